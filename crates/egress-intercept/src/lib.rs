@@ -1,0 +1,1 @@
+//! Puts real keys in place of placeholders, outside the sandbox.

@@ -1,0 +1,1 @@
+//! Runs unreviewed apps in hardened, time-limited Docker Compose projects.

@@ -1,0 +1,1 @@
+//! The framed protocol between manage and the supervisor.

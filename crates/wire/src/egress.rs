@@ -1,0 +1,115 @@
+//! The control channel of `egress`: one JSON [`Request`] a line, each answered by one [`Reply`].
+//!
+//! `manage` reaches it by running `egress-proxy control` in the container, so access to the engine
+//! is the only credential and the app has no way to it.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddrV4};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Secret;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// Until the first of these, `egress` listens nowhere. A later one replaces the record, the
+    /// hosts and the keys in place, and keeps the listeners and the deadline.
+    Provision(Box<Provision>),
+    Describe,
+    Allow {
+        hosts: Vec<String>,
+    },
+    /// Also closes the open tunnels to these hosts.
+    Revoke {
+        hosts: Vec<String>,
+    },
+    /// Refused once the deadline is so near that a container might already have read it.
+    Extend {
+        seconds: u64,
+    },
+}
+
+/// Every request is answered with the state after it, or with why it changed nothing.
+pub type Reply = Result<Description, String>;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Description {
+    /// False until this very process has been provisioned.
+    pub provisioned: bool,
+    /// Unix seconds.
+    pub deadline: u64,
+    pub hosts: Vec<String>,
+    /// The stored instance record.
+    pub record: Option<String>,
+    /// The hosts most lately refused or looked up directly, at most eight.
+    pub denied: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Provision {
+    pub record: String,
+    pub hosts: Vec<String>,
+    /// This container's address on each internal network. Apps are served on these alone.
+    pub internal: Vec<Ipv4Addr>,
+    /// This container's address on the uplink, where published ports arrive.
+    pub uplink: Ipv4Addr,
+    /// The uplink's gateway: the only peer that may use a published port.
+    pub gateway: Ipv4Addr,
+    pub ingress: Vec<Ingress>,
+    pub forwards: Vec<Forward>,
+    pub transparent: bool,
+    /// Resolvers to ask in place of the container's own.
+    pub dns: Vec<Ipv4Addr>,
+    pub upstream_proxy: Option<UpstreamProxy>,
+    pub interception: Option<Interception>,
+    /// Files for apps to read, by name, to be written into the control volume.
+    pub published_files: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ingress {
+    /// The port on the uplink address. If `to` refuses, the same port of its address is tried,
+    /// where the supervisor relays to the app's loopback.
+    pub relay_port: u16,
+    pub to: SocketAddrV4,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Forward {
+    pub name: String,
+    /// The port on the internal addresses, which is also the port at the far end.
+    pub port: u16,
+    /// A name or address on the LAN. `None` is the engine's host, reached through the sidecar.
+    pub host: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct UpstreamProxy {
+    pub host: String,
+    pub port: u16,
+    /// `user:password`.
+    pub credentials: Option<Secret>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Interception {
+    pub keys: Vec<Key>,
+    /// PEM roots that origins may chain to, beside the public ones.
+    pub extra_ca: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Key {
+    pub placeholder: String,
+    pub value: Secret,
+    pub hosts: Vec<String>,
+}
+
+/// Why `egress` last ended by itself or by a signal.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ending {
+    pub expired: bool,
+    /// Unix seconds.
+    pub at: u64,
+}

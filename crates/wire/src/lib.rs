@@ -1,0 +1,8 @@
+//! What `manage` and the programs in an instance's containers agree on.
+
+pub mod deadline;
+pub mod egress;
+pub mod layout;
+mod secret;
+
+pub use secret::Secret;
