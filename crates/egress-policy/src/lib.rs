@@ -1,1 +1,16 @@
-//! The pure decisions of the egress proxy.
+//! The pure decisions of the egress proxy. Nothing here opens a socket or reads a clock.
+//!
+//! Permission is a value, and each step needs the one before it:
+//! [`Target`] → [`Allowlist::check`] → [`Listed`] → [`Listed::permit`] → [`Permit`].
+
+mod address;
+mod allowlist;
+mod client_hello;
+mod hostname;
+mod verdict;
+
+pub use address::{PublicAddress, Reserved};
+pub use allowlist::Allowlist;
+pub use client_hello::{HelloError, HelloReader, MAX_HELLO_BYTES};
+pub use hostname::{Hostname, HostnameError};
+pub use verdict::{Denial, HTTPS_PORT, Listed, Permit, Target};
