@@ -1,0 +1,53 @@
+"""Fixtures for the tests that need a real engine. Run them with tests/run."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pytest
+from harness import lab
+from harness.manage import Manage
+from harness.origin import Site, spare_site
+
+
+def pytest_configure() -> None:
+    if not lab.is_here():
+        raise pytest.UsageError("these tests run only in the sealed lab; use tests/run")
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if item.get_closest_marker("alone") and "PYTEST_XDIST_WORKER" in os.environ:
+        pytest.fail("this test would disturb the others; run it without -n")
+
+
+@pytest.fixture
+def manage(tmp_path: Path) -> Iterator[Manage]:
+    with _runner(tmp_path) as runner:
+        yield runner
+
+
+@pytest.fixture(scope="module")
+def module_manage(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Manage]:
+    """For an instance that a module's tests share."""
+    with _runner(tmp_path_factory.mktemp("module")) as runner:
+        yield runner
+
+
+@pytest.fixture
+def site() -> Iterator[Site]:
+    with spare_site() as spare:
+        yield spare
+
+
+@pytest.fixture(scope="module")
+def module_site() -> Iterator[Site]:
+    with spare_site() as spare:
+        yield spare
+
+
+@contextmanager
+def _runner(folder: Path) -> Iterator[Manage]:
+    with ExitStack() as cleanup:
+        runner = Manage(folder, cleanup)
+        yield runner.remote() if os.environ.get("LAB_REMOTE") else runner
