@@ -1,1 +1,102 @@
 //! Puts real keys in place of placeholders, outside the sandbox.
+//!
+//! The proxy hands over a tunnel to a host that has keys, once its own checks have passed. Each
+//! side then gets a TLS session of its own, and HTTP/1.1 is relayed between the two: one client
+//! connection to one origin connection, with bodies passed on as they arrive.
+
+mod authority;
+mod failure;
+mod fill;
+mod keyring;
+mod relay;
+mod screen;
+mod session;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use egress_policy::Hostname;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::{Semaphore, watch};
+use tokio::time::timeout;
+
+pub use crate::failure::{Failure, SetupError};
+pub use crate::keyring::Keyring;
+use crate::session::Session;
+
+/// Each one holds buffers that a plain tunnel does not need.
+pub const MAX_CONNECTIONS: usize = 256;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
+/// How much ciphertext may wait for a slow reader, in each direction.
+const TLS_BUFFER_BYTES: usize = 32 << 10;
+
+/// A connection to the app or to an origin.
+pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
+
+/// Intercepts nothing until a [`Keyring`] is installed.
+pub struct Interceptor {
+    keyring: watch::Sender<Keyring>,
+    slots: Semaphore,
+}
+
+impl Interceptor {
+    /// Open connections use the new keys from their next request on.
+    pub fn install(&self, keyring: Keyring) {
+        self.keyring.send_replace(keyring);
+    }
+
+    pub fn intercepts(&self, host: &Hostname) -> bool {
+        self.keyring.borrow().site(host).is_some()
+    }
+
+    /// Runs one tunnel to its end. `client` must yield its ClientHello from the first byte.
+    ///
+    /// Nothing is spawned, so dropping the future closes both connections. Only the handshakes are
+    /// timed here: how long a tunnel may be silent is for the caller to say.
+    pub async fn serve(
+        &self,
+        host: &Hostname,
+        client: impl Stream,
+        origin: impl Stream,
+    ) -> Result<(), Failure> {
+        let _slot = self.slots.try_acquire().map_err(|_| Failure::Busy)?;
+        // Boxed, or every plain tunnel's future would be as large as this one.
+        Box::pin(self.shake_hands_and_relay(host, client, origin)).await
+    }
+
+    async fn shake_hands_and_relay(
+        &self,
+        host: &Hostname,
+        client: impl Stream,
+        origin: impl Stream,
+    ) -> Result<(), Failure> {
+        let site = self.site(host)?;
+        let limit = Some(TLS_BUFFER_BYTES);
+        let client = site.acceptor.accept_with(client, |tls| tls.set_buffer_limit(limit));
+        let origin = site.connector.connect(site.name.clone(), origin);
+        // A bad origin is explained to the client, so that handshake goes on regardless.
+        let (client, origin) =
+            tokio::join!(timeout(HANDSHAKE_TIMEOUT, client), timeout(HANDSHAKE_TIMEOUT, origin));
+        drop(site);
+
+        let client = client.unwrap_or_else(|late| Err(late.into())).map_err(Failure::ClientTls)?;
+        let origin = origin.unwrap_or_else(|late| Err(late.into())).map_err(Failure::OriginTls);
+        let origin = origin.map(|mut origin| {
+            origin.get_mut().1.set_buffer_limit(limit);
+            Session(origin)
+        });
+        relay::run(self, host, Session(client), origin).await
+    }
+
+    fn site(&self, host: &Hostname) -> Result<Arc<keyring::Site>, Failure> {
+        self.keyring.borrow().site(host).cloned().ok_or(Failure::NoKeys)
+    }
+}
+
+impl Default for Interceptor {
+    fn default() -> Self {
+        Self { keyring: watch::Sender::default(), slots: Semaphore::new(MAX_CONNECTIONS) }
+    }
+}

@@ -1,0 +1,123 @@
+//! Everything that one provisioning decides: which host gets which keys, and the TLS for each.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use egress_policy::Hostname;
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+use wire::egress::Interception;
+
+use crate::SetupError;
+use crate::authority::{self, Authority};
+use crate::fill::Keys;
+
+const HTTP_1_1: &[u8] = b"http/1.1";
+
+/// The default holds no keys.
+#[derive(Default)]
+pub struct Keyring {
+    sites: BTreeMap<Hostname, Arc<Site>>,
+}
+
+/// One intercepted host.
+pub(crate) struct Site {
+    pub(crate) name: ServerName<'static>,
+    pub(crate) acceptor: TlsAcceptor,
+    pub(crate) connector: TlsConnector,
+    pub(crate) keys: Keys,
+}
+
+impl Keyring {
+    /// Appends the CA's certificate to each `*.pem` of `published_files`, which the caller then
+    /// writes to `control_dir`. The CA's key stays in `state_dir`, which no app mounts.
+    ///
+    /// While `control_dir` still holds those files, a running app may have loaded them, so the CA
+    /// is kept. `stop` removes that folder, and the next start gets a new CA.
+    pub fn new(
+        interception: &Interception,
+        state_dir: &Path,
+        control_dir: &Path,
+        published_files: &mut BTreeMap<String, String>,
+    ) -> Result<Self, SetupError> {
+        let keys = keys_by_host(interception)?;
+        if keys.is_empty() {
+            return Ok(Self::default());
+        }
+        let connector = connector(interception.extra_ca.as_deref())?;
+
+        let is_bundle = |name: &&String| name.ends_with(".pem");
+        let in_use =
+            published_files.keys().filter(is_bundle).any(|name| control_dir.join(name).exists());
+        let key = match authority::stored_key(state_dir).filter(|_| in_use) {
+            Some(key) => key,
+            None => authority::store_new_key(state_dir)?,
+        };
+        let authority = Authority::new(key, keys.keys())?;
+
+        let mut sites = BTreeMap::new();
+        for (host, keys) in keys {
+            let name =
+                host.to_string().try_into().map_err(|_| rustls::Error::UnsupportedNameType)?;
+            let acceptor = acceptor(&authority, &host)?;
+            sites.insert(
+                host,
+                Arc::new(Site { name, acceptor, connector: connector.clone(), keys }),
+            );
+        }
+        for (_, bundle) in published_files.iter_mut().filter(|(name, _)| is_bundle(name)) {
+            bundle.push_str(&authority.pem());
+        }
+        Ok(Self { sites })
+    }
+
+    pub(crate) fn site(&self, host: &Hostname) -> Option<&Arc<Site>> {
+        self.sites.get(host)
+    }
+}
+
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but is far smaller than aws-lc"
+)]
+pub(crate) fn cryptography() -> Arc<CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
+fn keys_by_host(interception: &Interception) -> Result<BTreeMap<Hostname, Keys>, SetupError> {
+    let mut by_host = BTreeMap::<Hostname, Keys>::new();
+    for key in &interception.keys {
+        for host in &key.hosts {
+            by_host.entry(host.parse()?).or_default().add(&key.placeholder, &key.value)?;
+        }
+    }
+    Ok(by_host)
+}
+
+fn acceptor(authority: &Authority, host: &Hostname) -> Result<TlsAcceptor, SetupError> {
+    let (certificate, key) = authority.certify(host.as_str())?;
+    let mut config = ServerConfig::builder_with_provider(cryptography())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(vec![certificate], key)?;
+    config.alpn_protocols = vec![HTTP_1_1.to_vec()];
+    Ok(Arc::new(config).into())
+}
+
+fn connector(extra_ca: Option<&str>) -> Result<TlsConnector, SetupError> {
+    let mut roots = RootCertStore { roots: webpki_roots::TLS_SERVER_ROOTS.to_vec() };
+    for certificate in CertificateDer::pem_slice_iter(extra_ca.unwrap_or_default().as_bytes()) {
+        let certificate = certificate.map_err(|_| SetupError::ExtraCa)?;
+        roots.add(certificate).map_err(|_| SetupError::ExtraCa)?;
+    }
+    let mut config = ClientConfig::builder_with_provider(cryptography())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    config.alpn_protocols = vec![HTTP_1_1.to_vec()];
+    Ok(Arc::new(config).into())
+}

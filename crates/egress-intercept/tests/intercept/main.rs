@@ -1,0 +1,259 @@
+mod rig;
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::sync::Arc;
+
+use egress_intercept::{Failure, MAX_CONNECTIONS};
+use rig::{API, GIT, Rig, soon};
+use tempfile::TempDir;
+use tokio::io::AsyncWriteExt;
+
+const OK: &str = "HTTP/1.1 200 Fine\r\nContent-Length: 2\r\n\r\nok";
+
+fn get(host: &str, headers: &str) -> String {
+    format!("GET / HTTP/1.1\r\nHost: {host}\r\n{headers}\r\n")
+}
+
+#[tokio::test]
+async fn only_header_values_are_filled_and_the_rest_passes_byte_for_byte() {
+    let request = |key: &str| {
+        format!(
+            "POST /$api?k=$api HTTP/1.1\r\nHost: {API}\r\nX-API-key: {key}\r\n\
+             Cookie: a={key}; b={key}\r\nContent-Length: 5\r\n\r\n$api"
+        )
+    };
+    let mut tunnel = Rig::new().open(API).await;
+    for _ in 0..3 {
+        tunnel.client.send(&request("$api")).await;
+        tunnel.origin.expect(&request("sk-1")).await;
+        tunnel.down(OK).await;
+    }
+    drop(tunnel.client);
+    assert_eq!(tunnel.origin.rest().await, "");
+    soon(tunnel.served).await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn a_key_goes_only_to_its_own_hosts() {
+    let rig = Rig::new();
+    let mut tunnel = rig.open(GIT).await;
+    tunnel.client.send(&get(GIT, "A: $api\r\nB: $git\r\n")).await;
+    tunnel.origin.expect(&get(GIT, "A: $api\r\nB: ghp\r\n")).await;
+    for other in ["example.com", "x.api.example.com"] {
+        assert!(!rig.interceptor.intercepts(&other.parse().unwrap()));
+    }
+}
+
+#[tokio::test]
+async fn both_sides_agree_on_http_1_1_though_they_prefer_http_2() {
+    let mut tunnel = Rig::new().open(API).await;
+    for peer in [&mut tunnel.client, &mut tunnel.origin] {
+        assert_eq!(peer.stream().get_ref().1.alpn_protocol(), Some(&b"http/1.1"[..]));
+    }
+}
+
+#[tokio::test]
+async fn a_refused_request_sends_nothing_to_the_origin_even_after_a_good_one() {
+    let rig = Rig::new();
+    let host = format!("Host: {API}\r\n");
+    for (request, status) in [
+        (get(GIT, "A: $api\r\n"), "421"),
+        (get(API, &format!("Host: {GIT}\r\n")), "421"),
+        (get(&format!("{API}:8443"), ""), "421"),
+        (format!("GET https://{GIT}/ HTTP/1.1\r\n{host}\r\n"), "421"),
+        ("GET / HTTP/1.1\r\nA: $api\r\n\r\n".to_owned(), "421"),
+        (format!("TRACE / HTTP/1.1\r\n{host}A: $api\r\n\r\n"), "405"),
+        (format!("CONNECT {API}:443 HTTP/1.1\r\n{host}\r\n"), "405"),
+        (get(API, "Transfer-Encoding: gzip, chunked\r\n"), "400"),
+        (get(API, "Transfer-Encoding: chunked\r\nTransfer-Encoding: chunked\r\n"), "400"),
+        (get(API, "Content-Length: 1\r\nContent-Length: 2\r\n"), "400"),
+        (get(API, "A: b\r\n Host: folded\r\n"), "400"),
+        (get(API, &format!("A: {}\r\n", "a".repeat(200_000))), "431"),
+    ] {
+        let mut tunnel = rig.open(API).await;
+        tunnel.up(&get(API, "")).await;
+        tunnel.down(OK).await;
+        let _ = soon(tunnel.client.stream().write_all(request.as_bytes())).await;
+        let answer = tunnel.client.rest().await;
+        assert!(answer.starts_with(&format!("HTTP/1.1 {status}")), "{request:.80}: {answer}");
+        assert_eq!(tunnel.origin.rest().await, "");
+        assert!(tunnel.failure().await.is_refusal());
+    }
+}
+
+#[tokio::test]
+async fn a_body_reaches_the_origin_with_one_framing() {
+    let rig = Rig::new();
+    let (length, chunked) = ("Content-Length: 90\r\n", "Transfer-Encoding: chunked\r\n");
+    for both in [format!("{length}{chunked}"), format!("{chunked}{length}")] {
+        let mut tunnel = rig.open(API).await;
+        tunnel.client.send(&(get(API, &both) + "1;x=y\r\na\r\n0\r\n\r\n")).await;
+        tunnel.origin.expect(&(get(API, chunked) + "1\r\na\r\n0\r\n\r\n")).await;
+    }
+}
+
+#[tokio::test]
+async fn an_origin_that_cannot_prove_its_name_gets_no_key() {
+    let mut unknown_root = Rig::new();
+    unknown_root.extra_ca = None;
+    let mut other_name = Rig::new();
+    other_name.origin = rcgen::generate_simple_self_signed([GIT.into()]).unwrap();
+    other_name.extra_ca = Some(other_name.origin.cert.pem());
+
+    for rig in [unknown_root, other_name] {
+        rig.provision("sk-1");
+        let mut tunnel = rig.open(API).await;
+        assert!(tunnel.origin.0.is_none());
+        tunnel.client.send(&get(API, "A: $api\r\n")).await;
+        let answer = tunnel.client.rest().await;
+        assert!(answer.starts_with("HTTP/1.1 502") && answer.contains("certificate"), "{answer}");
+        assert_eq!(tunnel.failure().await.code(), "origin_tls");
+    }
+}
+
+#[tokio::test]
+async fn every_piece_of_a_stream_arrives_before_the_next_is_sent() {
+    let mut tunnel = Rig::new().open(API).await;
+    tunnel
+        .up(&format!("PUT / HTTP/1.1\r\nHost: {API}\r\nTransfer-Encoding: chunked\r\n\r\n"))
+        .await;
+    tunnel.down("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n").await;
+    for piece in ["1\r\na\r\n", "2\r\nbc\r\n", "0\r\n\r\n"] {
+        tunnel.up(piece).await;
+        tunnel.down(piece).await;
+    }
+}
+
+#[tokio::test]
+async fn an_upload_moves_only_as_fast_as_the_origin_reads() {
+    let mut tunnel = Rig::new().open(API).await;
+    let body = "x".repeat(4 << 20);
+    tunnel.up(&get(API, &format!("Content-Length: {}\r\n", body.len()))).await;
+
+    let mut accepted = 0;
+    for _ in 0..10_000 {
+        tokio::select! {
+            biased;
+            count = tunnel.client.stream().write(&body.as_bytes()[accepted..]) => {
+                accepted += count.unwrap();
+            }
+            () = tokio::task::yield_now() => {}
+        }
+    }
+    assert!(accepted < 512 << 10, "{accepted} bytes were buffered");
+    tokio::join!(tunnel.client.send(&body[accepted..]), tunnel.origin.expect(&body));
+    tunnel.down(OK).await;
+}
+
+#[tokio::test]
+async fn a_client_that_waits_for_leave_to_send_its_body_gets_it() {
+    let mut tunnel = Rig::new().open(API).await;
+    tunnel.up(&get(API, "Expect: 100-continue\r\nContent-Length: 1\r\n")).await;
+    tunnel.down("HTTP/1.1 100 Continue\r\n\r\n").await;
+    tunnel.up("a").await;
+    tunnel.down(OK).await;
+}
+
+#[tokio::test]
+async fn after_an_upgrade_bytes_pass_untouched_both_ways() {
+    let switch = "Connection: Upgrade\r\nUpgrade: websocket\r\n";
+    let mut tunnel = Rig::new().open(API).await;
+    tunnel.client.send(&get(API, &format!("{switch}A: $api\r\n"))).await;
+    tunnel.origin.expect(&get(API, &format!("{switch}A: sk-1\r\n"))).await;
+    tunnel.down(&format!("HTTP/1.1 101 Switching Protocols\r\n{switch}\r\nearly")).await;
+    tunnel.up(&get(API, "A: $api\r\n")).await;
+
+    tunnel.client.stream().shutdown().await.unwrap();
+    assert_eq!(tunnel.origin.rest().await, "");
+    tunnel.down("after the half-close").await;
+}
+
+#[tokio::test]
+async fn the_client_sees_the_origin_hang_up_as_it_would_directly() {
+    let rig = Rig::new();
+    for last_words in [
+        "",
+        OK,
+        "HTTP/1.0 200 OK\r\n\r\nuntil the end",
+        "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n3\r\ncut\r\n",
+        "HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\ncut",
+    ] {
+        let mut tunnel = rig.open(API).await;
+        tunnel.up(&get(API, "")).await;
+        tunnel.down(last_words).await;
+        drop(tunnel.origin);
+        assert_eq!(tunnel.client.rest().await, "", "{last_words}");
+        soon(tunnel.served).await.unwrap().unwrap();
+    }
+}
+
+#[tokio::test]
+async fn what_the_origin_says_as_it_hangs_up_still_arrives() {
+    let rig = Rig::new();
+    for (last_words, ending) in [
+        (OK, "\r\n\r\nok"),
+        ("HTTP/1.0 200 OK\r\n\r\nall of it", "\r\n\r\nall of it"),
+        ("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n3\r\ncut\r\n", "cut\r\n"),
+    ] {
+        let mut tunnel = rig.open(API).await;
+        tunnel.up(&get(API, "")).await;
+        tunnel.origin.send(last_words).await;
+        drop(tunnel.origin);
+        let answer = tunnel.client.rest().await;
+        assert!(answer.ends_with(ending), "{answer:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_client_that_leaves_a_silent_stream_frees_the_origin() {
+    let mut tunnel = Rig::new().open(API).await;
+    tunnel.up(&get(API, "")).await;
+    tunnel.down("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n").await;
+    drop(tunnel.client);
+    assert_eq!(tunnel.origin.rest().await, "");
+}
+
+#[tokio::test]
+async fn an_open_connection_uses_a_changed_key() {
+    let rig = Rig::new();
+    let mut tunnel = rig.open(API).await;
+    for key in ["sk-2", "sk-3"] {
+        rig.provision(key);
+        tunnel.client.send(&get(API, "A: $api\r\n")).await;
+        tunnel.origin.expect(&get(API, &format!("A: {key}\r\n"))).await;
+        tunnel.down(OK).await;
+    }
+}
+
+#[tokio::test]
+async fn the_ca_outlives_a_restart_of_egress_but_not_a_stop() {
+    let mut rig = Rig::new();
+    let key_file = rig.state.path().join("authority.key");
+    assert_eq!(fs::metadata(key_file).unwrap().permissions().mode() & 0o777, 0o600);
+    assert!(!rig.bundle.contains("PRIVATE"));
+
+    rig.interceptor = Arc::default();
+    assert!(matches!(rig.open(API).await.failure().await, Failure::NoKeys));
+    rig.provision("sk-1");
+    rig.open(API).await.up(&get(API, "")).await;
+
+    rig.control = TempDir::new().unwrap();
+    rig.provision("sk-1");
+    assert!(matches!(rig.open(API).await.failure().await, Failure::ClientTls(_)));
+}
+
+#[tokio::test]
+async fn connections_past_the_limit_are_refused_until_one_ends() {
+    let rig = Rig::new();
+    let mut held = Vec::new();
+    for _ in 0..MAX_CONNECTIONS {
+        held.push(rig.open(API).await);
+    }
+    assert!(matches!(rig.open(API).await.failure().await, Failure::Busy));
+
+    let mut cancelled = held.pop().unwrap();
+    cancelled.served.abort();
+    assert_eq!(cancelled.origin.rest().await, "");
+    rig.open(API).await.up(&get(API, "")).await;
+}

@@ -1,0 +1,161 @@
+//! An interceptor between a client and an origin that both speak raw bytes over TLS, in memory.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::sync::Arc;
+use std::time::Duration;
+
+use egress_intercept::{Failure, Interceptor, Keyring};
+use rcgen::{CertifiedKey, KeyPair};
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tempfile::TempDir;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
+use tokio::task::JoinHandle;
+use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
+use wire::Secret;
+use wire::egress::{Interception, Key};
+
+pub const API: &str = "api.example.com";
+pub const GIT: &str = "git.example.com";
+
+pub struct Rig {
+    pub interceptor: Arc<Interceptor>,
+    pub state: TempDir,
+    pub control: TempDir,
+    /// What the client trusts.
+    pub bundle: String,
+    /// What the origin shows.
+    pub origin: CertifiedKey<KeyPair>,
+    pub extra_ca: Option<String>,
+}
+
+pub struct Tunnel {
+    pub client: Peer,
+    pub origin: Peer,
+    pub served: JoinHandle<Result<(), Failure>>,
+}
+
+/// Holds nothing if its handshake failed.
+pub struct Peer(pub Option<TlsStream<DuplexStream>>);
+
+impl Rig {
+    /// `$api` stands for `sk-1` at [`API`], and `$git` for `ghp` at [`GIT`].
+    pub fn new() -> Self {
+        let origin = rcgen::generate_simple_self_signed([API.into(), GIT.into()]).unwrap();
+        let mut rig = Self {
+            interceptor: Arc::default(),
+            state: TempDir::new().unwrap(),
+            control: TempDir::new().unwrap(),
+            bundle: String::new(),
+            extra_ca: Some(origin.cert.pem()),
+            origin,
+        };
+        rig.bundle = rig.provision("sk-1");
+        rig
+    }
+
+    /// Returns the published bundle.
+    pub fn provision(&self, api_key: &str) -> String {
+        let key = |placeholder: &str, value: &str, host: &str| Key {
+            placeholder: placeholder.into(),
+            value: Secret::new(value),
+            hosts: vec![host.into()],
+        };
+        let keys = vec![key("$api", api_key, API), key("$git", "ghp", GIT)];
+        let interception = Interception { keys, extra_ca: self.extra_ca.clone() };
+        let mut files = BTreeMap::from([("roots.pem".to_owned(), String::new())]);
+        let (state, control) = (self.state.path(), self.control.path());
+        self.interceptor.install(Keyring::new(&interception, state, control, &mut files).unwrap());
+        fs::write(control.join("roots.pem"), &files["roots.pem"]).unwrap();
+        files.remove("roots.pem").unwrap()
+    }
+
+    pub async fn open(&self, host: &'static str) -> Tunnel {
+        let (client, client_end) = duplex(4096);
+        let (origin, origin_end) = duplex(4096);
+        let interceptor = Arc::clone(&self.interceptor);
+        let served = tokio::spawn(async move {
+            interceptor.serve(&host.parse().unwrap(), client_end, origin_end).await
+        });
+        let client = self.connector().connect(host.try_into().unwrap(), client);
+        let (client, origin) = tokio::join!(client, self.acceptor().accept(origin));
+        let (client, origin) = (client.ok().map(Into::into), origin.ok().map(Into::into));
+        Tunnel { client: Peer(client), origin: Peer(origin), served }
+    }
+
+    fn connector(&self) -> TlsConnector {
+        let mut roots = RootCertStore::empty();
+        roots.add(CertificateDer::from_pem_slice(self.bundle.as_bytes()).unwrap()).unwrap();
+        let mut config = ClientConfig::builder_with_provider(cryptography())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        Arc::new(config).into()
+    }
+
+    fn acceptor(&self) -> TlsAcceptor {
+        let key = PrivateKeyDer::Pkcs8(self.origin.signing_key.serialize_der().into());
+        let chain = vec![self.origin.cert.der().clone()];
+        let config = ServerConfig::builder_with_provider(cryptography())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_single_cert(chain, key);
+        let mut config = config.unwrap();
+        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        Arc::new(config).into()
+    }
+}
+
+impl Tunnel {
+    /// Sends `text` from the client, and expects it unchanged at the origin.
+    pub async fn up(&mut self, text: &str) {
+        tokio::join!(self.client.send(text), self.origin.expect(text));
+    }
+
+    pub async fn down(&mut self, text: &str) {
+        tokio::join!(self.origin.send(text), self.client.expect(text));
+    }
+
+    pub async fn failure(self) -> Failure {
+        soon(self.served).await.unwrap().unwrap_err()
+    }
+}
+
+impl Peer {
+    pub fn stream(&mut self) -> &mut TlsStream<DuplexStream> {
+        self.0.as_mut().expect("the handshake succeeded")
+    }
+
+    pub async fn send(&mut self, text: &str) {
+        soon(self.stream().write_all(text.as_bytes())).await.unwrap();
+        soon(self.stream().flush()).await.unwrap();
+    }
+
+    pub async fn expect(&mut self, text: &str) {
+        let mut received = vec![0; text.len()];
+        soon(self.stream().read_exact(&mut received)).await.unwrap();
+        assert_eq!(String::from_utf8_lossy(&received), text);
+    }
+
+    /// Everything until the connection ends, cleanly or not.
+    pub async fn rest(&mut self) -> String {
+        let mut received = Vec::new();
+        let _ = soon(self.stream().read_to_end(&mut received)).await;
+        String::from_utf8(received).unwrap()
+    }
+}
+
+#[expect(deprecated, reason = "ring is the only provider that is built")]
+fn cryptography() -> Arc<CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
+pub async fn soon<T>(future: impl Future<Output = T>) -> T {
+    tokio::time::timeout(Duration::from_secs(60), future).await.expect("it hung")
+}
