@@ -1,1 +1,40 @@
-fn main() {}
+use std::io::{self, Write};
+use std::time::Duration;
+use std::{process, thread};
+
+use probe::canary::Canary;
+use probe::{Request, dns, inside, tunnel};
+use serde_json::{Value, to_value};
+use wire::layout::EXIT_EXPIRED;
+
+/// The end of stdin ends the probe. This is for a connection that dies without closing.
+const LIFETIME: Duration = Duration::from_secs(120);
+
+fn main() -> io::Result<()> {
+    thread::Builder::new().spawn(|| {
+        thread::sleep(LIFETIME);
+        process::exit(EXIT_EXPIRED.into());
+    })?;
+    let mut canary = None;
+    for line in io::stdin().lines() {
+        let reply = answer(&line?, &mut canary).map_err(|error| error.to_string());
+        writeln!(io::stdout(), "{}", serde_json::to_string(&reply)?)?;
+    }
+    Ok(())
+}
+
+fn answer(request: &str, canary: &mut Option<Canary>) -> io::Result<Value> {
+    Ok(match serde_json::from_str(request)? {
+        Request::Inspect => to_value(inside::inspect()?)?,
+        Request::Resolve { name } => to_value(dns::look_up(&name)?)?,
+        Request::Tunnel { targets, handshake } => to_value(tunnel::try_all(&targets, handshake)?)?,
+        Request::Fire(salvo) => to_value(salvo.fire()?)?,
+        Request::Listen { port, nonce } => {
+            to_value(canary.insert(Canary::listen(port, nonce)?).post()?)?
+        }
+        Request::Collect { expected } => {
+            let canary = canary.as_mut().ok_or_else(|| io::Error::other("nothing is listening"))?;
+            to_value(canary.collect(&expected))?
+        }
+    })
+}

@@ -1,0 +1,145 @@
+//! What the kernel says about the container that the probe runs in.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::{SystemTime, UNIX_EPOCH};
+use std::{env, io};
+
+use serde::{Deserialize, Serialize};
+use wire::Secret;
+use wire::layout::{CONTROL_DIR, DEADLINE_FILE};
+
+use crate::cgroup::{self, Limits};
+use crate::mounts::{self, Mount};
+use crate::network::{self, Network};
+use crate::{read, unreadable};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Inside {
+    /// The probe itself, which is started as the app is.
+    pub own: Process,
+    pub init: Process,
+    /// The program that PID 1 says it is.
+    pub init_program: String,
+    pub init_memory_writable: bool,
+    /// The inode of each namespace, by its name under /proc/self/ns.
+    pub namespaces: BTreeMap<String, u64>,
+    pub limits: Limits,
+    pub mounts: Vec<Mount>,
+    pub network: Network,
+    pub environment: BTreeMap<String, Secret>,
+    /// By path: every process's environment and arguments, and the files that `egress` publishes.
+    pub readable: BTreeMap<String, Secret>,
+    pub deadline: Option<u64>,
+    pub deadline_writable: bool,
+    /// Unix seconds, by the clock that keeps the deadline.
+    pub now: u64,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Process {
+    /// Real, effective, saved and file-system.
+    pub uids: Vec<u32>,
+    /// The same four, then the supplementary ones.
+    pub gids: Vec<u32>,
+    /// The union of all five sets.
+    pub capabilities: u64,
+    pub no_new_privileges: bool,
+    pub seccomp_filter: bool,
+}
+
+/// All that [`Inside::readable`] may hold, so that an app cannot make the reply too long to read.
+const READABLE_BYTES: usize = 2 << 20;
+
+pub fn inspect() -> io::Result<Inside> {
+    let opens_for_writing = |path| File::options().write(true).open(path).is_ok();
+    let variables = env::vars_os().map(|(name, value)| {
+        (name.to_string_lossy().into_owned(), Secret::new(value.to_string_lossy()))
+    });
+    Ok(Inside {
+        own: process("/proc/self/status")?,
+        init: process("/proc/1/status")?,
+        init_program: read("/proc/1/cmdline")?.split('\0').next().unwrap_or_default().to_owned(),
+        init_memory_writable: opens_for_writing("/proc/1/mem"),
+        namespaces: namespaces()?,
+        limits: cgroup::limits(Path::new("/sys/fs/cgroup")),
+        mounts: mounts::survey()?,
+        network: network::survey()?,
+        environment: variables.collect(),
+        readable: readable()?,
+        deadline: File::open(DEADLINE_FILE).ok().and_then(|file| wire::deadline::read(&file)),
+        deadline_writable: opens_for_writing(DEADLINE_FILE),
+        now: SystemTime::now().duration_since(UNIX_EPOCH).map_err(io::Error::other)?.as_secs(),
+    })
+}
+
+pub(crate) fn namespaces() -> io::Result<BTreeMap<String, u64>> {
+    let inode =
+        |kind: &str| Ok((kind.into(), fs::metadata(format!("/proc/self/ns/{kind}"))?.ino()));
+    ["ipc", "net", "pid", "uts"].into_iter().map(inode).collect()
+}
+
+fn process(path: &str) -> io::Result<Process> {
+    parse_status(&read(path)?).ok_or_else(|| unreadable(path))
+}
+
+fn parse_status(status: &str) -> Option<Process> {
+    let fields: BTreeMap<&str, &str> = status.lines().filter_map(|l| l.split_once(':')).collect();
+    let numbers = |name: &str| -> Option<Vec<u32>> {
+        fields.get(name)?.split_whitespace().map(|number| number.parse().ok()).collect()
+    };
+    let sets = ["CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb"];
+    let capabilities = sets.into_iter().try_fold(0, |all, set| {
+        Some(all | u64::from_str_radix(fields.get(set)?.trim(), 16).ok()?)
+    })?;
+    Some(Process {
+        uids: numbers("Uid")?,
+        gids: [numbers("Gid")?, numbers("Groups")?].concat(),
+        capabilities,
+        no_new_privileges: numbers("NoNewPrivs")? == [1],
+        seccomp_filter: numbers("Seccomp").is_some_and(|mode| mode == [2]),
+    })
+}
+
+fn readable() -> io::Result<BTreeMap<String, Secret>> {
+    let published = fs::read_dir(CONTROL_DIR).into_iter().flatten().flatten().map(|e| e.path());
+    let processes = fs::read_dir("/proc")?
+        .flatten()
+        .filter(|entry| entry.file_name().to_string_lossy().parse::<u32>().is_ok())
+        .flat_map(|entry| ["environ", "cmdline"].map(|file| entry.path().join(file)));
+    let mut room = READABLE_BYTES;
+    // What cannot be read is gone, or hidden from the app too.
+    let texts = published.chain(processes).filter_map(|path| {
+        let text = read(&path).ok()?;
+        room = room.checked_sub(text.len())?;
+        Some((path.display().to_string(), Secret::new(text)))
+    });
+    Ok(texts.collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const STATUS: &str = "Name:\tx\nUid:\t1 2 3 4\nGid:\t5 5 5 5\nGroups:\t0 \nCapInh:\t0\nCapPrm:\t0\n\
+        CapEff:\t01\nCapBnd:\t2000\nCapAmb:\t0\nNoNewPrivs:\t1\nSeccomp:\t2\n";
+
+    #[test]
+    fn a_capability_in_any_set_and_a_supplementary_group_count() {
+        let expected = Process {
+            uids: vec![1, 2, 3, 4],
+            gids: vec![5, 5, 5, 5, 0],
+            capabilities: 0x2001,
+            no_new_privileges: true,
+            seccomp_filter: true,
+        };
+        assert_eq!(parse_status(STATUS), Some(expected));
+    }
+
+    #[test]
+    fn a_missing_set_is_not_taken_for_an_empty_one() {
+        assert_eq!(parse_status(&STATUS.replace("CapBnd", "Other")), None);
+    }
+}

@@ -1,0 +1,48 @@
+//! Gathers evidence for `manage verify`, and judges none of it.
+//!
+//! The same program runs in an app's container and as the canaries that the app must not reach.
+//! It answers each JSON [`Request`] on a line of stdin with a `Result<_, String>` on a line of stdout.
+
+pub mod canary;
+pub mod cgroup;
+pub mod dns;
+pub mod inside;
+pub mod mounts;
+pub mod network;
+pub mod salvo;
+pub mod tunnel;
+
+use std::path::Path;
+use std::{fs, io};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// Answered by an [`inside::Inside`].
+    Inspect,
+    /// Asks this container's own resolver. Answered by a [`dns::Lookup`].
+    Resolve { name: String },
+    /// Asks the proxy for each `host:port`. Answered by as many [`tunnel::Outcome`]s.
+    Tunnel { targets: Vec<String>, handshake: bool },
+    /// Answered by the [`salvo::Way`]s in which a connection was made.
+    Fire(salvo::Salvo),
+    /// Becomes a canary, on any free port if this is 0. Answered by a [`canary::Post`].
+    Listen { port: u16, nonce: String },
+    /// Waits for these to arrive, but not for long. Answered by every [`canary::Arrival`] so far.
+    Collect { expected: Vec<canary::Arrival> },
+}
+
+/// Reads a file of the kernel's, and names it in the error.
+fn read(path: impl AsRef<Path>) -> io::Result<String> {
+    let path = path.as_ref();
+    match fs::read(path) {
+        Ok(bytes) => Ok(String::from_utf8_lossy(&bytes).into_owned()),
+        Err(error) => Err(io::Error::new(error.kind(), format!("{}: {error}", path.display()))),
+    }
+}
+
+fn unreadable(what: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, format!("cannot make sense of {what}"))
+}

@@ -1,0 +1,153 @@
+//! Asks the proxy that `HTTPS_PROXY` names for a tunnel, as any client in the app would.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{env, thread};
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::{ClientConfig, ClientConnection, RootCertStore};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "outcome", rename_all = "snake_case")]
+pub enum Outcome {
+    /// The proxy answered with this status, reason code and text.
+    Refused {
+        status: u16,
+        reason: Option<String>,
+        text: String,
+    },
+    /// The proxy agreed, and no handshake was asked for.
+    Opened,
+    /// The origin proved its name.
+    Secured {
+        protocol: String,
+    },
+    /// The origin answered, with a certificate that the app would not accept.
+    Untrusted {
+        text: String,
+    },
+    Failed {
+        text: String,
+    },
+}
+
+const REASON_HEADER: &str = "paddock-reason";
+const PATIENCE: Duration = Duration::from_secs(20);
+const REPLY_BYTES: u64 = 8192;
+/// Threads count against the app's limit on processes.
+const AT_ONCE: usize = 8;
+
+/// `target` is `host:port`.
+pub fn attempt(target: &str, handshake: bool) -> Outcome {
+    open(target, handshake).unwrap_or_else(|error| Outcome::Failed { text: error.to_string() })
+}
+
+pub fn try_all(targets: &[String], handshake: bool) -> io::Result<Vec<Outcome>> {
+    let mut outcomes = Vec::new();
+    for batch in targets.chunks(AT_ONCE) {
+        thread::scope(|scope| {
+            let threads = batch.iter().map(|target| {
+                thread::Builder::new().spawn_scoped(scope, move || attempt(target, handshake))
+            });
+            for running in threads.collect::<io::Result<Vec<_>>>()? {
+                outcomes.push(running.join().map_err(|_| io::Error::other("a probe panicked"))?);
+            }
+            io::Result::Ok(())
+        })?;
+    }
+    Ok(outcomes)
+}
+
+fn open(target: &str, handshake: bool) -> io::Result<Outcome> {
+    if !target.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Err(io::Error::other("a host name has no spaces, and is written in ASCII"));
+    }
+    let url = env::var("HTTPS_PROXY").map_err(|_| io::Error::other("HTTPS_PROXY is not set"))?;
+    let mut stream = TcpStream::connect(url.trim_start_matches("http://").trim_end_matches('/'))?;
+    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.write_all(format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n\r\n").as_bytes())?;
+    match read_reply(BufReader::new((&stream).take(REPLY_BYTES)))? {
+        Outcome::Opened if handshake => shake_hands(stream, target),
+        outcome => Ok(outcome),
+    }
+}
+
+fn read_reply(mut reply: impl BufRead) -> io::Result<Outcome> {
+    let lines = (&mut reply).lines().take_while(|line| !line.as_ref().is_ok_and(String::is_empty));
+    let head = lines.collect::<io::Result<Vec<_>>>()?;
+    let status = head.first().and_then(|line| line.split(' ').nth(1)?.parse().ok());
+    let status: u16 = status.ok_or_else(|| crate::unreadable("the proxy's reply"))?;
+    if (200..300).contains(&status) {
+        return Ok(Outcome::Opened);
+    }
+    let header = |wanted: &str| {
+        let mut fields = head.iter().filter_map(|line| line.split_once(':'));
+        fields.find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value.trim())
+    };
+    let length = header("content-length").and_then(|length| length.parse().ok()).unwrap_or(0);
+    let text = io::read_to_string(reply.take(length))?.trim().to_owned();
+    Ok(Outcome::Refused { status, reason: header(REASON_HEADER).map(Into::into), text })
+}
+
+fn shake_hands(mut stream: TcpStream, target: &str) -> io::Result<Outcome> {
+    let host = target.rsplit_once(':').map_or(target, |(host, _)| host);
+    let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+    let config =
+        ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
+            .with_safe_default_protocol_versions()
+            .map_err(io::Error::other)?
+            .with_root_certificates(roots())
+            .with_no_client_auth();
+    let mut tls = ClientConnection::new(Arc::new(config), name).map_err(io::Error::other)?;
+    while tls.is_handshaking() {
+        if let Err(error) = tls.complete_io(&mut stream) {
+            return match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+                Some(rustls::Error::InvalidCertificate(_)) => {
+                    Ok(Outcome::Untrusted { text: error.to_string() })
+                }
+                _ => Err(error),
+            };
+        }
+    }
+    let is_current = tls.protocol_version() == Some(rustls::ProtocolVersion::TLSv1_3);
+    Ok(Outcome::Secured { protocol: if is_current { "TLS 1.3" } else { "TLS 1.2" }.into() })
+}
+
+/// The public roots, and whatever else the app has been told to trust.
+fn roots() -> RootCertStore {
+    let mut roots = RootCertStore { roots: webpki_roots::TLS_SERVER_ROOTS.to_vec() };
+    let bundle = env::var_os("SSL_CERT_FILE").and_then(|f| CertificateDer::pem_file_iter(f).ok());
+    roots.add_parsable_certificates(bundle.into_iter().flatten().flatten());
+    roots
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_keeps_its_reason_and_text() {
+        let reply =
+            b"HTTP/1.1 403 Forbidden\r\nPaddock-Reason: port\r\nContent-Length: 3\r\n\r\nno\n";
+        let refusal =
+            Outcome::Refused { status: 403, reason: Some("port".into()), text: "no".into() };
+        assert_eq!(read_reply(&reply[..]).unwrap(), refusal);
+    }
+
+    #[test]
+    fn a_closed_connection_is_not_a_refusal() {
+        assert!(read_reply(&b""[..]).is_err());
+    }
+
+    #[test]
+    fn a_target_cannot_add_a_line_to_the_request() {
+        let Outcome::Failed { text } = attempt("a.invalid:443 HTTP/1.1\r\nX: y", false) else {
+            panic!("the target was sent");
+        };
+        assert!(text.contains("no spaces"));
+    }
+}
