@@ -22,7 +22,8 @@ struct Key {
 
 impl Keys {
     pub(crate) fn add(&mut self, placeholder: &str, value: &Secret) -> Result<(), SetupError> {
-        let fits = |text: &str| !text.is_empty() && HeaderValue::from_str(text).is_ok();
+        let fits =
+            |text: &str| !text.is_empty() && HeaderValue::from_bytes(text.as_bytes()).is_ok();
         if !fits(placeholder) || !fits(value.expose()) {
             return Err(SetupError::Key);
         }
@@ -98,7 +99,7 @@ mod tests {
             keys.add(placeholder, &Secret::new(*value)).unwrap();
         }
         let mut headers = HeaderMap::new();
-        headers.insert(name, value.parse().unwrap());
+        headers.insert(name, HeaderValue::from_bytes(value.as_bytes()).unwrap());
         keys.fill(&mut headers)?;
         Ok(String::from_utf8(headers[name].as_bytes().to_vec()).unwrap())
     }
