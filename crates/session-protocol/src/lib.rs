@@ -1,1 +1,19 @@
-//! The framed protocol between manage and the supervisor.
+//! The protocol between `manage` and the supervisor.
+//!
+//! A session is one byte stream. Each end sends a greeting line with its version, and then frames.
+//! Many calls run in it at once: a [`Request`], data both ways, and one reply.
+
+pub mod archive;
+mod call;
+mod connection;
+mod failure;
+mod frame;
+mod message;
+mod staged;
+
+pub use call::{BlockingReader, BlockingWriter, Event, Receiver, Sender};
+pub use connection::{Client, Error, Incoming, serve};
+pub use failure::{At, Failure, FailureKind};
+pub use frame::{CHUNK, Stream};
+pub use message::*;
+pub use staged::Staged;

@@ -1,1 +1,53 @@
-fn main() {}
+//! PID 1 of a sandboxed container, and the small helpers that share its binary.
+
+mod app;
+mod cgroup;
+mod children;
+mod deadline;
+mod exec;
+mod families;
+mod files;
+mod init;
+mod ports;
+mod relay;
+mod seal;
+mod sessions;
+mod sys;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail};
+use wire::layout::EXIT_OUR_FAULT;
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+    match run(&arguments) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            report(format_args!("{error:#}"));
+            ExitCode::from(EXIT_OUR_FAULT)
+        }
+    }
+}
+
+fn run(arguments: &[&str]) -> Result<()> {
+    let seconds = |text: &str| text.parse().context("--until takes Unix seconds");
+    match arguments {
+        ["init", "--until", until] => init::run(seconds(until)?, init::Sessions::Relayed),
+        ["init", "--until", until, "--stdio"] => init::run(seconds(until)?, init::Sessions::Stdio),
+        ["relay"] => relay::run(),
+        ["seal", bridges @ ..] if !bridges.is_empty() => {
+            bridges.iter().try_for_each(|it| seal::run(it))
+        }
+        ["hold"] => Ok(io::copy(&mut io::stdin(), &mut io::sink()).map(drop)?),
+        _ => bail!("usage: supervisor init --until UNIX [--stdio] | relay | seal BRIDGE... | hold"),
+    }
+}
+
+/// The one place that prints. The line goes to the container's log.
+fn report(message: impl Display) {
+    let _ = writeln!(io::stderr(), "paddock: {message}");
+}

@@ -1,0 +1,84 @@
+use std::fs::{self, File, Metadata};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use rustix::fs::{Mode, OFlags};
+use tar::{Builder, EntryType, Header};
+use walkdir::WalkDir;
+
+use super::PERMISSIONS;
+use crate::{At, Failure, Skipped};
+
+/// Archives what the folder `root` holds, or `only` these relative paths without their children.
+/// Links are stored as links, and what vanishes meanwhile is left out.
+pub fn pack(root: &Path, only: Option<&[String]>, out: impl Write) -> Result<Skipped, Failure> {
+    fs::read_dir(root).at(root)?;
+    let mut archive = Builder::new(out);
+    let mut skipped = Skipped::default();
+    let mut add = |name: &Path| {
+        let path = root.join(name);
+        match append(&mut archive, &path, name) {
+            Ok(true) => {}
+            Ok(false) => skipped.add(name, "not a file, folder or link"),
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) => return Err(error).at(path),
+        }
+        Ok(())
+    };
+    if let Some(names) = only {
+        names.iter().try_for_each(|name| add(name.as_ref()))?;
+    } else {
+        add(".".as_ref())?;
+        for entry in WalkDir::new(root).min_depth(1).sort_by_file_name() {
+            match entry {
+                Ok(entry) => add(entry.path().strip_prefix(root).unwrap_or(entry.path()))?,
+                Err(error)
+                    if error.io_error().is_some_and(|it| it.kind() == ErrorKind::NotFound) => {}
+                Err(error) => {
+                    let path = error.path().unwrap_or(root).to_owned();
+                    return Err(error).at(path);
+                }
+            }
+        }
+    }
+    archive.into_inner().and_then(|mut out| out.flush()).at(root)?;
+    Ok(skipped)
+}
+
+/// Returns whether an archive can hold this kind of thing.
+fn append(archive: &mut Builder<impl Write>, path: &Path, name: &Path) -> io::Result<bool> {
+    let metadata = fs::symlink_metadata(path)?;
+    if metadata.is_dir() {
+        archive.append_data(&mut header(EntryType::Directory, &metadata), name, io::empty())?;
+    } else if metadata.is_symlink() {
+        let target = fs::read_link(path)?;
+        archive.append_link(&mut header(EntryType::Symlink, &metadata), name, target)?;
+    } else if metadata.is_file() {
+        // It may have become a link or a FIFO since the look above.
+        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+        let metadata = file.metadata()?;
+        let mut header = header(EntryType::Regular, &metadata);
+        header.set_size(metadata.len());
+        let mut content = file.take(metadata.len());
+        archive.append_data(&mut header, name, &mut content)?;
+        if content.limit() > 0 {
+            return Err(io::Error::other("it shrank while it was read"));
+        }
+    } else {
+        return Ok(false);
+    }
+    Ok(true)
+}
+
+fn header(kind: EntryType, metadata: &Metadata) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_mode(metadata.mode() & PERMISSIONS);
+    header.set_mtime(metadata.mtime().try_into().unwrap_or(0));
+    header.set_uid(metadata.uid().into());
+    header.set_gid(metadata.gid().into());
+    header.set_size(0);
+    header
+}

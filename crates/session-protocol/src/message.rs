@@ -1,0 +1,200 @@
+//! What is said in a call. Each of these travels as JSON.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use wire::Secret;
+
+/// Opens a call. The reply is a `Result` of the type named here, `()` if none is, and a
+/// [`Failure`](crate::Failure). Lists arrive on [`Stdout`](crate::Stream::Stdout), an item a line.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    Release(Release),
+    /// Replies [`Status`].
+    Status,
+    /// Replies when a connection to this port succeeds from inside.
+    WaitPort(u16),
+    /// Stops every process until the call is cancelled, and sends a byte once they are stopped.
+    Pause,
+    /// Replies [`Exit`].
+    Exec(Exec),
+    /// A relative path starts at the working directory of the release.
+    File {
+        path: String,
+        operation: FileOperation,
+    },
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FileOperation {
+    /// Replies [`Entry`], following links.
+    Stat,
+    /// Lists a folder's entries by name, or a file itself.
+    List,
+    /// Lists everything below a folder, parents first, but for entries with these names.
+    Tree {
+        skip: Vec<String>,
+    },
+    /// Lists the entries that match. Replies whether there were more than [`MAX_FOUND`].
+    Glob {
+        pattern: String,
+    },
+    /// Lists each [`Match`]. Replies whether there were more than [`MAX_FOUND`].
+    Grep(Search),
+    Read,
+    /// Replaces the file with the input, once that has ended.
+    Write,
+    /// Replies the number of replacements.
+    Edit {
+        old: String,
+        new: String,
+        all: bool,
+    },
+    /// Removes these paths below the folder, with all they hold.
+    Remove {
+        paths: Vec<String>,
+    },
+    /// Sends a tar archive and replies [`Skipped`].
+    Pack {
+        only: Option<Vec<String>>,
+    },
+    /// Takes a tar archive and replies [`Skipped`].
+    Unpack,
+}
+
+/// Lets the supervisor run things.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Release {
+    /// Empty means no app: the container idles until its deadline.
+    pub argv: Vec<String>,
+    pub cwd: String,
+    /// The whole environment of the app and of every command.
+    pub env: BTreeMap<String, Secret>,
+    pub loopback: Vec<Loopback>,
+    /// The only peers that a [`Loopback`] accepts.
+    pub egress: Vec<Ipv4Addr>,
+    /// What the app gets in place of TERM, by name or number.
+    pub stop_signal: Option<String>,
+}
+
+/// Offers `port`, which the app may have bound to its own loopback, at `relay_port`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Loopback {
+    pub relay_port: u16,
+    pub port: u16,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
+    pub released: bool,
+    /// In Unix seconds.
+    pub deadline: u64,
+    /// The app's listening TCP ports.
+    pub listening: Vec<u16>,
+    pub oom_kills: u64,
+    pub pids_limit_hits: u64,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Exec {
+    pub argv: Vec<String>,
+    pub cwd: Option<String>,
+    /// Added to the environment of the release.
+    pub env: BTreeMap<String, Secret>,
+    pub timeout: Option<Duration>,
+    /// Bytes of each stream after which the rest is dropped.
+    pub output_limit: Option<u64>,
+    /// Runs the command on a terminal, whose output is all `Stdout`.
+    pub terminal: Option<TerminalSize>,
+    /// Gives the command a descriptor 3, which feeds [`Results`](crate::Stream::Results).
+    pub results: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TerminalSize {
+    pub rows: u16,
+    pub columns: u16,
+}
+
+/// Reaches a running command ahead of any input that it has not read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Control {
+    Resize(TerminalSize),
+    /// SIGINT for its process group.
+    Interrupt,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Exit {
+    /// 128 plus the number of a fatal signal, and [`EXIT_TIMED_OUT`] after a timeout.
+    pub code: u8,
+    pub timed_out: bool,
+    pub truncated: bool,
+    pub out_of_memory: bool,
+}
+
+pub const EXIT_TIMED_OUT: u8 = 124;
+
+/// A file, folder or link in a sandbox.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    /// Relative to the folder that was asked about.
+    pub path: String,
+    pub kind: EntryKind,
+    pub size: u64,
+    /// The permission bits.
+    pub mode: u32,
+    /// Unix nanoseconds at which the content was last modified.
+    pub modified_ns: i64,
+    /// Unix nanoseconds at which the inode last changed, which no program can set.
+    pub changed_ns: i64,
+    /// Where a link points.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub link: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EntryKind {
+    File,
+    Directory,
+    Link,
+    Other,
+}
+
+/// What `grep` looks for.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Search {
+    /// A regular expression, unless `literal`.
+    pub pattern: String,
+    pub literal: bool,
+    pub ignore_case: bool,
+    /// Searches only files that match: by name, or by relative path if it holds a `/`.
+    pub glob: Option<String>,
+}
+
+/// A line that `grep` found.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Match {
+    /// Absolute.
+    pub path: String,
+    /// Counted from 1.
+    pub line: u64,
+    pub text: String,
+}
+
+/// The most results of one `glob` or `grep`.
+pub const MAX_FOUND: usize = 10_000;
+
+/// What was left out of a copy.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Skipped {
+    pub count: u64,
+    /// The first few, each as `path (reason)`.
+    pub first: Vec<String>,
+}

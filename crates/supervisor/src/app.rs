@@ -1,0 +1,121 @@
+//! The release: the moment from which the container runs anything.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rustix::fs::Access;
+use rustix::process::Pid;
+use session_protocol::{At, Failure, FailureKind, Release};
+use wire::Secret;
+use wire::layout::DEADLINE_FILE;
+
+use crate::init::{Init, Sessions};
+use crate::ports::LoopbackRelay;
+use crate::sys::Setup;
+
+pub struct App {
+    /// `None` if the container only serves sessions.
+    pub pid: Option<Pid>,
+    pub cwd: PathBuf,
+    pub relay_ports: Vec<u16>,
+    env: BTreeMap<String, Secret>,
+}
+
+/// A release that fails has started nothing.
+pub fn release(init: &Init, release: Release) -> Result<(), Failure> {
+    if init.app.get().is_some() {
+        return Ok(());
+    }
+    let stop_signal = release.stop_signal.as_deref().map_or(Ok(libc::SIGTERM), signal_number)?;
+    if init.sessions == Sessions::Relayed {
+        File::open(DEADLINE_FILE).and_then(|file| init.deadline.obey(file)).at(DEADLINE_FILE)?;
+    }
+    if init.deadline.has_passed() {
+        return Err(expired());
+    }
+    let relays = release.loopback.iter().map(|it| LoopbackRelay::bind(*it, &release.egress));
+    let relays = relays.collect::<Result<Vec<_>, _>>()?;
+
+    let mut app = App {
+        pid: None,
+        cwd: Path::new("/").join(release.cwd),
+        relay_ports: release.loopback.iter().map(|it| it.relay_port).collect(),
+        env: release.env,
+    };
+    init.deadline.set_stop_signal(stop_signal);
+    if let Some(program) = release.argv.first() {
+        let command = app.command(&release.argv, None)?;
+        app.pid = Some(init.children.spawn(command, Setup::default()).at(program)?.0);
+    }
+    relays.into_iter().for_each(LoopbackRelay::start);
+    init.app.get_or_init(|| app);
+    Ok(())
+}
+
+pub fn expired() -> Failure {
+    Failure::new(FailureKind::Other, "the sandbox reached its deadline")
+}
+
+impl App {
+    /// A command in the app's environment, whose `PATH` is also where the program is looked for.
+    pub fn command(&self, argv: &[String], cwd: Option<&str>) -> Result<Command, Failure> {
+        let Some((program, arguments)) = argv.split_first() else {
+            return Err(Failure::new(FailureKind::Invalid, "no command was given"));
+        };
+        let cwd = cwd.map_or(self.cwd.clone(), |cwd| self.cwd.join(cwd));
+        // A spawn gives one error for the folder and the program alike.
+        rustix::fs::access(cwd.join("."), Access::EXEC_OK).at(&cwd).map_err(|failure| {
+            Failure::new(failure.kind, format!("the working directory {failure}"))
+        })?;
+        let mut command = Command::new(program);
+        command.args(arguments).current_dir(cwd).env_clear();
+        command.envs(self.env.iter().map(|(name, value)| (name, value.expose())));
+        Ok(command)
+    }
+}
+
+/// Takes what a Dockerfile's `STOPSIGNAL` does: `SIGQUIT`, `QUIT`, `3` or `SIGRTMIN+3`.
+fn signal_number(text: &str) -> Result<i32, Failure> {
+    const NAMES: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM \
+        STKFLT CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";
+    let upper = text.to_ascii_uppercase();
+    let name = upper.strip_prefix("SIG").unwrap_or(&upper);
+    let from = |base: i32, offset: &str| match offset {
+        "" => Some(base),
+        _ => base.checked_add(offset.parse().ok()?),
+    };
+    let named = || (1..).zip(NAMES.split(' ')).find(|(_, it)| *it == name).map(|(it, _)| it);
+    let number = match (name.strip_prefix("RTMIN"), name.strip_prefix("RTMAX")) {
+        (Some(offset), _) => from(libc::SIGRTMIN(), offset),
+        (_, Some(offset)) => from(libc::SIGRTMAX(), offset),
+        _ => name.parse().ok().or_else(named),
+    };
+    number.filter(|number| (1..=libc::SIGRTMAX()).contains(number)).ok_or_else(|| {
+        Failure::new(FailureKind::Invalid, format!("the stop signal {text:?} is not a signal"))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::signal_number;
+
+    #[test]
+    fn stop_signals_are_read_as_docker_reads_them() {
+        for (text, number) in [
+            ("SIGQUIT", libc::SIGQUIT),
+            ("int", libc::SIGINT),
+            ("SIGWINCH", libc::SIGWINCH),
+            ("SYS", libc::SIGSYS),
+            ("15", libc::SIGTERM),
+            ("SIGRTMIN+3", 37),
+            ("RTMAX-1", 63),
+        ] {
+            assert_eq!(signal_number(text), Ok(number), "{text}");
+        }
+        for text in ["", "0", "-1", "65", "SIGNOPE", "RTMIN+x", "RTMAX+2147483647"] {
+            assert!(signal_number(text).is_err(), "{text}");
+        }
+    }
+}

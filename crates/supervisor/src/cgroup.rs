@@ -1,0 +1,44 @@
+//! The container's own counters and limits, under either version of cgroups.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+/// The files stay open, since they are wanted most when the container has run out of something.
+/// They only explain and tidy up: where one is missing, its counter stays at zero.
+pub struct Cgroup {
+    memory_events: Option<File>,
+    pids_events: Option<File>,
+    pids_max: Option<File>,
+}
+
+impl Cgroup {
+    pub fn open() -> Self {
+        let open = |v2, v1| {
+            [v2, v1].iter().find_map(|name| File::open(format!("/sys/fs/cgroup/{name}")).ok())
+        };
+        Self {
+            memory_events: open("memory.events", "memory/memory.oom_control"),
+            pids_events: open("pids.events", "pids/pids.events"),
+            pids_max: open("pids.max", "pids/pids.max"),
+        }
+    }
+
+    pub fn oom_kills(&self) -> u64 {
+        number(self.memory_events.as_ref(), "oom_kill ").unwrap_or(0)
+    }
+
+    pub fn pids_limit_hits(&self) -> u64 {
+        number(self.pids_events.as_ref(), "max ").unwrap_or(0)
+    }
+
+    pub fn pids_limit(&self) -> Option<u64> {
+        number(self.pids_max.as_ref(), "")
+    }
+}
+
+fn number(file: Option<&File>, prefix: &str) -> Option<u64> {
+    let mut text = [0; 512];
+    let length = file?.read_at(&mut text, 0).ok()?;
+    let mut lines = str::from_utf8(&text[..length]).ok()?.lines();
+    lines.find_map(|line| line.strip_prefix(prefix)?.parse().ok())
+}

@@ -1,0 +1,84 @@
+//! The one place that starts processes and collects them.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::process::Command;
+use std::{fs, io};
+
+use rustix::process::{Pid, WaitOptions, WaitStatus, wait};
+use tokio::sync::oneshot;
+
+use crate::sys::{self, Setup};
+
+#[derive(Default)]
+pub struct Children {
+    awaited: RefCell<HashMap<Pid, oneshot::Sender<WaitStatus>>>,
+    pauses: Cell<u32>,
+}
+
+pub struct Reaped {
+    pub app_code: Option<u8>,
+    pub none_left: bool,
+}
+
+impl Children {
+    /// Spawning and reaping share a thread, so no exit can come before its receiver exists.
+    pub fn spawn(
+        &self,
+        mut command: Command,
+        setup: Setup,
+    ) -> io::Result<(Pid, oneshot::Receiver<WaitStatus>)> {
+        sys::set_up(&mut command, setup);
+        let pid = Pid::from_child(&command.spawn()?);
+        // When memory runs out the kernel should pick any process before PID 1, whose death would
+        // end the container. This fails only for a child that has gone already or hides its /proc.
+        let _ = fs::write(format!("/proc/{}/oom_score_adj", pid.as_raw_pid()), "200");
+        let (sender, exited) = oneshot::channel();
+        self.awaited.borrow_mut().insert(pid, sender);
+        Ok((pid, exited))
+    }
+
+    pub fn pause(&self) {
+        self.pauses.set(self.pauses.get() + 1);
+        sys::kill(-1, libc::SIGSTOP);
+    }
+
+    pub fn end_pause(&self) {
+        self.pauses.set(self.pauses.get() - 1);
+        if self.pauses.get() == 0 {
+            sys::kill(-1, libc::SIGCONT);
+        }
+    }
+
+    /// A paused app is woken, so that it can end in order.
+    pub fn stop(&self, app: Pid, signal: i32) {
+        sys::kill(app.as_raw_pid(), signal);
+        if self.pauses.get() > 0 {
+            sys::kill(-1, libc::SIGCONT);
+        }
+    }
+
+    /// Collects every process that has ended, orphans included.
+    pub fn reap(&self, app: Option<Pid>) -> Reaped {
+        let mut app_code = None;
+        loop {
+            let (pid, status) = match wait(WaitOptions::NOHANG) {
+                Ok(Some(ended)) => ended,
+                Ok(None) => return Reaped { app_code, none_left: false },
+                Err(_) => return Reaped { app_code, none_left: true },
+            };
+            if Some(pid) == app {
+                app_code = Some(exit_code(status));
+            }
+            if let Some(sender) = self.awaited.borrow_mut().remove(&pid) {
+                let _ = sender.send(status);
+            }
+        }
+    }
+}
+
+/// As a shell gives it.
+pub fn exit_code(status: WaitStatus) -> u8 {
+    let signalled = status.terminating_signal().map(|signal| 128 + signal);
+    status.exit_status().or(signalled).unwrap_or(255) as u8
+}

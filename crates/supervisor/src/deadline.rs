@@ -1,0 +1,98 @@
+//! Ends the container on time, whatever the app does.
+//!
+//! The app has our user, so it can lower our resource limits, use up the container's processes and
+//! stop our children. The keeper is therefore a thread of PID 1 that exists before the app does,
+//! waits in a plain `read`, and needs no new descriptor, memory, process or lock.
+
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, SystemTime};
+use std::{io, thread};
+
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
+    timerfd_settime,
+};
+use wire::layout::{EXIT_EXPIRED, GRACE_SECONDS};
+
+use crate::sys;
+
+pub struct Deadline {
+    until: u64,
+    file: OnceLock<File>,
+    timer: OwnedFd,
+    stop_signal: AtomicI32,
+    expired: AtomicBool,
+}
+
+impl Deadline {
+    pub fn keep(until: u64) -> io::Result<Arc<Self>> {
+        let deadline = Arc::new(Self {
+            until,
+            file: OnceLock::new(),
+            // The wall clock also counts the time that the host is suspended.
+            timer: timerfd_create(TimerfdClockId::Realtime, TimerfdFlags::CLOEXEC)?,
+            stop_signal: AtomicI32::new(libc::SIGTERM),
+            expired: AtomicBool::new(false),
+        });
+        deadline.arm()?;
+        let keeper = deadline.clone();
+        thread::Builder::new().spawn(move || keeper.wait_and_expire())?;
+        Ok(deadline)
+    }
+
+    /// From now on the file decides. It is read again each time the timer fires.
+    pub fn obey(&self, file: File) -> io::Result<()> {
+        self.file.get_or_init(|| file);
+        self.arm()
+    }
+
+    pub fn stop_signal(&self) -> i32 {
+        self.stop_signal.load(Ordering::SeqCst)
+    }
+
+    pub fn set_stop_signal(&self, signal: i32) {
+        self.stop_signal.store(signal, Ordering::SeqCst);
+    }
+
+    /// In Unix seconds. An unreadable file means expired.
+    pub fn current(&self) -> u64 {
+        self.file.get().map_or(self.until, |file| wire::deadline::read(file).unwrap_or(0))
+    }
+
+    pub fn has_passed(&self) -> bool {
+        let now = SystemTime::UNIX_EPOCH.elapsed().map_or(u64::MAX, |it| it.as_secs());
+        self.is_expiring() || self.current() <= now
+    }
+
+    /// Whether the grace period has begun.
+    pub fn is_expiring(&self) -> bool {
+        self.expired.load(Ordering::SeqCst)
+    }
+
+    fn arm(&self) -> io::Result<()> {
+        // Zero would disarm the timer.
+        let tv_sec = self.current().clamp(1, i64::MAX as u64) as i64;
+        let once = Itimerspec {
+            it_interval: Timespec::default(),
+            it_value: Timespec { tv_sec, tv_nsec: 0 },
+        };
+        timerfd_settime(&self.timer, TimerfdTimerFlags::ABSTIME, &once)?;
+        Ok(())
+    }
+
+    fn wait_and_expire(&self) -> ! {
+        let fired = || rustix::io::retry_on_intr(|| rustix::io::read(&self.timer, &mut [0; 8]));
+        while fired().is_ok() && !self.has_passed() && self.arm().is_ok() {}
+
+        self.expired.store(true, Ordering::SeqCst);
+        sys::kill(-1, self.stop_signal());
+        sys::kill(-1, libc::SIGCONT);
+        // The main thread ends the container sooner if no process is left.
+        sys::kill(1, libc::SIGCHLD);
+        thread::sleep(Duration::from_secs(GRACE_SECONDS));
+        sys::exit(EXIT_EXPIRED)
+    }
+}

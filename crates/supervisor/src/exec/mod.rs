@@ -1,0 +1,138 @@
+//! One command, from its start until it has ended and its output is delivered.
+
+mod output;
+mod stdio;
+
+use std::io::ErrorKind;
+use std::pin::pin;
+use std::time::Duration;
+use std::{future, io};
+
+use rustix::process::{Pid, WaitStatus};
+use session_protocol::{
+    At, Control, EXIT_TIMED_OUT, Exec, Exit, Failure, FailureKind, Receiver, Sender, Stream,
+};
+use tokio::sync::{mpsc, oneshot};
+
+use self::stdio::{Ends, Terminal};
+use crate::families::Family;
+use crate::init::Init;
+use crate::{app, children, sys};
+
+/// How long output may still come from a background process, such as the `tee` in `a > >(tee b)`.
+const LINGER: Duration = Duration::from_millis(100);
+
+pub async fn run(
+    init: &Init,
+    request: Exec,
+    input: Receiver,
+    sender: &Sender,
+    controls: mpsc::UnboundedReceiver<Control>,
+) -> Result<Exit, Failure> {
+    let Some(app) = init.app.get() else {
+        return Err(Failure::new(FailureKind::Other, "the sandbox has not been started"));
+    };
+    let family = init.families.begin().await;
+    if init.deadline.is_expiring() {
+        return Err(app::expired());
+    }
+    let mut command = app.command(&request.argv, request.cwd.as_deref())?;
+    command.envs(request.env.iter().map(|(name, value)| (name, value.expose())));
+    let program = &request.argv[0];
+    let (Ends { stdin, sources, terminal }, inherited) =
+        stdio::connect(&mut command, &request).at(program)?;
+
+    let oom_kills = init.cgroup.oom_kills();
+    let spawned = init.children.spawn(command, inherited.setup(family.mark));
+    drop(inherited);
+    let (pid, exited) = match spawned {
+        Ok(child) => child,
+        Err(error) => return cannot_run(program, error, sender).await,
+    };
+
+    let running = Running { pid, family, terminal };
+    let (ended, has_ended) = oneshot::channel();
+    let supervise = async {
+        let outcome = running.supervise(exited, request.timeout, controls).await;
+        let _ = ended.send(());
+        outcome
+    };
+    let cutoff = async {
+        let _ = has_ended.await;
+        tokio::time::sleep(LINGER).await;
+    };
+    let deliver = output::deliver(sources, sender, request.output_limit, cutoff);
+    let feed = async {
+        stdin.feed(input).await;
+        future::pending().await
+    };
+    let ((code, timed_out), truncated) = tokio::select! {
+        done = async { tokio::join!(supervise, deliver) } => done,
+        never = feed => never,
+    };
+    if init.deadline.is_expiring() {
+        return Err(app::expired());
+    }
+    let out_of_memory = code != 0 && !timed_out && init.cgroup.oom_kills() > oom_kills;
+    Ok(Exit { code, timed_out, truncated, out_of_memory })
+}
+
+/// A missing or unrunnable program is the command's own failure, with the codes that shells use.
+async fn cannot_run(program: &str, error: io::Error, sender: &Sender) -> Result<Exit, Failure> {
+    let (code, cause) = match error.kind() {
+        ErrorKind::NotFound | ErrorKind::NotADirectory => (127, "command not found".into()),
+        ErrorKind::WouldBlock => {
+            let message = "cannot start the command: the limit on processes is reached";
+            return Err(Failure::new(FailureKind::Other, message));
+        }
+        ErrorKind::InvalidInput | ErrorKind::OutOfMemory => return Err(error).at(program),
+        _ => (126, error.to_string()),
+    };
+    let _ = sender.send(Stream::Stderr, format!("{program}: {cause}\n").as_bytes()).await;
+    Ok(Exit { code, ..Exit::default() })
+}
+
+struct Running<'a> {
+    pid: Pid,
+    family: Family<'a>,
+    terminal: Option<Terminal>,
+}
+
+impl Running<'_> {
+    /// Returns the exit code, and whether the timeout is what ended the command.
+    async fn supervise(
+        self,
+        mut exited: oneshot::Receiver<WaitStatus>,
+        timeout: Option<Duration>,
+        mut controls: mpsc::UnboundedReceiver<Control>,
+    ) -> (u8, bool) {
+        let mut timer = pin!(tokio::time::sleep(timeout.unwrap_or(Duration::MAX)));
+        let (mut overdue, mut cancelled) = (false, false);
+        let status = loop {
+            tokio::select! {
+                // First, as the number of a process that was reaped may be another's by now.
+                biased;
+                status = &mut exited => break status.expect("the reaper outlives every call"),
+                () = &mut timer, if !overdue => {
+                    overdue = true;
+                    self.kill();
+                }
+                control = controls.recv(), if !cancelled => match control {
+                    Some(Control::Interrupt) => sys::kill(-self.pid.as_raw_pid(), libc::SIGINT),
+                    Some(Control::Resize(size)) => self.terminal.iter().for_each(|it| it.resize(size)),
+                    None => {
+                        cancelled = true;
+                        self.kill();
+                    }
+                },
+            }
+        };
+        let timed_out = overdue && status.terminating_signal() == Some(libc::SIGKILL);
+        (if timed_out { EXIT_TIMED_OUT } else { children::exit_code(status) }, timed_out)
+    }
+
+    fn kill(&self) {
+        sys::kill(-self.pid.as_raw_pid(), libc::SIGKILL);
+        self.family.kill();
+    }
+}

@@ -1,0 +1,161 @@
+//! Finds every process that descends from a command.
+//!
+//! A container has no cgroups of its own to make, and `setsid` or a double fork hides a process's
+//! origin. So each command gets a number of its own as `RLIMIT_LOCKS`, a limit that Linux has not
+//! enforced since 2.4 but that every descendant inherits. Only code that means to hide changes it.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{HashMap, HashSet};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::rc::Rc;
+use std::time::Duration;
+
+use rustix::process::Pid;
+use tokio::sync::Notify;
+
+use crate::cgroup::Cgroup;
+use crate::sys;
+
+const FIRST_MARK: u64 = 1 << 40;
+const FIRST_LOOK: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(4);
+/// Only a process that forks faster than we list can need more than a few.
+const MAX_PASSES: usize = 200;
+
+pub struct Families {
+    cgroup: Rc<Cgroup>,
+    next_mark: Cell<u64>,
+    running: RefCell<HashSet<u64>>,
+    limit_hits: Cell<u64>,
+    /// Families with a lower mark were there when the limit on processes was last reached.
+    suspect_below: Cell<u64>,
+    command_ended: Notify,
+}
+
+/// A running command's processes.
+pub struct Family<'a> {
+    pub mark: u64,
+    families: &'a Families,
+}
+
+impl Families {
+    pub fn new(cgroup: Rc<Cgroup>) -> Self {
+        Self {
+            cgroup,
+            next_mark: Cell::new(FIRST_MARK),
+            running: RefCell::default(),
+            limit_hits: Cell::new(0),
+            suspect_below: Cell::new(0),
+            command_ended: Notify::new(),
+        }
+    }
+
+    pub async fn begin(&self) -> Family<'_> {
+        if self.limit_was_reached() && self.kill_bombs().killed {
+            // The dead hold their places until they are reaped.
+            tokio::time::sleep(FIRST_LOOK).await;
+        }
+        let mark = self.next_mark.replace(self.next_mark.get() + 1);
+        self.running.borrow_mut().insert(mark);
+        Family { mark, families: self }
+    }
+
+    /// A fork bomb in the background would keep even the engine from starting a relay, so nobody
+    /// could ask for its end. This looks only while a finished command has processes left.
+    pub async fn watch(&self) {
+        loop {
+            self.command_ended.notified().await;
+            let mut pause = FIRST_LOOK;
+            loop {
+                tokio::time::sleep(pause).await;
+                self.limit_was_reached();
+                if !self.kill_bombs().any_left {
+                    break;
+                }
+                let mut ended = std::pin::pin!(self.command_ended.notified());
+                let busy = ended.as_mut().enable();
+                pause = if busy { FIRST_LOOK } else { LONGEST_PAUSE.min(pause * 2) };
+            }
+        }
+    }
+
+    /// Since this was last asked.
+    fn limit_was_reached(&self) -> bool {
+        let hits = self.cgroup.pids_limit_hits();
+        let reached = self.limit_hits.replace(hits) < hits;
+        if reached {
+            self.suspect_below.set(self.next_mark.get());
+        }
+        reached
+    }
+
+    /// Kills what a finished command left, if that saw the limit reached and holds half of it.
+    fn kill_bombs(&self) -> Leftovers {
+        let mut sizes = HashMap::<u64, u64>::new();
+        for (pid, mark) in marked_processes() {
+            if mark < self.next_mark.get() && !self.running.borrow().contains(&mark) {
+                *sizes.entry(mark).or_default() += threads(pid);
+            }
+        }
+        let half = self.cgroup.pids_limit().map_or(u64::MAX, |limit| limit / 2);
+        let mut leftovers = Leftovers { any_left: !sizes.is_empty(), killed: false };
+        for (mark, size) in sizes {
+            if mark < self.suspect_below.get() && size >= half {
+                kill_marked(mark);
+                leftovers.killed = true;
+            }
+        }
+        leftovers
+    }
+}
+
+struct Leftovers {
+    any_left: bool,
+    killed: bool,
+}
+
+impl Family<'_> {
+    pub fn kill(&self) {
+        kill_marked(self.mark);
+    }
+}
+
+impl Drop for Family<'_> {
+    fn drop(&mut self) {
+        let families = self.families;
+        families.running.borrow_mut().remove(&self.mark);
+        if families.limit_was_reached() || self.mark < families.suspect_below.get() {
+            families.kill_bombs();
+        }
+        families.command_ended.notify_one();
+    }
+}
+
+/// Nothing is reaped meanwhile, so a process that forks and exits between two looks still shows
+/// up as new, and causes another pass.
+fn kill_marked(mark: u64) {
+    let mut killed = HashSet::new();
+    for _ in 0..MAX_PASSES {
+        let before = killed.len();
+        for (pid, _) in marked_processes().filter(|(_, its)| *its == mark) {
+            sys::kill(pid.as_raw_pid(), libc::SIGKILL);
+            killed.insert(pid);
+        }
+        if killed.len() == before {
+            return;
+        }
+    }
+}
+
+fn marked_processes() -> impl Iterator<Item = (Pid, u64)> {
+    fs::read_dir("/proc").into_iter().flatten().filter_map(|entry| {
+        let pid = Pid::from_raw(entry.ok()?.file_name().to_str()?.parse().ok()?)?;
+        Some((pid, sys::mark_of(pid).filter(|mark| *mark >= FIRST_MARK)?))
+    })
+}
+
+fn threads(pid: Pid) -> u64 {
+    let tasks = fs::metadata(format!("/proc/{}/task", pid.as_raw_pid()));
+    tasks.map_or(0, |tasks| tasks.nlink().saturating_sub(2))
+}

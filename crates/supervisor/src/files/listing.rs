@@ -1,0 +1,82 @@
+//! Describing files and folders.
+
+use std::fs::{self, Metadata};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use session_protocol::{At, Entry, EntryKind, Failure};
+
+use super::Job;
+
+pub fn stat(path: &Path) -> Result<Entry, Failure> {
+    let name = path.file_name().map_or(path, Path::new);
+    Ok(describe(path, name, &fs::metadata(path).at(path)?))
+}
+
+pub fn list(job: &mut Job) -> Result<(), Failure> {
+    let itself = stat(job.path)?;
+    if itself.kind != EntryKind::Directory {
+        return job.emit(&itself);
+    }
+    let mut entries = children(job.path, "".as_ref()).at(job.path)?;
+    entries.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+    entries.iter().try_for_each(|entry| job.emit(entry))
+}
+
+/// A client would take a silent gap for deletions. So a folder that cannot be read is an error,
+/// unless its own entry shows by its mode that it is closed.
+pub fn tree(job: &mut Job, skip: &[String]) -> Result<(), Failure> {
+    let mut folders = vec![String::new()];
+    while let Some(folder) = folders.pop() {
+        let path = job.path.join(&folder);
+        let entries = match children(&path, folder.as_ref()) {
+            Err(error) if error.kind() == ErrorKind::NotFound && !folder.is_empty() => continue,
+            entries => entries.at(path)?,
+        };
+        for entry in entries {
+            if skip.iter().any(|name| Path::new(&entry.path).ends_with(name)) {
+                continue;
+            }
+            job.emit(&entry)?;
+            if entry.kind == EntryKind::Directory && entry.mode & 0o500 == 0o500 {
+                folders.push(entry.path);
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn describe(path: &Path, name: &Path, metadata: &Metadata) -> Entry {
+    let kind = match metadata.file_type() {
+        kind if kind.is_file() => EntryKind::File,
+        kind if kind.is_dir() => EntryKind::Directory,
+        kind if kind.is_symlink() => EntryKind::Link,
+        _ => EntryKind::Other,
+    };
+    let nanoseconds =
+        |seconds: i64, rest| seconds.saturating_mul(1_000_000_000).saturating_add(rest);
+    let link = (kind == EntryKind::Link).then(|| fs::read_link(path).unwrap_or_default());
+    Entry {
+        path: name.to_string_lossy().into_owned(),
+        kind,
+        size: metadata.len(),
+        mode: metadata.mode() & 0o7777,
+        modified_ns: nanoseconds(metadata.mtime(), metadata.mtime_nsec()),
+        changed_ns: nanoseconds(metadata.ctime(), metadata.ctime_nsec()),
+        link: link.map(|target| target.to_string_lossy().into_owned()),
+    }
+}
+
+fn children(folder: &Path, prefix: &Path) -> io::Result<Vec<Entry>> {
+    let mut entries = Vec::new();
+    for child in fs::read_dir(folder)? {
+        let child = child?;
+        match child.metadata() {
+            Ok(it) => entries.push(describe(&child.path(), &prefix.join(child.file_name()), &it)),
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(entries)
+}

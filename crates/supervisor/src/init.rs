@@ -1,0 +1,115 @@
+//! PID 1 from its start to its exit.
+
+use std::cell::OnceCell;
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::{DumpableBehavior, getpid, getuid, set_dumpable_behavior};
+use tokio::io::Interest;
+use tokio::task::{LocalSet, spawn_local};
+use wire::layout::{EXIT_EXPIRED, PADDOCK_UID};
+
+use crate::app::App;
+use crate::cgroup::Cgroup;
+use crate::children::{Children, Reaped};
+use crate::deadline::Deadline;
+use crate::families::Families;
+use crate::sys::{self, Received};
+use crate::{relay, sessions};
+
+/// Time for the last replies to leave before the container ends at its deadline.
+const FAREWELL: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sessions {
+    /// Any number, each handed over by a relay. The deadline file applies from the release.
+    Relayed,
+    /// One, on stdin and stdout. The container ends with it.
+    Stdio,
+}
+
+/// What the tasks of PID 1 share.
+pub struct Init {
+    pub sessions: Sessions,
+    pub deadline: Arc<Deadline>,
+    pub cgroup: Rc<Cgroup>,
+    pub children: Children,
+    pub families: Families,
+    /// Set by the release.
+    pub app: OnceCell<App>,
+}
+
+/// Returns only if it cannot start.
+pub fn run(until: u64, sessions: Sessions) -> Result<()> {
+    // Anywhere else, expiry would signal every process of the user.
+    ensure!(getpid().is_init(), "`init` must be PID 1 of a container");
+    ensure!(getuid().as_raw() != PADDOCK_UID, "user {PADDOCK_UID} is reserved for Paddock");
+    set_dumpable_behavior(DumpableBehavior::NotDumpable).context("cannot forbid tracing")?;
+    let signals = sys::capture_signals().context("cannot capture signals")?;
+    let deadline = Deadline::keep(until).context("cannot keep the deadline")?;
+
+    let cgroup = Rc::new(Cgroup::open());
+    let init = Rc::new(Init {
+        sessions,
+        deadline,
+        families: Families::new(cgroup.clone()),
+        cgroup,
+        children: Children::default(),
+        app: OnceCell::new(),
+    });
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let code = LocalSet::new().block_on(&runtime.context("cannot start")?, serve(init, signals))?;
+    sys::exit(code)
+}
+
+async fn serve(init: Rc<Init>, signals: OwnedFd) -> Result<u8> {
+    let watcher = init.clone();
+    spawn_local(async move { watcher.families.watch().await });
+    let sessions = async {
+        match init.sessions {
+            Sessions::Relayed => relay::accept(&init).await.context("cannot take sessions"),
+            Sessions::Stdio => sessions::serve_stdio(&init).await.context("cannot use stdio"),
+        }
+    };
+    tokio::select! {
+        code = handle_signals(&init, signals) => code.context("cannot read signals"),
+        ended = sessions => ended.map(|()| if init.deadline.is_expiring() { EXIT_EXPIRED } else { 0 }),
+    }
+}
+
+/// Returns the container's exit code.
+async fn handle_signals(init: &Init, signals: OwnedFd) -> Result<u8> {
+    let signals = sys::watch(signals, Interest::READABLE)?;
+    loop {
+        let mut record = [0; Received::SIZE];
+        signals.async_io(Interest::READABLE, |it| Ok(rustix::io::read(it, &mut record)?)).await?;
+        let signal = Received::parse(&record);
+        let app = init.app.get().and_then(|app| app.pid);
+        match (signal.number, app) {
+            (libc::SIGCHLD, _) => {
+                let Reaped { app_code, none_left } = init.children.reap(app);
+                if init.deadline.is_expiring() && none_left {
+                    tokio::time::sleep(FAREWELL).await;
+                    return Ok(EXIT_EXPIRED);
+                }
+                if let Some(code) = app_code.filter(|_| !init.deadline.is_expiring()) {
+                    if code != 0 && init.cgroup.pids_limit_hits() > 0 {
+                        crate::report("the limit on processes was reached");
+                    }
+                    return Ok(code);
+                }
+            }
+            // Our own writes raise these.
+            (libc::SIGPIPE | libc::SIGXFSZ, _) if !signal.from_outside => {}
+            (libc::SIGTERM, Some(app)) => init.children.stop(app, init.deadline.stop_signal()),
+            (number, Some(app)) => sys::kill(app.as_raw_pid(), number),
+            (_, None) if signal.from_outside => return Ok(0),
+            (_, None) => {}
+        }
+        // A flood of signals must not starve the sessions.
+        tokio::task::coop::consume_budget().await;
+    }
+}

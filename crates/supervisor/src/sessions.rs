@@ -1,0 +1,72 @@
+//! Gives each call of a session to the code that serves it.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+
+use rustix::stdio::{dup2_stdin, dup2_stdout, stderr, stdin, stdout};
+use session_protocol::{Incoming, Request, Status, Stream};
+use tokio::net::unix::pipe;
+
+use crate::init::Init;
+use crate::{app, exec, files, ports};
+
+pub async fn serve_stdio(init: &Rc<Init>) -> io::Result<()> {
+    let (input, output) = (stdin().try_clone_to_owned()?, stdout().try_clone_to_owned()?);
+    // An app must not inherit the session.
+    dup2_stdin(File::open("/dev/null")?)?;
+    dup2_stdout(stderr())?;
+    serve(init, input, output).await
+}
+
+pub async fn serve(init: &Rc<Init>, input: OwnedFd, output: OwnedFd) -> io::Result<()> {
+    rustix::io::ioctl_fionbio(&input, true)?;
+    rustix::io::ioctl_fionbio(&output, true)?;
+    let input = pipe::Receiver::from_owned_fd_unchecked(input)?;
+    let output = pipe::Sender::from_owned_fd_unchecked(output)?;
+    let accept = |call| drop(tokio::task::spawn_local(answer(init.clone(), call)));
+    session_protocol::serve(input, output, accept).await;
+    Ok(())
+}
+
+async fn answer(init: Rc<Init>, Incoming { request, input, output, mut controls }: Incoming) {
+    match request {
+        Request::Release(release) => output.reply(app::release(&init, release)),
+        Request::Status => output.reply(Ok(status(&init))),
+        Request::WaitPort(port) => tokio::select! {
+            () = ports::wait(port) => output.reply(Ok(())),
+            None = controls.recv() => {}
+        },
+        Request::Pause => {
+            init.children.pause();
+            let _ = output.send(Stream::Stdout, &[0]).await;
+            while controls.recv().await.is_some() {}
+            init.children.end_pause();
+        }
+        Request::Exec(request) => {
+            let exit = exec::run(&init, request, input, &output, controls).await;
+            output.reply(exit);
+        }
+        Request::File { path, operation } => {
+            let base = init.app.get().map_or("/".as_ref(), |app| app.cwd.as_path());
+            let reply = files::run(base.join(path), operation, input, output.clone(), controls);
+            output.reply(reply.await);
+        }
+    }
+}
+
+fn status(init: &Init) -> Status {
+    let ours = init.app.get().map_or(&[][..], |app| &app.relay_ports);
+    let mut listening: Vec<_> = ports::listening().iter().map(|it| it.port()).collect();
+    listening.retain(|port| !ours.contains(port));
+    listening.sort_unstable();
+    listening.dedup();
+    Status {
+        released: init.app.get().is_some(),
+        deadline: init.deadline.current(),
+        listening,
+        oom_kills: init.cgroup.oom_kills(),
+        pids_limit_hits: init.cgroup.pids_limit_hits(),
+    }
+}

@@ -1,0 +1,113 @@
+//! The system calls that have no safe wrapper. All `unsafe` of this crate is here.
+#![allow(unsafe_code)]
+
+use std::mem::{MaybeUninit, offset_of};
+use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::{io, ptr};
+
+use rustix::process::{Pid, Resource, Rlimit};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+/// A signal as a signalfd reports it.
+pub struct Received {
+    pub number: i32,
+    /// Sent by the engine, not by a process of the container or by the kernel.
+    pub from_outside: bool,
+}
+
+impl Received {
+    pub const SIZE: usize = size_of::<libc::signalfd_siginfo>();
+
+    pub fn parse(record: &[u8; Self::SIZE]) -> Self {
+        let field = |at: usize| i32::from_ne_bytes(std::array::from_fn(|byte| record[at + byte]));
+        Self {
+            number: field(offset_of!(libc::signalfd_siginfo, ssi_signo)),
+            from_outside: field(offset_of!(libc::signalfd_siginfo, ssi_pid)) == 0
+                && field(offset_of!(libc::signalfd_siginfo, ssi_code)) == libc::SI_USER,
+        }
+    }
+}
+
+/// Blocks every signal, here and in threads started later, and returns a descriptor to read them.
+pub fn capture_signals() -> io::Result<OwnedFd> {
+    let mut all = MaybeUninit::uninit();
+    // SAFETY: `sigfillset` initialises the set before the others read it, and the descriptor is new.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        check(libc::sigprocmask(libc::SIG_SETMASK, all.as_ptr(), ptr::null_mut()))?;
+        let signals = libc::signalfd(-1, all.as_ptr(), libc::SFD_CLOEXEC);
+        Ok(OwnedFd::from_raw_fd(check(signals)?))
+    }
+}
+
+/// Unlike rustix, this takes any number, and -1 for every process that we may signal.
+pub fn kill(target: i32, signal: i32) {
+    // SAFETY: no memory is involved.
+    unsafe { libc::kill(target, signal) };
+}
+
+/// Ends all threads with no clean-up that could block. The kernel then kills the whole container.
+pub fn exit(code: u8) -> ! {
+    // SAFETY: no memory is involved.
+    unsafe { libc::_exit(code.into()) }
+}
+
+/// What a child does between fork and exec, besides unblocking signals and starting a session.
+#[derive(Default)]
+pub struct Setup {
+    /// Its hard `RLIMIT_LOCKS`.
+    pub mark: Option<u64>,
+    /// Whether its stdin becomes its controlling terminal.
+    pub terminal: bool,
+    /// Becomes its descriptor 3. It must stay open until the spawn returns.
+    pub results: Option<RawFd>,
+}
+
+pub fn set_up(command: &mut Command, setup: Setup) {
+    let in_child = move || {
+        let mut none = MaybeUninit::uninit();
+        // SAFETY: `sigemptyset` initialises the set before it is read.
+        unsafe {
+            libc::sigemptyset(none.as_mut_ptr());
+            check(libc::sigprocmask(libc::SIG_SETMASK, none.as_ptr(), ptr::null_mut()))?;
+        }
+        rustix::process::setsid()?;
+        if setup.mark.is_some() {
+            let limit = Rlimit { current: setup.mark, maximum: setup.mark };
+            rustix::process::setrlimit(Resource::Locks, limit)?;
+        }
+        if setup.terminal {
+            rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
+        }
+        if let Some(results) = setup.results {
+            // SAFETY: descriptor 3 is the first that PID 1 opened, which the child does not use.
+            check(unsafe { libc::dup2(results, 3) })?;
+        }
+        Ok(())
+    };
+    // SAFETY: the closure makes only system calls. It neither allocates nor locks.
+    unsafe { command.pre_exec(in_child) };
+}
+
+/// A process's hard `RLIMIT_LOCKS`, if it exists and is of our user.
+pub fn mark_of(pid: Pid) -> Option<u64> {
+    let mut limit = libc::rlimit64 { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: `limit` is valid for the write, and a null new limit changes nothing.
+    let result =
+        unsafe { libc::prlimit64(pid.as_raw_pid(), libc::RLIMIT_LOCKS, ptr::null(), &mut limit) };
+    (result == 0).then_some(limit.rlim_max)
+}
+
+/// Lets the runtime wait for a descriptor, which becomes non-blocking.
+pub fn watch(descriptor: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
+    rustix::io::ioctl_fionbio(&descriptor, true)?;
+    // SAFETY: an `OwnedFd` stays open while it is owned, and no caller replaces it.
+    Ok(unsafe { AsyncFd::register_with_interest(descriptor, interest) }?)
+}
+
+fn check(result: i32) -> io::Result<i32> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
