@@ -7,7 +7,7 @@ mod unpack;
 use std::path::Path;
 
 pub use pack::pack;
-pub use unpack::{Destination, unpack};
+pub use unpack::{Destination, stays_inside, unpack};
 
 use crate::Skipped;
 

@@ -139,7 +139,7 @@ fn names(path: &Path) -> io::Result<Vec<&OsStr>> {
 
 /// Whether a link `depth` folders below the root points below the root. A `..` counts only at the
 /// start, where it climbs real folders: after a name it could climb out of another link.
-fn stays_inside(target: &Path, depth: usize) -> bool {
+pub fn stays_inside(target: &Path, depth: usize) -> bool {
     let components = || target.components().filter(|component| *component != Component::CurDir);
     let climbs = components().take_while(|component| *component == Component::ParentDir).count();
     climbs <= depth && components().skip(climbs).all(|it| matches!(it, Component::Normal(_)))
