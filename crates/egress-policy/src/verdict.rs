@@ -89,16 +89,12 @@ impl Listed {
 }
 
 impl Permit {
-    pub fn host(&self) -> &Hostname {
-        &self.host
-    }
-
     /// Never empty.
     pub fn addresses(&self) -> &[PublicAddress] {
         &self.addresses
     }
 
-    pub fn check_server_name(&self, name: Hostname) -> Result<(), Denial> {
-        if name == self.host { Ok(()) } else { Err(Denial::OtherServerName(name)) }
+    pub fn check_server_name(&self, name: &Hostname) -> Result<(), Denial> {
+        if *name == self.host { Ok(()) } else { Err(Denial::OtherServerName(name.clone())) }
     }
 }

@@ -1,1 +1,161 @@
-fn main() {}
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+use clap::{Args, Parser, Subcommand, value_parser};
+use egress_policy::Allowlist;
+use egress_proxy::audit::{Audit, AuditFile};
+use egress_proxy::{
+    Direct, Ended, Hosts, Limits, Proxy, Resolver, Server, instance, listen, sidecar,
+    stop_requested,
+};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use wire::audit::AUDIT_FILE;
+use wire::layout::{EXIT_EXPIRED, EXIT_OUR_FAULT};
+
+const HOSTS_VARIABLE: &str = "SANDBOX_EGRESS_HOSTS";
+
+/// A CONNECT proxy to port 443 of exact, listed hosts.
+///
+/// The hosts come from SANDBOX_EGRESS_HOSTS, separated by commas; @FILE stands for a file with one
+/// a line. An empty list denies everything. Each decision is one line of JSON on stdout.
+#[derive(Parser)]
+#[command(version, args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
+struct Cli {
+    /// Where to listen. Whoever can connect can use the proxy
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:3128")]
+    listen: SocketAddr,
+    /// How many tunnels may be open at once
+    #[arg(long, value_name = "N", default_value_t = Limits::default().tunnels)]
+    #[arg(value_parser = value_parser!(u32).range(1..=1_000_000))]
+    max_tunnels: u32,
+    #[command(subcommand)]
+    part: Option<Part>,
+}
+
+/// The parts of an instance, which only `manage` runs.
+#[derive(Subcommand)]
+enum Part {
+    #[command(hide = true)]
+    Instance(Lifetime),
+    #[command(hide = true)]
+    Control,
+    #[command(hide = true)]
+    HostForward {
+        #[command(flatten)]
+        lifetime: Lifetime,
+        #[arg(required = true)]
+        ports: Vec<u16>,
+    },
+}
+
+#[derive(Args)]
+struct Lifetime {
+    /// The deadline in Unix seconds, unless the deadline file has one
+    #[arg(long)]
+    until: u64,
+    /// Also end when stdin does
+    #[arg(long)]
+    attached: bool,
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let failure = if cli.part.is_some() { EXIT_OUR_FAULT } else { 1 };
+    ExitCode::from(match run(cli) {
+        Ok(Ended::Stopped) => 0,
+        Ok(Ended::Expired) => EXIT_EXPIRED,
+        Err(error) => {
+            tell(&format!("error: {error:#}"));
+            failure
+        }
+    })
+}
+
+fn run(cli: Cli) -> Result<Ended> {
+    let root = Path::new("/");
+    match cli.part {
+        None => serve(vec![Box::new(io::stdout())], async |audit| {
+            alone(cli.listen, Limits { tunnels: cli.max_tunnels, ..Limits::default() }, audit).await
+        }),
+        Some(Part::Instance(Lifetime { until, attached })) => {
+            let file = AuditFile::open(Path::new(AUDIT_FILE))
+                .with_context(|| format!("cannot open {AUDIT_FILE}"))?;
+            serve(vec![Box::new(file), Box::new(io::stdout())], async |audit| {
+                instance::run(root, until, audit, stop_requested(attached)?).await
+            })
+        }
+        Some(Part::HostForward { lifetime: Lifetime { until, attached }, ports }) => {
+            serve(Vec::new(), async |_| {
+                sidecar::run(root, until, &ports, stop_requested(attached)?).await
+            })
+        }
+        Some(Part::Control) => instance::control::relay(root, io::stdin().lock(), io::stdout())
+            .map(|()| Ended::Stopped),
+    }
+}
+
+fn serve(
+    outputs: Vec<Box<dyn Write + Send>>,
+    work: impl AsyncFnOnce(Arc<Audit>) -> Result<Ended>,
+) -> Result<Ended> {
+    // The usual soft limit of 1,024 is for programs that use `select`.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).ok();
+
+    let audit = Audit::new(outputs)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let ended = runtime.block_on(work(Arc::clone(&audit)));
+    // Cancels the tunnels that are left, each of which adds its closing record.
+    drop(runtime);
+    audit.close();
+    ended
+}
+
+async fn alone(address: SocketAddr, limits: Limits, audit: Arc<Audit>) -> Result<Ended> {
+    let stop = stop_requested(false)?;
+    let hosts = hosts_from_environment().context(HOSTS_VARIABLE)?;
+    let count = hosts.iter().count();
+    let proxy = Arc::new(Proxy {
+        hosts: Arc::new(Hosts::new(hosts)),
+        resolver: Arc::new(Resolver::system(&[], limits.dns)?),
+        dialler: Box::new(Direct),
+        interceptor: Arc::default(),
+        audit: Arc::clone(&audit),
+        limits,
+    });
+    let listener = listen(address)
+        .with_context(|| format!("cannot listen on {address}; choose another with --listen"))?;
+    tell(&format!("listening on {}; hosts allowed: {count}", listener.local_addr()?));
+    let mut server = Server::new(audit, limits);
+    server.serve_connect(listener, &proxy);
+    stop.await;
+    server.drain().await;
+    Ok(Ended::Stopped)
+}
+
+fn hosts_from_environment() -> Result<Allowlist> {
+    let entries = env::var_os(HOSTS_VARIABLE).unwrap_or_default();
+    let mut hosts = Vec::new();
+    for entry in entries.to_string_lossy().split(',').map(str::trim) {
+        match entry.strip_prefix('@') {
+            Some(path) => hosts.extend(read_list(path).context(path.to_owned())?.iter().cloned()),
+            None if entry.is_empty() => {}
+            None => hosts.push(entry.parse()?),
+        }
+    }
+    Ok(hosts.into_iter().collect())
+}
+
+fn read_list(path: &str) -> Result<Allowlist> {
+    Ok(fs::read_to_string(path)?.parse()?)
+}
+
+/// The one place that prints for people. A closed stderr is no reason to stop.
+fn tell(message: &str) {
+    writeln!(io::stderr(), "{message}").ok();
+}

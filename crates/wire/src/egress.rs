@@ -10,6 +10,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::Secret;
 
+/// The allowlist as apps may read it, one name a line.
+pub const HOSTS_FILE: &str = "/.paddock/control/hosts";
+/// Holds a refusal's [`Reason`](crate::audit::Reason).
+pub const REASON_HEADER: &str = "Paddock-Reason";
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
@@ -42,8 +47,10 @@ pub struct Description {
     pub hosts: Vec<String>,
     /// The stored instance record.
     pub record: Option<String>,
-    /// The hosts most lately refused or looked up directly, at most eight.
+    /// The names most lately refused or looked up directly: at most 32, the newest last.
     pub denied: Vec<String>,
+    /// The hosts and forwards that this process has opened a tunnel to.
+    pub reached: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

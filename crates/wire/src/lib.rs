@@ -1,5 +1,6 @@
 //! What `manage` and the programs in an instance's containers agree on.
 
+pub mod audit;
 pub mod deadline;
 pub mod egress;
 pub mod layout;

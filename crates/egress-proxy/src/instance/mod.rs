@@ -1,0 +1,161 @@
+//! `egress` as part of an instance: it keeps the state and the deadline, and serves nobody until
+//! `manage` has provisioned it.
+
+pub mod control;
+mod listeners;
+mod store;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use egress_intercept::{Interceptor, Keyring};
+use egress_policy::{Allowlist, Hostname};
+use tokio::sync::Mutex;
+use wire::egress::{Description, Ending, Provision, Request};
+use wire::layout::{CONTROL_DIR, FORWARD_DIR, STATE_DIR};
+
+use self::listeners::Listeners;
+use self::store::Store;
+use crate::audit::Audit;
+use crate::deadline::{Alarm, Deadline};
+use crate::upstream::Upstream;
+use crate::{Dial, Direct, Ended, Hosts, Limits, Proxy, Resolver, Server, unix_time};
+
+/// `root` is `/` in a container.
+pub async fn run(
+    root: &Path,
+    until: u64,
+    audit: Arc<Audit>,
+    stop: impl Future<Output = ()>,
+) -> Result<Ended> {
+    let store = Store { root: root.into() };
+    let (deadline, alarm) = (store.open_deadline(until)?, Alarm::new()?);
+    if deadline.has_passed() {
+        store.write_ending(Ending { expired: true, at: deadline.get() })?;
+        return Ok(Ended::Expired);
+    }
+    store.clear_ending()?;
+
+    // A damaged list grants nothing, and must not keep `start` from replacing it.
+    let hosts = Arc::new(Hosts::new(store.read_hosts().unwrap_or_default()));
+    let interceptor = Arc::default();
+    let server = Mutex::default();
+    let instance = Arc::new(Instance { store, deadline, hosts, interceptor, audit, server });
+    let listener = control::listen(root).context("cannot open the control socket")?;
+
+    let stopped = tokio::select! {
+        () = instance.deadline.passed(&alarm) => false,
+        () = stop => !instance.deadline.has_passed(),
+        never = control::serve(listener, &instance) => match never {},
+    };
+    // Written first, as the drain may be cut short by KILL.
+    let written =
+        instance.store.write_ending(Ending { expired: !stopped, at: unix_time().as_secs() });
+    if stopped && let Some(server) = &mut *instance.server.lock().await {
+        tokio::select! {
+            () = server.drain() => {}
+            () = instance.deadline.passed(&alarm) => {}
+        }
+    }
+    // The exit code says the same, so a full disk must not change it.
+    written.ok();
+    Ok(if stopped { Ended::Stopped } else { Ended::Expired })
+}
+
+/// Where a path of [`wire::layout`] lies.
+pub fn under(root: &Path, path: &str) -> PathBuf {
+    root.join(path.trim_start_matches('/'))
+}
+
+struct Instance {
+    store: Store,
+    deadline: Deadline,
+    hosts: Arc<Hosts>,
+    interceptor: Arc<Interceptor>,
+    audit: Arc<Audit>,
+    /// `None` until provisioned. Its lock also makes requests take turns.
+    server: Mutex<Option<Server>>,
+}
+
+impl Instance {
+    async fn handle(&self, request: Request) -> Result<Description> {
+        let mut server = self.server.lock().await;
+        match request {
+            Request::Provision(provision) => self.provision(*provision, &mut server).await?,
+            Request::Describe => {}
+            Request::Allow { hosts } => {
+                let (stored, more) = (self.store.read_hosts()?, parse(&hosts)?);
+                self.set_hosts(stored.iter().chain(more.iter()).cloned().collect()).await?;
+            }
+            Request::Revoke { hosts } => {
+                let (stored, revoked) = (self.store.read_hosts()?, parse(&hosts)?);
+                let kept = stored.iter().filter(|host| !revoked.contains(host));
+                self.set_hosts(kept.cloned().collect()).await?;
+            }
+            Request::Extend { seconds } => self.deadline.extend(seconds)?,
+        }
+        let seen = self.audit.seen();
+        Ok(Description {
+            provisioned: server.is_some(),
+            deadline: self.deadline.get(),
+            hosts: self.hosts.list().iter().map(Hostname::to_string).collect(),
+            record: self.store.read_record()?,
+            denied: seen.denied.into(),
+            reached: seen.reached.into_iter().collect(),
+        })
+    }
+
+    /// Whatever can be refused comes before whatever takes effect.
+    async fn provision(&self, mut provision: Provision, server: &mut Option<Server>) -> Result<()> {
+        let hosts = parse(&provision.hosts)?;
+        let unserved = match server {
+            Some(_) => None,
+            None => Some((Listeners::bind(&provision)?, self.proxy(&provision)?)),
+        };
+        let keyring = match &provision.interception {
+            Some(interception) => Keyring::new(
+                interception,
+                &self.store.path(STATE_DIR),
+                &self.store.path(CONTROL_DIR),
+                &mut provision.published_files,
+            )?,
+            None => Keyring::default(),
+        };
+        self.store.publish(&provision.published_files)?;
+        self.store.write_record(&provision.record)?;
+        self.set_hosts(hosts).await?;
+        self.interceptor.install(keyring);
+        if let Some((listeners, proxy)) = unserved {
+            *server = Some(listeners.serve(&proxy, &self.store.path(FORWARD_DIR)));
+        }
+        Ok(())
+    }
+
+    async fn set_hosts(&self, hosts: Allowlist) -> Result<()> {
+        self.store.write_hosts(&hosts)?;
+        self.hosts.replace(hosts).await;
+        Ok(())
+    }
+
+    fn proxy(&self, provision: &Provision) -> Result<Arc<Proxy>> {
+        let limits = Limits::default();
+        let resolver = Arc::new(Resolver::system(&provision.dns, limits.dns)?);
+        let dialler: Box<dyn Dial> = match provision.upstream_proxy.clone() {
+            Some(proxy) => Box::new(Upstream { proxy, resolver: Arc::clone(&resolver) }),
+            None => Box::new(Direct),
+        };
+        Ok(Arc::new(Proxy {
+            hosts: Arc::clone(&self.hosts),
+            resolver,
+            dialler,
+            interceptor: Arc::clone(&self.interceptor),
+            audit: Arc::clone(&self.audit),
+            limits,
+        }))
+    }
+}
+
+fn parse(hosts: &[String]) -> Result<Allowlist> {
+    Ok(hosts.iter().map(|host| host.parse::<Hostname>()).collect::<Result<_, _>>()?)
+}

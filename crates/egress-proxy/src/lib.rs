@@ -1,0 +1,45 @@
+//! The one way out of a sandbox: a CONNECT proxy to port 443 of exact, listed hosts.
+//!
+//! `egress-policy` decides; this crate does the input and output, on one thread. No check can be
+//! turned off. Tests choose the DNS server and the [`Dial`] that comes after the checks.
+
+pub mod audit;
+mod deadline;
+mod dial;
+mod dns_sink;
+mod forward;
+mod hosts;
+mod ingress;
+pub mod instance;
+mod limits;
+mod metered;
+mod proxy;
+mod refusal;
+mod relay;
+mod request;
+mod resolve;
+mod server;
+pub mod sidecar;
+mod stop;
+mod tunnel;
+mod upstream;
+
+pub use dial::{Dial, Dialling, Direct};
+pub use hosts::Hosts;
+pub use limits::Limits;
+pub use proxy::Proxy;
+pub use resolve::Resolver;
+pub use server::{Server, listen};
+pub use stop::{Ended, stop_requested};
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+/// No lock here guards a value that a panic could leave half changed.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn unix_time() -> Duration {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+}

@@ -1,0 +1,198 @@
+//! The audit of `egress`: one JSON [`Record`] a line, on its stdout and in [`AUDIT_FILE`].
+//!
+//! Records add up. Where there is no room for each, like ones are merged into one with a larger
+//! `count`, so a reader that sums them never has to know whether that happened.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+
+use serde::{Deserialize, Serialize};
+
+pub const VERSION: u32 = 1;
+pub const AUDIT_FILE: &str = "/state/audit.jsonl";
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    pub v: u32,
+    /// Unix milliseconds; of the latest, if several were merged.
+    pub time: u64,
+    /// How many events this record stands for.
+    pub count: u64,
+    #[serde(flatten)]
+    pub event: Event,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Event {
+    Decision {
+        #[serde(flatten)]
+        subject: Subject,
+        /// The address that was dialled, or the one that spoiled the answer.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        address: Option<Ipv4Addr>,
+    },
+    /// Follows every allowed decision.
+    Close {
+        #[serde(flatten)]
+        subject: Subject,
+        end: End,
+        /// Bytes from the app.
+        sent: u64,
+        /// Bytes to the app.
+        received: u64,
+    },
+    /// Records that were lost.
+    Dropped,
+}
+
+/// What records must share to be merged.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Subject {
+    /// Empty if the request never got as far as naming one.
+    pub host: String,
+    /// Zero if there is none.
+    pub port: u16,
+    pub verdict: Verdict,
+    pub reason: Reason,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Allowed,
+    /// The policy or a bound said no.
+    Denied,
+    /// The policy said yes and the network did not.
+    Failed,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    Listed,
+    Transparent,
+    Intercepted,
+    Forward,
+    NotListed,
+    Port,
+    IpAddress,
+    NotPublic,
+    ServerName,
+    NotTls,
+    DirectDns,
+    Method,
+    BadRequest,
+    TooLarge,
+    TooSlow,
+    TooMany,
+    NotFromHost,
+    OtherHost,
+    NoAddress,
+    DnsFailed,
+    Unreachable,
+    ClientTls,
+    OriginTls,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum End {
+    Closed,
+    Broken,
+    Idle,
+    Revoked,
+    Shutdown,
+}
+
+/// Merges like records. Only denials hold names that the app chose, so only they are bounded.
+#[derive(Debug, Default)]
+pub struct Totals {
+    /// By subject, and by whether the record is a close.
+    rows: BTreeMap<(Subject, bool), Record>,
+    denials: usize,
+    dropped: Option<Record>,
+}
+
+impl Record {
+    pub fn new(time: u64, count: u64, event: Event) -> Self {
+        Self { v: VERSION, time, count, event }
+    }
+
+    pub fn subject(&self) -> Option<&Subject> {
+        match &self.event {
+            Event::Decision { subject, .. } | Event::Close { subject, .. } => Some(subject),
+            Event::Dropped => None,
+        }
+    }
+
+    fn absorb(&mut self, earlier: &Self) {
+        self.time = self.time.max(earlier.time);
+        self.count = self.count.saturating_add(earlier.count);
+        if let Event::Close { sent, received, .. } = &mut self.event
+            && let Event::Close { sent: more_sent, received: more_received, .. } = earlier.event
+        {
+            *sent = sent.saturating_add(more_sent);
+            *received = received.saturating_add(more_received);
+        }
+    }
+}
+
+impl Subject {
+    pub fn new(host: impl Into<String>, port: u16, reason: Reason) -> Self {
+        Self { host: host.into(), port, verdict: reason.verdict(), reason }
+    }
+
+    /// Whether the host is a name that could exist. `verify` probes with ones that cannot, and
+    /// reverse look-ups name no host.
+    pub fn names_a_host(&self) -> bool {
+        !self.host.is_empty()
+            && !matches!(self.reason, Reason::IpAddress | Reason::BadRequest | Reason::NotFromHost)
+            && ![".invalid", ".arpa"].iter().any(|suffix| self.host.ends_with(suffix))
+    }
+}
+
+impl Reason {
+    pub fn verdict(self) -> Verdict {
+        match self {
+            Self::Listed | Self::Transparent | Self::Intercepted | Self::Forward => {
+                Verdict::Allowed
+            }
+            Self::NoAddress
+            | Self::DnsFailed
+            | Self::Unreachable
+            | Self::ClientTls
+            | Self::OriginTls => Verdict::Failed,
+            _ => Verdict::Denied,
+        }
+    }
+}
+
+impl Totals {
+    /// A denial that would need a row beyond `max_denials` is counted as dropped, so a flood of
+    /// names cannot push out what came before it.
+    pub fn add(&mut self, mut record: Record, max_denials: usize) {
+        let Some(subject) = record.subject().cloned() else { return self.add_dropped(record) };
+        let denied = subject.verdict == Verdict::Denied;
+        let key = (subject, matches!(record.event, Event::Close { .. }));
+        match self.rows.get(&key) {
+            Some(earlier) => record.absorb(earlier),
+            None if denied && self.denials >= max_denials => return self.add_dropped(record),
+            None => self.denials += usize::from(denied),
+        }
+        self.rows.insert(key, record);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty() && self.dropped.is_none()
+    }
+
+    pub fn into_records(self) -> impl Iterator<Item = Record> {
+        self.rows.into_values().chain(self.dropped)
+    }
+
+    fn add_dropped(&mut self, record: Record) {
+        let none = Record::new(0, 0, Event::Dropped);
+        self.dropped.get_or_insert(none).absorb(&record);
+    }
+}
