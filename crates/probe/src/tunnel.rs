@@ -93,6 +93,7 @@ fn read_reply(mut reply: impl BufRead) -> io::Result<Outcome> {
     Ok(Outcome::Refused { status, reason: header(REASON_HEADER).map(Into::into), text })
 }
 
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, and nothing is sent")]
 fn shake_hands(mut stream: TcpStream, target: &str) -> io::Result<Outcome> {
     let host = target.rsplit_once(':').map_or(target, |(host, _)| host);
     let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
