@@ -21,6 +21,8 @@ const GREETING: &str = "paddock-session 1\n";
 pub enum Error {
     #[error("the sandbox ended, or the connection to it was lost")]
     Closed,
+    #[error("the connection to the sandbox failed: {0}")]
+    Transport(String),
     #[error("the session broke the protocol: bad {0}")]
     Broken(&'static str),
     #[error("expected {ours:?}, but the other end said {0:?}", ours = GREETING.trim_end())]
@@ -30,8 +32,15 @@ pub enum Error {
 }
 
 impl From<io::Error> for Error {
-    fn from(_: io::Error) -> Self {
-        Self::Closed
+    fn from(error: io::Error) -> Self {
+        use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+        match error.kind() {
+            UnexpectedEof | BrokenPipe | ConnectionReset => Self::Closed,
+            _ => Self::Transport(format!(
+                "{:.500}",
+                error.to_string().replace(char::is_control, " ")
+            )),
+        }
     }
 }
 

@@ -46,8 +46,10 @@ pub enum FileOperation {
     /// Lists each [`Match`]. Replies whether there were more than [`MAX_FOUND`].
     Grep(Search),
     Read,
-    /// Replaces the file with the input, once that has ended.
-    Write,
+    /// Replaces the file with the input, once that has ended. Without a mode it keeps its own.
+    Write {
+        mode: Option<u32>,
+    },
     /// Replies the number of replacements.
     Edit {
         old: String,

@@ -55,7 +55,16 @@ impl Session {
 
     /// The file changes only if all of `content` arrives.
     pub async fn write(&self, path: &str, content: impl AsyncRead + Unpin) -> Result<()> {
-        self.upload(path, FileOperation::Write, content).await
+        self.write_with_mode(path, None, content).await
+    }
+
+    pub async fn write_with_mode(
+        &self,
+        path: &str,
+        mode: Option<u32>,
+        content: impl AsyncRead + Unpin,
+    ) -> Result<()> {
+        self.upload(path, FileOperation::Write { mode }, content).await
     }
 
     /// Returns the number of replacements.

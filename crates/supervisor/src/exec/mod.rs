@@ -67,6 +67,8 @@ pub async fn run(
         future::pending().await
     };
     let ((code, timed_out), truncated) = tokio::select! {
+        // An interrupt must not land after input that was sent later.
+        biased;
         done = async { tokio::join!(supervise, deliver) } => done,
         never = feed => never,
     };

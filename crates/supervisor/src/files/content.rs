@@ -20,9 +20,9 @@ pub fn read(path: &Path, output: &mut dyn Write) -> Result<(), Failure> {
     io::copy(&mut file, output).map(drop).at(path)
 }
 
-pub fn write(path: &Path, input: impl Read) -> Result<(), Failure> {
+pub fn write(path: &Path, mode: Option<u32>, input: impl Read) -> Result<(), Failure> {
     let mut input = BufReader::with_capacity(CHUNK, input);
-    replace(path, |file| io::copy(&mut input, file).map(drop).at(path))
+    replace(path, mode, |file| io::copy(&mut input, file).map(drop).at(path))
 }
 
 /// Returns the number of replacements.
@@ -33,7 +33,7 @@ pub fn edit(path: &Path, old: &str, new: &str, all: bool) -> Result<u64, Failure
     let _alone = EDITING.lock().unwrap_or_else(PoisonError::into_inner);
     let original = open_regular(path).at(path)?;
     let refusal = |kind, why: &str| Failure::new(kind, format!("{}: {why}", path.display()));
-    replace(path, |file| {
+    replace(path, None, |file| {
         match substitute(original, BufWriter::new(file), old.as_bytes(), new.as_bytes()).at(path)? {
             0 => Err(refusal(FailureKind::NoMatch, "the text to replace was not found")),
             count @ 2.. if !all => Err(refusal(
@@ -77,6 +77,7 @@ fn require_regular(metadata: &fs::Metadata) -> io::Result<()> {
 /// follows links, keeps the mode, and refuses a file that is not writable.
 fn replace<T>(
     path: &Path,
+    mode: Option<u32>,
     fill: impl FnOnce(&mut File) -> Result<T, Failure>,
 ) -> Result<T, Failure> {
     let target = follow_links(path).at(path)?;
@@ -89,14 +90,15 @@ fn replace<T>(
         Ok(existing) => {
             require_regular(&existing).at(path)?;
             rustix::fs::access(&target, Access::WRITE_OK).at(path)?;
-            Some(existing.permissions().mode() & 0o777)
+            mode.or(Some(existing.permissions().mode()))
         }
         Err(error) if error.kind() == ErrorKind::NotFound => {
             fs::create_dir_all(parent).at(path)?;
-            None
+            mode
         }
         Err(error) => return Err(error).at(path),
     };
+    let mode = mode.map(|mode| mode & 0o777);
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
     let folder = rustix::fs::open(parent, flags, Mode::empty()).at(path)?;
     let mut staged = Staged::create(folder.as_fd(), mode.unwrap_or(0o666)).at(path)?;

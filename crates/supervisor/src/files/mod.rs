@@ -69,7 +69,7 @@ impl Job<'_> {
             FileOperation::Glob { pattern } => json!(search::glob(&mut self, &pattern)?),
             FileOperation::Grep(search) => json!(search::grep(&mut self, &search)?),
             FileOperation::Read => json!(content::read(path, self.output)?),
-            FileOperation::Write => json!(content::write(path, input)?),
+            FileOperation::Write { mode } => json!(content::write(path, mode, input)?),
             FileOperation::Edit { old, new, all } => json!(content::edit(path, &old, &new, all)?),
             FileOperation::Remove { paths } => json!(content::remove(path, &paths)?),
             FileOperation::Pack { only } => {

@@ -1,0 +1,152 @@
+//! One Python process running `driver.py`.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use serde::Deserialize;
+use serde_json::json;
+use session_protocol::{CHUNK, Control, Exec, Sender, Stream};
+
+use crate::session::{Captured, DEFAULT_OUTPUT_LIMIT, Output, Process, Session};
+
+/// The working directory leaves `sys.path` while the driver imports, as a `json.py` may lie there.
+const BOOTSTRAP: &str = "import sys; sys.path[:] = filter(None, sys.path); \
+    exec(compile(sys.argv.pop(), '<driver>', 'exec'))";
+/// A megabyte of text, escaped for JSON.
+const MAX_ANSWER: usize = 8 << 20;
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub(super) struct Interpreter {
+    process: Process,
+    /// These three are kept here so that a call that is dropped half-way can be finished.
+    request: Vec<u8>,
+    sent: usize,
+    answer: Vec<u8>,
+    /// Output that came between two pieces of code, from a thread or a child.
+    backlog: Captured,
+    busy: bool,
+    /// Why this process is of no more use.
+    lost: Option<String>,
+}
+
+pub(super) enum Outcome {
+    Answered(Answer),
+    Lost(String),
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Answer {
+    pub(super) value: Option<String>,
+    pub(super) error: Option<String>,
+    pub(super) truncated: bool,
+    pub(super) complete: bool,
+}
+
+pub(super) struct Interrupter(Option<Sender>);
+
+impl Interpreter {
+    pub(super) async fn start(session: &Session) -> Result<Self> {
+        let argv = ["python3", "-u", "-c", BOOTSTRAP, include_str!("driver.py")];
+        let exec = Exec { argv: argv.map(Into::into).into(), results: true, ..Exec::default() };
+        let mut python = Self {
+            process: session.spawn(exec)?,
+            request: Vec::new(),
+            sent: 0,
+            answer: Vec::new(),
+            backlog: Captured::default(),
+            busy: false,
+            lost: None,
+        };
+        let mut printed = Captured::default();
+        let ready = tokio::time::timeout(PATIENCE, python.ask("", true, &mut printed)).await;
+        if let Outcome::Lost(why) = ready.map_err(|_| anyhow!("Python did not start in time"))?? {
+            let said = String::from_utf8_lossy(&printed.stderr);
+            let last = said.lines().last().unwrap_or(&why);
+            let last = last.replace(char::is_control, " ");
+            bail!("the REPL needs Python 3.7 or later in the image: {last:.500}");
+        }
+        Ok(python)
+    }
+
+    pub(super) async fn ask(
+        &mut self,
+        code: &str,
+        check: bool,
+        printed: &mut Captured,
+    ) -> Result<Outcome> {
+        self.request = format!("{}\n", json!({ "code": code, "check": check })).into();
+        (self.sent, self.busy) = (0, true);
+        *printed = std::mem::take(&mut self.backlog);
+        self.finish(printed).await
+    }
+
+    /// If Python is lost, the answer is yes: running the lines then says what happened.
+    pub(super) async fn is_complete(&mut self, lines: &str) -> Result<bool> {
+        let mut printed = Captured::default();
+        let outcome = tokio::time::timeout(PATIENCE, self.ask(lines, true, &mut printed)).await;
+        self.backlog = printed;
+        Ok(!matches!(outcome, Ok(Ok(Outcome::Answered(Answer { complete: false, .. })))))
+    }
+
+    /// Sends the rest of the request and waits for its answer. It may be dropped and called again.
+    pub(super) async fn finish(&mut self, printed: &mut Captured) -> Result<Outcome> {
+        loop {
+            if let Some(why) = &self.lost {
+                return Ok(Outcome::Lost(why.clone()));
+            }
+            let unsent = &self.request[self.sent..];
+            let chunk = &unsent[..unsent.len().min(CHUNK)];
+            let output = tokio::select! {
+                Ok(()) = self.process.input.send(Stream::Stdin, chunk), if !chunk.is_empty() => {
+                    self.sent += chunk.len();
+                    continue;
+                }
+                output = self.process.output.next() => output?,
+            };
+            match output {
+                Output::Data(Stream::Results, data) => self.answer.extend_from_slice(&data),
+                Output::Data(stream, data) => printed.add(stream, &data, DEFAULT_OUTPUT_LIMIT),
+                Output::Exit(exit) if exit.out_of_memory => {
+                    self.lost = Some("Python ran out of memory".into());
+                }
+                Output::Exit(exit) => {
+                    self.lost = Some(format!("Python exited with code {}", exit.code));
+                }
+            }
+            if self.answer.ends_with(b"\n") || self.answer.len() > MAX_ANSWER {
+                self.busy = false;
+                match serde_json::from_slice(&std::mem::take(&mut self.answer)) {
+                    Ok(answer) => return Ok(Outcome::Answered(answer)),
+                    Err(_) => self.lost = Some("Python's answer was garbled".into()),
+                }
+            }
+        }
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        self.busy
+    }
+
+    pub(super) fn interrupt(&self) {
+        self.process.input.control(Control::Interrupt);
+    }
+
+    pub(super) fn interrupt_on_drop(&self) -> Interrupter {
+        Interrupter(Some(self.process.input.clone()))
+    }
+}
+
+impl Interrupter {
+    pub(super) fn disarm(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Interrupter {
+    fn drop(&mut self) {
+        if let Some(python) = &self.0 {
+            python.control(Control::Interrupt);
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! A Python session whose variables last from call to call.
+
+mod interpreter;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Serialize;
+use tokio::time::{sleep, timeout};
+
+use self::interpreter::{Answer, Interpreter, Outcome};
+use crate::session::{Captured, Session};
+
+/// How long interrupted code gets to stop, twice, before Python is killed.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// A Python session, from [`Sandbox::repl`](crate::Sandbox::repl). Dropping it ends Python.
+pub struct Repl {
+    session: Session,
+    interpreter: Option<Interpreter>,
+}
+
+/// What came of one piece of code. Each text is cut at 1 MiB.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Evaluation {
+    pub stdout: String,
+    pub stderr: String,
+    /// The `repr` of a last expression, unless that was `None`.
+    pub value: Option<String>,
+    /// A traceback, or why Python ended.
+    pub error: Option<String>,
+    pub timed_out: bool,
+    pub truncated: bool,
+    /// Whether the variables of earlier calls are gone.
+    pub state_lost: bool,
+}
+
+impl Repl {
+    /// At the timeout the code is interrupted. If it does not stop, Python is killed, and the next
+    /// call starts it anew. Dropping the call interrupts the code too.
+    pub async fn run(&mut self, code: &str, timeout: Duration) -> Result<Evaluation> {
+        self.run_until(code, async move { sleep(timeout).await }).await
+    }
+
+    pub(crate) fn new(session: Session) -> Self {
+        Self { session, interpreter: None }
+    }
+
+    /// `stop` is first polled once Python is ready, and takes the place of the timeout.
+    pub(crate) async fn run_until(
+        &mut self,
+        code: &str,
+        stop: impl Future<Output = ()>,
+    ) -> Result<Evaluation> {
+        let lost_earlier = self.settle().await?;
+        let python = self.interpreter().await?;
+        let mut printed = Captured::default();
+        let interrupter = python.interrupt_on_drop();
+        let in_time = tokio::select! {
+            outcome = python.ask(code, false, &mut printed) => Some(outcome?),
+            () = stop => None,
+        };
+        let timed_out = in_time.is_none();
+        let outcome = match in_time {
+            Some(outcome) => outcome,
+            None => interrupt(python, &mut printed).await?,
+        };
+        interrupter.disarm();
+
+        let (answer, lost) = match outcome {
+            Outcome::Answered(answer) => (answer, false),
+            Outcome::Lost(why) => {
+                self.interpreter = None;
+                let error = Some(format!("{why}, so its variables are lost"));
+                (Answer { error, ..Answer::default() }, true)
+            }
+        };
+        Ok(Evaluation {
+            stdout: String::from_utf8_lossy(&printed.stdout).into_owned(),
+            stderr: String::from_utf8_lossy(&printed.stderr).into_owned(),
+            value: answer.value,
+            error: answer.error,
+            timed_out,
+            truncated: printed.truncated || answer.truncated,
+            state_lost: lost || lost_earlier,
+        })
+    }
+
+    /// Whether Python's own prompt would run these lines, and not ask for more.
+    pub(crate) async fn is_complete(&mut self, lines: &str) -> Result<bool> {
+        self.interpreter().await?.is_complete(lines).await
+    }
+
+    /// Sees a dropped call to its end. Returns whether that cost the state.
+    async fn settle(&mut self) -> Result<bool> {
+        let Some(python) = self.interpreter.as_mut().filter(|it| it.is_busy()) else {
+            return Ok(false);
+        };
+        let lost = matches!(interrupt(python, &mut Captured::default()).await?, Outcome::Lost(_));
+        if lost {
+            self.interpreter = None;
+        }
+        Ok(lost)
+    }
+
+    async fn interpreter(&mut self) -> Result<&mut Interpreter> {
+        let python = match self.interpreter.take() {
+            Some(python) => python,
+            None => Interpreter::start(&self.session).await?,
+        };
+        Ok(self.interpreter.insert(python))
+    }
+}
+
+/// The first signal can come before the code has begun, hence the second.
+async fn interrupt(python: &mut Interpreter, printed: &mut Captured) -> Result<Outcome> {
+    for _ in 0..2 {
+        python.interrupt();
+        if let Ok(outcome) = timeout(GRACE, python.finish(printed)).await {
+            return outcome;
+        }
+    }
+    Ok(Outcome::Lost("Python did not stop when interrupted and was killed".into()))
+}
