@@ -1,0 +1,14 @@
+//! The proxy on real loopback sockets. Whatever address it passes, [`rig`] connects it to the test.
+
+mod audit;
+mod binary;
+mod bounds;
+mod checks;
+mod dns;
+mod instance;
+mod relay;
+mod rig;
+mod steering;
+#[path = "../../../egress-policy/tests/policy/tls.rs"]
+mod tls;
+mod zone;

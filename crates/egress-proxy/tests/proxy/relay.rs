@@ -1,0 +1,121 @@
+//! An open tunnel.
+
+use std::time::Duration;
+
+use egress_proxy::Limits;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+use wire::audit::End;
+
+use crate::rig::{HOST, Rig, SHORT, expect, pass, rest, soon};
+use crate::tls::hello;
+
+/// Repeats at no length that a buffer could have, and differs by seed.
+fn pattern(seed: u8, length: usize) -> Vec<u8> {
+    let period: Vec<u8> = (0..251).map(|byte| byte ^ seed).collect();
+    period.repeat(length / 251 + 1)[..length].into()
+}
+
+/// Writes until every buffer on the way is full, and returns how much that took.
+async fn write_until_stalled(stream: &mut TcpStream, bytes: &[u8]) -> usize {
+    let mut written = 0;
+    while let Ok(more) = tokio::time::timeout(SHORT, stream.write(&bytes[written..])).await {
+        written += more.unwrap();
+        assert!(written < bytes.len(), "the proxy reads without bound");
+    }
+    written
+}
+
+#[tokio::test]
+async fn messages_of_every_size_pass_and_are_counted() {
+    let rig = Rig::new().await;
+    let (mut client, mut origin) = rig.tunnel(HOST).await;
+    let sizes = [1, 8191, 8192, 1, 8193, 3 << 20, 64, 16384, 8192, 8192, 1];
+    for size in sizes {
+        pass(&mut client, &mut origin, &pattern(1, size)).await;
+        pass(&mut origin, &mut client, &pattern(2, size)).await;
+    }
+    drop((client, origin));
+    let total = sizes.iter().sum::<usize>() as u64;
+    assert_eq!(rig.log.closing().await, (End::Closed, total + hello(HOST).len() as u64, total));
+}
+
+#[tokio::test]
+async fn more_stalled_tunnels_than_pipes_lose_and_mix_up_nothing() {
+    let rig = Rig::new().await;
+    let mut tunnels = JoinSet::new();
+    for seed in 0..80 {
+        let (mut client, mut origin) = rig.tunnel(HOST).await;
+        rustix::net::sockopt::set_socket_send_buffer_size(&origin, 1 << 16).unwrap();
+        tunnels.spawn(async move {
+            let bytes = pattern(seed, 12 << 20);
+            let written = write_until_stalled(&mut origin, &bytes).await;
+            // Some leave with bytes in their pipe, which no other tunnel may get.
+            if seed % 4 > 0 {
+                expect(&mut client, &bytes[..written]).await;
+                pass(&mut origin, &mut client, &bytes[..100_000]).await;
+            }
+        });
+    }
+    tunnels.join_all().await;
+}
+
+#[tokio::test]
+async fn after_either_side_half_closes_the_other_direction_runs_on() {
+    let rig = Rig::new().await;
+    let (first, (client, origin)) = (rig.tunnel(HOST).await, rig.tunnel(HOST).await);
+    for (mut closing, mut other) in [first, (origin, client)] {
+        closing.write_all(b"last").await.unwrap();
+        closing.shutdown().await.unwrap();
+        assert_eq!(rest(&mut other).await, b"last");
+        pass(&mut other, &mut closing, &pattern(3, 1 << 20)).await;
+    }
+}
+
+#[tokio::test]
+async fn a_silent_origin_does_not_hold_a_closed_clients_tunnel() {
+    let rig = Rig::with(HOST, Limits { tunnels: 1, half_closed: SHORT, ..Limits::default() }).await;
+    let (client, _origin) = rig.tunnel(HOST).await;
+    drop(client);
+    assert_eq!(rig.log.closing().await.0, End::Idle);
+    rig.tunnel(HOST).await;
+}
+
+#[tokio::test]
+async fn a_one_way_trickle_outlasts_the_idle_limit_and_silence_does_not() {
+    let idle = Duration::from_secs(1);
+    let rig = Rig::with(HOST, Limits { idle, half_closed: idle, ..Limits::default() }).await;
+    let (mut client, mut origin) = rig.tunnel(HOST).await;
+    for round in 0..60 {
+        if round == 30 {
+            client.shutdown().await.unwrap();
+        }
+        sleep(idle / 20).await;
+        pass(&mut origin, &mut client, b"token").await;
+    }
+    assert_eq!(rest(&mut client).await, b"");
+    assert_eq!(rig.log.closing().await.0, End::Idle);
+}
+
+#[tokio::test]
+async fn an_idle_tunnel_is_closed() {
+    let rig = Rig::with(HOST, Limits { idle: SHORT, ..Limits::default() }).await;
+    let (mut client, mut origin) = rig.tunnel(HOST).await;
+    assert_eq!((rest(&mut client).await, rest(&mut origin).await), (vec![], vec![]));
+    assert_eq!(rig.log.closing().await.0, End::Idle);
+}
+
+#[tokio::test]
+async fn an_origin_that_answers_and_hangs_up_during_an_upload_is_still_heard() {
+    let rig = Rig::new().await;
+    let (mut client, mut origin) = rig.tunnel(HOST).await;
+    write_until_stalled(&mut client, &vec![0; 32 << 20]).await;
+    origin.write_all(b"413").await.unwrap();
+    drop(origin);
+    let mut answer = [0; 3];
+    soon(client.read_exact(&mut answer)).await.unwrap();
+    assert_eq!(&answer, b"413");
+    rig.log.closing().await;
+}
