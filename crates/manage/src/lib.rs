@@ -1,8 +1,28 @@
 //! Runs unreviewed apps in hardened, time-limited Docker Compose projects.
 
-pub mod session;
+mod cli;
+mod compose;
+mod credentials;
+mod engine;
+mod error;
+mod folder;
+mod image;
+mod instance;
+mod launch;
+mod lock;
+mod plan;
+mod process;
+mod random;
+mod runtime;
+mod session;
+mod settings;
+mod spec;
+mod text_file;
 mod tools;
+mod ui;
 
+#[doc(hidden)]
+pub use cli::main;
 pub use session::{Captured, Found};
 pub use session_protocol::{Entry, EntryKind, Failure, FailureKind, Match, Search, Skipped};
 pub use tools::{Command, Evaluation, Repl, Sandbox};

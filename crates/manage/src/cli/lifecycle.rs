@@ -1,0 +1,156 @@
+//! `start`, `stop`, `extend` and `rm`.
+
+use std::process::ExitCode;
+
+use anyhow::{Result, anyhow, bail};
+use wire::egress::Request as ControlRequest;
+
+use super::reports::Summary;
+use crate::engine::{Engine, labels};
+use crate::error::Hint;
+use crate::instance::status::State;
+use crate::instance::{Instance, Record, kind_of};
+use crate::launch;
+use crate::plan::VolumeKind;
+use crate::settings::{Flags, PortNumber, Request};
+use crate::spec::{InstanceName, Span};
+use crate::ui::{self, Progress};
+
+#[derive(clap::Subcommand)]
+#[expect(clippy::large_enum_variant, reason = "there is one value in the whole program")]
+pub(super) enum Command {
+    /// Start an instance, and print its URL once the app answers
+    ///
+    /// Settings come from flags, then the environment, then .env, then sandbox.yaml. With no image
+    /// and no sandbox.yaml, this runs the built-in demo. A stopped instance starts with the settings
+    /// that it had, unless a file or an image is given. On a running one, this repairs what is down.
+    Start(Start),
+    /// Stop an instance, and keep its data
+    Stop { name: InstanceName },
+    /// Move a running instance's deadline further off
+    Extend {
+        name: InstanceName,
+        /// The time to add, such as 30m
+        by: Span,
+    },
+    /// Stop an instance, and delete its data for good
+    Rm {
+        name: InstanceName,
+        /// Do not ask first
+        #[arg(short, long)]
+        yes: bool,
+    },
+}
+
+#[derive(clap::Args)]
+pub(super) struct Start {
+    /// Lower-case letters, digits and hyphens
+    name: InstanceName,
+    /// How long it may run [default: 1h]
+    #[arg(long, value_name = "TIME")]
+    ttl: Option<Span>,
+    /// The port on 127.0.0.1 that leads to the app [default: 15173, or the next free one]
+    #[arg(long, value_name = "N")]
+    port: Option<PortNumber>,
+    /// How long to wait for the app to answer
+    #[arg(long, value_name = "TIME", default_value = "60s")]
+    wait: Span,
+    /// Read neither sandbox.yaml nor .env
+    #[arg(long, conflicts_with = "file")]
+    no_config: bool,
+    /// Print the instance as `ls --json` does, in place of its URL
+    #[arg(long)]
+    json: bool,
+    /// The app's command [default: the image's own]
+    #[arg(last = true, value_name = "CMD")]
+    command: Vec<String>,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+impl Command {
+    pub(super) async fn run(self) -> Result<ExitCode> {
+        let engine = Engine::connect().await?;
+        match self {
+            Self::Start(arguments) => start(&engine, arguments).await,
+            Self::Stop { name } => stop(&engine, &name).await,
+            Self::Extend { name, by } => extend(&engine, &name, by).await,
+            Self::Rm { name, yes } => remove(&engine, &name, yes).await,
+        }?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+async fn start(engine: &Engine, arguments: Start) -> Result<()> {
+    let Start { name, ttl, port, wait, no_config, json, command, flags } = arguments;
+    let request = Request { flags, ttl, port: port.map(|port| port.0), command, no_config };
+    let instance = launch::start(engine, &name, &launch::Options { request, wait }).await?;
+    let summary = Summary::of(&instance, engine.now().await?);
+    ui::note(match summary.seconds_left {
+        Some(left) => format!(
+            "{name} runs for {}. `manage verify {name}` checks its isolation.",
+            ui::duration(left)
+        ),
+        None => format!("{name} has already finished; `manage logs {name}` shows its output"),
+    });
+    if json { ui::json(&summary) } else { summary.urls.iter().try_for_each(ui::out) }
+}
+
+async fn stop(engine: &Engine, name: &InstanceName) -> Result<()> {
+    let (instance, _lock) = Instance::lock(engine, name).await?;
+    let progress = instance.members().next().map(|_| Progress::start(format!("Stopping {name}")));
+    // Even with nothing else to show for the name, a killed start may have left networks.
+    instance.stop().await?;
+    instance.existing()?;
+    let outcome = if progress.is_some() { "is stopped" } else { "was already stopped" };
+    drop(progress);
+    ui::note(format!("{name} {outcome}. Its data stays until `manage rm {name}`."));
+    Ok(())
+}
+
+async fn extend(engine: &Engine, name: &InstanceName, by: Span) -> Result<()> {
+    let (instance, _lock) = Instance::lock(engine, name).await?;
+    let instance = instance.existing()?;
+    if !matches!(instance.state(engine.now().await?), State::Running | State::Degraded) {
+        return Err(instance.not_running());
+    }
+    let extended =
+        instance.control().await?.ask(&ControlRequest::Extend { seconds: by.seconds() }).await?;
+
+    let (kind, deadline) = (VolumeKind::Deadline, extended.deadline.to_string());
+    let marks = labels::of(name, &[(labels::KIND, kind.as_str()), (labels::DEADLINE, &deadline)]);
+    launch::create_volume(engine, &kind.one_of(name, &deadline), marks).await?;
+    let older = instance.volumes.iter().filter(|volume| kind_of(volume) == Some(kind));
+    instance.remove_volumes(&older.map(|volume| volume.name.clone()).collect::<Vec<_>>()).await?;
+
+    let record = Record::parse(extended.record.unwrap_or_default().as_bytes())?;
+    for token in record.spec.forwards.values().filter_map(|forward| forward.token.as_ref()) {
+        ui::warn(format!(
+            "the token in {} still expires at the old deadline; stop and start for a new one",
+            token.env
+        ));
+    }
+    let left = extended.deadline.saturating_sub(engine.now().await?);
+    ui::note(format!("{name} now runs for {}", ui::duration(left)));
+    Ok(())
+}
+
+async fn remove(engine: &Engine, name: &InstanceName, yes: bool) -> Result<()> {
+    if !yes {
+        Instance::find(engine, name).await?;
+        match ui::confirm(&format!("Delete {name} and all of its data?"))? {
+            Some(true) => {}
+            Some(false) => bail!("nothing was deleted"),
+            None => {
+                return Err(anyhow!("this deletes the data of {name} for good")
+                    .hint("add --yes to go ahead"));
+            }
+        }
+    }
+    let (instance, _lock) = Instance::lock(engine, name).await?;
+    instance.remove().await?;
+    instance.untag_builds().await?;
+    instance.existing()?;
+    ui::note(format!("{name} and its data are deleted"));
+    Ok(())
+}

@@ -1,0 +1,68 @@
+//! The command line.
+
+mod lifecycle;
+mod reports;
+mod status;
+mod upkeep;
+
+use std::io::ErrorKind;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::{error, ui};
+
+/// Runs unreviewed apps in hardened, time-limited Docker Compose projects.
+#[derive(Parser)]
+#[command(
+    name = "manage",
+    version,
+    after_help = "Begin with `manage start demo`, then `manage verify demo`."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+#[expect(clippy::large_enum_variant, reason = "there is one value in the whole program")]
+enum Command {
+    #[command(flatten)]
+    Lifecycle(lifecycle::Command),
+    #[command(flatten)]
+    Reports(reports::Command),
+    #[command(flatten)]
+    Upkeep(upkeep::Command),
+}
+
+/// The `manage` program. It is no part of the library's API.
+#[doc(hidden)]
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let outcome =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map(|runtime| {
+            let outcome = runtime.block_on(command.run());
+            // A read of stdin cannot be cancelled, and must not keep the program alive.
+            runtime.shutdown_background();
+            outcome
+        });
+    outcome.map_err(anyhow::Error::from).flatten().unwrap_or_else(|error| {
+        let reader_left =
+            error.downcast_ref().map(std::io::Error::kind) == Some(ErrorKind::BrokenPipe);
+        if !(reader_left && error.chain().len() == 1) {
+            ui::note(error::render(&error));
+        }
+        ExitCode::FAILURE
+    })
+}
+
+impl Command {
+    async fn run(self) -> Result<ExitCode> {
+        match self {
+            Self::Lifecycle(command) => command.run().await,
+            Self::Reports(command) => command.run().await,
+            Self::Upkeep(command) => command.run().await,
+        }
+    }
+}

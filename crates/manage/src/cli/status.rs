@@ -1,0 +1,133 @@
+//! `manage status`.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use egress_policy::Hostname;
+use serde::Serialize;
+use wire::egress::Ending;
+use wire::layout::ENDING_FILE;
+
+use super::reports::{Summary, timestamp};
+use crate::instance::Instance;
+use crate::instance::status::State;
+use crate::ui;
+
+#[derive(Serialize)]
+struct Report {
+    #[serde(flatten)]
+    summary: Summary,
+    /// Why it is not simply running.
+    problems: Vec<String>,
+    services: Vec<ServiceReport>,
+    egress: BTreeSet<Hostname>,
+    forwards: Vec<ForwardReport>,
+    volumes: Vec<String>,
+    disk_bytes: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct ServiceReport {
+    name: String,
+    running: bool,
+    exit_code: Option<i64>,
+}
+
+#[derive(Serialize)]
+struct ForwardReport {
+    name: String,
+    /// `host:PORT` for the engine's host.
+    to: String,
+}
+
+pub(super) async fn show(instance: &Instance, json: bool) -> Result<()> {
+    let report = gather(instance).await?;
+    if json { ui::json(&report) } else { ui::out(report.text()) }
+}
+
+async fn gather(instance: &Instance) -> Result<Report> {
+    let mut summary = Summary::of(instance, instance.engine.now().await?);
+    let stored = instance.stored().await?;
+    let problems = match summary.state {
+        State::Expired => Vec::new(),
+        State::Stopped => {
+            let ending = instance.read_state(ENDING_FILE).await?;
+            let ending = ending.and_then(|text| serde_json::from_slice::<Ending>(&text).ok());
+            if let Some(ending) = ending.filter(|ending| ending.expired) {
+                (summary.state, summary.deadline) = (State::Expired, Some(timestamp(ending.at)));
+            }
+            Vec::new()
+        }
+        _ => instance.problems().await?,
+    };
+    if summary.state == State::Running && !problems.is_empty() {
+        summary.state = State::Degraded;
+    }
+
+    let mut services: Vec<_> = instance
+        .apps()
+        .map(|app| ServiceReport {
+            name: app.service().to_owned(),
+            running: app.running,
+            exit_code: app.exit_code,
+        })
+        .collect();
+    services.sort_by(|a, b| a.name.cmp(&b.name));
+    let spec = stored.as_ref().map(|stored| &stored.record.spec);
+    if let Some(spec) = spec.filter(|_| summary.images.is_empty()) {
+        summary.images = spec.services.iter().map(|service| service.image.to_string()).collect();
+    }
+    let forwards =
+        spec.into_iter().flat_map(|spec| &spec.forwards).map(|(name, forward)| ForwardReport {
+            name: name.to_string(),
+            to: format!("{}:{}", forward.host.as_deref().unwrap_or("host"), forward.port),
+        });
+    let forwards = forwards.collect();
+    let data = instance
+        .volumes
+        .iter()
+        .filter(|volume| !crate::instance::kind_of(volume).is_some_and(|kind| kind.is_transient()));
+    let volumes =
+        data.map(|volume| volume.name.clone()).collect::<BTreeSet<_>>().into_iter().collect();
+    let egress = stored.map(|stored| stored.hosts).unwrap_or_default();
+    Ok(Report { summary, problems, services, egress, forwards, volumes, disk_bytes: None })
+}
+
+impl Report {
+    fn text(&self) -> String {
+        let Summary { name, state, urls, deadline, seconds_left, images } = &self.summary;
+        let mut rows = vec![("name", name.to_string()), ("state", state.to_string())];
+        rows.extend(self.problems.iter().map(|problem| ("problem", problem.clone())));
+        if *state == State::Degraded {
+            rows.push(("remedy", format!("manage start {name}")));
+        }
+        let left =
+            seconds_left.map(|left| format!(" ({} left)", ui::duration(left))).unwrap_or_default();
+        rows.extend(deadline.iter().map(|deadline| ("deadline", format!("{deadline}{left}"))));
+        rows.extend(urls.iter().map(|url| ("url", url.clone())));
+        rows.extend(images.iter().map(|image| ("image", image.clone())));
+        rows.extend(self.services.iter().map(|service| match service.exit_code {
+            Some(code) => ("service", format!("{}: exited with code {code}", service.name)),
+            None => (
+                "service",
+                format!(
+                    "{}: {}",
+                    service.name,
+                    if service.running { "running" } else { "not started" }
+                ),
+            ),
+        }));
+        rows.extend(self.egress.iter().map(|host| ("egress", host.to_string())));
+        rows.extend(self.egress.is_empty().then(|| ("egress", "no hosts".to_owned())));
+        rows.extend(
+            self.forwards
+                .iter()
+                .map(|forward| ("forward", format!("{} to {}", forward.name, forward.to))),
+        );
+        rows.extend(self.volumes.iter().map(|volume| ("volume", volume.clone())));
+        rows.extend(
+            self.disk_bytes.map(|bytes| ("disk", indicatif::BinaryBytes(bytes).to_string())),
+        );
+        ui::table(rows.into_iter().map(|(key, value)| [key.to_owned(), value]))
+    }
+}

@@ -1,0 +1,190 @@
+//! Renders a placed plan as a Compose project.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use wire::layout::{CONTROL_DIR, FORWARD_DIR, STATE_DIR};
+
+use super::container::{Attachment, Container, Mount, MountKind};
+use super::template;
+use crate::engine::labels;
+use crate::plan::{self, Launch, VolumeKind};
+
+/// Networks and volumes are `external`: `manage` makes them, so Compose can never recreate them.
+#[derive(Debug, Clone)]
+pub(crate) struct Project {
+    pub(crate) name: String,
+    pub(crate) services: BTreeMap<String, Container>,
+}
+
+/// Compose copies these from the Docker client's own settings, passwords and all, unless set.
+const CLIENT_PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "FTP_PROXY", "ALL_PROXY"];
+
+impl Project {
+    pub(crate) fn new(launch: &Launch) -> Self {
+        let apps = launch.plan.services.iter();
+        let mut services: BTreeMap<_, _> =
+            apps.map(|service| (service.name.to_string(), app(launch, service))).collect();
+        if launch.plan.has_egress() {
+            services.insert(labels::EGRESS.to_owned(), egress(launch));
+        }
+        if !launch.plan.host_forwards().is_empty() {
+            services.insert(plan::HOST_FORWARD.to_owned(), host_forward(launch));
+        }
+        Self { name: launch.plan.name.project(), services }
+    }
+
+    /// JSON, which every Compose reads as YAML with no doubt about what is a string.
+    pub(crate) fn to_yaml(&self) -> Result<String> {
+        let external = |name: &String| (name.clone(), json!({"external": true, "name": name}));
+        let containers = || self.services.values();
+        let mounts = containers().flat_map(|container| &container.volumes);
+        let volumes =
+            mounts.filter(|mount| mount.kind == MountKind::Volume).flat_map(|m| &m.source);
+        let networks = containers().flat_map(|container| container.networks.keys());
+        let file = json!({
+            "services": self.services,
+            "volumes": volumes.map(external).collect::<BTreeMap<_, Value>>(),
+            "networks": networks.map(external).collect::<BTreeMap<_, Value>>(),
+        });
+        Ok(escape(&serde_json::to_string_pretty(&file)?))
+    }
+}
+
+fn app(launch: &Launch, service: &plan::Service) -> Container {
+    let Launch { plan, placement } = launch;
+    let mut container =
+        named(template::base("app"), launch, labels::APP, service.name.as_str(), "init");
+    container.image = service.image.clone();
+    container.labels.insert(labels::IMAGE.to_owned(), service.image_name.clone());
+    container.user = service.owner.to_string();
+    container.environment = environment(service);
+    container.mem_limit = plan.limits.memory.bytes().cast_signed();
+    container.memswap_limit = container.mem_limit;
+    container.cpus = plan.limits.cpus.count();
+    container.pids_limit = plan.limits.pids.into();
+    container.volumes = mounts(launch, service);
+
+    let (size, uid, gid) = (plan.limits.tmp.bytes(), service.owner.uid, service.owner.gid);
+    let options = format!("rw,exec,nosuid,nodev,size={size},uid={uid},gid={gid}");
+    for path in &service.tmpfs {
+        let mode = if path.as_str() == "/tmp" { "1777" } else { "755" };
+        container.tmpfs.push(format!("{path}:{options},mode={mode}"));
+    }
+
+    for network in placement.networks_of(service) {
+        let ipv4_address = network.service_address(service);
+        let aliases = service.aliases.iter().cloned().collect();
+        container.networks.insert(network.name.clone(), Attachment { ipv4_address, aliases });
+        container.dns = vec![network.egress_address().to_string()];
+    }
+    container.network_mode = container.networks.is_empty().then(|| "none".to_owned());
+    container
+}
+
+/// What `docker exec` should see. The app's own environment comes with its release.
+fn environment(service: &plan::Service) -> Vec<String> {
+    let spellings =
+        CLIENT_PROXY_VARIABLES.iter().flat_map(|name| [name.to_string(), name.to_lowercase()]);
+    let mut values: BTreeMap<String, &str> = spellings.map(|name| (name, "")).collect();
+    values.extend(
+        service.env.iter().filter_map(|(name, text)| Some((name.clone(), text.literal()?))),
+    );
+    values.iter().map(|(name, value)| format!("{name}={value}")).collect()
+}
+
+fn mounts(launch: &Launch, service: &plan::Service) -> Vec<Mount> {
+    let Launch { plan, placement } = launch;
+    let mut mounts = Vec::new();
+    for planned in &service.volumes {
+        let mut mount = Mount::volume(&planned.volume, planned.path.as_str());
+        mount.read_only = planned.read_only;
+        mount.source.take_if(|_| plan.one_off);
+        let is_filled = placement.filled.contains(&planned.volume);
+        mounts.push(if is_filled { mount.without_copy() } else { mount });
+    }
+    if plan.has_egress() {
+        mounts.push(read_only(launch, VolumeKind::Control, CONTROL_DIR));
+    }
+    for host in &service.host_mounts {
+        mounts.push(Mount::read_only_bind(host.from.display().to_string(), host.to.as_str()));
+    }
+    // A volume cannot be mounted on a file, so each copy is bound from where the engine keeps it.
+    for (index, file) in service.files.iter().enumerate() {
+        let source = format!("{}/{index}", placement.file_folders[&service.name]);
+        mounts.push(Mount::read_only_bind(source, file.to.as_str()));
+    }
+    mounts
+}
+
+fn egress(launch: &Launch) -> Container {
+    let Launch { plan, placement } = launch;
+    let mut container =
+        named(template::base("egress"), launch, labels::EGRESS, labels::EGRESS, "instance");
+    container.image = placement.egress_image.clone();
+    container.volumes.push(Mount::volume(&VolumeKind::State.of(&plan.name), STATE_DIR));
+    container.volumes.push(Mount::volume(&VolumeKind::Control.of(&plan.name), CONTROL_DIR));
+    if !plan.host_forwards().is_empty() {
+        container.volumes.push(Mount::volume(&VolumeKind::Forward.of(&plan.name), FORWARD_DIR));
+    }
+    let attach = |network: &plan::Network, aliases| {
+        (network.name.clone(), Attachment { ipv4_address: network.egress_address(), aliases })
+    };
+    let internal = placement.internal.values().map(|network| attach(network, plan.egress_names()));
+    let uplink = placement.uplink.iter().map(|network| attach(network, Vec::new()));
+    container.networks = internal.chain(uplink).collect();
+    for (port, host_port) in plan.ports.iter().zip(&placement.host_ports) {
+        container.ports.push(format!("127.0.0.1:{host_port}:{}", port.relay));
+    }
+    container
+}
+
+fn host_forward(launch: &Launch) -> Container {
+    let job = plan::HOST_FORWARD;
+    let mut container = named(template::host_forward(), launch, labels::EGRESS, job, job);
+    container.image = launch.placement.egress_image.clone();
+    container.command.extend(launch.plan.host_forwards().iter().map(ToString::to_string));
+    container.volumes = vec![
+        read_only(launch, VolumeKind::Control, CONTROL_DIR),
+        Mount::volume(&VolumeKind::Forward.of(&launch.plan.name), FORWARD_DIR),
+    ];
+    container
+}
+
+fn named(template: Container, launch: &Launch, role: &str, service: &str, mode: &str) -> Container {
+    let deadline = launch.placement.deadline.to_string();
+    let labels = [(labels::ROLE, role), (labels::SERVICE, service), (labels::DEADLINE, &deadline)];
+    Container {
+        container_name: launch.plan.name.resource(service),
+        labels: launch.plan.labels(&labels),
+        command: vec![mode.to_owned(), "--until".to_owned(), deadline],
+        ..template
+    }
+}
+
+fn read_only(launch: &Launch, kind: VolumeKind, path: &str) -> Mount {
+    Mount { read_only: true, ..Mount::volume(&kind.of(&launch.plan.name), path).without_copy() }
+}
+
+/// Keeps Compose from interpolating `$`, and YAML from folding or refusing unusual characters.
+fn escape(json: &str) -> String {
+    let escaped = json.chars().map(|character| match character {
+        '$' => "$$".to_owned(),
+        '\n' | ' '..='~' => character.to_string(),
+        _ => format!("\\U{:08x}", u32::from(character)),
+    });
+    escaped.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_text_comes_back_from_yaml_with_only_its_dollars_doubled() {
+        let text = "${HOME} \"q\" 'a': #b\n\t\\\u{7f}\u{85}\u{2028}é😀";
+        let yaml = escape(&serde_json::to_string(text).unwrap());
+        assert_eq!(serde_yaml::from_str::<String>(&yaml).unwrap(), text.replace('$', "$$"));
+    }
+}

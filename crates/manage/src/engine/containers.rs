@@ -1,0 +1,96 @@
+//! Creating, waiting for and removing single containers.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use bollard::errors::Error as EngineError;
+use bollard::models::NetworkConnectRequest;
+use bollard::query_parameters::{CreateContainerOptions, LogsOptions, RemoveContainerOptions};
+use futures_util::{StreamExt, TryStreamExt};
+
+use super::{Engine, TIMEOUT, found, has_status};
+use crate::compose::Container;
+
+impl Engine {
+    /// Creates a container without Compose, from the same description. Returns its name.
+    pub(crate) async fn create(&self, container: &Container, lifetime: Lifetime) -> Result<String> {
+        let name = container.container_name.clone();
+        let mut body = container.create_body();
+        let attached = lifetime == Lifetime::WhileAttached;
+        body.open_stdin = Some(attached);
+        body.stdin_once = Some(attached);
+        body.attach_stdin = Some(attached);
+        body.host_config.get_or_insert_default().auto_remove = Some(attached);
+
+        let options = CreateContainerOptions { name: Some(name.clone()), ..Default::default() };
+        let created = self.bulk().create_container(Some(options), body).await;
+        created.with_context(|| format!("cannot create {name}"))?;
+        // Before API 1.44, a container is created with one network only.
+        for (network, endpoint) in container.endpoints().skip(1) {
+            let request =
+                NetworkConnectRequest { container: name.clone(), endpoint_config: Some(endpoint) };
+            self.docker.connect_network(&network, request).await?;
+        }
+        Ok(name)
+    }
+
+    pub(crate) async fn start(&self, container: &str) -> Result<()> {
+        let started = self.docker.start_container(container, None).await;
+        started.with_context(|| format!("cannot start {container}"))
+    }
+
+    /// Runs a container of ours to its end and removes it. A failure carries its output.
+    pub(crate) async fn run_to_end(&self, container: &Container) -> Result<()> {
+        let name = self.create(container, Lifetime::UntilRemoved).await?;
+        let outcome = async {
+            self.start(&name).await?;
+            let code = tokio::time::timeout(TIMEOUT, self.exit_code(&name)).await;
+            let code = code.with_context(|| format!("{name} did not finish"))??;
+            ensure!(code == 0, "{}", self.last_output(&name).await?.trim());
+            Ok(())
+        };
+        let outcome = outcome.await;
+        outcome.and(self.remove(&name).await)
+    }
+
+    /// Waits until the container is not running.
+    pub(crate) async fn exit_code(&self, container: &str) -> Result<i64> {
+        match self.bulk().wait_container(container, None).next().await {
+            Some(Ok(response)) => Ok(response.status_code),
+            Some(Err(EngineError::DockerContainerWaitError { code, .. })) => Ok(code),
+            Some(Err(error)) => Err(error.into()),
+            None => bail!("the engine stopped reporting on {container}"),
+        }
+    }
+
+    /// The end of the container's log. It is untrusted text.
+    pub(crate) async fn last_output(&self, container: &str) -> Result<String> {
+        let tail = "30".to_owned();
+        let options = LogsOptions { stdout: true, stderr: true, tail, ..Default::default() };
+        let lines = self.docker.logs(container, Some(options)).map_ok(|line| line.to_string());
+        Ok(lines.try_collect().await?)
+    }
+
+    /// Kills and removes the container, with its anonymous volumes. Returns once it is gone.
+    pub(crate) async fn remove(&self, container: &str) -> Result<()> {
+        const PAUSE: Duration = Duration::from_millis(20);
+        let options = RemoveContainerOptions { force: true, v: true, link: false };
+        for _ in 0..TIMEOUT.div_duration_f32(PAUSE) as u32 {
+            match found(self.docker.remove_container(container, Some(options.clone())).await) {
+                // Something else is removing it, and the engine has no request that waits for that.
+                Err(error) if has_status(&error, 409) => tokio::time::sleep(PAUSE).await,
+                other => {
+                    return other.map(drop).with_context(|| format!("cannot remove {container}"));
+                }
+            }
+        }
+        bail!("the engine never finished removing {container}")
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Lifetime {
+    UntilRemoved,
+    /// Its stdin closes when the client that attached is gone, and it is removed when it exits.
+    WhileAttached,
+}

@@ -1,0 +1,39 @@
+//! The labels by which our resources are found. They are a stored format, versioned by [`SCHEMA`].
+
+use std::collections::BTreeMap;
+
+use crate::spec::InstanceName;
+
+pub(crate) const INSTANCE: &str = "paddock.instance";
+pub(crate) const SCHEMA: &str = "paddock.schema";
+pub(crate) const SCHEMA_VERSION: &str = "1";
+
+/// On containers: [`APP`], [`EGRESS`] or [`HELPER`].
+pub(crate) const ROLE: &str = "paddock.role";
+pub(crate) const APP: &str = "app";
+pub(crate) const EGRESS: &str = "egress";
+/// A short-lived container of ours that is no part of the running instance.
+pub(crate) const HELPER: &str = "helper";
+pub(crate) const SERVICE: &str = "paddock.service";
+/// Unix seconds: on containers the deadline at the start, on a marker volume the one after `extend`.
+pub(crate) const DEADLINE: &str = "paddock.deadline";
+/// On containers: the image as the user named it.
+pub(crate) const IMAGE: &str = "paddock.image";
+
+/// On volumes: a `plan::VolumeKind`.
+pub(crate) const KIND: &str = "paddock.kind";
+/// On data volumes: `UID:GID`.
+pub(crate) const OWNER: &str = "paddock.owner";
+
+/// On every resource of a `run` or `mcp` container. These hold no data.
+pub(crate) const ONE_OFF: &str = "paddock.one-off";
+/// On images: the hash of the programs that they hold.
+pub(crate) const RUNTIME: &str = "paddock.runtime";
+
+pub(crate) type Labels = BTreeMap<String, String>;
+
+/// The labels that every resource of an instance carries, and `more`.
+pub(crate) fn of(instance: &InstanceName, more: &[(&str, &str)]) -> Labels {
+    let common = [(INSTANCE, instance.as_str()), (SCHEMA, SCHEMA_VERSION)];
+    common.iter().chain(more).map(|(key, value)| (key.to_string(), value.to_string())).collect()
+}

@@ -1,0 +1,79 @@
+//! Copies a host folder into a tar archive. No `.env` is ever part of it.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use tar::EntryType;
+
+use crate::engine::{Archive, Owner};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Choice {
+    Include,
+    Exclude,
+    /// Leave out the entry itself, but look at what it holds.
+    Enter,
+}
+
+/// Adds what `folder` holds under `prefix`. Links are stored, never followed. `choose` is given
+/// each path relative to `folder`.
+pub(crate) fn pack(
+    archive: &mut Archive,
+    folder: &Path,
+    prefix: &Path,
+    owner: Owner,
+    choose: impl Fn(&Path) -> Choice,
+) -> Result<()> {
+    // The `.env` may be a link to a file of another name.
+    let env_file = fs::metadata(folder.join(".env")).ok().map(|found| (found.dev(), found.ino()));
+    let mut pending = vec![PathBuf::new()];
+    while let Some(parent) = pending.pop() {
+        let unreadable = |path: &Path| format!("cannot read {}", folder.join(path).display());
+        let entries =
+            fs::read_dir(folder.join(&parent)).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+        let mut entries = entries.with_context(|| unreadable(&parent))?;
+        entries.sort_by_key(fs::DirEntry::file_name);
+        for entry in entries {
+            let path = parent.join(entry.file_name());
+            let choice = choose(&path);
+            if choice == Choice::Exclude || entry.file_name() == ".env" {
+                continue;
+            }
+            let metadata = entry.metadata().with_context(|| unreadable(&path))?;
+            if choice == Choice::Include && env_file != Some((metadata.dev(), metadata.ino())) {
+                append(archive, &entry.path(), &metadata, &prefix.join(&path), owner)
+                    .with_context(|| unreadable(&path))?;
+            }
+            pending.extend(metadata.is_dir().then_some(path));
+        }
+    }
+    Ok(())
+}
+
+fn append(
+    archive: &mut Archive,
+    source: &Path,
+    metadata: &fs::Metadata,
+    name: &Path,
+    owner: Owner,
+) -> io::Result<()> {
+    let mut header = owner.header(EntryType::Regular, metadata.mode() & 0o777);
+    header.set_mtime(metadata.mtime().max(0).unsigned_abs());
+    if metadata.is_file() {
+        header.set_size(metadata.len());
+        // A file that changes meanwhile must still fill exactly the size in its header.
+        let content = io::Read::chain(File::open(source)?, io::repeat(0));
+        archive.0.append_data(&mut header, name, io::Read::take(content, metadata.len()))
+    } else if metadata.is_dir() {
+        header.set_entry_type(EntryType::Directory);
+        archive.0.append_data(&mut header, name, io::empty())
+    } else if metadata.is_symlink() {
+        header.set_entry_type(EntryType::Symlink);
+        archive.0.append_link(&mut header, name, fs::read_link(source)?)
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,108 @@
+//! Builds images with the Docker client, so that BuildKit is used where it is installed.
+
+use std::collections::VecDeque;
+use std::path::Path;
+use std::process::Stdio;
+
+use anyhow::{Context, Result, bail};
+use sha2::{Digest, Sha256};
+use tokio::io::{AsyncBufReadExt, BufReader};
+
+use super::dockerignore::Rules;
+use crate::engine::{Archive, Engine, Owner, labels};
+use crate::error::Hint;
+use crate::lock::Lock;
+use crate::spec::{Build, InstanceName};
+use crate::ui::{self, Progress};
+use crate::{folder, process};
+
+const TOOLBOX: &str = include_str!("../../../../sandbox/Dockerfile");
+/// A toolbox that the operator built, on a base of their choice.
+const LOCAL_TOOLBOX: &str = "paddock-toolbox:local";
+/// The Dockerfile's name in the context that we send; the real one may lie outside or be ignored.
+const DOCKERFILE: &str = ".paddock.Dockerfile";
+
+pub(super) async fn toolbox(engine: &Engine) -> Result<String> {
+    if super::inspect(engine, LOCAL_TOOLBOX).await?.is_some() {
+        return Ok(LOCAL_TOOLBOX.to_owned());
+    }
+    let tag = format!("paddock-toolbox:{:.12x}", Sha256::digest(TOOLBOX));
+    let _lock = Lock::acquire(engine, &tag).await?;
+    if super::inspect(engine, &tag).await?.is_none() {
+        let built = run(engine, &tag, with_dockerfile(TOOLBOX.as_bytes())?, Vec::new()).await;
+        built.hint(format!(
+            "with no registry at hand, build {LOCAL_TOOLBOX} as docs/agents.md shows"
+        ))?;
+    }
+    Ok(tag)
+}
+
+/// The context is packed here, which is what keeps every `.env` out of the image.
+pub(super) async fn from_folder(
+    engine: &Engine,
+    instance: &InstanceName,
+    build: &Build,
+    tag: &str,
+) -> Result<()> {
+    let dockerfile =
+        build.context.join(build.dockerfile.as_deref().unwrap_or("Dockerfile".as_ref()));
+    let recipe = std::fs::read(&dockerfile)
+        .with_context(|| format!("cannot read {}", dockerfile.display()))?;
+    let mut context = with_dockerfile(&recipe)?;
+    let rules = Rules::for_build(&build.context, &dockerfile)?;
+    let ours = |path: &Path| path == Path::new(".dockerignore") || path == Path::new(DOCKERFILE);
+    let choose =
+        |path: &Path| if ours(path) { folder::Choice::Exclude } else { rules.choose(path) };
+    folder::pack(&mut context, &build.context, Path::new(""), Owner::ROOT, choose)?;
+
+    let labels =
+        labels::of(instance, &[]).into_iter().map(|(key, value)| format!("--label={key}={value}"));
+    let values = build.args.iter().map(|(name, value)| format!("--build-arg={name}={value}"));
+    let target = build.target.iter().map(|target| format!("--target={target}"));
+    run(engine, tag, context, labels.chain(values).chain(target).collect()).await
+}
+
+fn with_dockerfile(recipe: &[u8]) -> Result<Archive> {
+    let mut context = Archive::new()?;
+    context.file(DOCKERFILE, Owner::ROOT, 0o644, recipe)?;
+    // This makes the builder drop both files before any COPY sees them.
+    context.file(
+        ".dockerignore",
+        Owner::ROOT,
+        0o644,
+        format!("{DOCKERFILE}\n.dockerignore\n").as_bytes(),
+    )?;
+    Ok(context)
+}
+
+async fn run(engine: &Engine, tag: &str, context: Archive, options: Vec<String>) -> Result<()> {
+    let _progress = Progress::start(format!("Building {tag}"));
+    let (reader, writer) = std::io::pipe()?;
+    let mut command = process::command("docker");
+    engine.endpoint.aim(&mut command);
+    command
+        .args(["build", "--force-rm", "--file", DOCKERFILE, "--tag", tag])
+        .args(options)
+        .arg("-");
+    command.stdin(context.into_file()?).stdout(writer.try_clone()?).stderr(Stdio::from(writer));
+    let spawned = command.spawn().context("cannot run docker");
+    let mut child = spawned.hint("building an image needs the `docker` client on PATH")?;
+    // The command holds the pipe's other end until it is dropped.
+    drop(command);
+
+    let output = tokio::net::unix::pipe::Receiver::from_owned_fd(reader.into())?;
+    let (mut lines, mut last) = (BufReader::new(output).split(b'\n'), VecDeque::new());
+    while let Some(line) = lines.next_segment().await? {
+        let line = ui::without_colours(&String::from_utf8_lossy(&line));
+        let is_step = line.starts_with("Step ") || (line.starts_with('#') && line.contains(" ["));
+        if is_step {
+            ui::note(format!("  {line}"));
+        }
+        last.push_back(line);
+        last.drain(..last.len().saturating_sub(20));
+    }
+    if !child.wait().await?.success() {
+        bail!("cannot build {tag}. The build's last output:\n{}", Vec::from(last).join("\n"));
+    }
+    Ok(())
+}

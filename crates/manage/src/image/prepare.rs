@@ -1,0 +1,97 @@
+//! Commits our layer on an image once, and finds it again afterwards.
+
+use anyhow::{Context, Result, ensure};
+use bollard::models::ContainerConfig;
+use bollard::query_parameters::CommitContainerOptions;
+use sha2::{Digest, Sha256};
+
+use super::layer::{self, Wishes};
+use super::{defaults, inspect};
+use crate::compose::Container;
+use crate::engine::{Engine, Lifetime, labels};
+use crate::lock::Lock;
+use crate::plan::{Defaults, ImageFacts, Survey};
+use crate::runtime;
+use crate::spec::InstanceName;
+use crate::ui::Progress;
+
+const REPOSITORY: &str = "paddock-prepared";
+const SURVEY_LABEL: &str = "paddock.survey";
+
+/// The tag depends on the image's name and not its ID, so a rebuilt image replaces the old layer.
+pub(super) async fn prepared(
+    engine: &Engine,
+    instance: &InstanceName,
+    image: &str,
+    wishes: &Wishes,
+) -> Result<ImageFacts> {
+    let key = serde_json::to_string(&(runtime::HASH, image, wishes))?;
+    let version = format!("{:.16x}", Sha256::digest(key));
+    let tag = format!("{REPOSITORY}:{version}");
+    let (source, cached) = tokio::try_join!(inspect(engine, image), lookup(engine, &tag))?;
+    let source = source.with_context(|| format!("the engine has no image {image}"))?;
+    let source_id = source.id.unwrap_or_default();
+    let defaults = defaults::read(source.config.unwrap_or_default())?;
+
+    let is_current = |(_, survey): &(String, Survey)| survey.source == source_id;
+    if let Some((prepared, survey)) = cached.filter(is_current) {
+        return Ok(ImageFacts { prepared, defaults, survey });
+    }
+    let _lock = Lock::acquire(engine, &tag).await?;
+    let (prepared, survey) = match lookup(engine, &tag).await?.filter(is_current) {
+        Some(made_meanwhile) => made_meanwhile,
+        None => {
+            let _progress = Progress::start(format!("Preparing {image}"));
+            let committed = commit(engine, instance, &source_id, &defaults, wishes, version).await;
+            committed.with_context(|| format!("cannot prepare {image}"))?
+        }
+    };
+    Ok(ImageFacts { prepared, defaults, survey })
+}
+
+async fn lookup(engine: &Engine, tag: &str) -> Result<Option<(String, Survey)>> {
+    Ok(inspect(engine, tag).await?.and_then(|image| {
+        let survey = serde_json::from_str(image.config?.labels?.get(SURVEY_LABEL)?).ok()?;
+        Some((image.id?, survey))
+    }))
+}
+
+/// The container is never started, so none of the image's code runs.
+async fn commit(
+    engine: &Engine,
+    instance: &InstanceName,
+    source: &str,
+    defaults: &Defaults,
+    wishes: &Wishes,
+    version: String,
+) -> Result<(String, Survey)> {
+    let mut draft = Container::helper(instance, "prepare", source, &["hold"]);
+    draft.read_only = false;
+    // With a tmpfs planned there, the engine makes no volume, and uploads reach the layer.
+    draft.tmpfs = defaults.volumes.iter().map(|path| format!("{path}:rw")).collect();
+    let container = engine.create(&draft, Lifetime::UntilRemoved).await?;
+
+    let outcome = async {
+        let (archive, survey) =
+            layer::assemble(engine, &container, source, defaults, wishes).await?;
+        engine.upload(&container, "/", archive.into_stream()?).await?;
+        // The layer is shared between instances, so it must not pass for this one's.
+        let mut labels: std::collections::HashMap<_, _> =
+            draft.labels.keys().map(|key| (key.clone(), String::new())).collect();
+        labels.insert(labels::RUNTIME.to_owned(), runtime::HASH.to_owned());
+        labels.insert(SURVEY_LABEL.to_owned(), serde_json::to_string(&survey)?);
+        let options = CommitContainerOptions {
+            container: Some(container.clone()),
+            repo: Some(REPOSITORY.to_owned()),
+            tag: Some(version),
+            ..CommitContainerOptions::default()
+        };
+        let config = ContainerConfig { labels: Some(labels), ..ContainerConfig::default() };
+        let id = engine.bulk().commit_container(options, config).await?.id;
+        ensure!(!id.is_empty(), "the engine committed no image");
+        Ok((id, survey))
+    };
+    let outcome = outcome.await;
+    engine.remove(&container).await?;
+    outcome
+}

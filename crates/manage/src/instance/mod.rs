@@ -1,0 +1,260 @@
+//! An instance as the engine knows it, found by its labels.
+
+mod control;
+pub(crate) mod record;
+mod state_volume;
+pub(crate) mod status;
+mod teardown;
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::{Context, Result, anyhow};
+use bollard::models::{ContainerSummary, ContainerSummaryStateEnum, Volume};
+use bollard::query_parameters::{ListContainersOptions, ListVolumesOptions};
+use wire::layout::SUPERVISOR;
+
+pub(crate) use self::control::Control;
+pub(crate) use self::record::Record;
+pub(crate) use self::state_volume::Stored;
+pub(crate) use self::teardown::kind_of;
+use crate::engine::{Engine, Stream, labels, with_label};
+use crate::error::Hint;
+use crate::lock::Lock;
+use crate::plan::VolumeKind;
+use crate::session::Session;
+use crate::spec::{InstanceName, ServiceName};
+
+/// A snapshot of the containers and volumes that carry one name.
+#[derive(Clone)]
+pub(crate) struct Instance {
+    pub(crate) engine: Engine,
+    pub(crate) name: InstanceName,
+    /// Of every role, helpers included.
+    pub(crate) containers: Vec<Member>,
+    pub(crate) volumes: Vec<Volume>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Member {
+    pub(crate) id: String,
+    pub(crate) labels: HashMap<String, String>,
+    pub(crate) running: bool,
+    /// Set once it has run and ended.
+    pub(crate) exit_code: Option<i64>,
+    /// Published ports of the host, in the plan's order.
+    pub(crate) host_ports: Vec<u16>,
+}
+
+impl Instance {
+    /// An instance that exists, running or not.
+    pub(crate) async fn find(engine: &Engine, name: &InstanceName) -> Result<Self> {
+        Self::look_up(engine, name).await?.existing()
+    }
+
+    /// Whatever carries the name, which may be nothing.
+    pub(crate) async fn look_up(engine: &Engine, name: &InstanceName) -> Result<Self> {
+        let mut all = Self::list(engine, &format!("{}={name}", labels::INSTANCE)).await?;
+        let instance = all.pop().unwrap_or_else(|| Self::empty(engine, name));
+        let schemas = instance.all_labels().filter_map(|labels| labels.get(labels::SCHEMA));
+        if let Some(schema) = schemas.into_iter().find(|schema| *schema != labels::SCHEMA_VERSION) {
+            return Err(anyhow!("{name} was made by a newer manage (schema {schema})")
+                .hint("upgrade manage"));
+        }
+        Ok(instance)
+    }
+
+    /// The same, for a command that changes it. What a killed import left is discarded first.
+    pub(crate) async fn lock(engine: &Engine, name: &InstanceName) -> Result<(Self, Lock)> {
+        let lock = Lock::instance(engine, name).await?;
+        let instance = Self::look_up(engine, name).await?;
+        if instance.has_volume(VolumeKind::Importing) {
+            instance.remove().await?;
+            return Ok((Self::empty(engine, name), lock));
+        }
+        Ok((instance, lock))
+    }
+
+    /// Everything that carries a name, in order of names: one-offs and leftovers too.
+    pub(crate) async fn all(engine: &Engine) -> Result<Vec<Self>> {
+        Self::list(engine, labels::INSTANCE).await
+    }
+
+    pub(crate) async fn refresh(&self) -> Result<Self> {
+        Self::look_up(&self.engine, &self.name).await
+    }
+
+    pub(crate) fn exists(&self) -> bool {
+        let has_parts = !self.volumes.is_empty() || self.members().next().is_some();
+        has_parts && !self.has_volume(VolumeKind::Importing)
+    }
+
+    pub(crate) fn existing(self) -> Result<Self> {
+        if self.exists() {
+            return Ok(self);
+        }
+        Err(anyhow!("there is no instance named {}", self.name)
+            .hint("`manage ls` shows those that exist"))
+    }
+
+    pub(crate) fn is_one_off(&self) -> bool {
+        self.all_labels()
+            .any(|labels| labels.get(labels::ONE_OFF).is_some_and(|value| value == "true"))
+    }
+
+    pub(crate) fn has_volume(&self, kind: VolumeKind) -> bool {
+        self.volumes.iter().any(|volume| volume.name == kind.of(&self.name))
+    }
+
+    /// The containers that make up the running instance: the apps, `egress` and its sidecar.
+    pub(crate) fn members(&self) -> impl Iterator<Item = &Member> {
+        self.containers
+            .iter()
+            .filter(|member| [labels::APP, labels::EGRESS].contains(&member.role()))
+    }
+
+    pub(crate) fn apps(&self) -> impl Iterator<Item = &Member> {
+        self.containers.iter().filter(|member| member.role() == labels::APP)
+    }
+
+    pub(crate) fn egress(&self) -> Option<&Member> {
+        self.members().find(|member| member.service() == labels::EGRESS)
+    }
+
+    /// The container of the named service, which may be left out where there is only one.
+    pub(crate) fn app(&self, service: Option<&ServiceName>) -> Result<&Member> {
+        if self.apps().next().is_none() {
+            return Err(self.not_running());
+        }
+        let names: Vec<&str> = self.apps().map(Member::service).collect();
+        let name = choose_service(&self.name, &names, service)?;
+        self.apps().find(|member| member.service() == name).context("the service is gone")
+    }
+
+    pub(crate) async fn session(&self, service: Option<&ServiceName>) -> Result<Session> {
+        let app = self.app(service)?;
+        if !app.running {
+            return Err(self.not_running());
+        }
+        open_session(&self.engine, &app.id).await
+    }
+
+    pub(crate) async fn control(&self) -> Result<Control> {
+        let egress =
+            self.egress().filter(|egress| egress.running).ok_or_else(|| self.not_running())?;
+        Control::open(&self.engine, &egress.id).await
+    }
+
+    pub(crate) fn not_running(&self) -> anyhow::Error {
+        let name = &self.name;
+        anyhow!("{name} is not running")
+            .hint(format!("`manage status {name}` says why, and `manage start {name}` starts it"))
+    }
+
+    fn empty(engine: &Engine, name: &InstanceName) -> Self {
+        Self {
+            engine: engine.clone(),
+            name: name.clone(),
+            containers: Vec::new(),
+            volumes: Vec::new(),
+        }
+    }
+
+    fn all_labels(&self) -> impl Iterator<Item = &HashMap<String, String>> {
+        let containers = self.containers.iter().map(|member| &member.labels);
+        containers.chain(self.volumes.iter().map(|volume| &volume.labels))
+    }
+
+    async fn list(engine: &Engine, label: &str) -> Result<Vec<Self>> {
+        let filters = with_label(label);
+        let containers =
+            ListContainersOptions { all: true, filters: filters.clone(), ..Default::default() };
+        let (containers, volumes) = tokio::try_join!(
+            engine.docker.list_containers(Some(containers)),
+            engine.docker.list_volumes(Some(ListVolumesOptions { filters })),
+        )
+        .context("cannot list the engine's containers and volumes")?;
+
+        // Containers inherit their image's labels, so a label alone does not make one ours.
+        let owner = |labels: &HashMap<String, String>, resource: &str| {
+            let name: InstanceName = labels.get(labels::INSTANCE)?.parse().ok()?;
+            resource.trim_start_matches('/').starts_with(&name.resource("")).then_some(name)
+        };
+        let mut all = BTreeMap::new();
+        for container in containers {
+            let resource = container.names.iter().flatten().next().cloned().unwrap_or_default();
+            let member = Member::from(container);
+            if let Some(name) = owner(&member.labels, &resource) {
+                all.entry(name)
+                    .or_insert_with_key(|name| Self::empty(engine, name))
+                    .containers
+                    .push(member);
+            }
+        }
+        for volume in volumes.volumes.unwrap_or_default() {
+            if let Some(name) = owner(&volume.labels, &volume.name) {
+                all.entry(name)
+                    .or_insert_with_key(|name| Self::empty(engine, name))
+                    .volumes
+                    .push(volume);
+            }
+        }
+        Ok(all.into_values().collect())
+    }
+}
+
+impl Member {
+    pub(crate) fn label(&self, key: &str) -> &str {
+        self.labels.get(key).map_or("", String::as_str)
+    }
+
+    pub(crate) fn role(&self) -> &str {
+        self.label(labels::ROLE)
+    }
+
+    pub(crate) fn service(&self) -> &str {
+        self.label(labels::SERVICE)
+    }
+}
+
+impl From<ContainerSummary> for Member {
+    fn from(summary: ContainerSummary) -> Self {
+        use ContainerSummaryStateEnum::{PAUSED, RUNNING};
+        // A list gives the exit code only in its text: `Exited (0) 2 minutes ago`.
+        let status = summary.status.unwrap_or_default();
+        let code = status.strip_prefix("Exited (").and_then(|rest| rest.split_once(')'));
+        let ports = summary.ports.iter().flatten();
+        let ports: BTreeMap<_, _> =
+            ports.filter_map(|port| Some((port.private_port, port.public_port?))).collect();
+        Self {
+            id: summary.id.unwrap_or_default(),
+            labels: summary.labels.unwrap_or_default(),
+            running: matches!(summary.state, Some(RUNNING | PAUSED)),
+            exit_code: code.and_then(|(code, _)| code.parse().ok()),
+            host_ports: ports.into_values().collect(),
+        }
+    }
+}
+
+pub(crate) async fn open_session(engine: &Engine, container: &str) -> Result<Session> {
+    let Stream { reader, writer } = engine.exec_stream(container, &[SUPERVISOR, "relay"]).await?;
+    Session::open(reader, writer).await
+}
+
+/// The one of `names` that the user means.
+pub(crate) fn choose_service<'a>(
+    instance: &InstanceName,
+    names: &[&'a str],
+    wanted: Option<&ServiceName>,
+) -> Result<&'a str> {
+    let problem = match (wanted, names) {
+        (None, [only]) => return Ok(only),
+        (None, _) => anyhow!("{instance} has several services"),
+        (Some(wanted), _) => match names.iter().find(|name| **name == wanted.as_str()) {
+            Some(name) => return Ok(name),
+            None => anyhow!("{instance} has no service {wanted}"),
+        },
+    };
+    let mut names = names.to_vec();
+    names.sort_unstable();
+    Err(problem.hint(format!("choose with --service: {}", names.join(", "))))
+}

@@ -1,0 +1,94 @@
+//! The instance record: a stored format, kept in the state volume. It holds no secret value.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result, anyhow};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::engine::Owner;
+use crate::error::Hint;
+use crate::plan::Launch;
+use crate::spec::{MountPath, ServiceName, Spec, VariableName};
+
+const VERSION: u64 = 1;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Record {
+    version: u64,
+    pub(crate) spec: Spec,
+    /// The volumes that have had their first content, by their names less the instance's.
+    pub(crate) filled: BTreeSet<String>,
+    /// Where each service's data was last mounted.
+    pub(crate) layouts: BTreeMap<ServiceName, Layout>,
+    /// What the app holds in place of each secret.
+    pub(crate) placeholders: BTreeMap<VariableName, String>,
+    /// It was imported without the settings that reached into another machine.
+    pub(crate) needs_settings: bool,
+    /// How it was last started. A new start makes another.
+    pub(crate) launch: Option<Launch>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Layout {
+    pub(crate) owner: Owner,
+    /// Volumes by their names less the instance's, so that the layout holds under another name.
+    pub(crate) volumes: BTreeMap<MountPath, String>,
+}
+
+impl Record {
+    pub(crate) fn new(spec: Spec) -> Self {
+        let placeholders = spec
+            .secrets
+            .keys()
+            .map(|name| (name.clone(), crate::credentials::placeholder()))
+            .collect();
+        Self {
+            version: VERSION,
+            spec,
+            filled: BTreeSet::new(),
+            layouts: BTreeMap::new(),
+            placeholders,
+            needs_settings: false,
+            launch: None,
+        }
+    }
+
+    /// Notes that the containers of `launch` exist, and so that its volumes have their content.
+    pub(crate) fn launched(&mut self, launch: Launch) {
+        let prefix = launch.plan.name.resource("");
+        let short = |name: &String| name.strip_prefix(&prefix).unwrap_or(name).to_owned();
+        let lasting = launch.plan.volumes.iter().filter(|volume| !volume.kind.is_transient());
+        self.filled =
+            lasting.map(|volume| &volume.name).chain(&launch.placement.filled).map(short).collect();
+        for service in &launch.plan.services {
+            let volumes =
+                service.volumes.iter().map(|mount| (mount.path.clone(), short(&mount.volume)));
+            self.layouts.insert(
+                service.name.clone(),
+                Layout { owner: service.owner, volumes: volumes.collect() },
+            );
+        }
+        self.launch = Some(launch);
+    }
+
+    pub(crate) fn parse(text: &[u8]) -> Result<Self> {
+        const DAMAGED: &str = "the instance record is damaged";
+        let value: Value = serde_json::from_slice(text).context(DAMAGED)?;
+        match value["version"].as_u64().context(DAMAGED)? {
+            VERSION => serde_json::from_value(value).context(DAMAGED),
+            other => Err(anyhow!(
+                "the instance record has version {other}, and this manage reads {VERSION}"
+            )
+            .hint("upgrade manage")),
+        }
+    }
+
+    pub(crate) fn to_json(&self) -> Result<String> {
+        Ok(serde_json::to_string(self)?)
+    }
+
+    pub(crate) fn launch(&self) -> Result<&Launch> {
+        self.launch.as_ref().context("the instance has not been started yet")
+    }
+}

@@ -1,0 +1,102 @@
+//! Ending an instance. It needs only the engine, so it works when Compose or `egress` does not.
+
+use anyhow::{Context, Result};
+use bollard::query_parameters::{
+    ListImagesOptions, ListNetworksOptions, RemoveImageOptions, RemoveVolumeOptions,
+    StopContainerOptions,
+};
+use futures_util::future::{join_all, try_join_all};
+use wire::layout::GRACE_SECONDS;
+
+use super::{Instance, Member};
+use crate::engine::{found, labels, with_label};
+use crate::plan::VolumeKind;
+
+impl Instance {
+    /// Leaves only the data and the state volume.
+    pub(crate) async fn stop(&self) -> Result<()> {
+        // Apps go first, so that they can finish what they are sending.
+        join_all(self.apps().map(|app| self.end(app))).await;
+        let others = self.containers.iter().map(async |member| {
+            if member.role() == labels::EGRESS {
+                self.end(member).await;
+            }
+            self.engine.remove(&member.id).await
+        });
+        join_all(others).await.into_iter().collect::<Result<()>>()?;
+        let transient = self
+            .volumes
+            .iter()
+            .filter(|volume| kind_of(volume).is_some_and(VolumeKind::is_transient));
+        let transient: Vec<_> = transient.map(|volume| volume.name.clone()).collect();
+        tokio::try_join!(self.remove_networks(), self.remove_volumes(&transient))?;
+        Ok(())
+    }
+
+    /// Deletes everything, the data too.
+    pub(crate) async fn remove(&self) -> Result<()> {
+        try_join_all(self.containers.iter().map(|member| self.engine.remove(&member.id))).await?;
+        // If this is cut short, what is left must still say what it is.
+        let last = [VolumeKind::State, VolumeKind::Importing].map(|kind| kind.of(&self.name));
+        let names = self.volumes.iter().map(|volume| volume.name.clone());
+        let first: Vec<_> = names.filter(|name| !last.contains(name)).collect();
+        tokio::try_join!(self.remove_networks(), self.remove_volumes(&first))?;
+        for name in
+            last.into_iter().filter(|name| self.volumes.iter().any(|volume| volume.name == *name))
+        {
+            self.remove_volumes(&[name]).await?;
+        }
+        Ok(())
+    }
+
+    /// Drops the names of the images that were built for it.
+    pub(crate) async fn untag_builds(&self) -> Result<()> {
+        let options = ListImagesOptions { filters: self.filter(), ..Default::default() };
+        let images = self.engine.docker.list_images(Some(options)).await?;
+        let prefix = format!("paddock-build:{}_", self.name);
+        for tag in
+            images.iter().flat_map(|image| &image.repo_tags).filter(|tag| tag.starts_with(&prefix))
+        {
+            // If something else still uses the image, it is right that it stays.
+            let _in_use =
+                self.engine.docker.remove_image(tag, None::<RemoveImageOptions>, None).await;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn remove_volumes(&self, names: &[String]) -> Result<()> {
+        let removals = names.iter().map(async |name| {
+            let removed = self.engine.bulk().remove_volume(name, None::<RemoveVolumeOptions>).await;
+            found(removed).with_context(|| format!("cannot remove the volume {name}"))
+        });
+        try_join_all(removals).await.map(drop)
+    }
+
+    /// TERM, then KILL. A failure is left to the removal that follows, which forces it.
+    async fn end(&self, member: &Member) {
+        if member.running {
+            let options = StopContainerOptions { t: Some(GRACE_SECONDS as i32), signal: None };
+            let _forced_later = self.engine.docker.stop_container(&member.id, Some(options)).await;
+        }
+    }
+
+    async fn remove_networks(&self) -> Result<()> {
+        let options = ListNetworksOptions { filters: self.filter() };
+        let networks = self.engine.docker.list_networks(Some(options)).await?;
+        let removals = networks.iter().map(async |network| {
+            let removed =
+                self.engine.docker.remove_network(network.id.as_deref().unwrap_or_default()).await;
+            let name = network.name.as_deref().unwrap_or_default();
+            found(removed).with_context(|| format!("cannot remove the network {name}"))
+        });
+        try_join_all(removals).await.map(drop)
+    }
+
+    fn filter(&self) -> Option<std::collections::HashMap<String, Vec<String>>> {
+        with_label(&format!("{}={}", labels::INSTANCE, self.name))
+    }
+}
+
+pub(crate) fn kind_of(volume: &bollard::models::Volume) -> Option<VolumeKind> {
+    serde_json::from_value(volume.labels.get(labels::KIND)?.as_str().into()).ok()
+}

@@ -1,0 +1,42 @@
+//! Reaches the files of a service that does not run.
+
+use anyhow::Result;
+
+use super::oneoff::attach_supervisor;
+use crate::compose::{Container, Mount};
+use crate::instance::{Instance, choose_service};
+use crate::runtime;
+use crate::session::Session;
+use crate::spec::{MountPath, ServiceName};
+
+const LIFETIME_SECONDS: u64 = 24 * 3600;
+
+impl Instance {
+    /// A session for file operations. If the service does not run, it leads to a supervisor on the
+    /// service's volumes that is never released, in our own image, so none of the app's code runs.
+    pub(crate) async fn data_session(&self, service: Option<&ServiceName>) -> Result<Session> {
+        if self.app(service).is_ok_and(|app| app.running) {
+            return self.session(service).await;
+        }
+        let layouts = self.record().await?.layouts;
+        let names: Vec<_> = layouts.keys().map(ServiceName::as_str).collect();
+        let layout = &layouts[&choose_service(&self.name, &names, service)?.parse()?];
+        let volumes =
+            layout.volumes.iter().map(|(path, part)| (path.clone(), self.name.resource(part)));
+        let exists = |name: &String| self.volumes.iter().any(|volume| volume.name == *name);
+        let volumes: Vec<(MountPath, String)> = volumes.filter(|(_, name)| exists(name)).collect();
+        let unsafe_paths =
+            super::nested::behind_links(&self.engine, &self.name, &volumes, &[]).await?;
+
+        let image = runtime::Image::Helper.ensure(&self.engine).await?;
+        let until = (self.engine.now().await? + LIFETIME_SECONDS).to_string();
+        let mut container =
+            Container::helper(&self.name, "files", &image, &["init", "--until", &until]);
+        container.user = layout.owner.to_string();
+        let safe =
+            volumes.iter().filter(|(path, _)| !unsafe_paths.iter().any(|bad| path.is_within(bad)));
+        container.volumes =
+            safe.map(|(path, name)| Mount::volume(name, path.as_str()).without_copy()).collect();
+        attach_supervisor(&self.engine, container).await
+    }
+}

@@ -1,0 +1,146 @@
+//! Guesses why an app did not come up, and what would mend it.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use egress_policy::Hostname;
+use session_protocol::Status;
+
+use crate::plan::{Launch, Service};
+use crate::spec::MountPath;
+
+pub(super) struct Evidence<'a> {
+    pub(super) launch: &'a Launch,
+    pub(super) service: &'a Service,
+    pub(super) output: &'a str,
+    pub(super) out_of_memory: bool,
+    /// From its supervisor, if that still runs.
+    pub(super) status: Option<Status>,
+    pub(super) denied: Vec<String>,
+}
+
+impl Evidence<'_> {
+    pub(super) fn hints(&self) -> Vec<String> {
+        let hints = [
+            self.read_only(),
+            self.memory(),
+            self.processes(),
+            self.space(),
+            self.port(),
+            self.hosts(),
+        ];
+        hints.into_iter().flatten().collect()
+    }
+
+    fn read_only(&self) -> Option<String> {
+        let folders = unwritable_folders(self.output, &self.service.working_dir)?;
+        let list = if folders.is_empty() {
+            "/the/folder".to_owned()
+        } else {
+            Vec::from_iter(folders).join(", ")
+        };
+        let line = match self.service.name.as_str() {
+            "app" if self.launch.plan.services.len() == 1 => format!("writable: [{list}]"),
+            name => format!("services: {{{name}: {{writable: [{list}]}}}}"),
+        };
+        Some(format!(
+            "the image is read-only; add `{line}` to sandbox.yaml (`persist` keeps it across images)"
+        ))
+    }
+
+    fn memory(&self) -> Option<String> {
+        let was_killed =
+            self.out_of_memory || self.status.as_ref().is_some_and(|status| status.oom_kills > 0);
+        was_killed.then(|| {
+            format!(
+                "it reached the memory limit of {}; raise it with --memory",
+                self.launch.plan.limits.memory
+            )
+        })
+    }
+
+    fn processes(&self) -> Option<String> {
+        let was_refused = self.output.contains("the limit on processes was reached")
+            || self.status.as_ref().is_some_and(|status| status.pids_limit_hits > 0);
+        was_refused.then(|| {
+            format!(
+                "it reached the limit of {} processes; raise it with --pids",
+                self.launch.plan.limits.pids
+            )
+        })
+    }
+
+    fn space(&self) -> Option<String> {
+        let is_full = self.output.to_lowercase().contains("no space left on device");
+        is_full.then(|| {
+            format!(
+                "/tmp holds {}; raise it with `limits: {{tmp: 1g}}`",
+                self.launch.plan.limits.tmp
+            )
+        })
+    }
+
+    fn port(&self) -> Option<String> {
+        let status = self.status.as_ref().filter(|status| status.released)?;
+        let awaited =
+            self.launch.plan.ports.iter().find(|port| port.service == self.service.name)?;
+        Some(match status.listening.iter().find(|port| **port != awaited.app) {
+            Some(other) => {
+                format!("it listens on port {other}; if that is the one, set `port: {other}`")
+            }
+            None => "if it only needs longer, raise --wait".to_owned(),
+        })
+    }
+
+    fn hosts(&self) -> Option<String> {
+        let hosts = self.denied.iter().filter_map(|name| name.parse::<Hostname>().ok());
+        let flags: Vec<_> = hosts.take(5).map(|host| format!("--allow {host}")).collect();
+        (!flags.is_empty()).then(|| {
+            format!("it was refused a host; if you trust it, start with {}", flags.join(" "))
+        })
+    }
+}
+
+/// The folders that the output says could not be written, or `None` if it says no such thing.
+fn unwritable_folders(output: &str, working_dir: &str) -> Option<BTreeSet<String>> {
+    let is_complaint = |line: &&str| line.to_lowercase().contains("read-only file system");
+    let complaints: Vec<&str> = output.lines().filter(is_complaint).collect();
+    let folder = |line: &&str| {
+        let mut words = line.split(|c: char| c.is_whitespace() || "'\"`‘’:,()".contains(c));
+        // The program's own path comes first, if at all.
+        let absolute =
+            words.rfind(|word| word.starts_with('/')).filter(|word| !line.starts_with(word));
+        let quoted = || line.split(['\'', '"', '‘', '’']).nth(1);
+        let path = Path::new(working_dir).join(absolute.or_else(quoted)?);
+        let makes_folder = line.contains("mkdir") || line.contains("create directory");
+        let parent = path.parent().filter(|parent| !makes_folder && *parent != Path::new("/"));
+        parent.unwrap_or(&path).to_str()?.parse::<MountPath>().ok().map(|folder| folder.to_string())
+    };
+    (!complaints.is_empty()).then(|| complaints.iter().filter_map(folder).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_folder_is_found_in_the_complaints_of_common_programs() {
+        let cases = [
+            ("/bin/sh: can't create /app/cache/x: Read-only file system", "/app/cache"),
+            ("OSError: [Errno 30] Read-only file system: 'out/report.txt'", "/srv/out"),
+            ("Error: EROFS: read-only file system, mkdir '/app/.next'", "/app/.next"),
+            (
+                "nginx: open() \"/var/log/nginx/error.log\" failed (30: Read-only file system)",
+                "/var/log/nginx",
+            ),
+            ("mkdir: cannot create directory ‘/data’: Read-only file system", "/data"),
+        ];
+        for (line, folder) in cases {
+            assert_eq!(
+                unwritable_folders(line, "/srv").unwrap(),
+                BTreeSet::from([folder.to_owned()])
+            );
+        }
+        assert_eq!(unwritable_folders("no such file /app/x", "/"), None);
+    }
+}

@@ -1,0 +1,73 @@
+//! Fills volumes from the host while no app runs.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::engine::{Archive, Engine, Holder, Owner};
+use crate::folder::{self, Choice};
+use crate::plan::{Launch, VolumeKind};
+use crate::ui::{self, Progress};
+
+const MAX_COPY_BYTES: u64 = 64 << 20;
+
+/// Seeds new volumes from their folders, and renews the file copies.
+pub(super) async fn copy(engine: &Engine, launch: &mut Launch) -> Result<()> {
+    let copied = launch
+        .plan
+        .volumes
+        .iter()
+        .filter(|volume| volume.seed.is_some() || volume.kind == VolumeKind::Files);
+    let volumes: Vec<_> = copied.map(|volume| volume.name.clone()).collect();
+    if volumes.is_empty() {
+        return Ok(());
+    }
+    let tar = copies(launch)?.into_stream()?;
+    let holder = Holder::create(engine, &launch.plan.name, &volumes).await?;
+    let uploaded = engine.upload(&holder.container, Holder::ROOT, tar).await;
+    uploaded.and(engine.remove(&holder.container).await)
+}
+
+fn copies(Launch { plan, placement }: &mut Launch) -> Result<Archive> {
+    let mut archive = Archive::new()?;
+    for volume in &plan.volumes {
+        let Some(seed) = &volume.seed else { continue };
+        if placement.filled.insert(volume.name.clone()) {
+            let _progress = Progress::start(format!("Copying {}", seed.display()));
+            let users =
+                plan.services.iter().filter(|s| s.volumes.iter().any(|m| m.volume == volume.name));
+            archive.folder(
+                &volume.name,
+                volume.owner,
+                if users.count() > 1 { 0o777 } else { 0o755 },
+            )?;
+            folder::pack(&mut archive, seed, volume.name.as_ref(), volume.owner, |_| {
+                Choice::Include
+            })?;
+        }
+    }
+    for service in &plan.services {
+        let volume = VolumeKind::Files.one_of(&plan.name, &service.name);
+        for (index, file) in service.files.iter().enumerate() {
+            let from = file.from.display();
+            if !file.from.exists() && placement.filled.contains(&volume) {
+                ui::warn(format!("{from} is gone, so its earlier copy is used"));
+                continue;
+            }
+            copy_file(&mut archive, &file.from, &format!("{volume}/{index}"), service.owner)
+                .with_context(|| format!("cannot copy {from}"))?;
+        }
+    }
+    Ok(archive)
+}
+
+fn copy_file(archive: &mut Archive, from: &Path, name: &str, owner: Owner) -> Result<()> {
+    let metadata = fs::symlink_metadata(from)?;
+    ensure!(
+        metadata.is_file() && metadata.len() <= MAX_COPY_BYTES,
+        "it is not a regular file of at most 64 MiB"
+    );
+    archive.file(name, owner, metadata.permissions().mode() & 0o555 | 0o400, &fs::read(from)?)
+}

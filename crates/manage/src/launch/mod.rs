@@ -1,0 +1,30 @@
+//! Bringing an instance up: create, seal, provision `egress`, and only then release the apps.
+
+mod data_session;
+mod diagnosis;
+mod first_content;
+mod nested;
+mod networks;
+pub(crate) mod oneoff;
+mod ports;
+mod readiness;
+mod release;
+mod repair;
+mod start;
+mod subnets;
+mod volumes;
+
+pub(crate) use self::start::{Options, start};
+pub(crate) use self::volumes::create as create_volume;
+
+/// Host folders can change between starts, so they are judged at each one.
+fn check_host_paths(
+    engine: &crate::engine::Engine,
+    spec: &mut crate::spec::Spec,
+) -> anyhow::Result<()> {
+    if !spec.mounts.is_empty() {
+        engine.require_local("`mounts`")?;
+        anyhow::bail!("`mounts` cannot be checked yet");
+    }
+    Ok(())
+}

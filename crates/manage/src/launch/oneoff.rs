@@ -1,0 +1,161 @@
+//! A fresh container for one client. It ends and is removed when its session does, even if
+//! `manage` is killed. It skips Compose, which alone would take longer than `docker run`.
+
+use anyhow::{Context, Result};
+use wire::egress::{Description, Request};
+
+use super::release::Values;
+use super::{first_content, networks, volumes};
+use crate::compose::{Container, Project};
+use crate::engine::{Engine, Lifetime, Stream, labels};
+use crate::instance::{Control, Instance, Record};
+use crate::lock::Lock;
+use crate::plan::{ImageFacts, Launch, Placement, Plan, Purpose};
+use crate::session::Session;
+use crate::settings::Settings;
+use crate::spec::InstanceName;
+use crate::{image, random, runtime};
+
+/// Settings with their image prepared, from which any number of one-offs can start.
+#[derive(Clone)]
+pub(crate) struct Template {
+    engine: Engine,
+    settings: Settings,
+    images: Vec<ImageFacts>,
+}
+
+/// Released, with no app of its own: commands run through its session.
+pub(crate) struct OneOff {
+    pub(crate) session: Session,
+    engine: Engine,
+    name: InstanceName,
+    container: String,
+    has_more_parts: bool,
+    /// `egress` and its sidecar end when these close.
+    attached: std::sync::Mutex<Vec<Stream>>,
+    /// Tells `gc` that the networks and volumes are in use.
+    _lock: Option<Lock>,
+}
+
+impl Template {
+    pub(crate) async fn new(engine: &Engine, mut settings: Settings) -> Result<Self> {
+        super::check_host_paths(engine, &mut settings.spec)?;
+        let options = image::Options { rebuild: true, ..image::Options::default() };
+        let name = "run".parse()?;
+        let (images, ()) = tokio::try_join!(
+            image::prepare_all(engine, &name, &settings.spec, &options),
+            engine.require_protections()
+        )?;
+        settings.spec.limits = engine.fit(settings.spec.limits).await?;
+        Ok(Self { engine: engine.clone(), settings, images })
+    }
+
+    /// The container ends after `lifetime` at the latest.
+    pub(crate) async fn start(&self, lifetime: std::time::Duration) -> Result<OneOff> {
+        let name: InstanceName = format!("run-{}", random::suffix()).parse()?;
+        let plan = Plan::new(&name, Purpose::OneOff, &self.settings.spec, &self.images)?;
+        let started = self.launch(plan, self.engine.now().await? + lifetime.as_secs() + 1).await;
+        if started.is_err() {
+            // The first error is the one to report, and `gc` removes whatever this leaves.
+            let _cleaned = remove_all(&self.engine, &name).await;
+        }
+        started
+    }
+
+    async fn launch(&self, plan: Plan, deadline: u64) -> Result<OneOff> {
+        let (engine, name) = (&self.engine, plan.name.clone());
+        let mut record = Record::new(self.settings.spec.clone());
+        let values = Values::gather(&record, &name, deadline, &self.settings.variables)?;
+        let has_more_parts = !plan.volumes.is_empty();
+        let lock = Lock::try_acquire(engine, &name.project()).await?;
+        let mut placement = Placement { deadline, ..Placement::default() };
+        if plan.has_egress() {
+            placement.egress_image = runtime::Image::Egress.ensure(engine).await?;
+        }
+        volumes::create_all(engine, &plan, &mut placement).await?;
+        networks::create(engine, &plan, &mut placement).await?;
+        let mut launch = Launch { plan, placement };
+        first_content::copy(engine, &mut launch).await?;
+        record.launch = Some(launch.clone());
+
+        let service = &launch.plan.services[0];
+        let mut ours = Project::new(&launch).services;
+        let app = ours.remove(service.name.as_str()).context("the plan has no app")?;
+        let container = app.container_name.clone();
+        let (session, attached, sealed) = tokio::join!(
+            attach_supervisor(engine, app),
+            self.start_egress(ours.into_values().collect(), &record, &values),
+            networks::seal(engine, &launch.plan, &launch.placement),
+        );
+        let (session, attached) = (session?, attached?);
+        sealed?;
+        session.release(values.release(&launch, service)).await?;
+        let attached = attached.into();
+        Ok(OneOff {
+            session,
+            engine: engine.clone(),
+            name,
+            container,
+            has_more_parts,
+            attached,
+            _lock: lock,
+        })
+    }
+
+    async fn start_egress(
+        &self,
+        containers: Vec<Container>,
+        record: &Record,
+        values: &Values,
+    ) -> Result<Vec<Stream>> {
+        let mut attached = Vec::new();
+        for mut container in containers {
+            container.command.insert(1, "--attached".to_owned());
+            let name = self.engine.create(&container, Lifetime::WhileAttached).await?;
+            attached.push(self.engine.start_attached(&name, false).await?);
+            if container.labels[labels::SERVICE] == labels::EGRESS {
+                let provision = values.provision(record, &record.spec.hosts())?;
+                Control::open(&self.engine, &name).await?.ask(&provision).await?;
+            }
+        }
+        Ok(attached)
+    }
+}
+
+impl OneOff {
+    /// The hosts that it reached and was refused, if it has a proxy.
+    pub(crate) async fn egress(&self) -> Result<Option<Description>> {
+        if self.attached.lock().is_ok_and(|attached| attached.is_empty()) {
+            return Ok(None);
+        }
+        let mut control = Control::open(&self.engine, &self.name.resource(labels::EGRESS)).await?;
+        control.ask(&Request::Describe).await.map(Some)
+    }
+
+    /// Returns once nothing of it is left. Merely dropping it ends and removes its containers too,
+    /// but leaves its networks, if it has any, to `gc`.
+    pub(crate) async fn finish(self) -> Result<()> {
+        if self.has_more_parts {
+            remove_all(&self.engine, &self.name).await
+        } else {
+            self.engine.remove(&self.container).await
+        }
+    }
+}
+
+pub(super) async fn attach_supervisor(
+    engine: &Engine,
+    mut container: Container,
+) -> Result<Session> {
+    container.command.push("--stdio".to_owned());
+    // Its stdout is the session, which holds secrets and files.
+    container.logging.driver = "none".to_owned();
+    container.logging.options.clear();
+    let name = engine.create(&container, Lifetime::WhileAttached).await?;
+    let Stream { reader, writer } = engine.start_attached(&name, true).await?;
+    Session::open(reader, writer).await
+}
+
+async fn remove_all(engine: &Engine, name: &InstanceName) -> Result<()> {
+    Instance::look_up(engine, name).await?.remove().await
+}

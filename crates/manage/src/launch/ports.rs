@@ -1,0 +1,81 @@
+//! Chooses the host's ports.
+
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
+use std::net::{Ipv4Addr, TcpListener};
+
+use anyhow::{Result, anyhow};
+
+use crate::engine::Engine;
+use crate::error::Hint;
+use crate::lock::Lock;
+use crate::plan::Plan;
+
+const DEFAULT_PORT: u16 = 15173;
+
+/// The locks keep concurrent starts off these ports until the engine has bound them.
+pub(super) struct Reserved {
+    pub(super) ports: Vec<u16>,
+    _locks: Vec<Lock>,
+}
+
+/// `chosen` is the user's own choice for the first port. `earlier` is what the last start had.
+pub(super) async fn reserve(
+    engine: &Engine,
+    plan: &Plan,
+    chosen: Option<u16>,
+    earlier: &[u16],
+) -> Result<Reserved> {
+    let (mut ports, mut locks) = (Vec::new(), Vec::new());
+    let published = if plan.ports.is_empty() { BTreeSet::new() } else { published(engine).await? };
+    for (index, port) in plan.ports.iter().enumerate() {
+        let exact = chosen.filter(|_| index == 0);
+        let usual = earlier
+            .get(index)
+            .copied()
+            .into_iter()
+            .chain(port.preferred.unwrap_or(DEFAULT_PORT)..=u16::MAX);
+        let candidates: Vec<u16> =
+            exact.map_or_else(|| usual.take(2000).collect(), |port| vec![port]);
+        for candidate in
+            candidates.iter().copied().filter(|candidate| !published.contains(candidate))
+        {
+            let lock = Lock::try_acquire(engine, &format!("port {candidate}")).await?;
+            if let Some(lock) = lock.filter(|_| !is_in_use_here(engine, candidate)) {
+                ports.push(candidate);
+                locks.push(lock);
+                break;
+            }
+        }
+        if ports.len() == index {
+            return Err(taken(candidates[0]));
+        }
+    }
+    Ok(Reserved { ports, _locks: locks })
+}
+
+/// On a remote engine, a port that is taken shows only when Compose fails to bind it.
+pub(super) fn explain(error: anyhow::Error, ports: &[u16]) -> anyhow::Error {
+    let text = error.to_string();
+    let is_refused = text.contains("address already in use") || text.contains("already allocated");
+    let port = ports.iter().find(|port| is_refused && text.contains(&format!("127.0.0.1:{port}")));
+    port.map_or(error, |port| taken(*port))
+}
+
+fn taken(port: u16) -> anyhow::Error {
+    anyhow!("port {port} on 127.0.0.1 is taken")
+        .hint("choose another with --port or SANDBOX_PORT, or leave both out to get a free one")
+}
+
+async fn published(engine: &Engine) -> Result<BTreeSet<u16>> {
+    let containers = engine.docker.list_containers(None).await?;
+    let ports = containers.into_iter().flat_map(|container| container.ports.unwrap_or_default());
+    Ok(ports.filter_map(|port| port.public_port).collect())
+}
+
+/// The engine may bind a low port that we may not, so only this one error counts.
+fn is_in_use_here(engine: &Engine, port: u16) -> bool {
+    engine.endpoint.is_local()
+        && TcpListener::bind((Ipv4Addr::LOCALHOST, port))
+            .is_err_and(|error| error.kind() == ErrorKind::AddrInUse)
+}

@@ -1,0 +1,127 @@
+//! What is handed to running containers: their policy to `egress`, and its command to each app.
+//!
+//! Secret values travel only here, over exec streams. Neither Compose nor the engine stores them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddrV4;
+
+use anyhow::{Context, Result};
+use egress_policy::Hostname;
+use session_protocol::{Loopback, Release};
+use wire::Secret;
+use wire::egress::{Forward, Ingress, Provision, Request, UpstreamProxy};
+
+use crate::credentials::{self, Issued};
+use crate::instance::Record;
+use crate::plan::{Launch, Network, Service};
+use crate::settings::{self, Variables};
+use crate::spec::{InstanceName, Text};
+use crate::ui;
+
+/// The operator's values, gathered before anything is created.
+pub(super) struct Values {
+    passed: BTreeMap<String, Secret>,
+    issued: Issued,
+    proxy_credentials: Option<Secret>,
+}
+
+impl Values {
+    pub(super) fn gather(
+        record: &Record,
+        name: &InstanceName,
+        deadline: u64,
+        variables: &Variables,
+    ) -> Result<Self> {
+        let spec = &record.spec;
+        let (set, unset): (Vec<_>, Vec<_>) =
+            spec.pass_env.iter().partition(|name| variables.get(name.as_str()).is_some());
+        if !unset.is_empty() {
+            let names: Vec<_> = unset.iter().map(|name| name.as_str()).collect();
+            ui::warn(format!("not set, so not passed to the app: {}", names.join(", ")));
+        }
+        let passed = set.into_iter().map(|name| Ok((name.to_string(), variables.require(name)?)));
+        let proxy = spec.upstream_proxy.as_ref();
+        Ok(Self {
+            passed: passed.collect::<Result<_>>()?,
+            issued: credentials::issue(spec, name, deadline, &record.placeholders, variables)?,
+            proxy_credentials: proxy
+                .map_or(Ok(None), |proxy| settings::proxy_credentials(proxy, variables))?,
+        })
+    }
+
+    pub(super) fn provision(&self, record: &Record, hosts: &BTreeSet<Hostname>) -> Result<Request> {
+        let (spec, Launch { plan, placement }) = (&record.spec, record.launch()?);
+        let uplink = placement.uplink.as_ref().context("the instance has no uplink")?;
+        let ingress = plan.ports.iter().filter_map(|port| {
+            let service = plan.service(&port.service)?;
+            let address = placement.networks_of(service).next()?.service_address(service);
+            Some(Ingress { relay_port: port.relay, to: SocketAddrV4::new(address, port.app) })
+        });
+        let forwards = plan.forwards.iter().map(|(name, to)| Forward {
+            name: name.to_string(),
+            port: to.port,
+            host: to.host.clone(),
+        });
+        Ok(Request::Provision(Box::new(Provision {
+            record: record.to_json()?,
+            hosts: hosts.iter().map(ToString::to_string).collect(),
+            internal: placement.internal.values().map(Network::egress_address).collect(),
+            uplink: uplink.egress_address(),
+            gateway: uplink.gateway(),
+            ingress: ingress.collect(),
+            forwards: forwards.collect(),
+            transparent: spec.transparent,
+            dns: spec.dns.clone(),
+            upstream_proxy: spec.upstream_proxy.as_ref().map(|proxy| UpstreamProxy {
+                host: proxy.host.clone(),
+                port: proxy.port,
+                credentials: self.proxy_credentials.clone(),
+            }),
+            interception: self.issued.interception.clone(),
+            published_files: self.issued.published_files.clone(),
+        })))
+    }
+
+    pub(super) fn release(
+        &self,
+        Launch { plan, placement }: &Launch,
+        service: &Service,
+    ) -> Release {
+        let known = self.known();
+        let mut env = self.passed.clone();
+        env.extend(
+            service.env.iter().map(|(name, text)| (name.clone(), Secret::new(text.fill(&known)))),
+        );
+        if plan.has_egress() {
+            env.extend(self.issued.env.clone());
+        }
+        let ports = plan.ports.iter().filter(|port| port.service == service.name);
+        Release {
+            argv: self.fill(&service.argv),
+            cwd: service.working_dir.clone(),
+            env,
+            loopback: ports
+                .map(|port| Loopback { relay_port: port.relay, port: port.app })
+                .collect(),
+            egress: placement.networks_of(service).map(Network::egress_address).collect(),
+            stop_signal: service.stop_signal.clone(),
+        }
+    }
+
+    pub(super) fn fill(&self, words: &[Text]) -> Vec<String> {
+        let known = self.known();
+        words.iter().map(|word| word.fill(&known)).collect()
+    }
+
+    /// For quoting an app's output in an error of ours. A very short value would hide too much.
+    pub(super) fn redact(&self, text: &str) -> String {
+        let lines = self.passed.values().flat_map(|value| value.expose().lines());
+        lines
+            .filter(|line| line.len() >= 6)
+            .fold(text.to_owned(), |text, line| text.replace(line, "<hidden>"))
+    }
+
+    fn known(&self) -> BTreeMap<String, Secret> {
+        self.passed.clone().into_iter().chain(self.issued.env.clone()).collect()
+    }
+}

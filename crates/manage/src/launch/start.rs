@@ -1,0 +1,226 @@
+//! `manage start`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, anyhow, bail};
+use egress_policy::Hostname;
+use futures_util::future::try_join_all;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::readiness::Readiness;
+use super::release::Values;
+use super::{first_content, networks, ports, repair, volumes};
+use crate::compose::{Compose, Project};
+use crate::engine::{Engine, labels};
+use crate::error::Hint;
+use crate::instance::status::State;
+use crate::instance::{Control, Instance, Record, Stored, open_session};
+use crate::plan::{Launch, Placement, Plan, Purpose, Volume, VolumeKind};
+use crate::settings::{Request, Settings, grants};
+use crate::spec::{InstanceName, Span, Spec};
+use crate::ui::{self, Progress};
+use crate::{image, runtime};
+
+pub(crate) struct Options {
+    pub(crate) request: Request,
+    pub(crate) wait: Span,
+}
+
+/// Returns once the app answers. After a failure or Ctrl-C, no container or network is left.
+pub(crate) async fn start(
+    engine: &Engine,
+    name: &InstanceName,
+    options: &Options,
+) -> Result<Instance> {
+    let found = async {
+        let (instance, lock) = Instance::lock(engine, name).await?;
+        anyhow::Ok((instance.stored().await?, instance, lock))
+    };
+    let ((stored, before, _lock), compose) = tokio::try_join!(found, Compose::find())?;
+    engine.require_protections().await?;
+    let settings =
+        Settings::for_instance(&options.request, stored.as_ref().map(|s| &s.record.spec)).await?;
+
+    let is_alive = matches!(before.state(engine.now().await?), State::Running | State::Degraded);
+    if let Some(stored) =
+        stored.as_ref().filter(|stored| is_alive && repair::is_of(&before, stored))
+    {
+        repair::repair(&before, stored, &settings, options).await?;
+        return before.refresh().await;
+    }
+    if !settings.is_new && stored.as_ref().is_some_and(|stored| stored.record.needs_settings) {
+        return Err(anyhow!("{name} was imported without its settings")
+            .hint(format!("manage start {name} -f sandbox.yaml")));
+    }
+
+    let hosts = hosts_in_force(&settings.spec, stored.as_ref(), &options.request);
+    ui::note(format!("Starting {name} with:\n{}", grants::table(&settings, &hosts)));
+    if before.exists() {
+        ui::note(format!(
+            "{name} has data from an earlier run, which it keeps; `manage rm {name}` would delete it"
+        ));
+    }
+    let mut attempt =
+        Attempt { before: &before, stored, settings, hosts, compose, released: false };
+    let outcome = attempt.run(options.wait).await;
+    if outcome.is_err() {
+        let cleaned = async { attempt.clean_up(&before.refresh().await?).await };
+        if let Err(error) = cleaned.await {
+            ui::warn(format!("cannot clean up ({error:#}); `manage stop {name}` tries again"));
+        }
+    }
+    outcome?;
+    before.refresh().await
+}
+
+/// `allow` and `revoke` hold until the configured list itself is changed or given as a flag.
+fn hosts_in_force(spec: &Spec, stored: Option<&Stored>, request: &Request) -> BTreeSet<Hostname> {
+    let unchanged = stored.filter(|stored| {
+        stored.record.spec.hosts() == spec.hosts() && request.flags.allow.is_empty()
+    });
+    unchanged.map_or_else(|| spec.hosts(), |stored| stored.hosts.clone())
+}
+
+struct Attempt<'a> {
+    before: &'a Instance,
+    stored: Option<Stored>,
+    settings: Settings,
+    hosts: BTreeSet<Hostname>,
+    compose: Compose,
+    /// From here on the app may have written data.
+    released: bool,
+}
+
+impl Attempt<'_> {
+    async fn run(&mut self, wait: Span) -> Result<()> {
+        let (mut interrupt, mut terminate) =
+            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let mut interrupted = std::pin::pin!(async {
+            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+        });
+        let plan = tokio::select! {
+            plan = self.plan() => plan?,
+            () = &mut interrupted => bail!("interrupted"),
+        };
+        // This step is not cut short: the engine would finish its requests behind the clean-up.
+        let (record, values) = self.create(plan).await?;
+        tokio::select! {
+            biased;
+            () = &mut interrupted => bail!("interrupted"),
+            released = self.release(&record, &values, wait) => released?,
+        }
+        self.drop_superseded(&record.launch()?.plan).await
+    }
+
+    async fn plan(&self) -> Result<Plan> {
+        let Instance { engine, name, volumes, .. } = self.before;
+        let mut spec = self.settings.spec.clone();
+        super::check_host_paths(engine, &mut spec)?;
+        spec.limits = engine.fit(spec.limits).await?;
+        let owners = spec.services.iter().filter_map(|service| {
+            let home = volumes
+                .iter()
+                .find(|volume| volume.name == Volume::home_of(name, &service.name))?;
+            Some((service.name.clone(), home.labels.get(labels::OWNER)?.parse().ok()?))
+        });
+        let options = image::Options { rebuild: self.settings.is_new, owners: owners.collect() };
+        let images = image::prepare_all(engine, name, &spec, &options).await?;
+        let plan = Plan::new(name, Purpose::Instance, &spec, &images)?;
+        if spec.host_port.is_some() && plan.ports.is_empty() {
+            ui::warn(
+                "nothing is published, since the app's own port is not known; set `port` in sandbox.yaml",
+            );
+        }
+        Ok(plan)
+    }
+
+    async fn create(&self, plan: Plan) -> Result<(Record, Values)> {
+        let (engine, spec) = (&self.before.engine, &self.settings.spec);
+        let egress_image = runtime::Image::Egress.ensure(engine).await?;
+        let deadline = engine.now().await? + spec.ttl.seconds();
+        let mut record = Record::new(spec.clone());
+        let values = Values::gather(&record, &plan.name, deadline, &self.settings.variables)?;
+
+        let _progress = Progress::start("Creating the containers");
+        self.before.stop().await?;
+        let earlier = self.stored.as_ref().and_then(|stored| stored.record.launch.as_ref());
+        let earlier = earlier.map_or(&[][..], |launch| &launch.placement.host_ports);
+        let reserved = ports::reserve(engine, &plan, spec.host_port, earlier).await?;
+        let (host_ports, filled) = (reserved.ports.clone(), self.filled());
+        let mut placement =
+            Placement { deadline, egress_image, host_ports, filled, ..Placement::default() };
+        volumes::create_all(engine, &plan, &mut placement).await?;
+        networks::create(engine, &plan, &mut placement).await?;
+        let mut launch = Launch { plan, placement };
+        first_content::copy(engine, &mut launch).await?;
+        super::nested::check(engine, &launch.plan).await?;
+
+        let project = Project::new(&launch);
+        let (up, sealed) = tokio::join!(
+            self.compose.up(&engine.endpoint, &project),
+            networks::seal(engine, &launch.plan, &launch.placement),
+        );
+        up.map_err(|error| ports::explain(error, &reserved.ports)).and(sealed)?;
+        record.launched(launch);
+        Ok((record, values))
+    }
+
+    async fn release(&mut self, record: &Record, values: &Values, wait: Span) -> Result<()> {
+        let (engine, name, launch) = (&self.before.engine, &self.before.name, record.launch()?);
+        let provisioned = async {
+            let mut control = Control::open(engine, &name.resource(labels::EGRESS)).await?;
+            control.ask(&values.provision(record, &self.hosts)?).await
+        };
+        let sessions = launch.plan.services.iter().map(async |service| {
+            anyhow::Ok((
+                service.name.clone(),
+                open_session(engine, &name.resource(&service.name)).await?,
+            ))
+        });
+        let (_, sessions) = tokio::try_join!(provisioned, try_join_all(sessions))?;
+        let sessions = BTreeMap::from_iter(sessions);
+        self.released = true;
+        Readiness { instance: self.before, launch, values, sessions }.release_and_wait(wait).await
+    }
+
+    /// The volumes that must not get their first content again.
+    fn filled(&self) -> BTreeSet<String> {
+        let existing = self.before.volumes.iter().map(|volume| volume.name.clone());
+        match &self.stored {
+            Some(stored) => {
+                let filled: BTreeSet<_> = stored
+                    .record
+                    .filled
+                    .iter()
+                    .map(|part| self.before.name.resource(part))
+                    .collect();
+                existing.filter(|name| filled.contains(name)).collect()
+            }
+            // A first start was cut short before any app ran.
+            None if self.before.has_volume(VolumeKind::State) => BTreeSet::new(),
+            // The record was lost, and the data was not.
+            None => existing.collect(),
+        }
+    }
+
+    /// A `writable` path is taken anew from a changed image. An image's own home is too, but
+    /// nobody asked for that, so its old content is kept.
+    async fn drop_superseded(&self, plan: &Plan) -> Result<()> {
+        let existed = |name: &str| self.before.volumes.iter().any(|volume| volume.name == name);
+        let mut dropped = Vec::new();
+        for old in self.before.volumes.iter().map(|volume| &volume.name) {
+            match plan.volumes.iter().find(|new| new.supersedes(old)) {
+                Some(new) if new.kind == VolumeKind::Writable => dropped.push(old.clone()),
+                Some(new) if !existed(&new.name) => ui::note(format!(
+                    "note: the user's home was taken anew from the changed image; the old one is in the volume {old}"
+                )),
+                _ => {}
+            }
+        }
+        self.before.remove_volumes(&dropped).await
+    }
+
+    async fn clean_up(&self, now: &Instance) -> Result<()> {
+        if self.released || self.before.exists() { now.stop().await } else { now.remove().await }
+    }
+}

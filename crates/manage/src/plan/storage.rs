@@ -1,0 +1,232 @@
+//! Which volume or tmpfs lies at which path. Volume names are a stored format.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::{ImageFacts, Plan, Service};
+use crate::engine::Owner;
+use crate::error::Hint;
+use crate::spec::{self, FileCopy, HostMount, InstanceName, MountPath, ServiceName, Spec};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Volume {
+    pub(crate) name: String,
+    pub(crate) kind: VolumeKind,
+    pub(crate) owner: Owner,
+    /// A host folder that fills it once.
+    pub(crate) seed: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct VolumeMount {
+    pub(crate) volume: String,
+    pub(crate) path: MountPath,
+    pub(crate) read_only: bool,
+}
+
+/// A volume's name is the instance's, then its kind's, then whatever tells it from its like.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum VolumeKind {
+    Home,
+    /// The home that an image gives its own user. Each version of the image has its own.
+    ImageHome,
+    Persist,
+    /// Replaced when the image changes.
+    Writable,
+    Named,
+    /// A service's read-only file copies.
+    Files,
+    State,
+    Control,
+    Forward,
+    /// Empty. Its label tells `ls` the deadline after an `extend`.
+    Deadline,
+    /// Empty. It marks an import that has not finished.
+    Importing,
+}
+
+impl VolumeKind {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Home => "home",
+            Self::ImageHome => "image_home",
+            Self::Persist => "persist",
+            Self::Writable => "writable",
+            Self::Named => "named",
+            Self::Files => "files",
+            Self::State => "state",
+            Self::Control => "control",
+            Self::Forward => "forward",
+            Self::Deadline => "deadline",
+            Self::Importing => "importing",
+        }
+    }
+
+    /// Whether it means nothing once the instance has stopped.
+    pub(crate) fn is_transient(self) -> bool {
+        matches!(self, Self::Control | Self::Forward | Self::Deadline)
+    }
+
+    /// The name of the instance's only volume of this kind.
+    pub(crate) fn of(self, instance: &InstanceName) -> String {
+        instance.resource(self.as_str())
+    }
+
+    /// The name of one of several.
+    pub(crate) fn one_of(self, instance: &InstanceName, which: impl std::fmt::Display) -> String {
+        format!("{}_{which}", self.of(instance))
+    }
+}
+
+impl Volume {
+    pub(crate) fn home_of(instance: &InstanceName, service: &ServiceName) -> String {
+        VolumeKind::Home.one_of(instance, service)
+    }
+
+    /// Whether `other` held the same path for another version of the image.
+    pub(crate) fn supersedes(&self, other: &str) -> bool {
+        let without_image = |name| str::rsplit_once(name, '_').map(|(start, _)| start);
+        matches!(self.kind, VolumeKind::Writable | VolumeKind::ImageHome)
+            && self.name != other
+            && without_image(&self.name) == without_image(other)
+    }
+}
+
+/// Gives `service` its mounts and `plan` their volumes. Of two claims to a path, the first holds.
+pub(super) fn assign(
+    plan: &mut Plan,
+    service: &mut Service,
+    spec: &Spec,
+    wanted: &spec::Service,
+    image: &ImageFacts,
+) -> Result<()> {
+    let instance = plan.name.clone();
+    let (survey, one_off) = (&image.survey, plan.one_off);
+    let mut claims = Claims { plan, service, image, taken: BTreeSet::new() };
+    for HostMount { from, to } in &spec.mounts {
+        let to = claims.exclusive(to)?;
+        claims.service.host_mounts.push(HostMount { from: from.clone(), to });
+    }
+    for FileCopy { from, to } in &wanted.files {
+        let to = claims.exclusive(to)?;
+        claims.service.files.push(FileCopy { from: from.clone(), to });
+    }
+    if !wanted.files.is_empty() {
+        claims.declare(VolumeKind::Files, VolumeKind::Files.one_of(&instance, &wanted.name), None);
+    }
+    for volume in &wanted.volumes {
+        let (path, name) =
+            (claims.exclusive(&volume.path)?, VolumeKind::Named.one_of(&instance, &volume.name));
+        claims.declare(VolumeKind::Named, name.clone(), volume.seed.clone());
+        claims.service.volumes.push(VolumeMount {
+            volume: name,
+            path,
+            read_only: volume.read_only,
+        });
+    }
+    claims.volume(VolumeKind::Home, &MountPath::data_dir());
+    wanted.persist.iter().for_each(|path| claims.volume(VolumeKind::Persist, path));
+    wanted.writable.iter().for_each(|path| claims.volume(VolumeKind::Writable, path));
+    wanted.tmpfs.iter().for_each(|path| claims.tmpfs(path));
+    for path in &image.defaults.volumes {
+        claims.image_volume(path)?;
+    }
+    survey.own_home.iter().for_each(|path| claims.volume(VolumeKind::ImageHome, path));
+    MountPath::scratch_dirs().iter().for_each(|path| claims.tmpfs(path));
+    if one_off {
+        claims.tmpfs(&format!("{}/.cache", survey.home()).parse()?);
+    } else {
+        survey.run_folders.iter().for_each(|path| claims.tmpfs(path));
+    }
+    Ok(())
+}
+
+pub(super) fn add_our_own(plan: &mut Plan) {
+    if plan.one_off {
+        // Its data lies in anonymous volumes, which the engine removes with the container.
+        plan.volumes.retain(|volume| volume.kind == VolumeKind::Files);
+    }
+    let needed = [
+        (VolumeKind::State, plan.has_egress()),
+        (VolumeKind::Control, plan.has_egress()),
+        (VolumeKind::Forward, !plan.host_forwards().is_empty()),
+    ];
+    for (kind, _) in needed.into_iter().filter(|(_, needed)| *needed) {
+        plan.volumes.push(Volume {
+            name: kind.of(&plan.name),
+            kind,
+            owner: Owner::PADDOCK,
+            seed: None,
+        });
+    }
+}
+
+struct Claims<'a> {
+    plan: &'a mut Plan,
+    service: &'a mut Service,
+    image: &'a ImageFacts,
+    taken: BTreeSet<MountPath>,
+}
+
+impl Claims<'_> {
+    /// The real path, unless something is mounted there already.
+    fn claim(&mut self, path: &MountPath) -> Option<MountPath> {
+        let real = self.image.survey.real(path);
+        self.taken.insert(real.clone()).then(|| real.clone())
+    }
+
+    fn exclusive(&mut self, path: &MountPath) -> Result<MountPath> {
+        let claimed = self.claim(path);
+        claimed.ok_or_else(|| anyhow!("{}: two things are mounted at {path}", self.service.name))
+    }
+
+    fn tmpfs(&mut self, path: &MountPath) {
+        let claimed = self.claim(path);
+        self.service.tmpfs.extend(claimed);
+    }
+
+    fn volume(&mut self, kind: VolumeKind, path: &MountPath) {
+        let Some(real) = self.claim(path) else { return };
+        let (instance, service) = (&self.plan.name, &self.service.name);
+        let (place, version) = (digest(path.as_str()), digest(&self.image.survey.source));
+        let name = match kind {
+            VolumeKind::Home => Volume::home_of(instance, service),
+            VolumeKind::Persist => kind.one_of(instance, format!("{service}_{place}")),
+            _ => kind.one_of(instance, format!("{service}_{place}_{version}")),
+        };
+        self.declare(kind, name.clone(), None);
+        self.service.volumes.push(VolumeMount { volume: name, path: real, read_only: false });
+    }
+
+    /// The engine insists on a mount at the very path that the image declares, so a link in it is
+    /// followed at every start. Only an empty tmpfs is harmless wherever that may come to lead.
+    fn image_volume(&mut self, path: &MountPath) -> Result<()> {
+        let real = self.image.survey.real(path);
+        if real == path {
+            self.volume(VolumeKind::Persist, path);
+            return Ok(());
+        }
+        if !MountPath::scratch_dirs().iter().any(|folder| real.is_within(folder)) {
+            return Err(anyhow!("the image's VOLUME {path} leads through a link, to {real}")
+                .hint(format!("build the image with `VOLUME {real}`")));
+        }
+        self.taken.insert(real.clone());
+        self.service.tmpfs.insert(path.clone());
+        Ok(())
+    }
+
+    fn declare(&mut self, kind: VolumeKind, name: String, seed: Option<PathBuf>) {
+        if !self.plan.volumes.iter().any(|volume| volume.name == name) {
+            self.plan.volumes.push(Volume { name, kind, owner: self.service.owner, seed });
+        }
+    }
+}
+
+fn digest(text: &str) -> String {
+    format!("{:.12x}", Sha256::digest(text))
+}

@@ -1,0 +1,47 @@
+//! The settings that `start`, `run` and `mcp` take on the command line.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use crate::spec::{Cpus, ImageName, Size, VariableName, hosts};
+
+#[derive(Debug, Clone, Default, clap::Args)]
+#[command(next_help_heading = "Settings")]
+pub(crate) struct Flags {
+    /// Read settings from this file
+    #[arg(short, long, value_name = "FILE")]
+    pub(crate) file: Option<PathBuf>,
+    /// The app's image, or `toolbox` for the built-in one with a shell and common tools
+    #[arg(long)]
+    pub(crate) image: Option<ImageName>,
+    /// Allow HTTPS to this exact host, or to those listed in @FILE (repeatable)
+    #[arg(long, value_name = "HOST")]
+    pub(crate) allow: Vec<hosts::Entry>,
+    /// Copy this folder's files to /home/agent/workspace
+    #[arg(long, value_name = "DIR")]
+    pub(crate) workspace: Option<PathBuf>,
+    /// Set a variable that is not secret (repeatable)
+    #[arg(long, value_name = "K=V", value_parser = assignment)]
+    pub(crate) env: Vec<(String, String)>,
+    /// Hand this variable of yours to the app, without storing its value (repeatable)
+    #[arg(long, value_name = "NAME")]
+    pub(crate) pass_env: Vec<String>,
+    /// Memory limit, such as 512m or 2g
+    #[arg(long, value_name = "SIZE")]
+    pub(crate) memory: Option<Size>,
+    /// CPU limit, such as 2 or 0.5
+    #[arg(long, value_name = "N")]
+    pub(crate) cpus: Option<Cpus>,
+    /// Limit on processes and threads
+    #[arg(long, value_name = "N")]
+    pub(crate) pids: Option<super::file::Pids>,
+}
+
+/// Reads `K=V`.
+pub(crate) fn assignment(text: &str) -> Result<(String, String)> {
+    let (name, value) = text
+        .split_once('=')
+        .context("expected K=V; to hand over a variable of yours, use --pass-env NAME")?;
+    Ok((name.parse::<VariableName>()?.to_string(), value.to_owned()))
+}

@@ -1,0 +1,182 @@
+//! Turns `sandbox.yaml` into a spec. Relative paths start at the file's folder.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use wire::Secret;
+
+use super::endpoints::ProxyUrl;
+use super::file::{self, Arguments, File};
+use super::{Variables, flags};
+use crate::error::Hint;
+use crate::spec::parse::ShortOr;
+use crate::spec::{
+    Build, Forward, HostMount, Image, Port, Service, Spec, Text, UpstreamProxy, hosts,
+};
+use crate::{text_file, ui};
+
+/// The image that the file names or builds, unless it names a Compose file or nothing.
+pub(super) fn image(file: &File, folder: &Path) -> Result<Option<Image>> {
+    let given = [file.image.is_some(), file.build.is_some(), file.compose.is_some()];
+    ensure!(
+        given.into_iter().filter(|given| *given).count() <= 1,
+        "give only one of `image`, `build` and `compose`"
+    );
+    let build = match &file.build {
+        None => return Ok(file.image.clone().map(Image::named)),
+        Some(ShortOr::Short(context)) => Build { context: context.into(), ..Build::default() },
+        Some(ShortOr::Long(long)) => Build {
+            context: long.context.clone(),
+            dockerfile: long.dockerfile.clone(),
+            target: long.target.clone(),
+            args: long.args.as_ref().map(build_arguments).transpose()?.unwrap_or_default(),
+        },
+    };
+    let context = folder.join(&build.context);
+    let context =
+        context.canonicalize().with_context(|| format!("build: {}", context.display()))?;
+    Ok(Some(Image::Build(Build { context, ..build })))
+}
+
+pub(super) fn apply(file: File, path: &Path, variables: &Variables, spec: &mut Spec) -> Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    apply_to_services(&file, &mut spec.services)?;
+    spec.ttl = file.ttl.unwrap_or(spec.ttl);
+    spec.egress = hosts::expand(file.egress.0.iter().map(|entry| &entry.0), folder)?;
+    spec.pass_env.extend(file.pass_env.0);
+    super::apply_limits(file.limits.unwrap_or_default(), &mut spec.limits);
+    for mount in file.mounts.0 {
+        spec.mounts.extend(host_mount(mount, folder, variables)?);
+    }
+    for (name, file::Forward { to, token }) in file.forwards.0 {
+        spec.forwards.insert(name, Forward { host: to.0.host, port: to.0.port, token });
+    }
+    for (name, secret) in file.secrets.0 {
+        let hosts = hosts::expand(secret.hosts.0.iter().map(|entry| &entry.0), folder)?;
+        ensure!(!hosts.is_empty(), "secrets.{name}: list the hosts that may receive it");
+        spec.secrets.insert(name, hosts);
+    }
+    spec.transparent = file.transparent;
+    spec.upstream_proxy = proxy_url(file.upstream_proxy, variables)?.map(|url| UpstreamProxy {
+        host: url.host,
+        port: url.port,
+        credentials_in: url.credentials.map(|_| path.to_owned()),
+    });
+    spec.extra_ca = file.extra_ca.map(|ca| certificates(&folder.join(ca))).transpose()?;
+    spec.dns = file.dns.0.into_iter().map(|address| address.0).collect();
+    Ok(())
+}
+
+/// `user:password` for the upstream proxy. They are not stored, so each start reads them again.
+pub(crate) fn proxy_credentials(
+    proxy: &UpstreamProxy,
+    variables: &Variables,
+) -> Result<Option<Secret>> {
+    let Some(path) = &proxy.credentials_in else { return Ok(None) };
+    let file = File::read(path).context("the upstream proxy's credentials are not stored")?;
+    let url = proxy_url(file.upstream_proxy, variables)?;
+    let url = url.filter(|url| (&url.host, url.port) == (&proxy.host, proxy.port));
+    let url = url.with_context(|| format!("{} now names another upstream_proxy", path.display()));
+    Ok(url.hint("stop the instance, and start it with -f and that file")?.credentials)
+}
+
+fn apply_to_services(file: &File, services: &mut [Service]) -> Result<()> {
+    let for_one_app = file.command.is_some()
+        || file.port.is_some()
+        || !file.persist.0.is_empty()
+        || !file.writable.0.is_empty();
+    if for_one_app && file.compose.is_some() {
+        return Err(anyhow!("`command`, `port`, `persist` and `writable` do not go with `compose`")
+            .hint("set them in the Compose file, or per service: `services: {db: {writable: [/var/log]}}`"));
+    }
+    for service in services.iter_mut() {
+        service.env.extend(file.env.0.iter().map(|(name, value)| (name.to_string(), value.into())));
+        service.persist.extend(file.persist.0.iter().cloned());
+        service.writable.extend(file.writable.0.iter().cloned());
+        if let Some(command) = &file.command {
+            service.command = Some(words(command)?.into_iter().map(Text::from).collect());
+        }
+        if let Some(port) = &file.port {
+            service.ports = Some(vec![Port { app: port.0.0, preferred: None }]);
+        }
+    }
+    for (name, extra) in &file.services.0 {
+        let service = services.iter_mut().find(|service| service.name == *name);
+        let service = service.with_context(|| format!("services: there is no service `{name}`"))?;
+        service.user = extra.user.clone().or(service.user.take());
+        service.persist.extend(extra.persist.0.iter().cloned());
+        service.writable.extend(extra.writable.0.iter().cloned());
+    }
+    Ok(())
+}
+
+fn words(command: &ShortOr<Vec<String>>) -> Result<Vec<String>> {
+    match command {
+        ShortOr::Short(line) => shlex::split(line).context("command: a quote is never closed"),
+        ShortOr::Long(words) => Ok(words.clone()),
+    }
+}
+
+fn build_arguments(arguments: &Arguments) -> Result<BTreeMap<String, String>> {
+    use serde_yaml::Value;
+    match arguments {
+        Arguments::List(items) => items.iter().map(|item| flags::assignment(item)).collect(),
+        Arguments::Map(map) => map
+            .iter()
+            .map(|(name, value)| match value {
+                Value::String(text) => Ok((name.clone(), text.clone())),
+                Value::Bool(flag) => Ok((name.clone(), flag.to_string())),
+                Value::Number(whole) if !whole.is_f64() => Ok((name.clone(), whole.to_string())),
+                // YAML would turn 3.10 into 3.1.
+                _ => bail!("build.args.{name}: put its value in quotes"),
+            })
+            .collect(),
+    }
+}
+
+fn host_mount(
+    mount: file::Mount,
+    folder: &Path,
+    variables: &Variables,
+) -> Result<Option<HostMount>> {
+    let file::Mount { from, to, optional } = mount;
+    match variables.expand(&from).with_context(|| format!("mounts: {from}"))? {
+        Some(path) => Ok(Some(HostMount { from: folder.join(expand_home(&path)), to })),
+        None if optional => {
+            ui::note(format!("note: {to} is not mounted, since {from} is not set"));
+            Ok(None)
+        }
+        None => Err(anyhow!("mounts: {from} is not set")
+            .hint("set it in the environment or .env, or mark the mount `optional: true`")),
+    }
+}
+
+fn expand_home(path: &str) -> PathBuf {
+    match (Path::new(path).strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path.into(),
+    }
+}
+
+fn proxy_url(text: Option<String>, variables: &Variables) -> Result<Option<ProxyUrl>> {
+    let read = |text: String| {
+        let url = variables.expand(&text)?;
+        url.context("it refers to a variable that is not set; write a literal $ as %24")?.parse()
+    };
+    text.map(read).transpose().context("upstream_proxy is wrong")
+}
+
+/// Only the certificates, so that a private key in the same file is not stored or shown to the app.
+fn certificates(path: &Path) -> Result<String> {
+    const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
+    const END: &str = "-----END CERTIFICATE-----";
+    let remedy = "extra_ca takes PEM; `openssl x509 -inform der -in FILE` converts from DER";
+    let text = text_file::read(path).hint(remedy)?;
+    let bodies = text.split(BEGIN).skip(1).filter_map(|rest| Some(rest.split_once(END)?.0));
+    let pem: String = bodies.map(|body| format!("{BEGIN}{body}{END}\n")).collect();
+    if pem.is_empty() {
+        return Err(anyhow!("{} holds no certificate", path.display()).hint(remedy));
+    }
+    Ok(pem)
+}

@@ -1,0 +1,120 @@
+//! What an instance is granted, and where each grant came from.
+
+use std::collections::BTreeSet;
+
+use egress_policy::Hostname;
+
+use super::Settings;
+use crate::spec::{Limits, Service};
+use crate::ui;
+
+/// `hosts` is the allowlist in force, which `allow` and `revoke` may have moved from the spec's.
+pub(crate) fn table(settings: &Settings, hosts: &BTreeSet<Hostname>) -> String {
+    let spec = &settings.spec;
+    let mut grants = Grants { settings, rows: Vec::new() };
+    for service in &spec.services {
+        grants.service(service);
+    }
+    grants.add("ttl", spec.ttl);
+    let Limits { memory, cpus, pids, tmp } = spec.limits;
+    grants.add("limits", format!("memory {memory}, cpus {cpus}, pids {pids}, tmp {tmp}"));
+    if let Some(port) = spec.host_port {
+        grants.add("port", format!("127.0.0.1:{port}"));
+    }
+    grants.network(hosts);
+    grants.variables();
+    if let Some(folder) = &spec.workspace {
+        grants.add("workspace", format!("a copy of {}", folder.display()));
+    }
+    for mount in &spec.mounts {
+        grants.add("mount", format!("{} at {}, read-only", mount.from.display(), mount.to));
+    }
+    ui::table(grants.rows)
+}
+
+struct Grants<'a> {
+    settings: &'a Settings,
+    rows: Vec<[String; 3]>,
+}
+
+impl Grants<'_> {
+    fn add(&mut self, key: &str, value: impl ToString) {
+        self.add_from(key, value, self.settings.origin(key));
+    }
+
+    fn add_from(&mut self, key: &str, value: impl ToString, origin: &str) {
+        self.rows.push([format!("  {key}"), value.to_string(), format!("({origin})")]);
+    }
+
+    fn service(&mut self, service: &Service) {
+        let is_stack = self.settings.spec.services.len() > 1;
+        let prefix = if is_stack { format!("{}: ", service.name) } else { String::new() };
+        self.add("image", format!("{prefix}{}", service.image));
+        for port in service.ports.iter().flatten() {
+            self.add("publish", format!("{prefix}port {}, on 127.0.0.1", port.app));
+        }
+        for (key, paths) in [("persist", &service.persist), ("writable", &service.writable)] {
+            for path in paths {
+                self.add(key, format!("{prefix}{path}"));
+            }
+        }
+        let seeds = service.volumes.iter().filter_map(|v| Some((v.seed.as_ref()?, &v.path)));
+        for (from, to) in seeds.chain(service.files.iter().map(|file| (&file.from, &file.to))) {
+            self.add("copy", format!("{prefix}{} to {to}", from.display()));
+        }
+        for name in service.env.keys() {
+            let origin = self.settings.origin(&format!("env {name}"));
+            self.add_from("env", format!("{prefix}{name}"), origin);
+        }
+    }
+
+    fn network(&mut self, hosts: &BTreeSet<Hostname>) {
+        let spec = &self.settings.spec;
+        let configured = spec.hosts();
+        for host in hosts {
+            let origin = match (spec.egress.contains(host), configured.contains(host)) {
+                (true, _) => self.settings.origin("egress"),
+                (false, true) => self.settings.origin("secrets"),
+                (false, false) => "manage allow",
+            };
+            self.add_from("egress", format!("{host}:443"), origin);
+        }
+        for host in configured.difference(hosts) {
+            self.add_from("egress", format!("not {host}"), "manage revoke");
+        }
+        if hosts.is_empty() && configured.is_empty() {
+            self.add("egress", "no hosts");
+        }
+        for (name, forward) in &spec.forwards {
+            let (host, port) = (forward.host.as_deref().unwrap_or("the host"), forward.port);
+            let token =
+                forward.token.as_ref().map(|token| format!(", with a token in {}", token.env));
+            self.add("forward", format!("{name}:{port} to {host}{}", token.unwrap_or_default()));
+        }
+        if spec.transparent {
+            self.add("transparent", "clients that ignore the proxy get the same checks");
+        }
+        if let Some(proxy) = &spec.upstream_proxy {
+            self.add("upstream_proxy", format!("{}:{}", proxy.host, proxy.port));
+        }
+        if spec.extra_ca.is_some() {
+            self.add("extra_ca", "trusted by egress and the app");
+        }
+        for resolver in &spec.dns {
+            self.add("dns", resolver);
+        }
+    }
+
+    fn variables(&mut self) {
+        let Settings { spec, variables, .. } = self.settings;
+        let origin =
+            |name: &str| variables.get(name).map_or("not set".into(), |found| found.origin);
+        for name in &spec.pass_env {
+            self.add_from("pass_env", name, &origin(name.as_str()));
+        }
+        for (name, hosts) in &spec.secrets {
+            let hosts = hosts.iter().map(Hostname::as_str).collect::<Vec<_>>().join(", ");
+            self.add_from("secret", format!("{name} for {hosts}"), &origin(name.as_str()));
+        }
+    }
+}

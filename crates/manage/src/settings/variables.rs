@@ -1,0 +1,80 @@
+//! The operator's variables: the environment, then `.env`.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow};
+use wire::Secret;
+
+use super::dotenv;
+use crate::error::Hint;
+use crate::spec::{Spec, VariableName};
+use crate::{text_file, ui};
+
+/// Values are only ever looked up by name, so nothing in `.env` acts unless a setting names it.
+#[derive(Clone, Default)]
+pub(crate) struct Variables {
+    file: Option<PathBuf>,
+    entries: BTreeMap<String, dotenv::Entry>,
+}
+
+pub(crate) struct Found {
+    pub(crate) value: Secret,
+    /// `the environment`, or a file and line.
+    pub(crate) origin: String,
+}
+
+impl Variables {
+    /// Where there is no such file, the environment stands alone. `.env` may be a virtualenv.
+    pub(crate) fn with_file(path: &Path) -> Result<Self> {
+        if !path.exists() || path.is_dir() {
+            return Ok(Self::default());
+        }
+        let entries = dotenv::parse(&text_file::read(path)?, &|name| env::var(name).ok())
+            .map_err(|error| anyhow!("{}:{error}", path.display()))?;
+        Ok(Self { file: Some(path.to_owned()), entries })
+    }
+
+    /// An instance keeps taking its values from the `.env` that it was started with.
+    pub(crate) fn or_those_of(self, stored: &Spec) -> Result<Self> {
+        stored.env_file.as_deref().filter(|file| file.exists()).map_or(Ok(self), Self::with_file)
+    }
+
+    pub(crate) fn file(&self) -> Option<&Path> {
+        self.file.as_deref()
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<Found> {
+        if let Ok(value) = env::var(name) {
+            return Some(Found { value: Secret::new(value), origin: "the environment".to_owned() });
+        }
+        let entry = self.entry(name)?;
+        let origin = format!("{}:{}", self.file.as_ref()?.display(), entry.line);
+        Some(Found { value: Secret::new(&entry.value), origin })
+    }
+
+    pub(crate) fn require(&self, name: &VariableName) -> Result<Secret> {
+        let found = self.get(name.as_str()).ok_or_else(|| {
+            anyhow!("{name} is not set").hint(format!("export {name}, or add it to .env"))
+        })?;
+        let doubt = self.entry(name.as_str()).and_then(|entry| entry.doubt);
+        if let Some(doubt) = doubt.filter(|_| env::var_os(name.as_str()).is_none()) {
+            ui::warn(format!("{}: {name} {doubt}", found.origin));
+        }
+        Ok(found.value)
+    }
+
+    /// Fills in `${NAME}`. `None` if a variable that the text needs is unset or empty.
+    pub(crate) fn expand(&self, text: &str) -> Result<Option<String>> {
+        let lookup = |name: &str| {
+            Some(self.get(name)?.value.expose().to_owned()).filter(|value| !value.is_empty())
+        };
+        dotenv::expand(text, &lookup).map_err(|problem| anyhow!(problem))
+    }
+
+    fn entry(&self, name: &str) -> Option<&dotenv::Entry> {
+        let steers_docker = name.starts_with("DOCKER_") || name.starts_with("COMPOSE_");
+        self.entries.get(name).filter(|_| !steers_docker)
+    }
+}

@@ -1,0 +1,136 @@
+//! An instance's settings once files, variables and flags have been merged.
+//!
+//! This is a stored format (see `instance::record`). It holds the names of secrets, never values.
+
+pub(crate) mod hosts;
+mod names;
+pub(crate) mod parse;
+mod service;
+mod units;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+
+use egress_policy::Hostname;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::names::{ImageName, InstanceName, MountPath, ServiceName, VariableName};
+pub(crate) use self::service::{
+    Build, Condition, FileCopy, Healthcheck, Image, Part, Port, Service, Text, Volume,
+};
+pub(crate) use self::units::{Cpus, Size, Span};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Spec {
+    /// One service named `app`, unless they came from a Compose file.
+    pub(crate) services: Vec<Service>,
+    pub(crate) ttl: Span,
+    /// The hosts as configured. `allow` and `revoke` change the stored allowlist, not this.
+    pub(crate) egress: BTreeSet<Hostname>,
+    /// The host port of the first published port, if the user chose it.
+    pub(crate) host_port: Option<u16>,
+    /// Variables of the operator's that enter every service.
+    pub(crate) pass_env: BTreeSet<VariableName>,
+    /// The settings file that it came from.
+    pub(crate) file: Option<PathBuf>,
+    /// The `.env` that supplied values, which is read again when the instance restarts.
+    pub(crate) env_file: Option<PathBuf>,
+    pub(crate) limits: Limits,
+    pub(crate) workspace: Option<PathBuf>,
+    pub(crate) mounts: Vec<HostMount>,
+    pub(crate) forwards: BTreeMap<ServiceName, Forward>,
+    pub(crate) secrets: BTreeMap<VariableName, BTreeSet<Hostname>>,
+    pub(crate) transparent: bool,
+    pub(crate) upstream_proxy: Option<UpstreamProxy>,
+    /// PEM certificates.
+    pub(crate) extra_ca: Option<String>,
+    pub(crate) dns: Vec<Ipv4Addr>,
+}
+
+/// What each service may use.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Limits {
+    pub(crate) memory: Size,
+    pub(crate) cpus: Cpus,
+    pub(crate) pids: u32,
+    /// The size of each tmpfs.
+    pub(crate) tmp: Size,
+}
+
+/// A folder of the host, mounted read-only into every service.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct HostMount {
+    pub(crate) from: PathBuf,
+    pub(crate) to: MountPath,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Forward {
+    /// A name or address on the LAN. `None` is the engine's host.
+    pub(crate) host: Option<String>,
+    pub(crate) port: u16,
+    pub(crate) token: Option<Token>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Token {
+    /// The app's variable that receives the token.
+    pub(crate) env: VariableName,
+    /// The operator's variable that holds the signing key.
+    pub(crate) key: VariableName,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct UpstreamProxy {
+    pub(crate) host: String,
+    pub(crate) port: u16,
+    /// The settings file whose URL holds credentials. They are read from it at each start.
+    pub(crate) credentials_in: Option<PathBuf>,
+}
+
+impl Spec {
+    /// The defaults of `start`.
+    pub(crate) fn instance(services: Vec<Service>) -> Self {
+        Self {
+            services,
+            ttl: Span::from_secs(3600),
+            egress: BTreeSet::new(),
+            host_port: None,
+            pass_env: BTreeSet::new(),
+            file: None,
+            env_file: None,
+            limits: Limits {
+                memory: Size::mebibytes(2048),
+                cpus: Cpus::whole(2),
+                pids: 256,
+                tmp: Size::mebibytes(256),
+            },
+            workspace: None,
+            mounts: Vec::new(),
+            forwards: BTreeMap::new(),
+            secrets: BTreeMap::new(),
+            transparent: false,
+            upstream_proxy: None,
+            extra_ca: None,
+            dns: Vec::new(),
+        }
+    }
+
+    /// The defaults of `run` and `mcp`.
+    pub(crate) fn one_off(services: Vec<Service>) -> Self {
+        let limits = Limits {
+            memory: Size::mebibytes(512),
+            cpus: Cpus::whole(1),
+            pids: 100,
+            tmp: Size::mebibytes(64),
+        };
+        Self { limits, ..Self::instance(services) }
+    }
+
+    /// Every host that is granted at the outset: a host that gets a secret is allowed too.
+    pub(crate) fn hosts(&self) -> BTreeSet<Hostname> {
+        self.egress.iter().chain(self.secrets.values().flatten()).cloned().collect()
+    }
+}

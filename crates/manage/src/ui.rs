@@ -1,0 +1,162 @@
+//! The only place that prints. Data goes to stdout; progress and errors go to stderr.
+
+use std::io::{self, IsTerminal, Write};
+use std::sync::Mutex;
+use std::time::Duration;
+
+use anyhow::Result;
+use indicatif::{ProgressBar, ProgressStyle};
+use serde::Serialize;
+
+/// The bar being drawn, which other messages must step around.
+static BAR: Mutex<Option<ProgressBar>> = Mutex::new(None);
+
+/// Writes a line of data. Untrusted text must have been through [`printable`] or [`table`].
+pub(crate) fn out(text: impl AsRef<str>) -> Result<()> {
+    bytes(format!("{}\n", text.as_ref()).as_bytes())
+}
+
+/// Writes data exactly as it is.
+pub(crate) fn bytes(data: &[u8]) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(data)?;
+    Ok(stdout.flush()?)
+}
+
+pub(crate) fn json(report: &impl Serialize) -> Result<()> {
+    out(serde_json::to_string_pretty(report)?)
+}
+
+/// Tells the user something. The text may span lines and hold untrusted parts.
+pub(crate) fn note(text: impl AsRef<str>) {
+    let text = printable_lines(text.as_ref());
+    // With stderr gone there is nobody left to tell.
+    let write = || drop(writeln!(io::stderr(), "{text}"));
+    match current_bar() {
+        Some(bar) => bar.suspend(write),
+        None => write(),
+    }
+}
+
+pub(crate) fn warn(text: impl AsRef<str>) {
+    note(format!("warning: {}", text.as_ref()));
+}
+
+/// Asks a yes-or-no question, or returns `None` where nobody can answer.
+pub(crate) fn confirm(question: &str) -> Result<Option<bool>> {
+    if !io::stdin().is_terminal() {
+        return Ok(None);
+    }
+    write!(io::stderr(), "{question} [y/N] ")?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(Some(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")))
+}
+
+/// A step under way: a spinner on a terminal, otherwise one line. It ends when dropped.
+pub(crate) struct Progress(ProgressBar);
+
+impl Progress {
+    pub(crate) fn start(step: impl AsRef<str>) -> Self {
+        Self::styled(step.as_ref(), "{spinner} {msg}")
+    }
+
+    /// A step that counts bytes with [`Progress::advance`].
+    pub(crate) fn transfer(step: impl AsRef<str>) -> Self {
+        Self::styled(step.as_ref(), "{spinner} {msg}: {binary_bytes} ({binary_bytes_per_sec})")
+    }
+
+    pub(crate) fn advance(&self, bytes: u64) {
+        self.0.inc(bytes);
+    }
+
+    fn styled(step: &str, template: &str) -> Self {
+        let style = ProgressStyle::with_template(template).expect("the template is ours");
+        let bar = ProgressBar::new_spinner().with_style(style).with_message(printable(step));
+        if bar.is_hidden() {
+            note(format!("{step}..."));
+        } else {
+            bar.enable_steady_tick(Duration::from_millis(100));
+            set_bar(Some(bar.clone()));
+        }
+        Self(bar)
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.0.finish_and_clear();
+        set_bar(None);
+    }
+}
+
+/// Lines up rows, the header among them. Every cell is treated as untrusted.
+pub(crate) fn table<Row: AsRef<[String]>>(rows: impl IntoIterator<Item = Row>) -> String {
+    let rows: Vec<Vec<String>> =
+        rows.into_iter().map(|row| row.as_ref().iter().map(|c| printable(c)).collect()).collect();
+    let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
+    let widths: Vec<usize> = (0..columns)
+        .map(|column| rows.iter().filter_map(move |row| row.get(column)))
+        .map(|cells| cells.map(|cell| cell.chars().count()).max().unwrap_or(0))
+        .collect();
+    let lines = rows.iter().map(|row| {
+        let cells = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  "));
+        cells.collect::<String>().trim_end().to_owned()
+    });
+    lines.collect::<Vec<_>>().join("\n")
+}
+
+/// One line that cannot move the cursor, recolour the terminal or reorder what is shown.
+pub(crate) fn printable(text: &str) -> String {
+    escape(text, &[])
+}
+
+/// Like [`printable`], but line breaks and tabs stay.
+pub(crate) fn printable_lines(text: &str) -> String {
+    escape(&text.replace("\r\n", "\n"), &['\n', '\t'])
+}
+
+/// Drops the escape sequences of coloured output, which [`printable`] would spell out.
+pub(crate) fn without_colours(text: &str) -> String {
+    console::strip_ansi_codes(text).into_owned()
+}
+
+/// A span of time in its two largest units, such as `59m 58s`.
+pub(crate) fn duration(seconds: u64) -> String {
+    let whole = humantime::format_duration(Duration::from_secs(seconds)).to_string();
+    whole.split(' ').take(2).collect::<Vec<_>>().join(" ")
+}
+
+fn escape(text: &str, kept: &[char]) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        let reorders = matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if (character.is_control() || reorders) && !kept.contains(&character) {
+            safe.extend(character.escape_default());
+        } else {
+            safe.push(character);
+        }
+    }
+    safe
+}
+
+fn current_bar() -> Option<ProgressBar> {
+    BAR.lock().ok()?.clone()
+}
+
+fn set_bar(bar: Option<ProgressBar>) {
+    if let Ok(mut current) = BAR.lock() {
+        *current = bar;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cells_cannot_forge_a_row_or_send_escape_codes() {
+        let rows = [["a\nb".to_owned(), "x".to_owned()], ["\x1b[2J".to_owned(), "\u{202e}".into()]];
+        assert_eq!(table(rows), "a\\nb       x\n\\u{1b}[2J  \\u{202e}");
+    }
+}
