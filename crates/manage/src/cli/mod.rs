@@ -1,5 +1,6 @@
 //! The command line.
 
+mod data;
 mod lifecycle;
 mod reports;
 mod status;
@@ -33,6 +34,8 @@ enum Command {
     #[command(flatten)]
     Reports(reports::Command),
     #[command(flatten)]
+    Data(data::Command),
+    #[command(flatten)]
     Upkeep(upkeep::Command),
 }
 
@@ -62,6 +65,7 @@ impl Command {
         match self {
             Self::Lifecycle(command) => command.run().await,
             Self::Reports(command) => command.run().await,
+            Self::Data(command) => command.run().await,
             Self::Upkeep(command) => command.run().await,
         }
     }

@@ -1,0 +1,54 @@
+//! `export`, `import` and `fork`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Subcommand;
+
+use crate::engine::Engine;
+use crate::spec::InstanceName;
+use crate::{data, ui};
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {
+    /// Write an instance's data to a tar archive, pausing it meanwhile
+    Export {
+        name: InstanceName,
+        /// The archive, or - for stdout
+        file: PathBuf,
+    },
+    /// Make a new, stopped instance from an archive
+    Import {
+        name: InstanceName,
+        /// The archive, or - for stdin
+        file: PathBuf,
+    },
+    /// Make a new, stopped instance with a copy of another's data and settings
+    Fork { name: InstanceName, new: InstanceName },
+}
+
+impl Command {
+    pub(crate) async fn run(self) -> Result<ExitCode> {
+        let engine = Engine::connect().await?;
+        match self {
+            Self::Export { name, file } => {
+                data::export(&engine, &name, &file).await?;
+                ui::note(format!("Exported {name}."));
+            }
+            Self::Import { name, file } => match &data::import(&engine, &name, &file).await?[..] {
+                [] => ui::note(format!("Imported {name}. `manage start {name}` starts it.")),
+                withheld => ui::note(format!(
+                    "Imported {name}, without the settings that would reach into this machine: {}.\n\
+                     `manage start {name} -f sandbox.yaml` starts it with settings of your own.",
+                    withheld.join(", ")
+                )),
+            },
+            Self::Fork { name, new } => {
+                data::fork(&engine, &name, &new).await?;
+                ui::note(format!("Copied {name} to {new}. `manage start {new}` starts it."));
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}

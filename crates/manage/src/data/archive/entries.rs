@@ -1,0 +1,166 @@
+//! The files of volumes, as entries named `volumes/NAME/PATH`.
+//!
+//! Every entry is taken apart and written anew. So nothing that was not checked here, such as an
+//! extended header, can reach the engine.
+
+use std::cell::Cell;
+use std::io::{self, Read, Write};
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use tar::{Builder, EntryType, Header};
+
+const ROOT: &str = "volumes";
+/// The tar reader holds an entry's headers in memory, so their size is limited.
+const MAX_HEADER_BYTES: u64 = 1 << 20;
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Entry {
+    pub(crate) volume: String,
+    /// Empty for the volume's own folder.
+    pub(crate) path: PathBuf,
+    pub(crate) kind: EntryType,
+    pub(crate) size: u64,
+    /// Where a symbolic link points, or the `path` of a hard link's other name.
+    pub(super) link: PathBuf,
+    pub(super) mode: u32,
+    pub(super) owner: (u32, u32),
+    pub(super) modified: u64,
+}
+
+/// Writes entries as a plain tar stream.
+pub(crate) struct Sink<W: Write>(pub(super) Builder<W>);
+
+/// Visits a plain tar stream of the folder of volumes, as the engine sends it.
+pub(crate) fn for_each_entry(
+    input: impl Read,
+    mut visit: impl FnMut(Entry, &mut dyn Read) -> Result<()>,
+) -> Result<()> {
+    walk(input, |raw, content| {
+        if raw.path != Path::new(ROOT) {
+            visit(raw.into_entry()?, content)?;
+        }
+        Ok(true)
+    })
+}
+
+impl<W: Write> Sink<W> {
+    pub(crate) fn new(output: W) -> Self {
+        Self(Builder::new(output))
+    }
+
+    pub(crate) fn add(&mut self, entry: &Entry, content: impl Read) -> Result<()> {
+        let folder = Path::new(ROOT).join(&entry.volume);
+        let path = folder.join(&entry.path);
+        let mut header = Header::new_gnu();
+        header.set_entry_type(entry.kind);
+        header.set_mode(entry.mode);
+        header.set_uid(entry.owner.0.into());
+        header.set_gid(entry.owner.1.into());
+        header.set_mtime(entry.modified);
+        header.set_size(entry.size);
+        match entry.kind {
+            EntryType::Link => self.0.append_link(&mut header, path, folder.join(&entry.link))?,
+            EntryType::Symlink => self.add_symlink(header, &path, &entry.link)?,
+            _ => {
+                let mut content = content.take(entry.size);
+                self.0.append_data(&mut header, &path, &mut content)?;
+                ensure!(content.limit() == 0, "the data ends in the middle of {}", path.display());
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn finish(self) -> Result<()> {
+        Ok(self.0.into_inner()?.flush()?)
+    }
+
+    /// `append_link` tidies a target that fits the header, and `a//b` must stay as it is.
+    fn add_symlink(&mut self, mut header: Header, path: &Path, target: &Path) -> io::Result<()> {
+        match header.set_link_name_literal(target.as_os_str().as_encoded_bytes()) {
+            Ok(()) => self.0.append_data(&mut header, path, io::empty()),
+            Err(_) => self.0.append_link(&mut header, path, target),
+        }
+    }
+}
+
+/// An entry as the tar stream has it.
+pub(super) struct Raw {
+    pub(super) path: PathBuf,
+    link: PathBuf,
+    size: u64,
+    header: Header,
+}
+
+impl Raw {
+    pub(super) fn into_entry(self) -> Result<Entry> {
+        let (volume, path) = split(&self.path)?;
+        let kind = self.header.entry_type();
+        let link = if kind == EntryType::Link {
+            let (other, link) = split(&self.link)?;
+            ensure!(other == volume, "{} is a hard link out of its volume", self.path.display());
+            link
+        } else {
+            self.link
+        };
+        Ok(Entry {
+            volume,
+            path,
+            kind,
+            size: if kind == EntryType::Regular { self.size } else { 0 },
+            link,
+            mode: self.header.mode()? & 0o7777,
+            owner: (self.header.uid()?.try_into()?, self.header.gid()?.try_into()?),
+            modified: self.header.mtime()?,
+        })
+    }
+}
+
+/// Goes on for as long as `visit` returns true, and reads nothing beyond that entry.
+pub(super) fn walk(
+    input: impl Read,
+    mut visit: impl FnMut(Raw, &mut dyn Read) -> Result<bool>,
+) -> Result<()> {
+    let allowance = Cell::new(MAX_HEADER_BYTES);
+    for entry in tar::Archive::new(Rationed { input, allowance: &allowance }).entries()? {
+        let mut entry = entry?;
+        let raw = Raw {
+            path: entry.path()?.into_owned(),
+            link: entry.link_name()?.unwrap_or_default().into_owned(),
+            size: entry.size(),
+            header: entry.header().clone(),
+        };
+        allowance.set(raw.size.saturating_add(MAX_HEADER_BYTES));
+        if !visit(raw, &mut entry)? {
+            break;
+        }
+        io::copy(&mut entry, &mut io::sink())?;
+        allowance.set(MAX_HEADER_BYTES);
+    }
+    Ok(())
+}
+
+fn split(name: &Path) -> Result<(String, PathBuf)> {
+    let mut parts = name.components();
+    let is_plain = name.components().all(|part| matches!(part, Component::Normal(_)));
+    let (true, Some(root), Some(volume)) = (is_plain, parts.next(), parts.next()) else {
+        bail!("{} is not in a volume", name.display());
+    };
+    ensure!(root.as_os_str() == ROOT, "{} is not in a volume", name.display());
+    let volume = volume.as_os_str().to_str().context("a volume's name is not text")?;
+    Ok((volume.to_owned(), parts.collect()))
+}
+
+struct Rationed<'a, R> {
+    input: R,
+    allowance: &'a Cell<u64>,
+}
+
+impl<R: Read> Read for Rationed<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.input.read(buffer)?;
+        let left = self.allowance.get().checked_sub(count as u64);
+        self.allowance.set(left.ok_or_else(|| io::Error::other("a header is larger than 1 MiB"))?);
+        Ok(count)
+    }
+}

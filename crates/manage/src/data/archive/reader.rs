@@ -1,0 +1,145 @@
+//! Reads an archive, which may be damaged or made to do harm.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::Deserialize;
+use sha2::{Digest, Sha256};
+use tar::{EntryType, Header};
+
+use super::{BLOCK, CHECKSUM, CHECKSUM_BYTES, Entry, MANIFEST, Manifest, VERSION, entries};
+use crate::error::Hint;
+
+const MAX_MANIFEST_BYTES: u64 = 1 << 20;
+const MAX_VOLUMES: usize = 256;
+/// The checksum's padding, and the two empty blocks that end a tar file.
+const END_BYTES: u64 = 3 * BLOCK - CHECKSUM_BYTES;
+
+pub(crate) struct Reader<R> {
+    pub(crate) manifest: Manifest,
+    input: R,
+    hash: RefCell<Sha256>,
+}
+
+/// Whether the input begins as an archive does.
+pub(crate) fn is_archive(mut input: impl Read) -> bool {
+    manifest_size(&mut input).is_some()
+}
+
+impl<R: Read> Reader<R> {
+    /// Reads as far as the manifest.
+    pub(crate) fn new(mut input: R) -> Result<Self> {
+        let hash = RefCell::default();
+        let mut hashed = Hashing { input: &mut input, hash: &hash };
+        let size = manifest_size(&mut hashed)
+            .context("it is not an archive that `manage export` wrote")
+            .hint("a compressed one can be piped in: `zcat FILE | manage import NAME -`")?;
+        let mut json = vec![0; size.next_multiple_of(BLOCK) as usize];
+        hashed.read_exact(&mut json).context("it is cut short")?;
+        Ok(Self { manifest: parse_manifest(&json[..size as usize])?, input, hash })
+    }
+
+    /// The entries can be trusted to be whole only once this has returned `Ok`.
+    pub(crate) fn for_each(
+        mut self,
+        mut visit: impl FnMut(Entry, &mut dyn Read) -> Result<()>,
+    ) -> Result<()> {
+        let mut order = Order { manifest: &self.manifest, begun: BTreeSet::new(), folder: None };
+        let mut matches = None;
+        entries::walk(Hashing { input: &mut self.input, hash: &self.hash }, |raw, content| {
+            if raw.path == Path::new(CHECKSUM) {
+                let computed = format!("{:x}\n", self.hash.take().finalize());
+                let mut stated = Vec::new();
+                content.take(CHECKSUM_BYTES + 1).read_to_end(&mut stated)?;
+                matches = Some(stated == computed.as_bytes());
+                return Ok(false);
+            }
+            let entry = raw.into_entry()?;
+            order.check(&entry).with_context(|| {
+                format!("{}/{} is out of place", entry.volume, entry.path.display())
+            })?;
+            visit(entry, content).map(|()| true)
+        })?;
+        ensure!(matches.context("it is cut short")?, "it is damaged: its checksum does not match");
+        ensure!(order.begun.len() == self.manifest.volumes.len(), "a volume is missing from it");
+
+        let mut end = Vec::new();
+        self.input.take(END_BYTES + 1).read_to_end(&mut end)?;
+        ensure!(end == [0; END_BYTES as usize], "it is damaged at its end");
+        Ok(())
+    }
+}
+
+fn manifest_size(input: &mut impl Read) -> Option<u64> {
+    let mut header = Header::new_old();
+    input.read_exact(header.as_mut_bytes()).ok()?;
+    let size = header.size().ok().filter(|size| *size <= MAX_MANIFEST_BYTES)?;
+    (*header.path_bytes() == *MANIFEST.as_bytes()).then_some(size)
+}
+
+fn parse_manifest(json: &[u8]) -> Result<Manifest> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let Versioned { version } = serde_json::from_slice(json).context("its manifest is damaged")?;
+    if version != VERSION {
+        let error = anyhow!("it has format {version}, and this manage reads format {VERSION}");
+        return Err(error.hint("upgrade manage"));
+    }
+    let manifest: Manifest = serde_json::from_slice(json).context("its manifest is damaged")?;
+    ensure!(manifest.volumes.len() <= MAX_VOLUMES, "it has more than {MAX_VOLUMES} volumes");
+    for name in manifest.volumes.keys() {
+        let allowed = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
+        let is_name = name.len() <= 200 && name.chars().all(allowed);
+        ensure!(is_name && !name.trim_matches('.').is_empty(), "{name:?} is not a volume's name");
+    }
+    Ok(manifest)
+}
+
+/// Holds entries to depth-first order, in which each lies in a folder that is still open. Then
+/// none can be written through a link, and remembering one path is enough to know it.
+struct Order<'a> {
+    manifest: &'a Manifest,
+    begun: BTreeSet<String>,
+    /// The volume, and the deepest open folder in it.
+    folder: Option<(String, PathBuf)>,
+}
+
+impl Order<'_> {
+    fn check(&mut self, entry: &Entry) -> Result<()> {
+        use EntryType::{Directory, Fifo, Link, Regular, Symlink};
+        if !matches!(entry.kind, Directory | Fifo | Link | Regular | Symlink) {
+            bail!("only files, folders, links and named pipes can be imported");
+        }
+        let Some(parent) = entry.path.parent() else {
+            ensure!(self.manifest.volumes.contains_key(&entry.volume), "it is not in the manifest");
+            let is_first = self.begun.insert(entry.volume.clone());
+            ensure!(is_first && entry.kind == Directory, "a volume is one folder");
+            self.folder = Some((entry.volume.clone(), PathBuf::new()));
+            return Ok(());
+        };
+        let open = self.folder.as_mut();
+        let open =
+            open.filter(|(volume, open)| *volume == entry.volume && open.starts_with(parent));
+        let (_, open) = open.context("it does not follow the folder that holds it")?;
+        *open = if entry.kind == Directory { &entry.path } else { parent }.to_owned();
+        Ok(())
+    }
+}
+
+struct Hashing<'a, R> {
+    input: R,
+    hash: &'a RefCell<Sha256>,
+}
+
+impl<R: Read> Read for Hashing<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.input.read(buffer)?;
+        self.hash.borrow_mut().update(&buffer[..count]);
+        Ok(count)
+    }
+}

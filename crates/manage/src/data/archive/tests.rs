@@ -1,0 +1,128 @@
+use std::ffi::OsStr;
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use anyhow::Result;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use tar::EntryType::{self, Char, Directory, Fifo, GNULongName, Link, Regular, Symlink};
+
+use super::*;
+
+fn entry(kind: EntryType, path: impl AsRef<Path>, link: &str) -> Entry {
+    Entry {
+        volume: "home".to_owned(),
+        path: path.as_ref().to_owned(),
+        kind,
+        size: if kind == Regular { 5 } else { 0 },
+        link: link.into(),
+        mode: 0o2750,
+        owner: (3_000_000_000, 999),
+        modified: 1_700_000_000,
+    }
+}
+
+fn manifest(volumes: &[&str]) -> Manifest {
+    Manifest::new(volumes.iter().map(|name| (name.to_string(), BTreeMap::new())).collect())
+}
+
+fn written(manifest: &Manifest, entries: &[Entry]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    let mut writer = Writer::new(&mut bytes, manifest).unwrap();
+    for entry in entries {
+        writer.add(entry, b"hello".as_slice()).unwrap();
+    }
+    writer.finish().unwrap();
+    bytes
+}
+
+fn read(input: impl Read) -> Result<Vec<Entry>> {
+    let mut entries = Vec::new();
+    Reader::new(input)?.for_each(|entry, _| {
+        entries.push(entry);
+        Ok(())
+    })?;
+    Ok(entries)
+}
+
+fn refusal(manifest: &Manifest, entries: &[Entry]) -> String {
+    format!("{:#}", read(written(manifest, entries).as_slice()).unwrap_err())
+}
+
+fn sample() -> Vec<Entry> {
+    let long = "n".repeat(200);
+    vec![
+        entry(Directory, "", ""),
+        entry(Directory, &long, ""),
+        entry(Regular, format!("{long}/{long}"), ""),
+        entry(Link, "again", &format!("{long}/{long}")),
+        entry(Regular, OsStr::from_bytes(b"not \xff text\n"), ""),
+        entry(Symlink, "odd", "./a//b/../"),
+        entry(Symlink, "far", &format!("/{long}//.")),
+        entry(Fifo, "pipe", ""),
+    ]
+}
+
+#[test]
+fn names_links_owners_and_modes_come_back_exactly() {
+    let back = read(written(&manifest(&["home"]), &sample()).as_slice()).unwrap();
+    // Paths compare equal across `//`, and their text does not.
+    assert_eq!(format!("{back:?}"), format!("{:?}", sample()));
+}
+
+#[test]
+fn nothing_can_be_written_through_a_link() {
+    let (top, link) = (entry(Directory, "", ""), entry(Symlink, "a", "/volumes/state"));
+    let (folder, file) = (entry(Directory, "a", ""), entry(Regular, "a/instance.json", ""));
+    for entries in [&[top.clone(), link.clone(), file.clone()][..], &[top, folder, link, file]] {
+        assert!(refusal(&manifest(&["home"]), entries).contains("does not follow the folder"));
+    }
+}
+
+#[test]
+fn the_entries_must_be_those_of_the_manifest() {
+    let top = entry(Directory, "", "");
+    for (volumes, entries, reason) in [
+        (&["other"][..], vec![top.clone()], "not in the manifest"),
+        (&["home", "other"], vec![top.clone()], "a volume is missing"),
+        (&["home"], vec![top.clone(), top.clone()], "a volume is one folder"),
+        (&["home"], vec![entry(Symlink, "", "/")], "a volume is one folder"),
+        (&["home"], vec![top.clone(), entry(Char, "null", "")], "only files, folders"),
+        (&["home"], vec![top, entry(Link, "a", "../state/a")], "not in a volume"),
+        (&["../x"], vec![], "not a volume's name"),
+        (&[".."], vec![], "not a volume's name"),
+    ] {
+        let refusal = refusal(&manifest(volumes), &entries);
+        assert!(refusal.contains(reason), "{refusal}");
+    }
+}
+
+#[test]
+fn a_later_format_is_named() {
+    assert!(refusal(&Manifest { version: 2, ..manifest(&[]) }, &[]).contains("it has format 2"));
+}
+
+#[test]
+fn an_endless_name_is_not_read_into_memory() {
+    let mut header = tar::Header::new_gnu();
+    header.set_entry_type(GNULongName);
+    header.set_size(1 << 40);
+    header.set_cksum();
+    let start = written(&manifest(&[]), &[]);
+    let input = start[..1024].chain(header.as_bytes().as_slice()).chain(io::repeat(b'a'));
+    assert!(format!("{:#}", read(input).unwrap_err()).contains("larger than 1 MiB"));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), ..Default::default() })]
+
+    #[test]
+    fn any_change_or_cut_is_noticed(at: prop::sample::Index, flip in 1..=u8::MAX) {
+        let mut bytes = written(&manifest(&["home"]), &sample());
+        let at = at.index(bytes.len());
+        prop_assert!(read(&bytes[..at]).is_err());
+        bytes[at] ^= flip;
+        prop_assert!(read(bytes.as_slice()).is_err());
+    }
+}

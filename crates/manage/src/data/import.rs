@@ -1,0 +1,107 @@
+//! Streams an archive into new volumes.
+//!
+//! A marker volume is made first and removed last. While it exists the name is no instance, and
+//! `Instance::lock` discards whatever carries it. So a kill at any moment leaves all or nothing.
+
+use std::io::{BufReader, BufWriter, Read};
+
+use anyhow::{Context, Result, ensure};
+use futures_util::TryStreamExt;
+use tokio::task::spawn_blocking;
+use tokio_util::io::{ReaderStream, SyncIoBridge};
+
+use super::adopt::{Adoption, Origin};
+use super::archive::{Manifest, Reader, Sink};
+use super::{BUFFER, first_cause, travels};
+use crate::engine::labels::{self, Labels};
+use crate::engine::{Holder, Owner};
+use crate::instance::Instance;
+use crate::launch::create_volume;
+use crate::plan::VolumeKind;
+use crate::spec::InstanceName;
+use crate::ui::Progress;
+
+/// `target` is locked and does not exist. Returns the settings that were left out.
+pub(super) async fn read(
+    target: &Instance,
+    input: impl Read + Send + 'static,
+    origin: Origin,
+    progress: Option<Progress>,
+) -> Result<Vec<&'static str>> {
+    let reader = spawn_blocking(|| Reader::new(BufReader::with_capacity(BUFFER, input))).await??;
+    let volumes = planned(&target.name, &reader.manifest)?;
+    let marker = VolumeKind::Importing.of(&target.name);
+    let marker_labels = labels::of(&target.name, &[(labels::KIND, VolumeKind::Importing.as_str())]);
+    create_volume(&target.engine, &marker, marker_labels).await?;
+
+    let filled = async {
+        for (name, labels) in &volumes {
+            create_volume(&target.engine, name, labels.clone()).await?;
+        }
+        let names: Vec<_> = volumes.into_iter().map(|(name, _)| name).collect();
+        let fill = async |holder: &Holder| fill(target, holder, reader, origin, progress).await;
+        Holder::with(&target.engine, &target.name, &names, fill).await
+    };
+    match filled.await {
+        Ok(withheld) => target.remove_volumes(&[marker]).await.map(|()| withheld),
+        Err(error) => {
+            // If this fails too, the marker stays, and a later command does it.
+            let _left_marked = async { target.refresh().await?.remove().await }.await;
+            Err(error)
+        }
+    }
+}
+
+/// Each volume's new name and labels. Of the archive's labels, only kind and owner are taken.
+fn planned(instance: &InstanceName, manifest: &Manifest) -> Result<Vec<(String, Labels)>> {
+    let state = VolumeKind::State;
+    ensure!(manifest.volumes.contains_key(state.as_str()), "it holds no instance's settings");
+    let volumes = manifest.volumes.iter().map(|(short, stated)| {
+        let name = instance.resource(short);
+        let kind = stated.get(labels::KIND).map_or("", String::as_str);
+        let fits = |kind: &VolumeKind| match kind {
+            VolumeKind::State => name == kind.of(instance),
+            _ => travels(*kind) && name.starts_with(&kind.one_of(instance, "")),
+        };
+        let kind = serde_json::from_value(kind.into()).ok().filter(fits);
+        let kind = kind.with_context(|| format!("{short} is not a volume that can be imported"))?;
+        let mut labels = labels::of(instance, &[(labels::KIND, kind.as_str())]);
+        if let Some(owner) = stated.get(labels::OWNER) {
+            labels.insert(labels::OWNER.to_owned(), owner.parse::<Owner>()?.to_string());
+        }
+        Ok((name, labels))
+    });
+    volumes.collect()
+}
+
+async fn fill(
+    target: &Instance,
+    holder: &Holder,
+    reader: Reader<impl Read + Send + 'static>,
+    origin: Origin,
+    progress: Option<Progress>,
+) -> Result<Vec<&'static str>> {
+    let (to_engine, from_archive) = tokio::io::duplex(BUFFER);
+    let mut sink = Sink::new(BufWriter::with_capacity(BUFFER, SyncIoBridge::new(to_engine)));
+    let name = target.name.clone();
+    let copy = spawn_blocking(move || {
+        let mut adoption = Adoption::new(origin);
+        reader.for_each(|mut entry, content| {
+            let is_state = entry.volume == VolumeKind::State.as_str();
+            entry.volume = name.resource(&entry.volume);
+            if is_state {
+                adoption.add(entry, content, &mut sink)
+            } else {
+                sink.add(&entry, content)
+            }
+        })?;
+        sink.finish()?;
+        adoption.finish()
+    });
+
+    let tar = ReaderStream::with_capacity(from_archive, BUFFER);
+    let tar =
+        tar.inspect_ok(move |chunk| progress.iter().for_each(|it| it.advance(chunk.len() as u64)));
+    let (copied, uploaded) = tokio::join!(copy, target.engine.upload(&holder.container, "/", tar));
+    Ok(first_cause(copied?, uploaded)?.0)
+}

@@ -1,0 +1,113 @@
+//! An instance's data as a whole: `export`, `import`, `fork`, and the disk that it takes.
+
+mod adopt;
+mod archive;
+mod destination;
+mod export;
+mod import;
+mod usage;
+
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use self::adopt::Origin;
+use self::destination::Destination;
+pub(crate) use self::usage::disk_usage;
+use crate::engine::Engine;
+use crate::error::Hint;
+use crate::instance::Instance;
+use crate::lock::Lock;
+use crate::plan::VolumeKind;
+use crate::spec::InstanceName;
+use crate::ui::Progress;
+
+/// The size of each buffer between the engine and the archive.
+const BUFFER: usize = 1 << 18;
+
+/// `-` is stdout.
+pub(crate) async fn export(engine: &Engine, name: &InstanceName, file: &Path) -> Result<()> {
+    let (source, _lock) = lock_source(engine, name).await?;
+    let (destination, output) = Destination::open(file)?;
+    let progress = Progress::transfer(format!("Exporting {name}"));
+    let written = export::write(&source, output, progress).await;
+    written.and_then(|()| destination.keep()).with_context(|| format!("cannot export {name}"))
+}
+
+/// `-` is stdin. Returns the settings that were left out.
+pub(crate) async fn import(
+    engine: &Engine,
+    name: &InstanceName,
+    file: &Path,
+) -> Result<Vec<&'static str>> {
+    let input = if file == Path::new("-") {
+        io::stdin().as_fd().try_clone_to_owned().map(File::from)
+    } else {
+        File::open(file)
+    };
+    let input = input.with_context(|| format!("cannot read {}", file.display()))?;
+    let (target, _lock) = lock_target(engine, name).await?;
+    let progress = Progress::transfer(format!("Importing {name}"));
+    let imported = import::read(&target, input, Origin::Foreign, Some(progress)).await;
+    imported.with_context(|| format!("cannot import {}", file.display()))
+}
+
+pub(crate) async fn fork(engine: &Engine, name: &InstanceName, new: &InstanceName) -> Result<()> {
+    ensure!(name != new, "{new} already exists; give the copy another name");
+    // Locks are taken in the order of names, so two forks never wait for each other.
+    let (source, target);
+    if name < new {
+        source = lock_source(engine, name).await?;
+        target = lock_target(engine, new).await?;
+    } else {
+        target = lock_target(engine, new).await?;
+        source = lock_source(engine, name).await?;
+    }
+    let progress = Progress::transfer(format!("Copying {name} to {new}"));
+    let (reader, writer) = io::pipe()?;
+    let (written, read) = tokio::join!(
+        export::write(&source.0, writer, progress),
+        import::read(&target.0, reader, Origin::Own, None)
+    );
+    first_cause(written, read).map(drop).with_context(|| format!("cannot fork {name}"))
+}
+
+async fn lock_source(engine: &Engine, name: &InstanceName) -> Result<(Instance, Lock)> {
+    let (instance, lock) = Instance::lock(engine, name).await?;
+    let instance = instance.existing()?;
+    // Without a record there would be nothing that an import could start.
+    instance.record().await?;
+    Ok((instance, lock))
+}
+
+async fn lock_target(engine: &Engine, name: &InstanceName) -> Result<(Instance, Lock)> {
+    let (instance, lock) = Instance::lock(engine, name).await?;
+    if instance.exists() {
+        return Err(anyhow!("{name} already exists")
+            .hint(format!("choose another name, or delete its data with `manage rm {name}`")));
+    }
+    Ok((instance, lock))
+}
+
+/// The outcome of two ends of a pipe. When either fails the other does too, less helpfully.
+fn first_cause<W, R>(writer: Result<W>, reader: Result<R>) -> Result<(W, R)> {
+    let lost_reader = |error: &anyhow::Error| {
+        error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+    };
+    match (writer, reader) {
+        (Err(writer), Err(reader)) if lost_reader(&writer) => Err(reader),
+        (writer, reader) => Ok((writer?, reader?)),
+    }
+}
+
+/// Whether volumes of this kind are exported. The others are made anew at each start.
+fn travels(kind: VolumeKind) -> bool {
+    use VolumeKind::*;
+    match kind {
+        Home | ImageHome | Persist | Writable | Named | State => true,
+        Files | Control | Forward | Deadline | Importing => false,
+    }
+}

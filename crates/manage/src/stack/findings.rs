@@ -1,0 +1,56 @@
+//! What was rewritten and what was refused, gathered so that the user sees all of it at once.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use anyhow::{Result, anyhow};
+
+use super::Stack;
+use crate::error::Hint;
+use crate::spec::Service;
+use crate::ui;
+
+#[derive(Debug, Default)]
+pub(super) struct Findings {
+    rewrites: Vec<String>,
+    refusals: Vec<String>,
+}
+
+impl Findings {
+    /// `place` is a service and its key, such as `web.ports`.
+    pub(super) fn rewrite(&mut self, place: &str, change: impl Display) {
+        self.rewrites.push(ui::printable(&format!("{place}: {change}")));
+    }
+
+    pub(super) fn refuse(&mut self, place: &str, remedy: impl Display) {
+        self.refusals.push(ui::printable(&format!("{place}: {remedy:#}")));
+    }
+
+    /// The value, or `None` with the error noted as a refusal.
+    pub(super) fn accept<T>(&mut self, place: &str, result: Result<T>) -> Option<T> {
+        result.map_err(|error| self.refuse(place, error)).ok()
+    }
+
+    /// Refusals come first: Compose's own complaint may only be about a key that they took away.
+    pub(super) fn conclude(
+        mut self,
+        file: &Path,
+        services: Result<Vec<Service>>,
+        advice: Vec<String>,
+    ) -> Result<Stack> {
+        let error = match services {
+            _ if !self.refusals.is_empty() => {
+                self.refusals.sort();
+                let list = self.refusals.join("\n  ");
+                anyhow!("{} cannot run in a sandbox as it is:\n  {list}", file.display())
+            }
+            Err(error) => error,
+            Ok(services) => {
+                self.rewrites.sort();
+                self.rewrites.extend(advice);
+                return Ok(Stack { services, rewrites: self.rewrites });
+            }
+        };
+        Err(advice.into_iter().fold(error, Hint::hint))
+    }
+}

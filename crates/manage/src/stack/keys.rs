@@ -1,0 +1,194 @@
+//! What becomes of each key of a Compose file. A key that is not listed here is refused.
+
+use serde_json::Value;
+
+use self::Rule::{Drop, Keep, Refuse, RefuseUnless};
+use super::findings::Findings;
+use super::yaml::{self, Map};
+
+/// Keys, separated by spaces, and their rule.
+pub(super) type Table = [(&'static str, Rule)];
+
+pub(super) enum Rule {
+    Keep,
+    /// With the reason.
+    Drop(&'static str),
+    /// With the remedy. A value that asks for nothing, such as `false` or `[]`, is dropped.
+    Refuse(&'static str),
+    /// The same, and these values are harmless too.
+    RefuseUnless(&'static [&'static str], &'static str),
+}
+
+const UNUSED: Rule = Drop("it has no effect in a sandbox");
+const OWN_NAME: Rule = Drop("each instance names its own");
+const OWN_ADDRESS: Rule = Drop("each instance has its own addresses; use service names");
+
+pub(super) const TOP: &Table = &[
+    ("services volumes networks secrets configs include", Keep),
+    ("version", Drop("Compose no longer needs it")),
+    ("name", OWN_NAME),
+];
+
+pub(super) const INCLUDE: &Table = &[
+    ("path", Keep),
+    ("env_file", Drop("variables come from `pass_env` and `env` in sandbox.yaml")),
+    ("project_directory", Refuse("remove it; paths start at the included file")),
+];
+
+pub(super) const SERVICE: &Table = &[
+    ("image build extends command entrypoint working_dir user stop_signal", Keep),
+    ("environment env_file volumes tmpfs configs secrets depends_on healthcheck", Keep),
+    ("ports expose networks network_mode container_name hostname links", Keep),
+    ("deploy", Keep),
+    ("restart", Drop("nothing restarts by itself, so that the deadline holds")),
+    ("extra_hosts", Drop("use `forwards` in sandbox.yaml to reach a port of the host")),
+    ("dns dns_opt dns_search domainname", Drop("names are resolved by egress")),
+    ("mac_address", OWN_ADDRESS),
+    ("init read_only cap_drop logging stop_grace_period", Drop("the sandbox sets its own")),
+    ("sysctls ulimits shm_size", Drop("the sandbox sets its own")),
+    ("cpus cpu_count cpu_percent cpu_shares cpu_period cpu_quota cpuset", LIMITS),
+    ("mem_limit mem_reservation mem_swappiness memswap_limit pids_limit blkio_config", LIMITS),
+    ("labels label_file annotations attach develop pull_policy platform tty stdin_open", UNUSED),
+    ("privileged", Refuse("remove it; it would lift every restriction")),
+    ("cap_add", Refuse("remove it; services have no capabilities, and need none for port 80")),
+    (
+        "pid ipc uts cgroup userns_mode",
+        RefuseUnless(&["private"], "remove it; every service has namespaces of its own"),
+    ),
+    ("devices device_cgroup_rules gpus", Refuse(NO_DEVICES)),
+    (
+        "security_opt",
+        RefuseUnless(
+            &["no-new-privileges", "no-new-privileges:true", "no-new-privileges=true"],
+            "remove it; the sandbox's own security options cannot be changed",
+        ),
+    ),
+    (
+        "runtime isolation cgroup_parent credential_spec storage_opt group_add oom_kill_disable \
+         oom_score_adj cpu_rt_period cpu_rt_runtime",
+        Refuse("remove it; the sandbox decides how its containers are confined"),
+    ),
+    ("use_api_socket", Refuse("remove it; the Docker socket is control of the host")),
+    ("volumes_from", Refuse("mount the same named volume in both services")),
+    ("volume_driver", Refuse("remove it; volumes are local to the instance")),
+    ("external_links", Refuse("add that service to the stack, or use `forwards` in sandbox.yaml")),
+    ("provider models", Refuse("run it on the host, and use `forwards` in sandbox.yaml")),
+    ("post_start pre_stop", Refuse("move the hook into the service's command")),
+    ("scale", ONE_COPY),
+];
+
+pub(super) const DEPLOY: &Table = &[
+    ("resources", Keep),
+    ("replicas", ONE_COPY),
+    ("mode labels placement endpoint_mode restart_policy update_config rollback_config", UNUSED),
+];
+pub(super) const RESOURCES: &Table = &[("limits reservations", Keep)];
+pub(super) const RESOURCE: &Table =
+    &[("cpus memory pids", LIMITS), ("devices generic_resources", Refuse(NO_DEVICES))];
+
+pub(super) const BUILD: &Table = &[
+    ("context dockerfile target args", Keep),
+    ("cache_from cache_to no_cache pull labels tags platforms provenance sbom", UNUSED),
+    ("extra_hosts shm_size ulimits isolation", UNUSED),
+    ("ssh secrets", Refuse("remove it, or build the image yourself and name it under `image`")),
+    ("network", RefuseUnless(&["default"], "remove it; builds use Docker's default network")),
+    ("privileged entitlements", Refuse("remove it; it would lift the build's restrictions")),
+    ("additional_contexts", Refuse("move those files into the build's context")),
+    ("dockerfile_inline", Refuse("save it as a Dockerfile in the project")),
+];
+
+pub(super) const HEALTHCHECK: &Table = &[
+    ("test timeout disable", Keep),
+    ("interval retries start_period start_interval", Drop("`start` checks until --wait is over")),
+];
+
+pub(super) const DEPENDENCY: &Table = &[("condition required", Keep), ("restart", UNUSED)];
+
+pub(super) const PORT: &Table =
+    &[("target published protocol host_ip", Keep), ("name mode app_protocol", UNUSED)];
+
+pub(super) const MOUNT: &Table =
+    &[("type source target read_only volume", Keep), ("bind tmpfs consistency", UNUSED)];
+pub(super) const MOUNT_OPTIONS: &Table = &[
+    ("nocopy", Keep),
+    ("labels", UNUSED),
+    ("subpath", Refuse("give that folder a named volume of its own")),
+];
+
+pub(super) const FILE_GRANT: &Table =
+    &[("source target", Keep), ("uid gid mode", Drop("the copy is readable by the service"))];
+
+pub(super) const MEMBERSHIP: &Table = &[
+    ("aliases", Keep),
+    ("ipv4_address ipv6_address link_local_ips mac_address", OWN_ADDRESS),
+    ("priority gw_priority interface_name", UNUSED),
+    ("driver_opts", Refuse("remove it; the sandbox sets up its own networks")),
+];
+
+pub(super) const NETWORK: &Table = &[
+    ("name", OWN_NAME),
+    ("ipam enable_ipv4 enable_ipv6", OWN_ADDRESS),
+    ("internal", Drop("every network is internal, and reaches the allowed hosts alone")),
+    ("labels attachable", UNUSED),
+    ("external", Refuse("remove it; an instance shares no network")),
+    ("driver driver_opts", RefuseUnless(&["bridge"], "remove it; networks are internal bridges")),
+];
+
+pub(super) const VOLUME: &Table = &[
+    ("name", OWN_NAME),
+    ("labels", UNUSED),
+    ("external", Refuse("remove it; an instance shares no volume")),
+    (
+        "driver driver_opts",
+        RefuseUnless(&["local"], "remove it; it could mount any folder of the host"),
+    ),
+];
+
+/// An entry of the top-level `configs` or `secrets`.
+pub(super) const FILE: &Table = &[
+    ("file", Keep),
+    ("name", OWN_NAME),
+    ("labels", UNUSED),
+    (
+        "external environment content driver driver_opts template_driver",
+        Refuse("put it in a file of the project, and name that under `file`"),
+    ),
+];
+
+const LIMITS: Rule = Drop("`limits` in sandbox.yaml applies");
+const ONE_COPY: Rule = RefuseUnless(&["1"], "remove it; an instance runs one of each service");
+const NO_DEVICES: &str =
+    "remove it; to use a GPU, run that service on the host and add it to `forwards`";
+
+/// The keys of `value` that are kept. What happened to the others goes to `findings`.
+pub(super) fn sift(value: Value, table: &Table, place: &str, findings: &mut Findings) -> Map {
+    let mut map = findings.accept(place, yaml::mapping(value)).unwrap_or_default();
+    map.retain(|key, value| {
+        let place = if place.is_empty() { key.clone() } else { format!("{place}.{key}") };
+        let row = table.iter().find(|(keys, _)| keys.split(' ').any(|known| known == key));
+        match row.map(|(_, rule)| rule) {
+            Some(Keep) => return !value.is_null(),
+            Some(Drop(reason)) => findings.rewrite(&place, format!("dropped: {reason}")),
+            Some(Refuse(remedy)) if !is_harmless(value, &[]) => findings.refuse(&place, remedy),
+            Some(RefuseUnless(harmless, remedy)) if !is_harmless(value, harmless) => {
+                findings.refuse(&place, remedy);
+            }
+            Some(_) => findings.rewrite(&place, "dropped: a sandbox works that way already"),
+            None if key.starts_with("x-") => {}
+            None => findings.refuse(&place, "unknown key; check its spelling, or remove it"),
+        }
+        false
+    });
+    map
+}
+
+/// Variables are not expanded first, so a value that depends on one is never harmless.
+fn is_harmless(value: &Value, harmless: &[&str]) -> bool {
+    match value {
+        Value::Null => true,
+        Value::Array(items) => items.iter().all(|item| is_harmless(item, harmless)),
+        Value::Object(map) => map.is_empty(),
+        Value::String(text) if harmless.contains(&text.as_str()) => true,
+        _ => matches!(yaml::boolean(value), Ok(false)),
+    }
+}

@@ -1,0 +1,66 @@
+//! `environment`, `env_file` and a build's `args`, as one mapping with nothing left to look up.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde_json::Value;
+
+use super::Checker;
+use crate::settings::dotenv;
+use crate::stack::scope::Use;
+use crate::stack::yaml::{self, Map};
+use crate::text_file;
+
+impl Checker<'_, '_> {
+    pub(super) fn variables(&mut self, written: Value, usage: Use, place: &str) -> Map {
+        let entries = match written {
+            Value::Object(map) => map.into_iter().map(Ok).collect(),
+            other => Vec::from_iter(yaml::list(other).iter().map(|item| self.split(item))),
+        };
+        let mut variables = Map::new();
+        for entry in entries {
+            let variable = entry.and_then(|(name, value)| self.variable(name, &value, usage));
+            variables.extend(self.findings.accept(place, variable).flatten());
+        }
+        variables
+    }
+
+    /// The file gives names only. Like any other, each needs `pass_env` to get a value.
+    pub(super) fn env_file(&mut self, entry: &Value, from: &Path, place: &str) -> Result<Map> {
+        let path = self.project_path(entry.get("path").unwrap_or(entry), from)?;
+        let shown = self.project.short(&path);
+        if !path.is_file() {
+            self.findings.rewrite(place, format!("dropped: there is no {shown}"));
+            return Ok(Map::new());
+        }
+        self.findings.rewrite(place, format!("of {shown}, only names in pass_env are passed on"));
+        let mut variables = Map::new();
+        let entries = dotenv::parse(&text_file::read(&path)?, &|_| None);
+        for name in entries.map_err(|error| anyhow!("{shown}:{error}"))?.into_keys() {
+            variables.extend(self.variable(name, &Value::Null, Use::App)?);
+        }
+        Ok(variables)
+    }
+
+    fn split(&mut self, item: &Value) -> Result<(String, Value)> {
+        let item = yaml::text(item).context("write each item as NAME=value")?;
+        let (name, value) = item.split_once('=').map_or((item, None), |(n, v)| (n, Some(v)));
+        Ok((self.scope.expand(name, Use::Setting)?, value.into()))
+    }
+
+    /// A name without a value asks for the variable of that name.
+    fn variable(
+        &mut self,
+        name: String,
+        value: &Value,
+        usage: Use,
+    ) -> Result<Option<(String, Value)>> {
+        let odd = |c: char| c.is_whitespace() || c.is_control() || "=$".contains(c);
+        ensure!(!name.is_empty() && !name.contains(odd), "{name:?} is not a variable's name");
+        let value = match value {
+            Value::Null => self.scope.lookup(&name, usage)?,
+            value => Some(self.scope.expand(yaml::text(value).context(name.clone())?, usage)?),
+        };
+        Ok(value.map(|value| (name, value.into())))
+    }
+}
