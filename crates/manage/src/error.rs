@@ -39,7 +39,7 @@ pub(crate) fn render(error: &anyhow::Error) -> String {
     lines.join("\n")
 }
 
-fn remedies(error: &anyhow::Error) -> Vec<&str> {
+pub(crate) fn remedies(error: &anyhow::Error) -> Vec<&str> {
     let Some(hinted) = error.downcast_ref::<WithRemedy>() else {
         return Vec::from_iter(error.chain().find_map(crate::engine::remedy));
     };

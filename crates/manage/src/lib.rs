@@ -23,6 +23,7 @@ mod stack;
 mod text_file;
 mod tools;
 mod ui;
+mod upkeep;
 
 #[doc(hidden)]
 pub use cli::main;

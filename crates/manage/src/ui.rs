@@ -42,12 +42,17 @@ pub(crate) fn warn(text: impl AsRef<str>) {
     note(format!("warning: {}", text.as_ref()));
 }
 
+/// Writes text of our own to stderr as it is: a prompt, or a line for a terminal in raw mode.
+pub(crate) fn verbatim(text: &str) {
+    drop(write!(io::stderr(), "{text}"));
+}
+
 /// Asks a yes-or-no question, or returns `None` where nobody can answer.
 pub(crate) fn confirm(question: &str) -> Result<Option<bool>> {
     if !io::stdin().is_terminal() {
         return Ok(None);
     }
-    write!(io::stderr(), "{question} [y/N] ")?;
+    verbatim(&format!("{question} [y/N] "));
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;
     Ok(Some(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")))
@@ -61,13 +66,14 @@ impl Progress {
         Self::styled(step.as_ref(), "{spinner} {msg}")
     }
 
-    /// A step that counts bytes with [`Progress::advance`].
+    /// A step that counts bytes with [`Progress::counter`].
     pub(crate) fn transfer(step: impl AsRef<str>) -> Self {
         Self::styled(step.as_ref(), "{spinner} {msg}: {binary_bytes} ({binary_bytes_per_sec})")
     }
 
-    pub(crate) fn advance(&self, bytes: u64) {
-        self.0.inc(bytes);
+    pub(crate) fn counter(&self) -> impl Fn(u64) + Send + use<> {
+        let bar = self.0.clone();
+        move |bytes| bar.inc(bytes)
     }
 
     fn styled(step: &str, template: &str) -> Self {

@@ -4,11 +4,27 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::CommandFactory;
+use serde_json::json;
 
+use crate::engine::Engine;
 use crate::ui;
+use crate::upkeep::doctor::{self, Status};
+use crate::upkeep::gc;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
+    /// Say what this host has and lacks
+    Doctor {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Remove the containers, networks and images that ended instances left, but never data
+    Gc {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -16,6 +32,8 @@ pub(super) enum Command {
 impl Command {
     pub(super) async fn run(self) -> Result<ExitCode> {
         match self {
+            Self::Doctor { json } => return examine(json).await,
+            Self::Gc { json } => collect(json).await?,
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut super::Cli::command(), "manage", &mut script);
@@ -24,4 +42,42 @@ impl Command {
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+async fn examine(json: bool) -> Result<ExitCode> {
+    let findings = doctor::examine().await;
+    let ok = findings.iter().all(|finding| finding.status != Status::Fail);
+    if json {
+        ui::json(&json!({"ok": ok, "checks": findings}))?;
+    } else {
+        let rows = findings.iter().flat_map(|finding| {
+            let status = format!("{:?}", finding.status).to_lowercase();
+            let remedy = finding
+                .remedy
+                .iter()
+                .map(|remedy| [String::new(), String::new(), format!("hint: {remedy}")]);
+            [[status, finding.check.to_owned(), finding.detail.clone()]].into_iter().chain(remedy)
+        });
+        ui::out(ui::table(rows))?;
+    }
+    Ok(if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+async fn collect(json: bool) -> Result<()> {
+    let removed = gc::collect(&Engine::connect().await?).await?;
+    if json {
+        return ui::json(&removed);
+    }
+    let gc::Removed { containers, networks, volumes, images } = removed;
+    let kinds =
+        [("container", containers), ("network", networks), ("volume", volumes), ("image", images)];
+    let rows = kinds.into_iter().flat_map(|(kind, names)| {
+        names.into_iter().map(move |name| [format!("removed {kind}"), name])
+    });
+    let table = ui::table(rows);
+    if table.is_empty() {
+        ui::note("nothing was left over");
+        return Ok(());
+    }
+    ui::out(table)
 }

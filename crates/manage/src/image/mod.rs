@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, anyhow};
 use bollard::models::ImageInspect;
 
+pub(crate) use self::prepare::{has_lost_its_source, is_prepared};
 use crate::engine::{Engine, Owner, found};
 use crate::error::Hint;
 use crate::plan::ImageFacts;

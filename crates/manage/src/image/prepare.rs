@@ -1,7 +1,7 @@
 //! Commits our layer on an image once, and finds it again afterwards.
 
 use anyhow::{Context, Result, ensure};
-use bollard::models::ContainerConfig;
+use bollard::models::{ContainerConfig, ImageSummary};
 use bollard::query_parameters::CommitContainerOptions;
 use sha2::{Digest, Sha256};
 
@@ -47,6 +47,20 @@ pub(super) async fn prepared(
         }
     };
     Ok(ImageFacts { prepared, defaults, survey })
+}
+
+pub(crate) fn is_prepared(image: &ImageSummary) -> bool {
+    image.labels.contains_key(SURVEY_LABEL)
+}
+
+/// Whether this is a prepared image whose source no longer has a name, so that no start can use it.
+pub(crate) async fn has_lost_its_source(engine: &Engine, image: &ImageSummary) -> Result<bool> {
+    let Some(survey) = image.labels.get(SURVEY_LABEL) else { return Ok(false) };
+    let Ok(survey) = serde_json::from_str::<Survey>(survey) else { return Ok(false) };
+    let source = inspect(engine, &survey.source).await?;
+    Ok(source.is_none_or(|source| {
+        [source.repo_tags, source.repo_digests].iter().flatten().all(Vec::is_empty)
+    }))
 }
 
 async fn lookup(engine: &Engine, tag: &str) -> Result<Option<(String, Survey)>> {

@@ -32,6 +32,7 @@ pub(crate) struct Record {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Layout {
     pub(crate) owner: Owner,
+    pub(crate) working_dir: String,
     /// Volumes by their names less the instance's, so that the layout holds under another name.
     pub(crate) volumes: BTreeMap<MountPath, String>,
 }
@@ -66,7 +67,11 @@ impl Record {
                 service.volumes.iter().map(|mount| (mount.path.clone(), short(&mount.volume)));
             self.layouts.insert(
                 service.name.clone(),
-                Layout { owner: service.owner, volumes: volumes.collect() },
+                Layout {
+                    owner: service.owner,
+                    working_dir: service.working_dir.clone(),
+                    volumes: volumes.collect(),
+                },
             );
         }
         self.launch = Some(launch);

@@ -1,6 +1,7 @@
 //! Reaches the files of a service that does not run.
 
 use anyhow::Result;
+use session_protocol::Release;
 
 use super::oneoff::attach_supervisor;
 use crate::compose::{Container, Mount};
@@ -13,7 +14,7 @@ const LIFETIME_SECONDS: u64 = 24 * 3600;
 
 impl Instance {
     /// A session for file operations. If the service does not run, it leads to a supervisor on the
-    /// service's volumes that is never released, in our own image, so none of the app's code runs.
+    /// service's volumes, in our own image, so none of the app's code runs.
     pub(crate) async fn data_session(&self, service: Option<&ServiceName>) -> Result<Session> {
         if self.app(service).is_ok_and(|app| app.running) {
             return self.session(service).await;
@@ -37,6 +38,9 @@ impl Instance {
             volumes.iter().filter(|(path, _)| !unsafe_paths.iter().any(|bad| path.is_within(bad)));
         container.volumes =
             safe.map(|(path, name)| Mount::volume(name, path.as_str()).without_copy()).collect();
-        attach_supervisor(&self.engine, container).await
+        let session = attach_supervisor(&self.engine, container).await?;
+        // With no command this runs nothing, and only says where relative paths start.
+        session.release(Release { cwd: layout.working_dir.clone(), ..Release::default() }).await?;
+        Ok(session)
     }
 }

@@ -14,6 +14,7 @@ mod start;
 mod subnets;
 mod volumes;
 
+pub(crate) use self::repair::is_recorded;
 pub(crate) use self::start::{Options, start};
 pub(crate) use self::volumes::create as create_volume;
 

@@ -17,7 +17,7 @@ use crate::spec::Spec;
 use crate::ui;
 
 /// Whether the record describes these very containers. After a start that was killed it does not.
-pub(super) fn is_of(instance: &Instance, stored: &Stored) -> bool {
+pub(crate) fn is_recorded(instance: &Instance, stored: &Stored) -> bool {
     stored.record.launch.as_ref().is_some_and(|launch| {
         let deadline = launch.placement.deadline.to_string();
         instance.members().all(|member| member.label(labels::DEADLINE) == deadline)

@@ -43,7 +43,7 @@ pub(crate) async fn start(
 
     let is_alive = matches!(before.state(engine.now().await?), State::Running | State::Degraded);
     if let Some(stored) =
-        stored.as_ref().filter(|stored| is_alive && repair::is_of(&before, stored))
+        stored.as_ref().filter(|stored| is_alive && repair::is_recorded(&before, stored))
     {
         repair::repair(&before, stored, &settings, options).await?;
         return before.refresh().await;

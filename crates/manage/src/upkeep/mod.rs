@@ -1,0 +1,4 @@
+//! Looking after the host, and not any one instance.
+
+pub(crate) mod doctor;
+pub(crate) mod gc;
