@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use wire::layout::FIRST_RELAY_PORT;
+use wire::layout::{FIRST_RELAY_PORT, WORKSPACE_DIR};
 
 pub(crate) use self::facts::{Defaults, ImageFacts, Survey};
 pub(crate) use self::placement::{Launch, Network, Placement};
@@ -107,6 +107,9 @@ impl Plan {
         };
         for (index, (wanted, image)) in (0..).zip(spec.services.iter().zip(images)) {
             let mut service = Service::new(index, wanted, image);
+            if spec.workspace.is_some() && service.working_dir == "/" {
+                service.working_dir = WORKSPACE_DIR.to_owned();
+            }
             service.env = environment::of(spec, wanted, image, connected);
             storage::assign(&mut plan, &mut service, spec, wanted, image)?;
             if one_off {

@@ -1,0 +1,183 @@
+"""After a fault no data is lost, `status` tells the truth, and the next command just works."""
+
+import os
+import random
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from harness import engine, images
+from harness.shell import wait_for
+
+COUNT_RUNS = "echo run >> ~/runs; echo up > /tmp/index.html; exec httpd -f -h /tmp -p 8000"
+CONNECT = r"printf 'CONNECT {}:443 HTTP/1.1\r\n\r\n' | nc -w 2 egress 3128 | head -1"
+
+
+@pytest.fixture
+def config(manage):
+    settings = {"image": images.busybox(), "port": 8000, "command": ["sh", "-c", COUNT_RUNS]}
+    manage.write("sandbox.yaml", {**settings, "egress": ["api.lab.example"]})
+
+
+def status(box):
+    return box.manage("status", box, "--json").json()
+
+
+def runs(box):
+    return box.manage("fs", "read", box, "/home/agent/runs").stdout.count("run")
+
+
+def timed(action):
+    began = time.monotonic()
+    action()
+    return time.monotonic() - began
+
+
+def kill_during(manage, seconds, *arguments):
+    process = manage.spawn(*arguments)
+    time.sleep(seconds)
+    process.kill()
+    process.wait()
+
+
+def test_manage_killed_during_start_and_stop(manage, config):
+    box = manage.start()
+    box.sh("echo precious > ~/data")
+    stopping = timed(lambda: manage("stop", box))
+    starting = timed(lambda: manage("start", box))
+    moments = random.Random(1)
+    for _ in range(5):
+        kill_during(manage, moments.uniform(0, stopping), "stop", box)
+        manage("stop", box)
+        assert box.resources("container") == box.resources("network") == []
+        kill_during(manage, moments.uniform(0, starting), "start", box)
+        if status(box)["state"] == "running":
+            wait_for(lambda: box.sh("pidof httpd", code=None).code == 0, "the app")
+        manage("start", box)
+        assert box.get() == "up\n" and box.sh("cat ~/data").stdout == "precious\n"
+    manage("verify", box)
+
+
+def test_manage_killed_during_a_first_start_and_rm(manage, config):
+    box = manage.instance()
+    starting = timed(lambda: manage("start", box))
+    removing = timed(lambda: manage("rm", box, "--yes"))
+    moments = random.Random(2)
+    for _ in range(4):
+        kill_during(manage, moments.uniform(0, starting), "start", box)
+        manage("start", box)
+        assert box.get() == "up\n"
+        kill_during(manage, moments.uniform(0, removing), "rm", box, "--yes")
+        again = manage("rm", box, "--yes", code=None)
+        assert again.code == 0 or "no instance" in again.stderr, again
+        assert [box.resources(kind) for kind in ["container", "network", "volume"]] == [[], [], []]
+
+
+def test_concurrent_starts_share_nothing(manage, config):
+    boxes = [manage.instance() for _ in range(10)]
+    with ThreadPoolExecutor(11) as pool:
+        urls = list(pool.map(lambda box: manage("start", box).stdout, [boxes[0], *boxes]))
+    assert urls[0] == urls[1] and len(set(urls)) == 10
+    assert [box.get() for box in boxes] == ["up\n"] * 10
+    assert runs(boxes[0]) == 1 and len(boxes[0].resources("network")) == 2
+
+
+@pytest.mark.parametrize("fault", [["kill"], ["restart"], ["rm", "--force"]], ids=lambda f: f[0])
+def test_without_egress_there_is_no_way_out_until_start_repairs_it(manage, config, fault):
+    box = manage.start()
+    deadline = status(box)["deadline"]
+    engine.docker(*fault, box.egress())
+    assert "200" not in box.sh(CONNECT.format("api.lab.example"), code=None).stdout
+    broken = status(box)
+    assert broken["state"] == "degraded" and "egress" in broken["problems"][0]
+
+    assert "Repairing" in manage("start", box).stderr
+    assert (status(box)["state"], status(box)["deadline"], runs(box)) == ("running", deadline, 1)
+    assert "403" in box.sh(CONNECT.format("other.lab.example")).stdout
+    assert box.get() == "up\n"
+
+
+def test_an_app_restarted_by_hand_runs_nothing_until_start(manage, config):
+    box = manage.start()
+    deadline = status(box)["deadline"]
+    engine.docker("restart", box.container())
+    assert status(box)["problems"] == ["app has not been released, and does nothing"]
+    assert "httpd" not in engine.docker("top", box.container()).stdout
+    manage("start", box)
+    assert (status(box)["deadline"], runs(box), box.get()) == (deadline, 2, "up\n")
+
+
+def test_a_neighbour_answers_and_stop_works_while_an_app_abuses_everything(manage, config):
+    neighbour = manage.start()
+    abuse = """
+        trap '' TERM
+        (head -c 100000000 /dev/zero > /tmp/fill; yes $(seq 300) | head -c 40000000; touch ~/done) &
+        for i in $(seq 300); do printf 'CONNECT x%s.example:443 HTTP/1.1\\r\\n\\r\\n' $i |
+            nc egress 3128; done > /dev/null
+        tail /dev/zero
+        wait
+        echo flooded
+        for i in $(seq 500); do (sleep 600 &) ; done
+        exec sleep 600
+    """
+    limits = {"memory": "64m", "cpus": 0.5, "pids": 64, "tmp": "8m"}
+    script = ["sh", "-c", f"({abuse}); exec sleep 600"]
+    box = manage.start(config={"image": images.busybox(), "limits": limits, "command": script})
+
+    def is_done():
+        assert neighbour.get() == "up\n"
+        return "fork" in engine.docker("logs", "--tail", "5", box.container()).stderr
+
+    wait_for(is_done, "the abuse to run its course", timeout=120)
+    folder = os.path.dirname(engine.inspect(box.container())["LogPath"])
+    logs = [entry.stat().st_size for entry in os.scandir(folder) if ".log" in entry.name]
+    assert 5_000_000 < sum(logs) < 11_000_000
+    manage("stop", box)
+    assert box.resources("container") == [] and neighbour.get() == "up\n"
+
+
+@pytest.mark.alone
+def test_after_the_engine_restarts_nothing_runs_until_start(manage, config):
+    box = manage.start()
+    deadline = status(box)["deadline"]
+    engine.restart()
+    assert status(box)["state"] == "exited"
+    engine.docker("start", box.egress(), box.container())
+    assert status(box)["state"] == "degraded" and runs(box) == 1
+    manage("start", box)
+    assert (status(box)["deadline"], runs(box)) == (deadline, 2)
+    manage("verify", box)
+
+
+@pytest.mark.alone
+def test_an_engine_that_hangs_gives_a_timeout(manage):
+    os.kill(engine.pid(), signal.SIGSTOP)
+    try:
+        assert "did not answer in time" in manage("ls", code=1).stderr
+    finally:
+        os.kill(engine.pid(), signal.SIGCONT)
+
+
+@pytest.mark.alone
+def test_gc_removes_leftovers_and_nothing_else(manage, config):
+    alive, crashed = manage.start(), manage.start()
+    engine.docker("kill", *crashed.resources("container"))
+    one_off = manage.spawn("run", "-f", "sandbox.yaml", "--", "sh", "-c", "echo up; sleep 600")
+    assert one_off.stdout.readline() == b"up\n"
+    one_off.kill()
+    wait_for(lambda: not engine.find("container", **{"one-off": "true"}), "the one-off to go")
+    old = images.build(f"FROM {images.busybox()}\nLABEL paddock.runtime=old")
+    engine.docker("tag", old, "paddock-egress:old")
+    engine.docker("rmi", old)
+    stranger = images.build(f"FROM {images.busybox()}\nLABEL paddock.runtime=x paddock.instance=x")
+    container = engine.docker("create", stranger, "true").stdout.strip()
+    manage.cleanup.callback(engine.docker, "rm", container)
+
+    removed = manage("gc", "--json").json()
+    assert "paddock-egress:old" in removed["images"]
+    assert crashed.resources("container") == crashed.resources("network") == []
+    assert not any(engine.find(kind, **{"one-off": "true"}) for kind in ["network", "volume"])
+    assert runs(crashed) == 1 and alive.get() == "up\n"
+    assert engine.inspect(container)["Config"]["Image"] == stranger
+    assert not any(manage("gc", "--json").json().values())
