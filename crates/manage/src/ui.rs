@@ -66,14 +66,13 @@ impl Progress {
         Self::styled(step.as_ref(), "{spinner} {msg}")
     }
 
-    /// A step that counts bytes with [`Progress::counter`].
+    /// A step that counts bytes with [`Progress::advance`].
     pub(crate) fn transfer(step: impl AsRef<str>) -> Self {
         Self::styled(step.as_ref(), "{spinner} {msg}: {binary_bytes} ({binary_bytes_per_sec})")
     }
 
-    pub(crate) fn counter(&self) -> impl Fn(u64) + Send + use<> {
-        let bar = self.0.clone();
-        move |bytes| bar.inc(bytes)
+    pub(crate) fn advance(&self, bytes: u64) {
+        self.0.inc(bytes);
     }
 
     fn styled(step: &str, template: &str) -> Self {

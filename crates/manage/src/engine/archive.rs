@@ -17,7 +17,7 @@ use tokio_util::io::ReaderStream;
 
 use super::{Engine, found};
 
-const MAX_FILE_BYTES: u64 = 64 << 20;
+const MAX_FILE_BYTES: u64 = 256 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Owner {
@@ -92,7 +92,7 @@ impl Engine {
         let Some(PathKind::File { size }) = self.stat(container, path).await? else {
             return Ok(None);
         };
-        ensure!(size <= MAX_FILE_BYTES, "{path} is larger than 64 MiB");
+        ensure!(size <= MAX_FILE_BYTES, "{path} is larger than 256 MiB");
         let mut content = Vec::new();
         if let Some(entry) = self.download_archive(container, path).await?.entries()?.next() {
             entry?.take(MAX_FILE_BYTES).read_to_end(&mut content)?;
