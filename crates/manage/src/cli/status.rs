@@ -90,7 +90,8 @@ async fn gather(instance: &Instance) -> Result<Report> {
     let volumes =
         data.map(|volume| volume.name.clone()).collect::<BTreeSet<_>>().into_iter().collect();
     let egress = stored.map(|stored| stored.hosts).unwrap_or_default();
-    Ok(Report { summary, problems, services, egress, forwards, volumes, disk_bytes: None })
+    let disk_bytes = crate::data::disk_usage(instance).await;
+    Ok(Report { summary, problems, services, egress, forwards, volumes, disk_bytes })
 }
 
 impl Report {

@@ -23,9 +23,9 @@ fn check_host_paths(
     engine: &crate::engine::Engine,
     spec: &mut crate::spec::Spec,
 ) -> anyhow::Result<()> {
-    if !spec.mounts.is_empty() {
+    for mount in &mut spec.mounts {
         engine.require_local("`mounts`")?;
-        anyhow::bail!("`mounts` cannot be checked yet");
+        mount.from = crate::mounts::check(&mount.from)?;
     }
     Ok(())
 }

@@ -14,7 +14,7 @@ use crate::spec::parse::ShortOr;
 use crate::spec::{
     Build, Forward, HostMount, Image, Port, Service, Spec, Text, UpstreamProxy, hosts,
 };
-use crate::{text_file, ui};
+use crate::{stack, text_file, ui};
 
 /// The image that the file names or builds, unless it names a Compose file or nothing.
 pub(super) fn image(file: &File, folder: &Path) -> Result<Option<Image>> {
@@ -37,6 +37,32 @@ pub(super) fn image(file: &File, folder: &Path) -> Result<Option<Image>> {
     let context =
         context.canonicalize().with_context(|| format!("build: {}", context.display()))?;
     Ok(Some(Image::Build(Build { context, ..build })))
+}
+
+/// The services of the Compose file at `path`. Prints what was rewritten in them.
+pub(super) async fn stack(
+    path: &Path,
+    project: &Path,
+    file: &File,
+    flags: &flags::Flags,
+    variables: &Variables,
+) -> Result<Vec<Service>> {
+    let env = file.env.0.iter().map(|(name, value)| (name.to_string(), value.clone()));
+    let tokens = file.forwards.0.values().filter_map(|forward| forward.token.as_ref());
+    let inputs = stack::Inputs {
+        file: path,
+        project,
+        env: &env.chain(flags.env.iter().cloned()).collect(),
+        pass_env: &file.pass_env.0.iter().cloned().collect(),
+        issued: &file.secrets.0.keys().chain(tokens.map(|token| &token.env)).cloned().collect(),
+        variables,
+    };
+    let stack::Stack { services, rewrites } = stack::load(&inputs).await?;
+    if !rewrites.is_empty() {
+        let lines = rewrites.join("\n").replace('\n', "\n  ");
+        ui::note(format!("For the sandbox, {} is changed:\n  {lines}", path.display()));
+    }
+    Ok(services)
 }
 
 pub(super) fn apply(file: File, path: &Path, variables: &Variables, spec: &mut Spec) -> Result<()> {
@@ -91,7 +117,9 @@ fn apply_to_services(file: &File, services: &mut [Service]) -> Result<()> {
             .hint("set them in the Compose file, or per service: `services: {db: {writable: [/var/log]}}`"));
     }
     for service in services.iter_mut() {
-        service.env.extend(file.env.0.iter().map(|(name, value)| (name.to_string(), value.into())));
+        for (name, value) in &file.env.0 {
+            service.env.entry(name.to_string()).or_insert_with(|| value.into());
+        }
         service.persist.extend(file.persist.0.iter().cloned());
         service.writable.extend(file.writable.0.iter().cloned());
         if let Some(command) = &file.command {

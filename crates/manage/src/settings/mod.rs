@@ -126,7 +126,9 @@ impl Settings {
                         "{base_origin} names a Compose file, so the image from {origin} has no place"
                     );
                 }
-                bail!("{} cannot be read yet", compose.display());
+                spec.services =
+                    from_file::stack(&folder.join(compose), folder, &file, flags, &variables)
+                        .await?;
             }
             from_file::apply(file, path, &variables, &mut spec)
                 .with_context(|| format!("{base_origin} has a wrong setting"))?;
