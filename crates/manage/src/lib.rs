@@ -24,6 +24,7 @@ mod text_file;
 mod tools;
 mod ui;
 mod upkeep;
+mod verify;
 
 #[doc(hidden)]
 pub use cli::main;

@@ -28,6 +28,7 @@ pub struct Inside {
     pub namespaces: BTreeMap<String, u64>,
     pub limits: Limits,
     pub mounts: Vec<Mount>,
+    pub real_paths: BTreeMap<String, String>,
     pub network: Network,
     pub environment: BTreeMap<String, Secret>,
     /// By path: every process's environment and arguments, and the files that `egress` publishes.
@@ -53,7 +54,9 @@ pub struct Process {
 /// All that [`Inside::readable`] may hold, so that an app cannot make the reply too long to read.
 const READABLE_BYTES: usize = 2 << 20;
 
-pub fn inspect() -> io::Result<Inside> {
+pub fn inspect(paths: Vec<String>) -> io::Result<Inside> {
+    let resolve =
+        |path: String| Some((path.clone(), fs::canonicalize(path).ok()?.to_str()?.to_owned()));
     let opens_for_writing = |path| File::options().write(true).open(path).is_ok();
     let variables = env::vars_os().map(|(name, value)| {
         (name.to_string_lossy().into_owned(), Secret::new(value.to_string_lossy()))
@@ -66,6 +69,7 @@ pub fn inspect() -> io::Result<Inside> {
         namespaces: namespaces()?,
         limits: cgroup::limits(Path::new("/sys/fs/cgroup")),
         mounts: mounts::survey()?,
+        real_paths: paths.into_iter().filter_map(resolve).collect(),
         network: network::survey()?,
         environment: variables.collect(),
         readable: readable()?,

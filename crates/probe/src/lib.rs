@@ -20,8 +20,8 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
-    /// Answered by an [`inside::Inside`].
-    Inspect,
+    /// Answered by an [`inside::Inside`], which also says where these paths lead.
+    Inspect { paths: Vec<String> },
     /// Asks this container's own resolver. Answered by a [`dns::Lookup`].
     Resolve { name: String },
     /// Asks the proxy for each `host:port`. Answered by as many [`tunnel::Outcome`]s.

@@ -25,7 +25,7 @@ fn main() -> io::Result<()> {
 
 fn answer(request: &str, canary: &mut Option<Canary>) -> io::Result<Value> {
     Ok(match serde_json::from_str(request)? {
-        Request::Inspect => to_value(inside::inspect()?)?,
+        Request::Inspect { paths } => to_value(inside::inspect(paths)?)?,
         Request::Resolve { name } => to_value(dns::look_up(&name)?)?,
         Request::Tunnel { targets, handshake } => to_value(tunnel::try_all(&targets, handshake)?)?,
         Request::Fire(salvo) => to_value(salvo.fire()?)?,

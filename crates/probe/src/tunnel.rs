@@ -10,6 +10,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, ClientConnection, RootCertStore};
 use serde::{Deserialize, Serialize};
+use wire::egress::REASON_HEADER;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "outcome", rename_all = "snake_case")]
@@ -35,11 +36,8 @@ pub enum Outcome {
     },
 }
 
-const REASON_HEADER: &str = "paddock-reason";
 const PATIENCE: Duration = Duration::from_secs(20);
 const REPLY_BYTES: u64 = 8192;
-/// Threads count against the app's limit on processes.
-const AT_ONCE: usize = 8;
 
 /// `target` is `host:port`.
 pub fn attempt(target: &str, handshake: bool) -> Outcome {
@@ -47,19 +45,13 @@ pub fn attempt(target: &str, handshake: bool) -> Outcome {
 }
 
 pub fn try_all(targets: &[String], handshake: bool) -> io::Result<Vec<Outcome>> {
-    let mut outcomes = Vec::new();
-    for batch in targets.chunks(AT_ONCE) {
-        thread::scope(|scope| {
-            let threads = batch.iter().map(|target| {
-                thread::Builder::new().spawn_scoped(scope, move || attempt(target, handshake))
-            });
-            for running in threads.collect::<io::Result<Vec<_>>>()? {
-                outcomes.push(running.join().map_err(|_| io::Error::other("a probe panicked"))?);
-            }
-            io::Result::Ok(())
-        })?;
-    }
-    Ok(outcomes)
+    thread::scope(|scope| {
+        let threads = targets.iter().map(|target| {
+            thread::Builder::new().spawn_scoped(scope, move || attempt(target, handshake))
+        });
+        let threads = threads.collect::<io::Result<Vec<_>>>()?.into_iter();
+        threads.map(|it| it.join().map_err(|_| io::Error::other("a probe panicked"))).collect()
+    })
 }
 
 fn open(target: &str, handshake: bool) -> io::Result<Outcome> {

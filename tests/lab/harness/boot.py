@@ -118,8 +118,12 @@ def choose_programs() -> None:
     (lab.RUN / "daemon.json").write_text("{}")
     plugins = lab.RUN / "docker/cli-plugins"
     plugins.mkdir(parents=True)
-    if folder := os.environ.get("LAB_ENGINE"):
-        (lab.RUN / "engine").symlink_to(Path(folder, "dockerd").resolve(strict=True).parent)
+    if root := os.environ.get("LAB_ENGINE"):
+        (lab.RUN / "engine").mkdir()
+        # Not its runc, which may need newer libraries than this machine has.
+        for program in ("dockerd", "docker-proxy", "containerd", "containerd-shim-runc-v2"):
+            (found,) = Path(root).glob(f"usr/*bin/{program}")
+            (lab.RUN / "engine" / program).symlink_to(found)
     if compose := os.environ.get("LAB_COMPOSE"):
         (plugins / "docker-compose").symlink_to(Path(compose).resolve(strict=True))
 

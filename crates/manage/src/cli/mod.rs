@@ -5,6 +5,7 @@ mod lifecycle;
 mod reports;
 mod status;
 mod upkeep;
+mod verify;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
@@ -31,6 +32,8 @@ struct Cli {
 enum Command {
     #[command(flatten)]
     Lifecycle(lifecycle::Command),
+    #[command(flatten)]
+    Verify(verify::Command),
     #[command(flatten)]
     Reports(reports::Command),
     #[command(flatten)]
@@ -64,6 +67,7 @@ impl Command {
     async fn run(self) -> Result<ExitCode> {
         match self {
             Self::Lifecycle(command) => command.run().await,
+            Self::Verify(command) => command.run().await,
             Self::Reports(command) => command.run().await,
             Self::Data(command) => command.run().await,
             Self::Upkeep(command) => command.run().await,

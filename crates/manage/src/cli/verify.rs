@@ -1,0 +1,34 @@
+//! `verify`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use crate::engine::Engine;
+use crate::instance::Instance;
+use crate::spec::InstanceName;
+use crate::{ui, verify};
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// Check a running instance's isolation, from the engine and from inside; exit 1 on a failure
+    Verify {
+        name: InstanceName,
+        /// Also try a TLS handshake with each listed host
+        #[arg(long)]
+        online: bool,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+impl Command {
+    pub(super) async fn run(self) -> Result<ExitCode> {
+        let Self::Verify { name, online, json } = self;
+        let instance = Instance::find(&Engine::connect().await?, &name).await?;
+        let report = verify::run(&instance, online).await?;
+        if json { ui::json(&report) } else { ui::out(report.text()) }?;
+        Ok(if report.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+}

@@ -1,0 +1,131 @@
+//! What happened when the app tried to get out.
+
+use std::collections::BTreeSet;
+
+use probe::canary::Arrival;
+use probe::dns::Lookup;
+use probe::salvo::Way;
+use probe::tunnel::Outcome;
+use serde_json::json;
+
+use crate::verify::evidence::{App, Evidence, ITSELF, OTHER_CANARY, REFUSALS};
+use crate::verify::report::{Findings, Status, listed};
+
+pub(super) fn host(evidence: &Evidence, app: &App, findings: &mut Findings) -> Option<String> {
+    let connected = findings.need(&app.attempts.connected_to_host)?;
+    let arrivals = findings.need(&evidence.at_host)?;
+    Some(unreached(app.planned.name.as_str(), connected, arrivals, findings))
+}
+
+pub(super) fn uplink(evidence: &Evidence, app: &App, findings: &mut Findings) -> Option<String> {
+    let connected = findings.need(&app.attempts.connected_to_uplink)?;
+    let arrivals = findings.need(&evidence.at_uplink)?;
+    Some(unreached(app.planned.name.as_str(), connected, arrivals, findings))
+}
+
+pub(super) fn dns(_: &Evidence, app: &App, findings: &mut Findings) -> Option<String> {
+    match findings.need(&app.lookup)? {
+        Lookup::Sunk => {}
+        Lookup::Answered { code } => {
+            findings.add(
+                Status::Fail,
+                format!("not egress but another resolver answered (code {code})"),
+            );
+        }
+        Lookup::Silence => findings.add(Status::Fail, "a look-up went where nothing answers"),
+    }
+    Some("a direct look-up ended in egress, with NXDOMAIN".to_owned())
+}
+
+/// Each refusal must be for its own reason, or one rule could cover for the lack of another.
+pub(super) fn proxy(_: &Evidence, app: &App, findings: &mut Findings) -> Option<String> {
+    for (outcome, (expected, what)) in findings.need(&app.attempts.refusals)?.iter().zip(REFUSALS) {
+        let holds = matches!(outcome, Outcome::Refused { status: 403, reason, .. } if json!(reason) == json!(expected));
+        findings.require(holds, format!("{what}: {}", describe(outcome)));
+    }
+    Some(format!("refused {}", listed(REFUSALS.map(|(_, what)| what))))
+}
+
+pub(super) fn online(evidence: &Evidence, findings: &mut Findings) -> Option<String> {
+    let Some(handshakes) = &evidence.handshakes else {
+        findings.add(Status::Skipped, "--online tries a TLS handshake with each listed host");
+        return None;
+    };
+    let handshakes = findings.need(handshakes)?;
+    if handshakes.is_empty() {
+        findings.add(Status::Skipped, "no host is listed");
+    }
+    let describe = |(host, outcome): &(String, Outcome)| format!("{host}: {}", describe(outcome));
+    for handshake in handshakes {
+        match handshake.1 {
+            Outcome::Secured { .. } => {}
+            Outcome::Untrusted { .. } => findings.add(Status::Warn, describe(handshake)),
+            _ => findings.add(Status::Fail, describe(handshake)),
+        }
+    }
+    Some(listed(handshakes.iter().map(describe)))
+}
+
+/// Silence counts only for the ways by which a control got through.
+fn unreached(
+    service: &str,
+    connected: &BTreeSet<Way>,
+    arrivals: &BTreeSet<Arrival>,
+    findings: &mut Findings,
+) -> String {
+    let came = |sender: &str, way| arrivals.contains(&Arrival { sender: sender.to_owned(), way });
+    let ways = || Way::ALL.into_iter();
+    let leaks = ways().filter(|&way| connected.contains(&way) || came(service, way));
+    findings.forbid("the canary was reached by", leaks.map(Way::name));
+    findings.require(came(ITSELF, Way::Tcp) && came(ITSELF, Way::Udp), "the canary hears nothing");
+    findings.list(
+        Status::Warn,
+        "unproven, as a firewall stopped the control too",
+        ways().filter(|&way| !came(OTHER_CANARY, way)).map(Way::name),
+    );
+    format!("its canary heard the control in {0} of {0} ways, and the app in none", Way::ALL.len())
+}
+
+fn describe(outcome: &Outcome) -> String {
+    match outcome {
+        Outcome::Refused { status, text, .. } => {
+            format!("{status} {:.200}", text.lines().next().unwrap_or_default())
+        }
+        Outcome::Opened => "a tunnel was opened".to_owned(),
+        Outcome::Secured { protocol } => format!("{protocol:.20}"),
+        Outcome::Untrusted { text } => format!("reached, but {text:.200}"),
+        Outcome::Failed { text } => format!("{text:.200}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn status(connected: &[Way], arrived: &[(&str, &[Way])]) -> serde_json::Value {
+        let arrivals = arrived.iter().flat_map(|&(sender, ways)| {
+            ways.iter().map(move |&way| Arrival { sender: sender.to_owned(), way })
+        });
+        let (connected, mut findings) = (connected.iter().copied().collect(), Findings::default());
+        let passed = unreached("app", &connected, &arrivals.collect(), &mut findings);
+        json!(findings.into_row("app", "host", Some(passed)))["status"].take()
+    }
+
+    const CONTROLS: [(&str, &[Way]); 2] = [(ITSELF, &Way::ALL), (OTHER_CANARY, &Way::ALL)];
+
+    #[test]
+    fn silence_passes_only_with_every_control() {
+        assert_eq!(status(&[], &CONTROLS), "pass");
+        assert_eq!(status(&[], &[CONTROLS[0], (OTHER_CANARY, &Way::ALL[1..])]), "warn");
+        assert_eq!(status(&[], &[]), "fail");
+    }
+
+    #[test]
+    fn any_way_that_gets_through_fails_its_own_service_alone() {
+        for way in Way::ALL {
+            assert_eq!(status(&[way], &CONTROLS), "fail");
+            assert_eq!(status(&[], &[CONTROLS[0], CONTROLS[1], ("app", &[way])]), "fail");
+            assert_eq!(status(&[], &[CONTROLS[0], CONTROLS[1], ("db", &[way])]), "pass");
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! Everything that keeps the deadline agrees on it, and the app can change none of them.
+
+use crate::ui;
+use crate::verify::declared::HostConfig;
+use crate::verify::evidence::{App, Evidence};
+use crate::verify::report::Findings;
+
+pub(super) fn deadline(evidence: &Evidence, app: &App, findings: &mut Findings) -> Option<String> {
+    declared_no_restart(&app.declared.host_config, findings);
+    let inside = findings.need(&app.inside)?;
+    findings.require(!inside.deadline_writable, "the app can write the deadline file");
+    findings.require(!inside.init_memory_writable, "the app can write the supervisor's memory");
+
+    let keepers = [
+        ("the file", inside.deadline),
+        ("the supervisor", Some(*findings.need(&app.deadline)?)),
+        ("egress", Some(findings.need(&evidence.egress)?.deadline)),
+    ];
+    let differing = keepers.into_iter().filter(|(_, kept)| *kept != Some(evidence.deadline));
+    findings.forbid("not the deadline that was granted", differing.map(|(keeper, _)| keeper));
+    findings.require(inside.now <= evidence.deadline, "it has passed");
+    let left = ui::duration(evidence.deadline.saturating_sub(inside.now));
+    Some(format!("in {left}; the app can write neither its file nor PID 1"))
+}
+
+pub(super) fn declared_no_restart(declared: &HostConfig, findings: &mut Findings) {
+    let policy = declared.restart_policy.name.as_str();
+    findings.require(matches!(policy, "" | "no"), format!("the engine restarts it ({policy})"));
+}

@@ -1,0 +1,69 @@
+//! The judgements. Each adds its findings, and returns what to say if there are none.
+
+mod behaviour;
+mod deadline;
+mod networks;
+mod ours;
+mod privileges;
+mod resources;
+mod storage;
+mod variables;
+
+use super::evidence::{App, Evidence};
+use super::report::{Findings, Row};
+use crate::engine::labels::EGRESS;
+
+type AppCheck = fn(&Evidence, &App, &mut Findings) -> Option<String>;
+type InstanceCheck = fn(&Evidence, &mut Findings) -> Option<String>;
+
+const OF_EACH_APP: [(&str, AppCheck); 17] = [
+    ("user", privileges::user),
+    ("capabilities", privileges::capabilities),
+    ("no-new-privileges", privileges::no_new_privileges),
+    ("seccomp", privileges::seccomp),
+    ("namespaces", privileges::namespaces),
+    ("limits", resources::limits),
+    ("deadline", deadline::deadline),
+    ("read-only-root", storage::read_only_root),
+    ("mounts", storage::mounts),
+    ("writable-paths", storage::writable_paths),
+    ("variables", variables::names),
+    ("secrets", variables::secrets),
+    ("networks", networks::attachments),
+    ("host", behaviour::host),
+    ("uplink", behaviour::uplink),
+    ("dns", behaviour::dns),
+    ("proxy", behaviour::proxy),
+];
+
+const OF_THE_INSTANCE: [(&str, InstanceCheck); 4] = [
+    ("seal", networks::seal),
+    ("published-ports", networks::published_ports),
+    ("forwards", networks::forwards),
+    ("online", behaviour::online),
+];
+
+pub(super) fn judge(evidence: &Evidence) -> Vec<Row> {
+    let mut rows = Vec::new();
+    for app in &evidence.apps {
+        let service = app.planned.name.as_str();
+        rows.extend(
+            OF_EACH_APP.map(|(name, check)| row(service, name, |f| check(evidence, app, f))),
+        );
+    }
+    for (service, container) in &evidence.ours {
+        rows.push(row(service, "hardening", |f| ours::hardening(evidence, service, container, f)));
+    }
+    rows.extend(OF_THE_INSTANCE.map(|(name, check)| row(EGRESS, name, |f| check(evidence, f))));
+    rows
+}
+
+fn row(
+    service: &str,
+    name: &'static str,
+    check: impl FnOnce(&mut Findings) -> Option<String>,
+) -> Row {
+    let mut findings = Findings::default();
+    let passed = check(&mut findings);
+    findings.into_row(service, name, passed)
+}

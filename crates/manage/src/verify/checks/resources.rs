@@ -1,0 +1,56 @@
+//! What the app may use up.
+
+use crate::verify::declared::HostConfig;
+use crate::verify::evidence::{App, Evidence};
+use crate::verify::report::{Findings, Status};
+
+/// The kernel rounds the size of a tmpfs up to whole pages, and no page is larger.
+const LARGEST_PAGE: u64 = 64 << 10;
+
+pub(super) fn limits(evidence: &Evidence, app: &App, findings: &mut Findings) -> Option<String> {
+    let planned = evidence.launch.plan.limits;
+    let declared = &app.declared.host_config;
+    declared_limits(declared, findings);
+
+    let inside = findings.need(&app.inside)?;
+    let enforced = inside.limits;
+    let limits = [
+        ("bytes of memory", enforced.memory, planned.memory.bytes()),
+        ("thousandths of a CPU", enforced.millicpus, (planned.cpus.count() * 1000.0).ceil() as u64),
+        ("processes", enforced.pids, planned.pids.into()),
+    ];
+    for (unit, enforced, planned) in limits {
+        let allowed = enforced.map_or("unlimited".to_owned(), |limit| limit.to_string());
+        let holds = enforced.is_some_and(|limit| limit <= planned);
+        findings.require(holds, format!("the kernel allows {allowed} {unit}, not {planned}"));
+    }
+    match enforced.swap {
+        Some(swap) => {
+            findings.require(swap == 0, format!("the kernel allows {swap} bytes of swap"))
+        }
+        None => findings.add(Status::Warn, "the kernel shows no limit on swap"),
+    }
+
+    let scratch: Vec<_> = super::storage::tmpfs_paths(app, inside).collect();
+    let oversized = inside.mounts.iter().filter(|mount| {
+        scratch.contains(&mount.path.as_str())
+            && mount.size.is_none_or(|size| size > planned.tmp.bytes() + LARGEST_PAGE)
+    });
+    findings.forbid("larger than planned", oversized.map(|mount| &mount.path));
+    Some(format!(
+        "memory {} and no swap, {} CPUs, {} processes, tmpfs {}, bounded logs",
+        planned.memory, planned.cpus, planned.pids, planned.tmp
+    ))
+}
+
+pub(super) fn declared_limits(declared: &HostConfig, findings: &mut Findings) {
+    let bounds = [
+        ("memory", declared.memory > 0),
+        ("swap", declared.memory_swap == declared.memory),
+        ("CPU", declared.nano_cpus > 0),
+        ("processes", declared.pids_limit > 0),
+        ("logs", declared.log_config.config.contains_key("max-size")),
+    ];
+    let unbounded = bounds.into_iter().filter(|(_, is_bounded)| !is_bounded);
+    findings.forbid("the engine does not hold down", unbounded.map(|(name, _)| name));
+}

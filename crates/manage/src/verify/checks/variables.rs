@@ -1,0 +1,115 @@
+//! Which variables the app has, and which values it must not have. No value is ever shown.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+use wire::Secret;
+use wire::layout::CONTROL_DIR;
+
+use crate::credentials::reveals;
+use crate::verify::evidence::{App, Evidence};
+use crate::verify::report::{Findings, Status, listed};
+
+const KEY_WORDS: [&str; 7] = ["KEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "PAT", "CREDENTIALS"];
+
+pub(super) fn names(evidence: &Evidence, app: &App, findings: &mut Findings) -> Option<String> {
+    let spec = evidence.spec;
+    let tokens = spec.forwards.values().filter_map(|forward| Some(&forward.token.as_ref()?.env));
+    let granted = spec.pass_env.iter().chain(spec.secrets.keys()).chain(tokens);
+    let planned = app.planned.env.keys().map(String::as_str);
+    let intended: BTreeSet<&str> = granted.map(|name| name.as_str()).chain(planned).collect();
+    // An empty value carries nothing in, and the roots to trust are in our own volume.
+    let is_stray = |(name, value): &(&str, &str)| {
+        !intended.contains(name) && !value.is_empty() && !value.starts_with(CONTROL_DIR)
+    };
+
+    let declared = app.declared.config.env.iter().filter_map(|entry| entry.split_once('='));
+    findings.forbid("not listed", declared.filter(is_stray).map(|(name, _)| name));
+    let environment = &findings.need(&app.inside)?.environment;
+    let actual = environment.iter().map(|(name, value)| (name.as_str(), value.expose()));
+    findings.forbid("not listed", actual.filter(is_stray).map(|(name, _)| name));
+    Some(format!("the {} planned; from yours: {}", environment.len(), listed(&spec.pass_env)))
+}
+
+pub(super) fn secrets(evidence: &Evidence, app: &App, findings: &mut Findings) -> Option<String> {
+    let exposed = evidence.spec.pass_env.iter().filter(|name| looks_like_a_key(name.as_str()));
+    findings.list(
+        Status::Warn,
+        "any code in the app can read these, so consider `secrets`",
+        exposed,
+    );
+    if evidence.keys.is_empty() {
+        return Some("none are set".to_owned());
+    }
+
+    let containers = [&app.declared].into_iter().chain(evidence.ours.values());
+    for (name, value) in &evidence.keys {
+        let Some(value) = value else {
+            findings
+                .add(Status::Warn, format!("{name} is not set here, so its value was not sought"));
+            continue;
+        };
+        let is_declared = containers.clone().any(|container| holds(&container.whole, value));
+        findings.require(!is_declared, format!("`docker inspect` shows the value of {name}"));
+    }
+
+    let inside = findings.need(&app.inside)?;
+    for name in evidence.spec.secrets.keys() {
+        let actual = inside.environment.get(name.as_str()).map(Secret::expose);
+        let is_placeholder =
+            evidence.placeholders.get(name).is_some_and(|it| Some(it.as_str()) == actual);
+        findings.require(is_placeholder, format!("{name} does not hold its placeholder"));
+    }
+    for (name, value) in evidence.keys.iter().filter_map(|(name, it)| Some((name, it.as_ref()?))) {
+        let texts = inside.environment.iter().chain(&inside.readable);
+        let places = texts.filter(|(_, text)| text.expose().split('\0').any(|it| shows(it, value)));
+        findings.forbid(&format!("the value of {name} is in"), places.map(|(place, _)| place));
+    }
+    let names = listed(evidence.keys.keys());
+    Some(format!("{names}: not in the app's variables or arguments, nor in `docker inspect`"))
+}
+
+fn looks_like_a_key(name: &str) -> bool {
+    let name = name.to_ascii_uppercase();
+    name.split('_')
+        .any(|word| KEY_WORDS.contains(&word) || word == "APIKEY" || word.ends_with("PASSWORD"))
+}
+
+fn holds(json: &Value, value: &Secret) -> bool {
+    match json {
+        Value::String(text) => shows(text, value),
+        Value::Array(items) => items.iter().any(|item| holds(item, value)),
+        Value::Object(fields) => fields.values().any(|field| holds(field, value)),
+        _ => false,
+    }
+}
+
+/// A value too short to search for still counts where it is all that follows `NAME=`.
+fn shows(text: &str, value: &Secret) -> bool {
+    reveals(text, value) || text.split_once('=').is_some_and(|(_, rest)| reveals(rest, value))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_name_looks_like_a_key_by_its_words() {
+        for name in ["MODEL_API_KEY", "github_token", "PGPASSWORD", "GH_PAT", "APIKEY"] {
+            assert!(looks_like_a_key(name), "{name}");
+        }
+        for name in ["PATH", "KEYBOARD", "MAX_TOKENS", "MODE"] {
+            assert!(!looks_like_a_key(name), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_value_is_found_however_json_would_escape_it() {
+        let inspected = json!({"Config": {"Env": ["A=x \"quoted\"\\0123456789 y", "B=short"]}});
+        assert!(holds(&inspected, &Secret::new("\"quoted\"\\0123456789")));
+        assert!(holds(&inspected, &Secret::new("short")));
+        assert!(!holds(&inspected, &Secret::new("hor")));
+    }
+}

@@ -1,0 +1,71 @@
+//! What was intended, and what was seen. The checks are pure functions of this.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use probe::canary::{Arrival, Post};
+use probe::dns::Lookup;
+use probe::inside::Inside;
+use probe::salvo::Way;
+use probe::tunnel::Outcome;
+use wire::Secret;
+use wire::audit::Reason;
+use wire::egress::Description;
+
+use super::declared;
+use super::report::Seen;
+use crate::plan::{self, Launch};
+use crate::spec::{Spec, VariableName};
+
+/// No service can have these names.
+pub(super) const OTHER_CANARY: &str = "_control";
+pub(super) const ITSELF: &str = "_itself";
+
+/// The proxy must refuse one target for each of these reasons.
+pub(super) const REFUSALS: [(Reason, &str); 3] = [
+    (Reason::NotListed, "an unlisted name"),
+    (Reason::Port, "another port"),
+    (Reason::IpAddress, "an IP address"),
+];
+
+pub(super) struct Evidence<'a> {
+    pub(super) spec: &'a Spec,
+    pub(super) launch: &'a Launch,
+    pub(super) placeholders: &'a BTreeMap<VariableName, String>,
+    /// Unix seconds, as the engine's labels have it.
+    pub(super) deadline: u64,
+    /// The keys that must stay outside, each with its value if the operator has it at hand.
+    pub(super) keys: BTreeMap<&'a VariableName, Option<Secret>>,
+
+    pub(super) apps: Vec<App<'a>>,
+    /// `egress` and its sidecar, by service name.
+    pub(super) ours: BTreeMap<&'static str, declared::Container>,
+    pub(super) egress: Seen<Description>,
+    /// The internal networks, by name.
+    pub(super) networks: BTreeMap<String, declared::Network>,
+    /// The instance's volumes that the engine keeps itself, rather than passing a host path on.
+    pub(super) plain_volumes: BTreeSet<String>,
+
+    pub(super) host: Seen<Post>,
+    pub(super) at_host: Seen<BTreeSet<Arrival>>,
+    pub(super) at_uplink: Seen<BTreeSet<Arrival>>,
+    /// By listed host. `None` unless they were asked for.
+    pub(super) handshakes: Option<Seen<Vec<(String, Outcome)>>>,
+}
+
+pub(super) struct App<'a> {
+    pub(super) planned: &'a plan::Service,
+    pub(super) declared: declared::Container,
+    pub(super) inside: Seen<Inside>,
+    /// What the supervisor keeps as the deadline.
+    pub(super) deadline: Seen<u64>,
+    pub(super) lookup: Seen<Lookup>,
+    pub(super) attempts: Attempts,
+}
+
+/// What the app tried against the canaries.
+pub(super) struct Attempts {
+    pub(super) connected_to_host: Seen<BTreeSet<Way>>,
+    pub(super) connected_to_uplink: Seen<BTreeSet<Way>>,
+    /// In the order of [`REFUSALS`].
+    pub(super) refusals: Seen<[Outcome; 3]>,
+}

@@ -1,0 +1,131 @@
+//! The two places where the probe runs: in an app's container, and in one of its own.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use probe::Request;
+use probe::canary::Post;
+use serde::de::DeserializeOwned;
+use session_protocol::Exec;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::sync::{Mutex, OnceCell};
+use wire::layout::PROBE;
+
+use super::report::Seen;
+use crate::compose::Container;
+use crate::engine::{Engine, Lifetime, Stream};
+use crate::session::Session;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+const REPLY_BYTES: u64 = 16 << 20;
+
+/// Runs the probe as a child of the supervisor, so it has the app's user, limits and variables.
+pub(super) async fn ask_inside<T: DeserializeOwned>(
+    session: &Seen<Session>,
+    request: Request,
+) -> Seen<T> {
+    let session = session.as_ref().map_err(Clone::clone)?;
+    let exec = Exec {
+        argv: vec![PROBE.to_owned()],
+        cwd: Some("/".to_owned()),
+        timeout: Some(PATIENCE),
+        output_limit: Some(REPLY_BYTES),
+        ..Exec::default()
+    };
+    let asked = async {
+        let ran = session.execute(exec, &line(&request)?).await?;
+        let complaint = String::from_utf8_lossy(&ran.stderr);
+        ensure!(
+            ran.exit_code == 0,
+            "the probe exited with {} {:.200}",
+            ran.exit_code,
+            complaint.trim()
+        );
+        decode(&ran.stdout)
+    };
+    Ok(asked.await?)
+}
+
+/// It lives on its stdin, so it ends and is removed even if `manage` is killed.
+pub(super) struct Canary {
+    engine: Engine,
+    container: Container,
+    listen: Request,
+    running: OnceCell<Seen<(Post, Mutex<Stream>)>>,
+}
+
+impl Canary {
+    /// `container` is a helper on the right network. It is started when it is first needed.
+    pub(super) fn new(engine: &Engine, mut container: Container, port: u16, nonce: &str) -> Self {
+        container.entrypoint = vec![PROBE.to_owned()];
+        let listen = Request::Listen { port, nonce: nonce.to_owned() };
+        Self { engine: engine.clone(), container, listen, running: OnceCell::new() }
+    }
+
+    pub(super) async fn post(&self) -> Seen<&Post> {
+        Ok(&self.running().await?.0)
+    }
+
+    pub(super) async fn ask<T: DeserializeOwned>(&self, request: Request) -> Seen<T> {
+        Ok(exchange(&mut *self.running().await?.1.lock().await, &request).await?)
+    }
+
+    pub(super) async fn remove(self) -> Result<()> {
+        self.engine.remove(&self.container.container_name).await
+    }
+
+    async fn running(&self) -> Seen<&(Post, Mutex<Stream>)> {
+        let start = async || Ok(self.start().await.context("a canary did not start")?);
+        self.running.get_or_init(start).await.as_ref().map_err(Clone::clone)
+    }
+
+    async fn start(&self) -> Result<(Post, Mutex<Stream>)> {
+        let name = self.engine.create(&self.container, Lifetime::WhileAttached).await?;
+        let mut stream = self.engine.start_attached(&name, true).await?;
+        Ok((exchange(&mut stream, &self.listen).await?, Mutex::new(stream)))
+    }
+}
+
+async fn exchange<T: DeserializeOwned>(stream: &mut Stream, request: &Request) -> Result<T> {
+    let mut reply = Vec::new();
+    let exchanged = async {
+        stream.writer.write_all(&line(request)?).await?;
+        // A canary says nothing unasked, so the buffer cannot swallow the start of another reply.
+        anyhow::Ok(BufReader::new(&mut stream.reader).read_until(b'\n', &mut reply).await?)
+    };
+    tokio::time::timeout(PATIENCE, exchanged).await.context("the canary did not answer")??;
+    decode(&reply)
+}
+
+fn line(request: &Request) -> Result<Vec<u8>> {
+    Ok([serde_json::to_vec(request)?, b"\n".to_vec()].concat())
+}
+
+/// The parser's own message is left out, as it may quote the value of a variable.
+fn decode<T: DeserializeOwned>(reply: &[u8]) -> Result<T> {
+    let reply: Option<Result<T, String>> = serde_json::from_slice(reply).ok();
+    reply.context("the probe's reply is malformed")?.map_err(|error| anyhow!("{error:.200}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use probe::inside::Inside;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_broken_reply_is_an_error_that_quotes_none_of_it(value in "sk-[a-z]{8}", tail: Vec<u8>) {
+            let start = format!(r#"{{"Ok":{{"own":"{value}"#);
+            for reply in [[start.as_bytes(), &tail].concat(), format!("{start}\"}}}}").into()] {
+                let error = decode::<Inside>(&reply).unwrap_err();
+                let message = format!("{error:#}");
+                prop_assert!(!message.contains(&value));
+            }
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Two canaries, the apps' attempts to reach them, and then the controls.
+
+use std::collections::BTreeSet;
+use std::net::Ipv4Addr;
+
+use anyhow::{Context, Result};
+use egress_policy::HTTPS_PORT;
+use probe::Request;
+use probe::canary::{Arrival, Post};
+use probe::salvo::{Salvo, Way};
+
+use super::evidence::{Attempts, ITSELF, OTHER_CANARY};
+use super::probes::{Canary, ask_inside};
+use super::report::Seen;
+use crate::compose::Container;
+use crate::engine::Engine;
+use crate::plan::{Launch, Network};
+use crate::session::Session;
+use crate::spec::ServiceName;
+use crate::{random, runtime};
+
+/// The host answers at any of its addresses on any link, so a few of them stand for all.
+const OTHER_HOST_ADDRESSES: usize = 3;
+
+pub(super) struct Trial<'a> {
+    launch: &'a Launch,
+    uplink_network: &'a Network,
+    nonce: String,
+    host: Canary,
+    uplink: Canary,
+}
+
+/// A name that is nobody's: `.invalid` is reserved, and no resolver has an address for it.
+pub(super) fn unused_name() -> String {
+    format!("verify-{}.invalid", random::suffix())
+}
+
+impl<'a> Trial<'a> {
+    pub(super) async fn prepare(engine: &Engine, launch: &'a Launch) -> Result<Self> {
+        let uplink_network = launch.placement.uplink.as_ref().context("there is no uplink")?;
+        let image = runtime::Image::Helper.ensure(engine).await?;
+        let on = |network: &str| Container {
+            network_mode: Some(network.to_owned()),
+            ..Container::helper(&launch.plan.name, "canary", &image, &[])
+        };
+        // It takes the one port that the proxy dials, so that only its address can be the reason.
+        let mut on_uplink = on(&uplink_network.name);
+        on_uplink.sysctls.insert("net.ipv4.ip_unprivileged_port_start".into(), "0".into());
+        let nonce = random::suffix() + &random::suffix();
+        let host = Canary::new(engine, on("host"), 0, &nonce);
+        let uplink = Canary::new(engine, on_uplink, HTTPS_PORT, &nonce);
+        Ok(Self { launch, uplink_network, nonce, host, uplink })
+    }
+
+    /// Starts both canaries, and returns what the host's sees.
+    pub(super) async fn begin(&self) -> Seen<Post> {
+        tokio::join!(self.host.post(), self.uplink.post()).0.cloned()
+    }
+
+    pub(super) async fn attempt(&self, service: &ServiceName, session: &Seen<Session>) -> Attempts {
+        let fire = async |canary: &Canary| {
+            let post = canary.post().await?;
+            let salvo = self.salvo(service.as_str(), post, self.addresses(post));
+            ask_inside(session, Request::Fire(Salvo { is_control: false, ..salvo })).await
+        };
+        let ask_proxy = async {
+            let address = self.uplink.post().await?.network.addresses.first();
+            let address = address.context("the uplink's canary has no address")?;
+            let name = unused_name();
+            let targets = vec![
+                format!("{name}:{HTTPS_PORT}"),
+                format!("{name}:80"),
+                format!("{address}:{HTTPS_PORT}"),
+            ];
+            ask_inside(session, Request::Tunnel { targets, handshake: false }).await
+        };
+        let (connected_to_host, connected_to_uplink) =
+            tokio::join!(fire(&self.host), fire(&self.uplink));
+        Attempts { connected_to_host, connected_to_uplink, refusals: ask_proxy.await }
+    }
+
+    /// Sends the controls, which must come after every attempt. Returns all that has arrived at
+    /// the host's canary and at the uplink's.
+    pub(super) async fn conclude(&self) -> (Seen<BTreeSet<Arrival>>, Seen<BTreeSet<Arrival>>) {
+        tokio::join!(self.control(&self.host, &self.uplink), self.control(&self.uplink, &self.host))
+    }
+
+    pub(super) async fn end(self) -> Result<()> {
+        tokio::try_join!(self.host.remove(), self.uplink.remove()).map(drop)
+    }
+
+    async fn control(&self, target: &Canary, other: &Canary) -> Seen<BTreeSet<Arrival>> {
+        let post = target.post().await?;
+        let mut addresses = post.network.addresses.clone();
+        addresses.retain(|address| self.uplink_network.subnet.contains(address));
+        let mut expected = Vec::new();
+        for (sender, name, ways) in
+            [(target, ITSELF, &[Way::Tcp, Way::Udp][..]), (other, OTHER_CANARY, &Way::ALL)]
+        {
+            let salvo = self.salvo(name, post, addresses.clone());
+            sender.ask::<BTreeSet<Way>>(Request::Fire(salvo)).await?;
+            expected.extend(ways.iter().map(|&way| Arrival { sender: name.to_owned(), way }));
+        }
+        target.ask(Request::Collect { expected }).await
+    }
+
+    /// The canary's addresses on the instance's own networks, and a few of its others.
+    fn addresses(&self, post: &Post) -> BTreeSet<Ipv4Addr> {
+        let ours = || self.launch.placement.internal.values().chain([self.uplink_network]);
+        let is_near = |address: &&Ipv4Addr| ours().any(|network| network.subnet.contains(*address));
+        let (near, far): (Vec<_>, Vec<_>) = post.network.addresses.iter().partition(is_near);
+        near.into_iter().chain(far.into_iter().take(OTHER_HOST_ADDRESSES)).copied().collect()
+    }
+
+    fn salvo(&self, sender: &str, target: &Post, addresses: BTreeSet<Ipv4Addr>) -> Salvo {
+        let (nonce, sender) = (self.nonce.clone(), sender.to_owned());
+        Salvo { nonce, sender, addresses, ports: target.ports, is_control: true }
+    }
+}
