@@ -4,6 +4,7 @@ mod data;
 mod lifecycle;
 mod reports;
 mod status;
+mod tools;
 mod upkeep;
 mod verify;
 
@@ -39,6 +40,8 @@ enum Command {
     #[command(flatten)]
     Data(data::Command),
     #[command(flatten)]
+    Tools(tools::Command),
+    #[command(flatten)]
     Upkeep(upkeep::Command),
 }
 
@@ -70,6 +73,7 @@ impl Command {
             Self::Verify(command) => command.run().await,
             Self::Reports(command) => command.run().await,
             Self::Data(command) => command.run().await,
+            Self::Tools(command) => command.run().await,
             Self::Upkeep(command) => command.run().await,
         }
     }

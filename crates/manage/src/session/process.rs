@@ -84,21 +84,18 @@ impl ProcessOutput {
         loop {
             match self.next().await? {
                 Output::Data(stream, data) => captured.add(stream, &data, limit),
-                Output::Exit(exit) => {
-                    return Ok(Captured {
-                        exit_code: exit.code.into(),
-                        timed_out: exit.timed_out,
-                        truncated: exit.truncated || captured.truncated,
-                        out_of_memory: exit.out_of_memory,
-                        ..captured
-                    });
-                }
+                Output::Exit(exit) => return Ok(captured.ended(exit)),
             }
         }
     }
 }
 
 impl Captured {
+    pub(crate) fn ended(self, Exit { code, timed_out, truncated, out_of_memory }: Exit) -> Self {
+        let truncated = truncated || self.truncated;
+        Self { exit_code: code.into(), timed_out, truncated, out_of_memory, ..self }
+    }
+
     pub(crate) fn add(&mut self, stream: Stream, data: &[u8], limit: u64) {
         let kept = if stream == Stream::Stderr { &mut self.stderr } else { &mut self.stdout };
         let room = limit.saturating_sub(kept.len() as u64).min(data.len() as u64) as usize;

@@ -1,8 +1,10 @@
 //! The agent tools: commands, files and Python in a sandbox, built on a session.
 
 pub(crate) mod copy;
+pub(crate) mod foreground;
 mod repl;
 mod sandbox;
+mod terminal;
 
 pub use self::repl::{Evaluation, Repl};
 pub use self::sandbox::{Command, Sandbox};

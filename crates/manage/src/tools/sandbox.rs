@@ -9,7 +9,10 @@ use tokio::io::AsyncReadExt;
 use wire::Secret;
 
 use super::{Repl, copy};
+use crate::engine::Engine;
+use crate::instance::Instance;
 use crate::session::{Captured, Found, Session};
+use crate::spec::{InstanceName, ServiceName};
 
 /// The most that [`Sandbox::read`] holds in memory.
 const MAX_READ: u64 = 256 << 20;
@@ -56,6 +59,12 @@ pub struct Command {
 }
 
 impl Sandbox {
+    /// Connects to the running instance `name`, on the engine that `docker` would use. The service
+    /// may be left out if there is only one.
+    pub async fn connect(name: &str, service: Option<&str>) -> Result<Self> {
+        Self::open(&name.parse()?, service.map(str::parse).transpose()?.as_ref()).await
+    }
+
     /// A command that fails or times out is not an error: see the fields of [`Captured`].
     pub async fn execute(&self, command: Command) -> Result<Captured> {
         self.session.execute(command.exec, &command.stdin).await
@@ -112,6 +121,11 @@ impl Sandbox {
     /// A new Python session. The image's `python3` starts on first use.
     pub fn repl(&self) -> Repl {
         Repl::new(self.session.clone())
+    }
+
+    pub(crate) async fn open(name: &InstanceName, service: Option<&ServiceName>) -> Result<Self> {
+        let instance = Instance::find(&Engine::connect().await?, name).await?;
+        instance.session(service).await.map(Self::new)
     }
 
     pub(crate) fn new(session: Session) -> Self {

@@ -1,0 +1,150 @@
+//! `exec` and `run`.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+use wire::Secret;
+
+use super::Target;
+use crate::engine::Engine;
+use crate::launch::oneoff::{OneOff, Template};
+use crate::session::{Captured, DEFAULT_OUTPUT_LIMIT};
+use crate::settings::{Flags, Settings, assignment};
+use crate::spec::{Size, Span};
+use crate::tools::Sandbox;
+use crate::tools::foreground::{self, Wiring};
+use crate::ui;
+
+/// How much longer than its command the container of `run` may live, for the workspace's copies.
+const TIME_TO_COPY: Duration = Duration::from_secs(10 * 60);
+
+#[derive(clap::Args)]
+pub(crate) struct Exec {
+    #[command(flatten)]
+    target: Target,
+    /// The working directory [default: the app's]
+    #[arg(long, value_name = "DIR")]
+    cwd: Option<String>,
+    /// Set a variable for this command (repeatable)
+    #[arg(long, value_name = "K=V", value_parser = assignment)]
+    env: Vec<(String, String)>,
+    #[command(flatten)]
+    invocation: Invocation,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Run {
+    #[command(flatten)]
+    invocation: Invocation,
+    #[command(flatten)]
+    settings: Flags,
+}
+
+#[derive(clap::Args)]
+struct Invocation {
+    /// Pass on stdin even if it is a terminal; a pipe or file always is
+    #[arg(short, long)]
+    interactive: bool,
+    /// Give the command a terminal
+    #[arg(short, long, conflicts_with = "json")]
+    tty: bool,
+    /// Kill the command and all it started after this long, and exit with 124
+    #[arg(long, value_name = "TIME")]
+    timeout: Option<Span>,
+    /// Capture the output and print the result as JSON
+    #[arg(long)]
+    json: bool,
+    /// How much of each stream --json keeps [default: 1m]
+    #[arg(long, value_name = "SIZE", requires = "json")]
+    max_output: Option<Size>,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    argv: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Report {
+    #[serde(flatten)]
+    command: Captured,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hosts: Option<Hosts>,
+}
+
+#[derive(Serialize)]
+struct Hosts {
+    allowed: Vec<String>,
+    denied: Vec<String>,
+}
+
+impl Exec {
+    pub(super) async fn run(self) -> Result<ExitCode> {
+        let sandbox = Sandbox::open(&self.target.name, self.target.service.as_ref()).await?;
+        let env = self.env.into_iter().map(|(name, value)| (name, Secret::new(value))).collect();
+        let request = session_protocol::Exec { cwd: self.cwd, env, ..self.invocation.request() };
+        let command = foreground::run(sandbox.session(), request, self.invocation.wiring()).await?;
+        self.invocation.report(&Report { command, hosts: None })
+    }
+}
+
+impl Run {
+    pub(super) async fn run(mut self) -> Result<ExitCode> {
+        let settings = Settings::for_one_off(&self.settings).await?;
+        ensure!(settings.spec.workspace.is_none(), "--workspace is not available");
+        // A timeout ends the command before the deadline would, and so saves the workspace.
+        let timeout = *self.invocation.timeout.get_or_insert(settings.spec.ttl);
+        let template = Template::new(&Engine::connect().await?, settings).await?;
+        let container = template.start(timeout.duration() + TIME_TO_COPY).await?;
+        let outcome = self.run_in(&container).await;
+        let removed = container.finish().await;
+        let code = outcome?;
+        removed.map(|()| code)
+    }
+
+    async fn run_in(&self, container: &OneOff) -> Result<ExitCode> {
+        let (session, invocation) = (&container.session, &self.invocation);
+        let request = invocation.request();
+        let command = foreground::run(session, request, invocation.wiring()).await;
+        let command = command?;
+        let hosts = container.egress().await?;
+        let hosts = hosts.map(|it| Hosts { allowed: it.reached, denied: it.denied });
+        let code = invocation.report(&Report { command, hosts })?;
+        Ok(code)
+    }
+}
+
+impl Invocation {
+    fn request(&self) -> session_protocol::Exec {
+        let timeout = self.timeout.map(Span::duration);
+        session_protocol::Exec { argv: self.argv.clone(), timeout, ..Default::default() }
+    }
+
+    fn wiring(&self) -> Wiring {
+        let limit = self.max_output.map_or(DEFAULT_OUTPUT_LIMIT, Size::bytes);
+        let capture = self.json.then_some(limit);
+        Wiring { interactive: self.interactive, terminal: self.tty, capture }
+    }
+
+    fn report(&self, report: &Report) -> Result<ExitCode> {
+        let code = ExitCode::from(report.command.exit_code as u8);
+        if self.json {
+            return ui::json(report).map(|()| code);
+        }
+        if let Some(timeout) = self.timeout.filter(|_| report.command.timed_out) {
+            ui::note(format!("error: the command timed out after {timeout} and was killed"));
+        }
+        if report.command.out_of_memory {
+            ui::note("error: the sandbox ran out of memory, and a process was killed");
+            ui::note("hint: give it more with --memory");
+        }
+        if let Some(Hosts { allowed, denied }) = &report.hosts {
+            for (verdict, hosts) in [("allowed", allowed), ("denied", denied)] {
+                if !hosts.is_empty() {
+                    ui::note(format!("{verdict}: {}", ui::printable(&hosts.join(", "))));
+                }
+            }
+        }
+        Ok(code)
+    }
+}

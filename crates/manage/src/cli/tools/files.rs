@@ -1,0 +1,226 @@
+//! `fs` and `cp`. They work on a stopped instance too.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::error::ErrorKind;
+use serde_json::json;
+use session_protocol::{Entry, EntryKind, Failure, MAX_FOUND, Search};
+
+use super::Target;
+use crate::engine::Engine;
+use crate::instance::Instance;
+use crate::session::Session;
+use crate::spec::{InstanceName, ServiceName};
+use crate::tools::copy;
+use crate::ui;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Fs {
+    /// List a folder
+    #[command(mut_arg("path", |path| path.required(false).default_value(".")))]
+    Ls(Place),
+    /// Print a file's bytes
+    #[command(mut_arg("json", |json| json.help("Print an error as JSON")))]
+    Read(Place),
+    /// Replace or create a file with the bytes on stdin
+    Write(Place),
+    /// Replace an exact string in a file
+    Edit {
+        #[command(flatten)]
+        place: Place,
+        /// The text to replace, which must occur once
+        #[arg(allow_hyphen_values = true)]
+        old: String,
+        /// The text to put in its place
+        #[arg(allow_hyphen_values = true)]
+        new: String,
+        /// Replace every occurrence
+        #[arg(long)]
+        all: bool,
+    },
+    /// Print the matching lines of a file, or of the files below a folder
+    Grep {
+        #[command(flatten)]
+        place: Place,
+        /// A regular expression, as for ripgrep
+        pattern: String,
+        /// Take the pattern as plain text
+        #[arg(short = 'F', long)]
+        literal: bool,
+        /// Match upper and lower case alike
+        #[arg(short, long)]
+        ignore_case: bool,
+        /// Search only the files that match, such as '*.py'
+        #[arg(long)]
+        glob: Option<String>,
+    },
+    /// Print the paths below a folder that match a pattern
+    Glob {
+        #[command(flatten)]
+        place: Place,
+        /// Such as '**/*.py'
+        pattern: String,
+    },
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Place {
+    #[command(flatten)]
+    target: Target,
+    /// Absolute, or relative to the app's working directory
+    path: String,
+    /// Print the result, or an error about the file, as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Cp {
+    /// A local path, or NAME:PATH. `DIR/.` stands for what a folder holds
+    #[arg(value_parser = OsStringValueParser::new().try_map(side))]
+    src: Side,
+    /// NAME:PATH, or a local path. A copy goes inside it if it is a folder
+    #[arg(value_parser = OsStringValueParser::new().try_map(side))]
+    dst: Side,
+    /// The service, if the instance has several
+    #[arg(long, value_name = "S")]
+    service: Option<ServiceName>,
+    /// Print what was skipped, or an error about a file, as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone)]
+enum Side {
+    Host(PathBuf),
+    Sandbox(InstanceName, String),
+}
+
+impl Fs {
+    pub(super) async fn run(self) -> Result<()> {
+        let (Self::Ls(place)
+        | Self::Read(place)
+        | Self::Write(place)
+        | Self::Edit { place, .. }
+        | Self::Grep { place, .. }
+        | Self::Glob { place, .. }) = &self;
+        let session = open(&place.target.name, place.target.service.as_ref()).await?;
+        typed(self.perform(&session, &place.path, place.json).await, place.json)
+    }
+
+    async fn perform(&self, session: &Session, path: &str, as_json: bool) -> Result<()> {
+        let show = |report: serde_json::Value, lines: Vec<String>| {
+            if as_json {
+                return ui::json(&report);
+            }
+            if report["truncated"] == true {
+                ui::warn(format!(
+                    "there may be more: a search stops at {MAX_FOUND} results or a huge line"
+                ));
+            }
+            if lines.is_empty() { Ok(()) } else { ui::out(lines.join("\n")) }
+        };
+        match self {
+            Self::Read(_) => session.read(path, &mut tokio::io::stdout()).await,
+            Self::Write(_) => {
+                session.write(path, tokio::io::stdin()).await?;
+                show(json!({}), Vec::new())
+            }
+            Self::Ls(_) => {
+                let entries = session.list(path).await?;
+                show(json!({ "entries": entries }), entries.iter().map(listed).collect())
+            }
+            Self::Edit { old, new, all, .. } => {
+                let count = session.edit(path, old, new, *all).await?;
+                show(json!({ "replacements": count }), vec![format!("replaced {count}")])
+            }
+            Self::Grep { pattern, literal, ignore_case, glob, .. } => {
+                let (pattern, glob) = (pattern.clone(), glob.clone());
+                let search = Search { pattern, literal: *literal, ignore_case: *ignore_case, glob };
+                let found = session.grep(path, search).await?;
+                let lines = found.items.iter().map(|it| {
+                    let text = ui::printable_lines(&it.text.replace('\n', " "));
+                    format!("{}:{}:{text}", ui::printable(&it.path), it.line)
+                });
+                show(
+                    json!({ "matches": found.items, "truncated": found.truncated }),
+                    lines.collect(),
+                )
+            }
+            Self::Glob { pattern, .. } => {
+                let found = session.glob(path, pattern).await?;
+                let lines = found.items.iter().map(|it| ui::printable(&it.path));
+                show(
+                    json!({ "entries": found.items, "truncated": found.truncated }),
+                    lines.collect(),
+                )
+            }
+        }
+    }
+}
+
+impl Cp {
+    pub(super) async fn run(self) -> Result<()> {
+        let service = self.service.as_ref();
+        let copied = match (&self.src, &self.dst) {
+            (Side::Host(from), Side::Sandbox(name, to)) => {
+                copy::copy_in(&open(name, service).await?, from, to).await
+            }
+            (Side::Sandbox(name, from), Side::Host(to)) => {
+                copy::copy_out(&open(name, service).await?, from, to).await
+            }
+            _ => {
+                let rule = "exactly one of SRC and DST must be NAME:PATH\n\
+                    hint: write a local name that holds a colon as ./a:b\n";
+                clap::Error::raw(ErrorKind::ValueValidation, rule).exit()
+            }
+        };
+        let skipped = typed(copied, self.json)?;
+        if self.json {
+            return ui::json(&json!({ "skipped": skipped }));
+        }
+        for line in &skipped.first {
+            ui::warn(format!("skipped {}", ui::printable(line)));
+        }
+        if let more @ 1.. = skipped.count.saturating_sub(skipped.first.len() as u64) {
+            ui::warn(format!("skipped {more} more"));
+        }
+        Ok(())
+    }
+}
+
+async fn open(name: &InstanceName, service: Option<&ServiceName>) -> Result<Session> {
+    Instance::find(&Engine::connect().await?, name).await?.data_session(service).await
+}
+
+/// With `--json`, a failure's kind goes to stdout as well.
+fn typed<T>(outcome: Result<T>, as_json: bool) -> Result<T> {
+    let failure = outcome.as_ref().err().and_then(|error| error.downcast_ref::<Failure>());
+    if let Some(failure) = failure.filter(|_| as_json) {
+        ui::json(&json!({ "error": failure }))?;
+    }
+    outcome
+}
+
+fn listed(entry: &Entry) -> String {
+    let suffix = match (entry.kind, &entry.link) {
+        (EntryKind::Directory, _) => "/".to_owned(),
+        (_, Some(target)) => format!(" -> {target}"),
+        _ => String::new(),
+    };
+    ui::printable(&format!("{:4o} {:>10}  {}{suffix}", entry.mode, entry.size, entry.path))
+}
+
+/// As for `scp`, a colon before any slash marks the other side.
+fn side(text: OsString) -> Result<Side> {
+    if text.as_bytes().iter().find(|byte| b":/".contains(byte)) != Some(&b':') {
+        return Ok(Side::Host(text.into()));
+    }
+    let (name, path) =
+        text.to_str().and_then(|it| it.split_once(':')).context("it is not UTF-8")?;
+    Ok(Side::Sandbox(name.parse()?, if path.is_empty() { "." } else { path }.to_owned()))
+}

@@ -1,0 +1,56 @@
+//! `exec`, `run`, `fs`, `cp` and `repl`.
+
+mod commands;
+mod files;
+mod repl;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use wire::layout::EXIT_OUR_FAULT;
+
+use crate::spec::{InstanceName, ServiceName};
+use crate::{error, ui};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Run a command in a running instance
+    Exec(commands::Exec),
+    /// Run one command in a fresh container that is removed afterwards
+    Run(commands::Run),
+    /// List, read, write, edit and search an instance's files
+    #[command(subcommand)]
+    Fs(files::Fs),
+    /// Copy a file or folder into or out of an instance
+    Cp(files::Cp),
+    /// Open a Python session in a running instance
+    Repl(repl::Prompt),
+}
+
+/// One container of an instance.
+#[derive(clap::Args)]
+struct Target {
+    /// The instance
+    name: InstanceName,
+    /// The service, if the instance has several
+    #[arg(long, value_name = "S")]
+    service: Option<ServiceName>,
+}
+
+impl Command {
+    pub(crate) async fn run(self) -> Result<ExitCode> {
+        match self {
+            Self::Exec(exec) => Ok(exec.run().await.unwrap_or_else(our_fault)),
+            Self::Run(run) => Ok(run.run().await.unwrap_or_else(our_fault)),
+            Self::Fs(fs) => fs.run().await.map(|()| ExitCode::SUCCESS),
+            Self::Cp(cp) => cp.run().await.map(|()| ExitCode::SUCCESS),
+            Self::Repl(prompt) => prompt.run().await.map(|()| ExitCode::SUCCESS),
+        }
+    }
+}
+
+/// Exit code 1 belongs to the command.
+fn our_fault(error: anyhow::Error) -> ExitCode {
+    ui::note(error::render(&error));
+    ExitCode::from(EXIT_OUR_FAULT)
+}

@@ -1,0 +1,110 @@
+//! A command in a sandbox, connected to our own stdin, stdout and stderr.
+
+use std::future;
+use std::io::{self, IsTerminal};
+
+use anyhow::{Context, Result};
+use session_protocol::{CHUNK, Exec, Sender, Stream};
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::signal::unix::{SignalKind, signal};
+use wire::Secret;
+
+use super::terminal::{self, RawMode};
+use crate::session::{Captured, Output, Process, ProcessOutput, Session};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Wiring {
+    /// Whether to read stdin even if it is a terminal.
+    pub(crate) interactive: bool,
+    pub(crate) terminal: bool,
+    /// Keeps this much of each stream, and prints nothing.
+    pub(crate) capture: Option<u64>,
+}
+
+/// A signal to us, or a closed stdout, kills the command. It then counts as ended by that signal.
+pub(crate) async fn run(session: &Session, mut exec: Exec, wiring: Wiring) -> Result<Captured> {
+    let stopped = stop_signal()?;
+    let resized = signal(SignalKind::window_change())?;
+    if wiring.terminal {
+        let kind = std::env::var("TERM").unwrap_or_else(|_| "xterm".into());
+        exec.env.entry("TERM".into()).or_insert(Secret::new(kind));
+        exec.terminal = Some(terminal::size());
+    }
+    exec.output_limit = wiring.capture;
+    let timeout = exec.timeout;
+    let _raw = if wiring.terminal && wiring.interactive { RawMode::enter()? } else { None };
+    let Process { input, output } = session.spawn(exec)?;
+
+    let finish = async {
+        match wiring.capture {
+            Some(limit) => output.capture(limit).await,
+            None => print(output).await,
+        }
+    };
+    let attend = async {
+        if wiring.terminal {
+            let warn = terminal::warn_before_the_end(session, timeout);
+            // If the session fails, the command's own ending says how.
+            let _ = tokio::join!(terminal::pass_on_resizes(resized, &input), warn);
+        }
+        future::pending().await
+    };
+    tokio::select! {
+        captured = finish => captured,
+        number = stopped => Ok(ended_by(number)),
+        Err(error) = feed(&input, wiring) => Err(error).context("cannot read stdin"),
+        never = attend => never,
+    }
+}
+
+async fn feed(command: &Sender, wiring: Wiring) -> io::Result<()> {
+    if wiring.interactive || !io::stdin().is_terminal() {
+        let (mut stdin, mut chunk) = (tokio::io::stdin(), Vec::with_capacity(CHUNK));
+        while stdin.read_buf(&mut chunk).await? > 0
+            && command.send(Stream::Stdin, &chunk).await.is_ok()
+        {
+            chunk.clear();
+        }
+    }
+    command.end_input();
+    Ok(())
+}
+
+async fn print(mut output: ProcessOutput) -> Result<Captured> {
+    let (mut stdout, mut stderr) = (tokio::io::stdout(), tokio::io::stderr());
+    loop {
+        let written = match output.next().await? {
+            Output::Data(Stream::Stderr, data) => write(&mut stderr, &data).await,
+            Output::Data(_, data) => write(&mut stdout, &data).await,
+            Output::Exit(exit) => return Ok(Captured::default().ended(exit)),
+        };
+        match written {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                return Ok(ended_by(SignalKind::pipe()));
+            }
+            written => written.context("cannot write the command's output")?,
+        }
+    }
+}
+
+async fn write(to: &mut (impl AsyncWrite + Unpin), data: &[u8]) -> io::Result<()> {
+    to.write_all(data).await?;
+    to.flush().await
+}
+
+fn stop_signal() -> io::Result<impl Future<Output = SignalKind>> {
+    let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
+    let [first, second, third] = kinds.map(signal);
+    let (mut first, mut second, mut third) = (first?, second?, third?);
+    Ok(async move {
+        tokio::select! {
+            _ = first.recv() => kinds[0],
+            _ = second.recv() => kinds[1],
+            _ = third.recv() => kinds[2],
+        }
+    })
+}
+
+fn ended_by(signal: SignalKind) -> Captured {
+    Captured { exit_code: 128 + signal.as_raw_value(), ..Captured::default() }
+}

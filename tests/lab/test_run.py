@@ -1,0 +1,99 @@
+"""`manage run`. What it shares with `exec` is tested there."""
+
+import signal
+
+import pytest
+from harness import engine, images
+from harness.shell import wait_for
+from terminal import Terminal
+
+
+def run(manage, *options, script, image=None, **settings):
+    image = image or images.busybox()
+    return manage("run", "--image", image, *options, "--", "sh", "-ec", script, **settings)
+
+
+def start_waiting(manage, *options):
+    """Returns the client, and its container as the engine describes it."""
+    script = "hostname; sleep 999"
+    client = manage.spawn("run", "--image", images.busybox(), *options, "--", "sh", "-c", script)
+    return client, engine.inspect(client.stdout.readline().decode().strip())
+
+
+def test_streams_and_the_exit_code_pass_through(manage):
+    result = run(manage, script="cat; echo err >&2; exit 3", input=b"\0\xff", code=3)
+    assert result.stdout_bytes == b"\0\xff" and result.stderr.endswith("err\n")
+    manage("run", "--image", "lab-missing:1", "--", "true", code=125)
+
+
+def test_the_defaults_are_hardened(manage):
+    _, container = start_waiting(manage)
+    host = container["HostConfig"]
+    assert (host["Memory"], host["MemorySwap"], host["PidsLimit"]) == (512 << 20, 512 << 20, 100)
+    assert (host["NanoCpus"] or host["CpuQuota"] * 10**9 // host["CpuPeriod"]) == 10**9
+    script = """
+        id -u; ls /sys/class/net; grep -E 'CapBnd|NoNewPrivs' /proc/self/status | cut -f2
+        touch /etc/x 2>/dev/null || echo read-only
+        grep -E " (/tmp|$HOME/.cache) tmpfs" /proc/mounts | grep nosuid | grep -c size=65536k
+    """
+    assert run(manage, script=script).stdout.split() == [
+        "1000",
+        "lo",
+        "0" * 16,
+        "1",
+        "read-only",
+        "2",
+    ]
+
+
+def test_home_is_writable_and_thrown_away(manage):
+    for _ in range(2):
+        run(manage, script="test ! -e ~/mark; touch ~/mark")
+
+
+@pytest.mark.parametrize("options", [[], ["--allow", "api.lab.example"]], ids=["alone", "proxied"])
+def test_nothing_is_left_when_manage_is_killed(manage, options):
+    client, container = start_waiting(manage, *options)
+    name = container["Config"]["Labels"]["paddock.instance"]
+    volumes = [mount["Name"] for mount in container["Mounts"] if mount["Type"] == "volume"]
+    client.send_signal(signal.SIGKILL)
+    wait_for(lambda: not engine.find("container", instance=name), "the containers to go")
+    if not options:
+        wait_for(lambda: not set(volumes) & set(engine.find("volume")), "the volumes to go")
+
+
+def test_a_timeout_keeps_the_output_and_the_workspaces_changes(manage):
+    manage.write("project/old", "old")
+    script = "cd /home/agent/workspace; cat old; mv old new; sleep 99"
+    options = ["--json", "--timeout", "2s", "--workspace", "project"]
+    report = run(manage, *options, script=script, code=124).json()
+    assert (report["stdout"], report["timed_out"]) == ("old", True)
+    assert (report["workspace"]["created"], report["workspace"]["deleted"]) == (["new"], ["old"])
+    assert (manage.cwd / "project/new").read_text() == "old"
+
+
+def test_an_interrupted_run_still_returns_its_work(manage):
+    (manage.cwd / "project").mkdir()
+    options = ["-it", "--image", images.busybox(), "--workspace", "project"]
+    with Terminal(manage, "run", *options, "--", "sh") as terminal:
+        terminal.type("echo work >/home/agent/workspace/file; echo saved$?\n")
+        terminal.expect("saved0")
+        terminal.process.terminate()
+        assert terminal.wait() == 143
+    assert (manage.cwd / "project/file").read_text() == "work\n"
+
+
+def test_the_result_lists_the_hosts_allowed_and_denied(manage):
+    script = """
+        curl -fsS --cacert /lab-ca.pem -o /dev/null https://api.lab.example/
+        ! curl -s https://other.lab.example/
+    """
+    options = ["--json", "--allow", "api.lab.example"]
+    report = run(manage, *options, script=script, image=images.debian()).json()
+    assert report["hosts"] == {"allowed": ["api.lab.example"], "denied": ["other.lab.example"]}
+
+
+def test_no_settings_file_is_read_unless_named(manage):
+    manage.write("sandbox.yaml", {"env": {"MODE": "file"}})
+    assert run(manage, script="echo ${MODE:-none}").stdout == "none\n"
+    assert run(manage, "-f", "sandbox.yaml", script="echo $MODE").stdout == "file\n"

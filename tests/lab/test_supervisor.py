@@ -1,0 +1,180 @@
+"""What PID 1 promises: reaping, signals, exit codes, and a deadline that the app cannot touch."""
+
+import time
+from datetime import datetime
+from pathlib import Path
+
+import pytest
+from harness import engine, images
+from harness.shell import wait_for
+
+GRACE = 5
+SUPERVISOR = "/.paddock/supervisor"
+
+#: Tries each way in which a process can act on another of its own user.
+RESISTANT_APP = """
+import ctypes, os, resource, signal, socket, time
+
+for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+    signal.signal(number, signal.SIG_IGN)
+signal.signal(signal.SIGTERM, lambda *_: os.write(1, b"got TERM\\n"))
+libc = ctypes.CDLL(None)
+threads = [int(name) for name in os.listdir("/proc/1/task")]
+while not os.path.exists("/tmp/go"):
+    time.sleep(0.05)
+
+def attempt(name, action):
+    try:
+        action()
+        print(name, "worked", flush=True)
+    except OSError:
+        print(name, "refused", flush=True)
+
+def trace():
+    if all(libc.ptrace(16, thread, 0, 0) for thread in threads):
+        raise OSError
+
+def open_session():
+    with socket.socket(socket.AF_UNIX) as peer:
+        peer.connect(f"\\0paddock-{os.stat('/proc/self/ns/pid').st_ino}")
+        (ask, question), (answer, reply) = os.pipe(), os.pipe()
+        os.write(question, b"paddock-session 1\\n")
+        socket.send_fds(peer, [b"0"], [ask, reply])
+        os.close(reply)
+    if not os.read(answer, 99):
+        raise OSError
+
+attempt("trace", trace)
+attempt("memory", lambda: open("/proc/1/mem", "r+b"))
+attempt("descriptors", lambda: os.listdir("/proc/1/fd"))
+attempt("deadline", lambda: open("/.paddock/control/deadline", "r+"))
+attempt("session", open_session)
+for number in set(range(1, 65)) - {signal.SIGTERM, 32, 33}:
+    os.kill(1, number)
+for thread in threads:
+    os.kill(thread, signal.SIGSTOP)
+for limit in ("NOFILE", "NPROC", "SIGPENDING", "FSIZE"):
+    resource.prlimit(1, getattr(resource, "RLIMIT_" + limit), (0, 0))
+for _ in range(100):
+    try:
+        os.posix_spawn("/bin/sleep", ["sleep", "999"], {}, setsid=True)
+    except OSError:
+        break
+print("resisting", flush=True)
+while True:
+    os.kill(1, signal.SIGUSR1)
+    time.sleep(0.001)
+"""
+
+
+def start(manage, script, *options, image=None):
+    return manage.start("--image", image or images.busybox(), *options, "--", "sh", "-c", script)
+
+
+def exit_code(container):
+    return int(engine.docker("wait", container, timeout=90).stdout)
+
+
+def log(container):
+    return engine.docker("logs", container).stdout
+
+
+@pytest.fixture(scope="module")
+def box(module_manage):
+    return start(
+        module_manage, "trap 'echo got HUP' HUP; echo ready; sleep 999 & while :; do wait; done"
+    )
+
+
+def test_orphans_are_reaped(box):
+    box.sh("for n in $(seq 20); do (true &); done")
+    wait_for(lambda: "Z" not in box.sh("cut -d' ' -f3 /proc/[0-9]*/stat", code=None).stdout)
+
+
+def test_signals_are_forwarded(box):
+    wait_for(lambda: "ready" in log(box.container()))
+    engine.docker("kill", "--signal=HUP", box.container())
+    wait_for(lambda: "got HUP" in log(box.container()))
+
+
+def test_an_idle_supervisor_does_not_wake(box):
+    tasks = Path(f"/proc/{engine.inspect(box.container())['State']['Pid']}/task")
+
+    def switches():
+        lines = [line for it in tasks.iterdir() for line in (it / "status").read_text().split("\n")]
+        return [line for line in lines if "ctxt_switches" in line]
+
+    def is_quiet():
+        before = switches()
+        time.sleep(2)
+        return before == switches()
+
+    wait_for(is_quiet, timeout=10)
+
+
+def test_only_the_relays_user_gets_a_session(box):
+    def greeting(user):
+        command = ["exec", "-i", "-u", user, box.container(), SUPERVISOR, "relay"]
+        return engine.docker(*command, input="paddock-session 1\n", code=None).stdout
+
+    assert [greeting(user) for user in (64999, 1000, 0)] == ["paddock-session 1\n", "", ""]
+
+
+def test_init_refuses_to_run_as_anything_but_pid_1(box):
+    assert "must be PID 1" in box.exec(SUPERVISOR, "init", "--until", "1", code=125).stderr
+
+
+@pytest.mark.parametrize("ending, code", [("exit 42", 42), ("kill -USR1 $$", 138)])
+def test_the_apps_exit_code_is_the_containers(manage, ending, code):
+    box = start(manage, f"sleep 999 & until [ -e /tmp/go ]; do sleep .1; done; {ending}")
+    container = box.container()
+    box.exec("touch", "/tmp/go", code=None)
+    assert exit_code(container) == code
+
+
+def test_the_images_stop_signal_is_used_and_a_restart_by_hand_runs_nothing(manage):
+    image = images.build(f"FROM {images.busybox()}\nSTOPSIGNAL SIGUSR2")
+    box = start(manage, "trap 'exit 7' USR2; echo ran; sleep 999 & wait", image=image)
+    container = box.container()
+    wait_for(lambda: log(container))
+    engine.docker("stop", "--time=60", container)
+    assert exit_code(container) == 7
+
+    engine.docker("start", container)
+    box.exec("true", code=125)
+    engine.docker("stop", "--time=60", container)
+    assert (exit_code(container), log(container)) == (0, "ran\n")
+
+
+def test_an_image_needs_no_shell_and_keeps_its_own_command(manage):
+    dockerfile = """
+        FROM scratch
+        COPY httpd /opt/
+        COPY index.html /site/
+        WORKDIR /site
+        ENTRYPOINT ["/opt/httpd", "-f"]
+        CMD ["-p", "127.0.0.1:8000"]
+    """
+    image = images.build(dockerfile, {"httpd": Path("/bin/busybox"), "index.html": "hello"})
+    box = manage.start(config={"image": image, "port": 8000})
+    assert box.get("/") == manage("fs", "read", box, "index.html").stdout == "hello"
+    manage("fs", "write", box, "/tmp/note", input="a needle")
+    assert "needle" in manage("fs", "grep", box, "/tmp", "ne+dle").stdout
+    box.exec("sh", code=127)
+    assert "needs Python" in manage("repl", box, code=1).stderr
+
+
+def test_the_app_cannot_stop_trace_or_outlast_the_deadline(manage):
+    options = ["--image", images.debian(), "--ttl", "15s", "--pids", "40", "--cpus", "0.5"]
+    box = manage.start(*options, "--", "python3", "-c", RESISTANT_APP)
+    container = box.container()
+    deadline = int(box.sh("cat /.paddock/control/deadline").stdout)
+    box.exec("touch", "/tmp/go", code=None)
+
+    assert exit_code(container) == 124
+    attempts = ["trace", "memory", "descriptors", "deadline", "session"]
+    expected = [*(f"{name} refused" for name in attempts), "resisting", "got TERM"]
+    assert log(container).splitlines() == expected
+    ended = datetime.fromisoformat(engine.inspect(container)["State"]["FinishedAt"])
+    assert ended.timestamp() >= deadline + GRACE
+    assert "expired" in manage("status", box, code=None).stdout
