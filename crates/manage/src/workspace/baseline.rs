@@ -1,0 +1,120 @@
+//! What the host and the sandbox last agreed on. This is a stored format (see `stored`).
+
+use std::collections::{BTreeSet, HashMap};
+use std::io::{self, Read};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::listing::{Listing, Stamp};
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Baseline(HashMap<String, Known>);
+
+/// `None` stands for an absent path throughout.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct Known {
+    content: Option<Content>,
+    /// Each side's stamp when its version was last dealt with, which spares reading it again.
+    host: Option<Stamp>,
+    sandbox: Option<Stamp>,
+}
+
+/// Of the mode, only the executable bit counts as content, as in git.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Content {
+    Folder,
+    File { sha256: String, executable: bool },
+    Link(String),
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Side {
+    Host,
+    Sandbox,
+}
+
+impl Baseline {
+    pub(super) fn content(&self, path: &str) -> Option<&Content> {
+        self.0.get(path)?.content.as_ref()
+    }
+
+    /// The paths that may have changed on this side, parents first.
+    pub(super) fn touched(&self, side: Side, now: &Listing) -> BTreeSet<String> {
+        let stamp = |known: &Known| match side {
+            Side::Host => known.host,
+            Side::Sandbox => known.sandbox,
+        };
+        let mut touched = BTreeSet::new();
+        let mut still_there = 0;
+        for (path, node) in now.iter() {
+            let before = self.0.get(path).and_then(stamp);
+            still_there += usize::from(before.is_some());
+            if before != Some(node.stamp) {
+                touched.insert(path.to_owned());
+            }
+        }
+        let before = || self.0.iter().filter(|(_, known)| stamp(known).is_some());
+        if before().count() > still_there {
+            touched
+                .extend(before().map(|(path, _)| path).filter(|it| now.get(it).is_none()).cloned());
+        }
+        touched
+    }
+
+    /// Notes that this side's version needs no further attention.
+    pub(super) fn settle(&mut self, side: Side, path: &str, stamp: Option<Stamp>) {
+        self.update(path, |known| match side {
+            Side::Host => known.host = stamp,
+            Side::Sandbox => known.sandbox = stamp,
+        });
+    }
+
+    /// Notes that both sides now have this content. Until a side is settled, it is read again.
+    pub(super) fn agree(&mut self, path: &str, content: Option<Content>) {
+        let stamp = content.as_ref().map(|_| Stamp::UNKNOWN);
+        self.update(path, |known| *known = Known { content, host: stamp, sandbox: stamp });
+    }
+
+    fn update(&mut self, path: &str, change: impl FnOnce(&mut Known)) {
+        let known = self.0.entry(path.to_owned()).or_default();
+        change(known);
+        if *known == Known::default() {
+            self.0.remove(path);
+        }
+    }
+}
+
+/// Learns a file's [`Content`] while it is read for another purpose.
+pub(super) struct Hashing<R> {
+    file: R,
+    hash: Sha256,
+    pub(super) length: u64,
+}
+
+impl<R: Read> Hashing<R> {
+    pub(super) fn new(file: R) -> Self {
+        Self { file, hash: Sha256::new(), length: 0 }
+    }
+
+    pub(super) fn finish(self, mode: u32) -> Content {
+        Content::File {
+            sha256: format!("{:x}", self.hash.finalize()),
+            executable: is_executable(mode),
+        }
+    }
+}
+
+impl<R: Read> Read for Hashing<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.file.read(buffer)?;
+        self.hash.update(&buffer[..length]);
+        self.length += length as u64;
+        Ok(length)
+    }
+}
+
+pub(super) fn is_executable(mode: u32) -> bool {
+    mode & 0o100 != 0
+}

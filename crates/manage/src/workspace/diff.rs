@@ -1,0 +1,85 @@
+//! A plan as a unified diff, for `pull --dry-run`.
+
+use std::fmt::Write;
+use std::io::{self, Read};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use similar::TextDiff;
+
+use super::baseline::Content;
+use super::folder::Folder;
+use super::incoming::Plan;
+use crate::ui;
+
+/// A larger file is treated as binary.
+const MAX_TEXT: u64 = 1 << 20;
+
+/// Calls `show` with the diff of each path. Control characters are escaped.
+pub(super) fn show_each(
+    plan: &Plan,
+    folder: &Folder,
+    mut show: impl FnMut(&str) -> Result<()>,
+) -> Result<()> {
+    for (path, step) in &plan.steps {
+        let [old, new] = step.leaves();
+        if old.or(new).is_none() {
+            continue;
+        }
+        let before = text(old, || Ok(folder.read(path)?.0))
+            .with_context(|| format!("cannot read {path}"))?;
+        let after = text(new, || plan.spool.read(path))?;
+        show(&of_file(path, [old, new], before.zip(after))?)?;
+    }
+    Ok(())
+}
+
+fn of_file(
+    path: &str,
+    [old, new]: [Option<&Content>; 2],
+    texts: Option<(String, String)>,
+) -> Result<String> {
+    let path = ui::printable(path);
+    let mut out = format!("diff --git a/{path} b/{path}\n");
+    match (old.map(git_mode), new.map(git_mode)) {
+        (None, Some(mode)) => writeln!(out, "new file mode {mode}")?,
+        (Some(mode), None) => writeln!(out, "deleted file mode {mode}")?,
+        (Some(old), Some(new)) if old != new => writeln!(out, "old mode {old}\nnew mode {new}")?,
+        _ => {}
+    }
+    let from = old.map_or("/dev/null".to_owned(), |_| format!("a/{path}"));
+    let to = new.map_or("/dev/null".to_owned(), |_| format!("b/{path}"));
+    let Some((before, after)) = texts else {
+        return Ok(format!("{out}Binary files {from} and {to} differ\n"));
+    };
+    // Escaped first, so that a change of line endings shows too.
+    let [before, after] =
+        [before, after].map(|text| ui::printable_lines(&text.replace('\r', "\\r")));
+    let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&before, &after);
+    write!(out, "{}", diff.unified_diff().header(&from, &to))?;
+    Ok(out)
+}
+
+/// `None` if it is not text.
+fn text<R: Read>(
+    content: Option<&Content>,
+    open: impl FnOnce() -> io::Result<R>,
+) -> io::Result<Option<String>> {
+    let mut bytes = Vec::new();
+    match content {
+        Some(Content::File { .. }) => drop(open()?.take(MAX_TEXT + 1).read_to_end(&mut bytes)?),
+        Some(Content::Link(target)) => bytes.extend(target.bytes()),
+        _ => {}
+    }
+    let is_text = |text: &String| text.len() as u64 <= MAX_TEXT && !text.contains('\0');
+    Ok(String::from_utf8(bytes).ok().filter(is_text))
+}
+
+fn git_mode(content: &Content) -> &'static str {
+    match content {
+        Content::File { executable: true, .. } => "100755",
+        Content::File { executable: false, .. } => "100644",
+        Content::Link(_) => "120000",
+        Content::Folder => "040000",
+    }
+}

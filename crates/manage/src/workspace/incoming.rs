@@ -1,0 +1,163 @@
+//! Decides what of a sandbox's changes may be applied. Nothing here writes to the host.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use super::baseline::{Baseline, Content, Side};
+use super::changes::Changes;
+use super::folder::Folder;
+use super::guard::Guard;
+use super::listing::{Kind, Listing, Stamp, parents};
+use super::spool::{MAX_BYTES, Spool, TOO_MUCH};
+
+/// The touched paths that the guard lets through.
+pub(super) struct Incoming {
+    /// The files among them, whose contents are needed.
+    pub(super) wanted: Vec<String>,
+    admitted: Vec<String>,
+    problems: Changes,
+}
+
+/// What to do on the host.
+pub(super) struct Plan {
+    pub(super) steps: BTreeMap<String, Step>,
+    pub(super) spool: Spool,
+    pub(super) problems: Changes,
+}
+
+pub(super) struct Step {
+    /// What the host has, which is the baseline's version.
+    pub(super) old: Option<(Content, Stamp)>,
+    pub(super) new: Option<Content>,
+    /// The mode and the stamp that `new` has in the sandbox.
+    pub(super) mode: u32,
+    pub(super) stamp: Option<Stamp>,
+}
+
+impl Incoming {
+    pub(super) fn admit(touched: &BTreeSet<String>, sandbox: &Listing, guard: &Guard) -> Self {
+        let mut this =
+            Self { wanted: Vec::new(), admitted: Vec::new(), problems: Changes::default() };
+        let mut room = MAX_BYTES;
+        for path in touched {
+            if let Some((part, seal)) = guard.seal(path) {
+                this.problems.skip(part, seal.reason());
+                continue;
+            }
+            let shown = sandbox.hiding(path).unwrap_or(path);
+            match sandbox.get(shown).map(|node| (&node.kind, node.stamp)) {
+                Some((Kind::Unusable(reason), _)) => this.problems.skip(shown, reason),
+                Some((Kind::Link(target), _)) if !guard.allows_link(path, target) => {
+                    this.problems.skip(path, "a link that could lead out or to a protected file");
+                }
+                Some((Kind::File, Stamp(size, ..))) if size > room => {
+                    this.problems.skip(path, TOO_MUCH)
+                }
+                Some((Kind::File, Stamp(size, ..))) => {
+                    room -= size;
+                    this.wanted.push(path.clone());
+                    this.admitted.push(path.clone());
+                }
+                _ => this.admitted.push(path.clone()),
+            }
+        }
+        this
+    }
+
+    /// Compares the three versions of each path. Those that need no step are settled at once.
+    pub(super) fn plan(
+        self,
+        spool: Spool,
+        baseline: &mut Baseline,
+        folder: &Folder,
+        [host, sandbox]: [&Listing; 2],
+    ) -> Plan {
+        let mut plan = Plan { steps: BTreeMap::new(), spool, problems: self.problems };
+        for path in self.admitted {
+            let node = sandbox.get(&path);
+            let (mode, stamp) = (node.map_or(0, |node| node.mode), sandbox.stamp(&path));
+            let new = match (node.map(|node| &node.kind), plan.spool.get(&path)) {
+                (None, _) => None,
+                (Some(Kind::Folder), _) => Some(Content::Folder),
+                (Some(Kind::Link(target)), _) => Some(Content::Link(target.clone())),
+                (Some(_), Some(piece)) => Some(piece.content.clone()),
+                // It vanished after it was listed.
+                (Some(_), None) => continue,
+            };
+            if mode & 0o6000 != 0 && new != Some(Content::Folder) {
+                plan.problems.skip(&path, "only its setuid or setgid bit, which never comes back");
+            }
+            if new.as_ref() == baseline.content(&path) {
+                baseline.settle(Side::Sandbox, &path, stamp);
+                continue;
+            }
+            let old = match folder.look(&path) {
+                Ok(found) => found.map(|found| (found.content, found.stamp)),
+                Err(error) => {
+                    plan.problems.fail(&path, &error);
+                    continue;
+                }
+            };
+            let host_has =
+                |it: Option<&Content>| old.as_ref().map(|(old, _)| old.as_ref()) == it.map(Some);
+            let blocked =
+                host.obstacle(&path).is_some_and(|(part, _)| !plan.steps.contains_key(part));
+            if host_has(new.as_ref()) {
+                baseline.agree(&path, new);
+                baseline.settle(Side::Sandbox, &path, stamp);
+            } else if host_has(baseline.content(&path)) && !blocked {
+                let old = old.and_then(|(content, stamp)| Some((content?, stamp)));
+                plan.steps.insert(path, Step { old, new, mode, stamp });
+            } else {
+                plan.problems.conflicts.insert(path);
+            }
+        }
+        plan.spare_occupied_folders(baseline, host);
+        plan
+    }
+}
+
+impl Plan {
+    /// The report as it will be if every step succeeds.
+    pub(super) fn forecast(self) -> Changes {
+        let mut changes = self.problems;
+        self.steps.iter().for_each(|(path, step)| step.report(path, &mut changes));
+        changes
+    }
+
+    /// A folder stays while the host has something in it that stays.
+    fn spare_occupied_folders(&mut self, baseline: &mut Baseline, host: &Listing) {
+        let is_removed = |step: &Step| matches!(step.old, Some((Content::Folder, _)));
+        if !self.steps.values().any(is_removed) {
+            return;
+        }
+        let staying = host.iter().filter(|(path, _)| !self.steps.contains_key(*path));
+        let occupied: HashSet<_> = staying.flat_map(|(path, _)| parents(path)).collect();
+        let spared = self
+            .steps
+            .extract_if(.., |path, step| is_removed(step) && occupied.contains(path.as_str()));
+        for (path, step) in spared {
+            match step.new {
+                None => baseline.agree(&path, None),
+                Some(_) => drop(self.problems.conflicts.insert(path)),
+            }
+        }
+    }
+}
+
+impl Step {
+    /// The old and the new content, each unless it is a folder.
+    pub(super) fn leaves(&self) -> [Option<&Content>; 2] {
+        let old = self.old.as_ref().map(|(content, _)| content);
+        [old, self.new.as_ref()].map(|content| content.filter(|it| **it != Content::Folder))
+    }
+
+    pub(super) fn report(&self, path: &str, changes: &mut Changes) {
+        let list = match self.leaves() {
+            [None, None] => return,
+            [None, Some(_)] => &mut changes.created,
+            [Some(_), Some(_)] => &mut changes.changed,
+            [Some(_), None] => &mut changes.deleted,
+        };
+        list.insert(path.to_owned());
+    }
+}

@@ -1,0 +1,81 @@
+//! The contents of changed files, kept in a nameless file until all of them have arrived.
+
+use std::cell::Cell;
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Seek, SeekFrom};
+
+use anyhow::{Context, Result, ensure};
+
+use super::baseline::{Content, Hashing};
+
+/// The most that comes back at once. A sandbox can make a sparse file of any size for free.
+pub(super) const MAX_BYTES: u64 = 2 << 30;
+pub(super) const TOO_MUCH: &str = "more than 2 GiB changed at once; copy it with `manage cp`";
+/// `tar` reads a long name whole into memory.
+const MAX_HEADER: u64 = 64 << 10;
+
+#[derive(Default)]
+pub(super) struct Spool {
+    file: Option<File>,
+    pieces: HashMap<String, Piece>,
+}
+
+pub(super) struct Piece {
+    pub(super) content: Content,
+    pub(super) size: u64,
+    start: u64,
+}
+
+impl Spool {
+    /// Reads a tar archive, in which the sandbox may send each of the `wanted` files once.
+    pub(super) fn receive(archive: impl Read, wanted: &[String]) -> Result<Self> {
+        let mut wanted: HashSet<_> = wanted.iter().map(String::as_bytes).collect();
+        let mut out = BufWriter::new(tempfile::tempfile().context("cannot make a temporary file")?);
+        let (mut pieces, mut start) = (HashMap::new(), 0);
+        let allowance = Cell::new(MAX_HEADER);
+        let mut archive = tar::Archive::new(Rationed(archive, &allowance));
+        for entry in archive.entries()? {
+            let entry = entry?;
+            let path = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
+            ensure!(wanted.remove(path.as_bytes()), "the sandbox sent {path:.200?} unasked");
+            // Anything else has replaced the file since it was listed, and is seen next time.
+            if entry.header().entry_type().is_file() {
+                let (size, mode) = (entry.size(), entry.header().mode()?);
+                ensure!(size <= MAX_BYTES - start, "{path:?}: {TOO_MUCH}");
+                allowance.set(size);
+                let mut file = Hashing::new(entry);
+                ensure!(io::copy(&mut file, &mut out)? == size, "{path:?} was cut short");
+                pieces.insert(path, Piece { content: file.finish(mode), size, start });
+                start += size;
+            }
+            allowance.set(MAX_HEADER);
+        }
+        // The sender fails if its last bytes find nobody reading.
+        io::copy(&mut archive.into_inner(), &mut io::sink())?;
+        Ok(Self { file: Some(out.into_inner()?), pieces })
+    }
+
+    pub(super) fn get(&self, path: &str) -> Option<&Piece> {
+        self.pieces.get(path)
+    }
+
+    pub(super) fn read(&self, path: &str) -> io::Result<io::Take<&File>> {
+        let (mut file, piece) =
+            self.file.as_ref().zip(self.get(path)).ok_or(io::ErrorKind::NotFound)?;
+        file.seek(SeekFrom::Start(piece.start))?;
+        Ok(file.take(piece.size))
+    }
+}
+
+struct Rationed<'a, R>(R, &'a Cell<u64>);
+
+impl<R: Read> Read for Rationed<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.0.read(buffer)?;
+        let left = self.1.get().checked_sub(length as u64);
+        self.1
+            .set(left.ok_or_else(|| io::Error::other("the sandbox sent more than it announced"))?);
+        Ok(length)
+    }
+}

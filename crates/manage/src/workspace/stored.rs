@@ -1,0 +1,167 @@
+//! An instance's workspace: filled at each start, and pulled on request.
+//!
+//! In between, the baseline lies in the state volume, which the app never mounts.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+use serde::{Deserialize, Serialize};
+use wire::layout::STATE_DIR;
+
+use super::baseline::Baseline;
+use super::{Changes, Mirror, diff};
+use crate::error::Hint;
+use crate::instance::{Instance, choose_service};
+use crate::session::Session;
+use crate::spec::ServiceName;
+use crate::ui::{self, Progress};
+
+const VERSION: u64 = 1;
+
+/// What `start` knows of one service's workspace.
+pub(crate) struct Filling<'a> {
+    pub(crate) service: &'a ServiceName,
+    pub(crate) folder: &'a Path,
+    /// The file given with `-f`.
+    pub(crate) settings: Option<&'a Path>,
+    /// Whether this start created the data volume, which then holds nobody's work.
+    pub(crate) is_fresh: bool,
+}
+
+/// A service's workspace, reached whether or not the instance runs.
+pub(crate) struct Pull<'a> {
+    instance: &'a Instance,
+    service: ServiceName,
+    session: Session,
+    mirror: Mirror,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    version: u64,
+    folder: PathBuf,
+    settings: BTreeSet<PathBuf>,
+    baseline: Baseline,
+}
+
+/// Copies in what changed on the host since the last start or pull, and keeps the sandbox's work.
+pub(crate) async fn fill(
+    instance: &Instance,
+    session: &Session,
+    filling: Filling<'_>,
+) -> Result<()> {
+    let Filling { service, folder, settings, is_fresh } = filling;
+    let (name, folder) = (&instance.name, super::check(folder)?);
+    let stored = if is_fresh { None } else { load(instance, service).await? };
+    let (baseline, earlier_settings) = match stored {
+        // If the old folder is gone, this is the same one after a move.
+        Some(Stored { folder: old, .. }) if old.canonicalize().is_ok_and(|old| old != folder) => {
+            let old = old.display();
+            return Err(anyhow!("{name} holds the workspace {old}, and two folders never mix")
+                .hint(format!("start it with `--workspace {old}`, or use another name")));
+        }
+        Some(stored) => (stored.baseline, stored.settings),
+        None => Default::default(),
+    };
+    let _progress = Progress::start("Copying the workspace");
+    let mut mirror = Mirror::resume(&folder, baseline, is_fresh)?;
+    mirror.protect(earlier_settings.into_iter().chain(settings.map(Path::to_owned)));
+    for path in mirror.send(session).await? {
+        ui::warn(ui::printable(&format!(
+            "{name} keeps its own {path}, which also changed on the host"
+        )));
+    }
+    mirror.state().notes.note();
+    save(instance, service, mirror).await
+}
+
+impl<'a> Pull<'a> {
+    pub(crate) async fn open(
+        instance: &'a Instance,
+        service: Option<&ServiceName>,
+    ) -> Result<Self> {
+        let name = &instance.name;
+        let layouts = instance.record().await?.layouts;
+        let services: Vec<_> = layouts.keys().map(ServiceName::as_str).collect();
+        let service = choose_service(name, &services, service)?.parse()?;
+        let Some(stored) = load(instance, &service).await? else {
+            return Err(anyhow!("{name} has no workspace").hint(format!(
+                "start it with --workspace DIR, or copy with `manage cp {name}:PATH DEST`"
+            )));
+        };
+        let mut mirror = Mirror::resume(&stored.folder, stored.baseline, false)
+            .hint(format!("if it has moved, stop {name} and start it with the new --workspace"))?;
+        mirror.protect(stored.settings);
+        let session = instance.data_session(Some(&service)).await?;
+        Ok(Self { instance, service, session, mirror })
+    }
+
+    pub(crate) async fn apply(mut self) -> Result<Changes> {
+        let changes = self.mirror.pull(&self.session).await.context("cannot pull the workspace")?;
+        save(self.instance, &self.service, self.mirror).await?;
+        Ok(changes)
+    }
+
+    /// Changes nothing. Calls `show` with the diff of each file.
+    pub(crate) async fn preview(mut self, show: impl FnMut(&str) -> Result<()>) -> Result<Changes> {
+        let (plan, folder) =
+            self.mirror.plan(&self.session).await.context("cannot read the workspace")?;
+        diff::show_each(&plan, &folder, show)?;
+        Ok(plan.forecast())
+    }
+}
+
+async fn load(instance: &Instance, service: &ServiceName) -> Result<Option<Stored>> {
+    instance.read_state(&file(service)).await?.as_deref().map(parse).transpose()
+}
+
+async fn save(instance: &Instance, service: &ServiceName, mirror: Mirror) -> Result<()> {
+    let stored = {
+        let state = &mut *mirror.state();
+        let (folder, settings) = (state.root.clone(), state.settings.clone());
+        Stored { version: VERSION, folder, settings, baseline: std::mem::take(&mut state.baseline) }
+    };
+    let written = instance.write_state(&file(service), &serde_json::to_vec(&stored)?).await;
+    written.context("cannot store the workspace's baseline")
+}
+
+fn parse(text: &[u8]) -> Result<Stored> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u64,
+    }
+    const DAMAGED: &str = "the workspace's baseline is damaged";
+    match serde_json::from_slice::<Versioned>(text).context(DAMAGED)?.version {
+        VERSION => serde_json::from_slice(text).context(DAMAGED),
+        other => Err(anyhow!(
+            "the workspace's baseline has version {other}, and this manage reads {VERSION}"
+        )
+        .hint("upgrade manage")),
+    }
+}
+
+fn file(service: &ServiceName) -> String {
+    format!("{STATE_DIR}/workspace-{service}.json")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::baseline::Content;
+    use super::*;
+
+    #[test]
+    fn version_one_is_read_and_a_later_one_is_refused() {
+        let text = r#"{"version": 1, "folder": "/p", "settings": [], "baseline": {
+            "d": {"content": "folder", "host": [0, 0, 0], "sandbox": null},
+            "f": {"content": {"file": {"sha256": "00", "executable": true}}, "host": null, "sandbox": [1, 2, 3]},
+            "l": {"content": {"link": "f"}, "host": null, "sandbox": null}}}"#;
+        let baseline = parse(text.as_bytes()).unwrap().baseline;
+        assert_eq!(baseline.content("l"), Some(&Content::Link("f".into())));
+        let error = parse(br#"{"version": 2}"#).err().unwrap();
+        assert_eq!(
+            error.to_string(),
+            "the workspace's baseline has version 2, and this manage reads 1"
+        );
+    }
+}

@@ -1,0 +1,155 @@
+//! A mirror against a stand-in for the supervisor, whose workspace is a folder here.
+
+mod guards;
+mod hostile;
+mod merging;
+
+use std::fs;
+use std::io::{Read, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use session_protocol::archive::{self, Destination};
+use session_protocol::{Entry, EntryKind, Failure, FileOperation, Incoming, Request, Stream};
+use tempfile::TempDir;
+use tokio::runtime::Handle;
+use wire::layout::WORKSPACE_DIR;
+
+use super::Mirror;
+use crate::session::Session;
+
+/// The folders `host` and `sandbox`, side by side.
+struct Pair {
+    scratch: TempDir,
+    mirror: Mirror,
+    session: Session,
+}
+
+impl Pair {
+    /// Runs the script on the host, and copies the result in.
+    async fn new(script: &str) -> Self {
+        let scratch = tempfile::tempdir().unwrap();
+        shell(scratch.path(), "mkdir host sandbox");
+        let inside = scratch.path().join("sandbox");
+        let session =
+            stand_in(move |operation, input, output| perform(&inside, operation, input, output))
+                .await;
+        let mirror = Mirror::new(&scratch.path().join("host")).unwrap();
+        let mut pair = Self { scratch, mirror, session };
+        pair.host(script);
+        assert!(pair.send().await.is_empty());
+        pair
+    }
+
+    fn host(&self, script: &str) -> String {
+        shell(&self.scratch.path().join("host"), script)
+    }
+
+    fn sandbox(&self, script: &str) -> String {
+        shell(&self.scratch.path().join("sandbox"), script)
+    }
+
+    async fn send(&mut self) -> Vec<String> {
+        Vec::from_iter(self.mirror.send(&self.session).await.unwrap())
+    }
+
+    /// Runs the script in the sandbox, and returns the report without its reasons.
+    async fn run(&mut self, script: &str) -> Vec<String> {
+        self.sandbox(script);
+        brief(self.mirror.apply_back(&self.session).await.unwrap().lines())
+    }
+
+    async fn pull(&mut self) -> Vec<String> {
+        brief(self.mirror.pull(&self.session).await.unwrap().lines())
+    }
+}
+
+fn brief(lines: Vec<String>) -> Vec<String> {
+    lines.iter().map(|line| line.split(" (").next().unwrap().to_owned()).collect()
+}
+
+fn shell(folder: &Path, script: &str) -> String {
+    let output = Command::new("sh").args(["-ec", script]).current_dir(folder).output().unwrap();
+    assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).trim().to_owned()
+}
+
+async fn stand_in(
+    perform: impl Fn(FileOperation, &mut dyn Read, &mut dyn Write) -> Result<Value, Failure>
+    + Clone
+    + Send
+    + 'static,
+) -> Session {
+    let (ours, theirs) = tokio::io::duplex(1 << 16);
+    let (reader, writer) = tokio::io::split(theirs);
+    tokio::spawn(session_protocol::serve(reader, writer, move |call: Incoming| {
+        let Request::File { operation, .. } = call.request else { panic!("only files are copied") };
+        let mut input = call.input.blocking(Handle::current());
+        let mut output = call.output.clone().blocking(Handle::current(), Stream::Stdout);
+        let perform = perform.clone();
+        std::thread::spawn(move || {
+            let reply = perform(operation, &mut input, &mut output);
+            drop(output);
+            call.output.reply(reply);
+        });
+    }));
+    let (reader, writer) = tokio::io::split(ours);
+    Session::open(reader, writer).await.unwrap()
+}
+
+fn perform(
+    root: &Path,
+    operation: FileOperation,
+    input: &mut dyn Read,
+    output: &mut dyn Write,
+) -> Result<Value, Failure> {
+    match operation {
+        FileOperation::Tree { .. } => list(root, root, output),
+        FileOperation::Pack { only } => {
+            return Ok(json!(archive::pack(root, only.as_deref(), output)?));
+        }
+        FileOperation::Unpack => {
+            return Ok(json!(archive::unpack(root, input, Destination::Sandbox)?));
+        }
+        FileOperation::Remove { paths } => {
+            let inside =
+                |path: &String| root.join(Path::new(path).strip_prefix(WORKSPACE_DIR).unwrap());
+            assert!(
+                Command::new("rm")
+                    .arg("-rf")
+                    .args(paths.iter().map(inside))
+                    .status()
+                    .unwrap()
+                    .success()
+            );
+        }
+        other => panic!("{other:?} is not part of a copy"),
+    }
+    Ok(Value::Null)
+}
+
+fn list(root: &Path, folder: &Path, output: &mut dyn Write) {
+    for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+        let found = path.symlink_metadata().unwrap();
+        let kinds = [
+            (found.is_file(), EntryKind::File),
+            (found.is_dir(), EntryKind::Directory),
+            (found.is_symlink(), EntryKind::Link),
+        ];
+        let entry = Entry {
+            path: path.strip_prefix(root).unwrap().to_string_lossy().into(),
+            kind: kinds.iter().find(|(is, _)| *is).map_or(EntryKind::Other, |(_, kind)| *kind),
+            size: found.len(),
+            mode: found.mode() & 0o7777,
+            modified_ns: found.mtime() * 1_000_000_000 + found.mtime_nsec(),
+            changed_ns: found.ctime() * 1_000_000_000 + found.ctime_nsec(),
+            link: fs::read_link(&path).ok().map(|target| target.to_string_lossy().into()),
+        };
+        writeln!(output, "{}", json!(entry)).unwrap();
+        if found.is_dir() && found.mode() & 0o500 == 0o500 {
+            list(root, &path, output);
+        }
+    }
+}
