@@ -1,5 +1,6 @@
 //! Runs unreviewed apps in hardened, time-limited Docker Compose projects.
 
+mod bridge;
 mod cli;
 mod compose;
 mod credentials;
@@ -12,6 +13,7 @@ mod instance;
 mod launch;
 mod lock;
 mod mounts;
+mod mcp;
 mod plan;
 mod process;
 mod random;
@@ -20,9 +22,11 @@ mod session;
 mod settings;
 mod spec;
 mod stack;
+mod station;
 mod text_file;
 mod tools;
 mod ui;
+mod workspace;
 mod upkeep;
 mod verify;
 

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod agent;
 mod data;
 mod lifecycle;
 mod reports;
@@ -42,6 +43,8 @@ enum Command {
     #[command(flatten)]
     Tools(tools::Command),
     #[command(flatten)]
+    Agent(agent::Command),
+    #[command(flatten)]
     Upkeep(upkeep::Command),
 }
 
@@ -74,6 +77,7 @@ impl Command {
             Self::Reports(command) => command.run().await,
             Self::Data(command) => command.run().await,
             Self::Tools(command) => command.run().await,
+            Self::Agent(command) => command.run().await,
             Self::Upkeep(command) => command.run().await,
         }
     }

@@ -1,0 +1,242 @@
+//! The other end of the Python package: serves one sandbox over stdin and stdout.
+//!
+//! Each message is a line of JSON followed by raw bytes, so that files cross unencoded. Calls run
+//! concurrently, and each reply carries the number of its request.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use futures_util::stream::{FuturesUnordered, StreamExt, try_unfold};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use session_protocol::{Exec, Failure, Search};
+use tokio::io::{
+    AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader,
+};
+use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
+use wire::Secret;
+
+use crate::station::{self, Applied, Source, Station};
+use crate::workspace::Changes;
+use crate::{error, ui};
+
+pub(crate) const PROTOCOL: u32 = 1;
+/// The reply to this call, which nobody makes, says that the sandbox is ready.
+const READY: u64 = 0;
+
+#[derive(Deserialize)]
+struct Request {
+    id: u64,
+    /// How many bytes follow the line.
+    size: u64,
+    /// Read later, so that one bad argument fails one call.
+    call: Value,
+}
+
+/// Timeouts are in seconds.
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Call {
+    Execute {
+        command: Command,
+        timeout: Option<f64>,
+        cwd: Option<String>,
+        env: BTreeMap<String, Secret>,
+        output_limit: Option<u64>,
+    },
+    Repl {
+        code: String,
+        timeout: f64,
+    },
+    Ls {
+        path: String,
+    },
+    Read {
+        path: String,
+    },
+    Write {
+        path: String,
+    },
+    Edit {
+        path: String,
+        old: String,
+        new: String,
+        all: bool,
+    },
+    Grep {
+        path: String,
+        search: Search,
+    },
+    Glob {
+        path: String,
+        pattern: String,
+    },
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a command is a string or a list of strings")]
+enum Command {
+    Script(String),
+    Arguments(Vec<String>),
+}
+
+#[derive(Default)]
+struct Reply {
+    result: Value,
+    parts: Vec<Vec<u8>>,
+}
+
+/// Ends when stdin does, after the calls under way have been cancelled and their changes applied.
+pub(crate) async fn serve(source: Source) -> Result<()> {
+    let station = source.open().await?;
+    let served = serve_calls(&station).await;
+    station.close().await;
+    served
+}
+
+async fn serve_calls(station: &Station) -> Result<()> {
+    let (input, output) = rmcp::transport::stdio_pipes();
+    let output = &Mutex::new(output);
+    let ending = station::on_termination()?;
+    let mut requests = std::pin::pin!(try_unfold(BufReader::new(input), async |mut input| {
+        anyhow::Ok(receive(&mut input).await?.map(|request| (request, input)))
+    }));
+    let mut calls = FuturesUnordered::new();
+    let mut cancellers: HashMap<u64, CancellationToken> = HashMap::new();
+    answer(output, READY, Ok(Reply::default())).await;
+
+    let outcome = loop {
+        let (Request { id, call, .. }, data) = tokio::select! {
+            Some(id) = calls.next() => {
+                cancellers.remove(&id);
+                continue;
+            }
+            () = ending.cancelled() => break Ok(()),
+            request = requests.next() => match request {
+                Some(Ok(request)) => request,
+                Some(Err(error)) => break Err(error),
+                None => break Ok(()),
+            },
+        };
+        if call == "cancel" {
+            cancellers.get(&id).inspect(|it| it.cancel());
+            continue;
+        }
+        let cancel = cancellers.entry(id).or_insert_with(|| ending.child_token()).clone();
+        calls.push(async move {
+            answer(output, id, perform(station, call, &data, &cancel).await).await;
+            id
+        });
+    };
+    ending.cancel();
+    while calls.next().await.is_some() {}
+    if !station.is_closed() {
+        warn_of(station.apply_back().await?);
+    }
+    outcome
+}
+
+async fn receive(input: &mut (impl AsyncBufRead + Unpin)) -> Result<Option<(Request, Vec<u8>)>> {
+    let mut line = String::new();
+    if input.read_line(&mut line).await? == 0 {
+        return Ok(None);
+    }
+    let request: Request = serde_json::from_str(&line).context("a request is malformed")?;
+    let mut data = Vec::new();
+    input.take(request.size).read_to_end(&mut data).await?;
+    ensure!(data.len() as u64 == request.size, "a request was cut short");
+    Ok(Some((request, data)))
+}
+
+async fn perform(
+    station: &Station,
+    call: Value,
+    data: &[u8],
+    cancel: &CancellationToken,
+) -> Result<Reply> {
+    let sandbox = &station.sandbox;
+    match serde_json::from_value(call).context("an argument is wrong")? {
+        Call::Execute { command, timeout, cwd, env, output_limit } => {
+            let argv = match command {
+                Command::Script(script) => station::bash(&script),
+                Command::Arguments(argv) => argv,
+            };
+            let timeout = timeout.map(seconds).transpose()?;
+            let exec = Exec { argv, cwd, env, timeout, output_limit, ..Exec::default() };
+            let mut applied = station.change(cancel, sandbox.session().execute(exec, data)).await?;
+            let parts =
+                [&mut applied.value.stdout, &mut applied.value.stderr].map(std::mem::take).into();
+            Ok(Reply { parts, ..with_changes(applied)? })
+        }
+        Call::Repl { code, timeout } => {
+            with_changes(station.change(cancel, station.evaluate(&code, seconds(timeout)?)).await?)
+        }
+        Call::Ls { path } => reply(station.look(cancel, sandbox.list(&path)).await?),
+        Call::Read { path } => {
+            let content = station.look(cancel, sandbox.read(&path)).await?;
+            Ok(Reply { result: Value::Null, parts: vec![content] })
+        }
+        Call::Write { path } => {
+            with_warnings(station.change(cancel, sandbox.write(&path, data)).await?)
+        }
+        Call::Edit { path, old, new, all } => {
+            with_warnings(station.change(cancel, sandbox.edit(&path, &old, &new, all)).await?)
+        }
+        Call::Grep { path, search } => {
+            reply(station.look(cancel, sandbox.grep(&path, search)).await?)
+        }
+        Call::Glob { path, pattern } => {
+            reply(station.look(cancel, sandbox.glob(&path, &pattern)).await?)
+        }
+    }
+}
+
+async fn answer(output: &Mutex<impl AsyncWrite + Unpin>, id: u64, reply: Result<Reply>) {
+    let (mut fields, parts) = match reply {
+        Ok(Reply { result, parts }) => (json!({ "result": result }), parts),
+        Err(error) => {
+            let kind = error.downcast_ref::<Failure>().map(|failure| failure.kind);
+            let text = error::render(&error);
+            let message = text.strip_prefix("error: ").unwrap_or(&text);
+            (json!({ "error": { "kind": kind, "message": message } }), Vec::new())
+        }
+    };
+    fields["id"] = id.into();
+    fields["sizes"] = parts.iter().map(Vec::len).collect();
+    let mut output = output.lock().await;
+    let write = async {
+        for part in [format!("{fields}\n").into_bytes()].iter().chain(&parts) {
+            output.write_all(part).await?;
+        }
+        output.flush().await
+    };
+    // A client that has gone has closed stdin too, which ends the rest.
+    let _ = write.await;
+}
+
+fn reply(value: impl Serialize) -> Result<Reply> {
+    Ok(Reply { result: serde_json::to_value(value)?, parts: Vec::new() })
+}
+
+fn with_changes(applied: Applied<impl Serialize>) -> Result<Reply> {
+    let mut reply = reply(applied.value)?;
+    reply.result["workspace"] = serde_json::to_value(applied.changes?)?;
+    Ok(reply)
+}
+
+/// For a result that has no room for the changes.
+fn with_warnings(applied: Applied<impl Serialize>) -> Result<Reply> {
+    warn_of(applied.changes?);
+    reply(applied.value)
+}
+
+fn warn_of(changes: Option<Changes>) {
+    changes.iter().flat_map(Changes::problems).for_each(ui::warn);
+}
+
+fn seconds(number: f64) -> Result<Duration> {
+    let span = Duration::try_from_secs_f64(number).ok().filter(|span| !span.is_zero());
+    span.with_context(|| format!("a timeout is a positive number of seconds, not {number}"))
+}

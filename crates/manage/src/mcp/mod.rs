@@ -1,0 +1,83 @@
+//! `manage mcp`: the agent tools as a Model Context Protocol server on stdin and stdout.
+
+mod arguments;
+mod page;
+mod place;
+mod results;
+mod tools;
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use rmcp::handler::server::tool::{ToolCallContext, ToolRouter};
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, Implementation, ServerCapabilities, ServerConfig,
+};
+use rmcp::service::{RequestContext, ServerInitializeError};
+use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt, tool_handler};
+use tokio::sync::RwLock;
+
+use self::place::Place;
+use crate::station::{self, Source};
+
+const IN_INSTANCE: &str = "All tools work in one running sandbox, in which files and background \
+    processes last from call to call. Relative paths start at its working directory.";
+const IN_FRESH: &str = "Each bash_execute runs in a new container, so processes, variables and \
+    files outside the workspace do not last. The file tools and python_repl share one other \
+    container. Relative paths start at the working directory, normally /home/agent/workspace.";
+const WITH_WORKSPACE: &str =
+    " The files in /home/agent/workspace are shared by all tools and kept.";
+const WITHOUT_WORKSPACE: &str =
+    " No workspace is shared: bash_execute sees no file of another call.";
+
+struct Server {
+    place: Arc<Place>,
+    router: ToolRouter<Self>,
+    instructions: String,
+    /// Each call holds this for reading, so that the end can wait for their changes.
+    busy: Arc<RwLock<()>>,
+}
+
+/// Serves until the client closes stdin, or a signal asks it to end.
+pub(crate) async fn serve(source: Source) -> Result<()> {
+    let instructions = match (source.is_fresh(), source.has_workspace()) {
+        (false, _) => IN_INSTANCE.to_owned(),
+        (true, true) => [IN_FRESH, WITH_WORKSPACE].concat(),
+        (true, false) => [IN_FRESH, WITHOUT_WORKSPACE].concat(),
+    };
+    let ending = station::on_termination()?;
+    let (place, busy) = (Arc::new(Place::new(source)), Arc::new(RwLock::new(())));
+    let server = Server {
+        place: place.clone(),
+        router: Server::tool_router(),
+        instructions,
+        busy: busy.clone(),
+    };
+    let served = match server.serve_with_ct(rmcp::transport::stdio_pipes(), ending).await {
+        Ok(running) => running.waiting().await.map(drop).context("the server failed"),
+        Err(ServerInitializeError::ConnectionClosed(_) | ServerInitializeError::Cancelled) => {
+            Ok(())
+        }
+        Err(error) => Err(error).context("the MCP client's handshake failed"),
+    };
+    let _idle = busy.write().await;
+    served.and(place.close().await)
+}
+
+#[tool_handler(router = self.router)]
+impl ServerHandler for Server {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("paddock", env!("CARGO_PKG_VERSION")))
+            .with_instructions(&self.instructions)
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let _busy = self.busy.read().await;
+        self.router.call(ToolCallContext::new(self, request, context)).await
+    }
+}

@@ -1,0 +1,43 @@
+"""What can go wrong. A command that fails or times out is a result, not an error."""
+
+
+class SandboxError(Exception):
+    """The sandbox could not start, has ended, or could not do what was asked."""
+
+
+class FileError(SandboxError):
+    """A file operation failed, and the sandbox is still usable."""
+
+
+class NotFoundError(FileError, FileNotFoundError):
+    pass
+
+
+class IsDirectoryError(FileError, IsADirectoryError):
+    pass
+
+
+class NotDirectoryError(FileError, NotADirectoryError):
+    pass
+
+
+class PermissionDeniedError(FileError, PermissionError):
+    pass
+
+
+class EditError(FileError):
+    """The text to replace occurs nowhere, or more than once."""
+
+
+_BY_KIND: dict[str, type[FileError]] = {
+    "not_found": NotFoundError,
+    "is_directory": IsDirectoryError,
+    "not_directory": NotDirectoryError,
+    "permission_denied": PermissionDeniedError,
+    "no_match": EditError,
+    "several_matches": EditError,
+}
+
+
+def from_reply(kind: str | None, message: str) -> SandboxError:
+    return SandboxError(message) if kind is None else _BY_KIND.get(kind, FileError)(message)
