@@ -9,8 +9,8 @@ from functools import cache
 from pathlib import Path
 
 from harness import images, lab
-from harness.engine import docker
-from harness.shell import run
+from harness.engine import docker, find
+from harness.shell import run, wait_for
 
 DOCKERFILE = lab.REPO / "sandbox/Dockerfile"
 #: `manage` uses an image of this name instead of building its own.
@@ -37,6 +37,16 @@ def toolbox() -> str:
     images.ensure(tag, lambda _: docker("load", "--input", saved, timeout=images.SLOW))
     docker("tag", tag, LOCAL_TAG)
     return "toolbox"
+
+
+def container_running(command: str) -> str:
+    """Waits for this command to run in some container, since a one-off has no name of ours."""
+
+    def look() -> str | None:
+        names = find("container", role="app")
+        return next((it for it in names if command in docker("top", it, code=None).stdout), None)
+
+    return wait_for(look, command)
 
 
 def _build(tag: str, out: Path) -> None:
