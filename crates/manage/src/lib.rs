@@ -12,8 +12,8 @@ mod image;
 mod instance;
 mod launch;
 mod lock;
-mod mounts;
 mod mcp;
+mod mounts;
 mod plan;
 mod process;
 mod random;
@@ -26,9 +26,9 @@ mod station;
 mod text_file;
 mod tools;
 mod ui;
-mod workspace;
 mod upkeep;
 mod verify;
+mod workspace;
 
 #[doc(hidden)]
 pub use cli::main;

@@ -14,7 +14,7 @@ use crate::engine::{Lifetime, labels};
 use crate::instance::{Instance, Stored};
 use crate::settings::Settings;
 use crate::spec::Spec;
-use crate::ui;
+use crate::{ui, workspace};
 
 /// Whether the record describes these very containers. After a start that was killed it does not.
 pub(crate) fn is_recorded(instance: &Instance, stored: &Stored) -> bool {
@@ -94,5 +94,6 @@ pub(super) async fn repair(
             sessions.insert(service.name.clone(), instance.session(Some(&service.name)).await?);
         }
     }
+    workspace::fill(instance, &record.spec, &sessions, |_| false).await?;
     Readiness { instance, launch, values: &values, sessions }.release_and_wait(options.wait).await
 }

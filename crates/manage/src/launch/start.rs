@@ -19,7 +19,7 @@ use crate::plan::{Launch, Placement, Plan, Purpose, Volume, VolumeKind};
 use crate::settings::{Request, Settings, grants};
 use crate::spec::{InstanceName, Span, Spec};
 use crate::ui::{self, Progress};
-use crate::{image, runtime};
+use crate::{image, runtime, workspace};
 
 pub(crate) struct Options {
     pub(crate) request: Request,
@@ -40,6 +40,8 @@ pub(crate) async fn start(
     engine.require_protections().await?;
     let settings =
         Settings::for_instance(&options.request, stored.as_ref().map(|s| &s.record.spec)).await?;
+
+    options.request.flags.workspace.as_deref().map(workspace::check).transpose()?;
 
     let is_alive = matches!(before.state(engine.now().await?), State::Running | State::Degraded);
     if let Some(stored) =
@@ -179,6 +181,9 @@ impl Attempt<'_> {
         });
         let (_, sessions) = tokio::try_join!(provisioned, try_join_all(sessions))?;
         let sessions = BTreeMap::from_iter(sessions);
+        let filled = self.filled();
+        let is_fresh = |service: &_| !filled.contains(&Volume::home_of(name, service));
+        workspace::fill(self.before, &record.spec, &sessions, is_fresh).await?;
         self.released = true;
         Readiness { instance: self.before, launch, values, sessions }.release_and_wait(wait).await
     }

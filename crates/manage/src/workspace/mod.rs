@@ -22,4 +22,4 @@ mod tests;
 pub(crate) use self::changes::Changes;
 pub(crate) use self::check::check;
 pub(crate) use self::mirror::Mirror;
-pub(crate) use self::stored::{Filling, Pull, fill};
+pub(crate) use self::stored::{Pull, fill};

@@ -2,7 +2,7 @@
 //!
 //! In between, the baseline lies in the state volume, which the app never mounts.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
@@ -14,20 +14,10 @@ use super::{Changes, Mirror, diff};
 use crate::error::Hint;
 use crate::instance::{Instance, choose_service};
 use crate::session::Session;
-use crate::spec::ServiceName;
+use crate::spec::{ServiceName, Spec};
 use crate::ui::{self, Progress};
 
 const VERSION: u64 = 1;
-
-/// What `start` knows of one service's workspace.
-pub(crate) struct Filling<'a> {
-    pub(crate) service: &'a ServiceName,
-    pub(crate) folder: &'a Path,
-    /// The file given with `-f`.
-    pub(crate) settings: Option<&'a Path>,
-    /// Whether this start created the data volume, which then holds nobody's work.
-    pub(crate) is_fresh: bool,
-}
 
 /// A service's workspace, reached whether or not the instance runs.
 pub(crate) struct Pull<'a> {
@@ -45,35 +35,35 @@ struct Stored {
     baseline: Baseline,
 }
 
-/// Copies in what changed on the host since the last start or pull, and keeps the sandbox's work.
+/// Gives each service that is not yet released what changed on the host since the last start or
+/// pull, and keeps its work. `is_fresh` tells whether a data volume was only just created.
 pub(crate) async fn fill(
     instance: &Instance,
-    session: &Session,
-    filling: Filling<'_>,
+    spec: &Spec,
+    sessions: &BTreeMap<ServiceName, Session>,
+    is_fresh: impl Fn(&ServiceName) -> bool,
 ) -> Result<()> {
-    let Filling { service, folder, settings, is_fresh } = filling;
-    let (name, folder) = (&instance.name, super::check(folder)?);
-    let stored = if is_fresh { None } else { load(instance, service).await? };
-    let (baseline, earlier_settings) = match stored {
-        // If the old folder is gone, this is the same one after a move.
-        Some(Stored { folder: old, .. }) if old.canonicalize().is_ok_and(|old| old != folder) => {
-            let old = old.display();
-            return Err(anyhow!("{name} holds the workspace {old}, and two folders never mix")
-                .hint(format!("start it with `--workspace {old}`, or use another name")));
-        }
-        Some(stored) => (stored.baseline, stored.settings),
-        None => Default::default(),
-    };
-    let _progress = Progress::start("Copying the workspace");
-    let mut mirror = Mirror::resume(&folder, baseline, is_fresh)?;
-    mirror.protect(earlier_settings.into_iter().chain(settings.map(Path::to_owned)));
-    for path in mirror.send(session).await? {
-        ui::warn(ui::printable(&format!(
-            "{name} keeps its own {path}, which also changed on the host"
-        )));
+    let Some(folder) = &spec.workspace else { return Ok(()) };
+    if !folder.exists() {
+        ui::warn(format!("{} is gone, so the workspace stays as it was", folder.display()));
+        return Ok(());
     }
-    mirror.state().notes.note();
-    save(instance, service, mirror).await
+    let (instance, folder) = (instance.refresh().await?, super::check(folder)?);
+    for (service, session) in sessions {
+        if session.status().await?.released {
+            continue;
+        }
+        let _progress = Progress::start("Copying the workspace");
+        let mut mirror = resume(&instance, service, &folder, is_fresh(service)).await?;
+        mirror.protect(spec.file.clone());
+        for path in mirror.send(session).await? {
+            let (name, path) = (&instance.name, ui::printable(&path));
+            ui::warn(format!("{name} keeps its own {path}, which also changed on the host"));
+        }
+        mirror.state().notes.note();
+        save(&instance, service, mirror).await?;
+    }
+    Ok(())
 }
 
 impl<'a> Pull<'a> {
@@ -110,6 +100,26 @@ impl<'a> Pull<'a> {
         diff::show_each(&plan, &folder, show)?;
         Ok(plan.forecast())
     }
+}
+
+async fn resume(
+    instance: &Instance,
+    service: &ServiceName,
+    folder: &Path,
+    is_fresh: bool,
+) -> Result<Mirror> {
+    // Against the baseline of a volume that was lost, every file would count as deleted.
+    let stored = if is_fresh { None } else { load(instance, service).await? };
+    let Some(stored) = stored else { return Mirror::resume(folder, Baseline::default(), is_fresh) };
+    // If the old folder is gone, this is the same one after a move.
+    if stored.folder.canonicalize().is_ok_and(|old| old != folder) {
+        let (name, old) = (&instance.name, stored.folder.display());
+        return Err(anyhow!("{name} holds the workspace {old}, and two folders never mix")
+            .hint(format!("start it with `--workspace {old}`, or use another name")));
+    }
+    let mut mirror = Mirror::resume(folder, stored.baseline, false)?;
+    mirror.protect(stored.settings);
+    Ok(mirror)
 }
 
 async fn load(instance: &Instance, service: &ServiceName) -> Result<Option<Stored>> {
