@@ -1,0 +1,204 @@
+"""The driver of bench/proxy, which gives it a network namespace of its own.
+
+A round starts each proxy afresh, alone on one core, with the load on another. Ratios are taken
+within a round, and the table holds the medians.
+"""
+
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+HOST = "origin.bench.example"
+# Public to the policy, but in this namespace it is on the loopback device.
+ORIGIN = "100.128.0.10"
+PROXY = "127.0.0.1:3128"
+SET_UPS, BULK_MIB, IDLE_TUNNELS, ROUND_TRIPS = 4000, 2048, 5000, 10_000
+LOAD_CORE, PROXY_CORE = sorted(os.sched_getaffinity(0))[:2]
+OURS, SQUID, HAPROXY = "egress-proxy", "Squid", "HAProxy, no policy"
+
+SQUID_CONFIG = f"""
+http_port {PROXY}
+acl listed dstdomain -n {HOST}
+acl tls port 443
+acl private dst 10.0.0.0/8 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.168.0.0/16
+http_access allow CONNECT tls listed !private
+http_access deny all
+cache deny all
+access_log stdio:FOLDER/log
+cache_log /dev/null
+pid_filename none
+pinger_enable off
+visible_hostname bench
+max_filedescriptors 16384
+"""
+TINYPROXY_CONFIG = f"""
+Listen 127.0.0.1
+Port {PROXY.partition(":")[2]}
+MaxClients {2 * IDLE_TUNNELS}
+ConnectPort 443
+Filter "FOLDER/filter"
+FilterDefaultDeny Yes
+LogLevel Connect
+"""
+HAPROXY_CONFIG = f"""
+global
+  nbthread 1
+  maxconn {IDLE_TUNNELS + 500}
+  log stdout format raw local0
+listen relay
+  bind {PROXY}
+  log global
+  option tcplog
+  option splice-request
+  option splice-response
+  timeout connect 10s
+  timeout client 1h
+  timeout server 1h
+  server origin {ORIGIN}:443
+"""
+
+
+@dataclass(frozen=True)
+class Figures:
+    set_up: float
+    bulk: float
+    memory: float
+    descriptors: float
+    round_trip: float
+
+
+@dataclass(frozen=True)
+class Running:
+    """A proxy, and the way to put load on it."""
+
+    pid: int
+    load: list[str]
+
+    def run(self, job: str, count: int) -> str:
+        return subprocess.check_output([*self.load, job, str(count)], text=True, timeout=120)
+
+    def cpu_seconds_for(self, job: str, count: int) -> float:
+        # The kernel's name for another process's CPU clock, which covers ended threads too.
+        clock = ~self.pid << 3 | 2
+        before = time.clock_gettime(clock)
+        self.run(job, count)
+        time.sleep(0.1)  # for its last closes and log lines
+        return time.clock_gettime(clock) - before
+
+    def kibibytes_and_descriptors(self) -> tuple[int, int]:
+        resident = Path(f"/proc/{self.pid}/smaps_rollup").read_text().partition("Rss:")[2]
+        return int(resident.split()[0]), len(os.listdir(f"/proc/{self.pid}/fd"))
+
+    def cost_of_an_idle_tunnel(self) -> tuple[float, float]:
+        before = self.kibibytes_and_descriptors()
+        argv = [*self.load, "idle", str(IDLE_TUNNELS)]
+        with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+            assert holder.stdout and holder.stdout.readline() == b"open\n"
+            after = self.kibibytes_and_descriptors()
+        return (after[0] - before[0]) / IDLE_TUNNELS, (after[1] - before[1]) / IDLE_TUNNELS
+
+
+def main(ours: str, load: str, rounds: str) -> None:
+    with tempfile.TemporaryDirectory() as name, stand_in_internet(Path(name)):
+        folder = Path(name)
+        proxies = configure(folder, ours)
+        results = [
+            {name: measure(name, argv, load, folder / "log") for name, argv in proxies.items()}
+            for _ in range(int(rounds))
+        ]
+    report(results)
+
+
+@contextmanager
+def stand_in_internet(folder: Path) -> Iterator[None]:
+    links = subprocess.check_output(["ip", "-brief", "link", "show", "up"])
+    assert not links, "this needs an empty network namespace; run bench/proxy"
+    (folder / "resolv.conf").write_text("nameserver 127.0.0.1\n")
+    for command in (
+        ["ip", "link", "set", "lo", "up"],
+        ["ip", "address", "add", f"{ORIGIN}/32", "dev", "lo"],
+        ["mount", "--bind", str(folder / "resolv.conf"), "/etc/resolv.conf"],
+    ):
+        subprocess.run(command, check=True)
+    # Sockets in TIME_WAIT would slow the port search of whichever proxy came next.
+    Path("/proc/sys/net/ipv4/tcp_max_tw_buckets").write_text("0")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (16384, 16384))
+    os.sched_setaffinity(0, {LOAD_CORE})
+    dnsmasq = ["dnsmasq", "--keep-in-foreground", "--conf-file=/dev/null", "--pid-file="]
+    zone = ["--no-resolv", "--local=/#/", "--local-ttl=300", f"--host-record={HOST},{ORIGIN}"]
+    with background([*dnsmasq, *zone], Path(os.devnull), port=53):
+        yield
+
+
+def configure(folder: Path, ours: str) -> dict[str, list[str]]:
+    def config(name: str, text: str) -> str:
+        (folder / name).write_text(text.replace("FOLDER", str(folder)))
+        return str(folder / name)
+
+    # Squid opens its log as another user.
+    folder.chmod(0o755)
+    Path(config("log", "")).chmod(0o666)
+    config("filter", f"^{HOST}$\n")
+    listed = ["env", f"SANDBOX_EGRESS_HOSTS={HOST}"]
+    return {
+        OURS: [*listed, ours, "--listen", PROXY, "--max-tunnels", str(2 * IDLE_TUNNELS)],
+        SQUID: ["squid", "-N", "-n", "bench", "-f", config("squid", SQUID_CONFIG)],
+        "Tinyproxy": ["tinyproxy", "-d", "-c", config("tinyproxy", TINYPROXY_CONFIG)],
+        HAPROXY: ["haproxy", "-db", "-f", config("haproxy", HAPROXY_CONFIG)],
+    }
+
+
+def measure(name: str, argv: list[str], load: str, log: Path) -> Figures:
+    pinned = ["taskset", "--cpu-list", str(PROXY_CORE), *argv]
+    with background(pinned, log, port=int(PROXY.partition(":")[2])) as pid:
+        proxy = Running(pid, [load, PROXY, f"{ORIGIN}:443", "-" if name == HAPROXY else HOST])
+        proxy.run("set-up", 80)
+        round_trip = int(proxy.run("round-trip", ROUND_TRIPS)) / 1e3
+        set_up = proxy.cpu_seconds_for("set-up", SET_UPS) / SET_UPS * 1e6
+        lines = log.read_bytes().count(b"\n")
+        assert lines >= SET_UPS * (2 if name == OURS else 1), f"{name} logged {lines} lines"
+        bulk = proxy.cpu_seconds_for("bulk", BULK_MIB) / (BULK_MIB / 1024) * 1e3
+        figures = Figures(set_up, bulk, *proxy.cost_of_an_idle_tunnel(), round_trip)
+    print(name, figures, file=sys.stderr)
+    return figures
+
+
+@contextmanager
+def background(argv: list[str], log: Path, port: int) -> Iterator[int]:
+    with log.open("w") as output, subprocess.Popen(argv, stdout=output, stderr=output) as process:
+        try:
+            while not subprocess.check_output(["ss", "-Htln", f"sport = {port}"]):
+                assert process.poll() is None, f"{argv} ended: {log.read_text()}"
+                time.sleep(0.05)
+            yield process.pid
+        finally:
+            process.kill()
+
+
+def report(rounds: list[dict[str, Figures]]) -> None:
+    rows: list[tuple[str, Callable[[Figures], float], str]] = [
+        ("CPU per tunnel set-up, µs", lambda figures: figures.set_up, SQUID),
+        ("CPU per GiB over 8 tunnels, ms", lambda figures: figures.bulk, SQUID),
+        (f"memory per idle tunnel ({IDLE_TUNNELS:,}), KiB", lambda figures: figures.memory, SQUID),
+        ("descriptors per idle tunnel", lambda figures: figures.descriptors, SQUID),
+        ("64-byte round trip, µs", lambda figures: figures.round_trip, HAPROXY),
+    ]
+    names = list(rounds[0])
+    print("| |", " | ".join(names), "| Peer ÷ ours |")
+    print("|---" * (len(names) + 2) + "|")
+    for title, figure, peer in rows:
+        cells = [f"{median(figure(each[name]) for each in rounds):,.1f}" for name in names]
+        ratio = median(figure(each[peer]) / figure(each[OURS]) for each in rounds)
+        print(f"| {title} |", " | ".join(cells), f"| {ratio:.2f} ({peer.partition(',')[0]}) |")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
