@@ -64,7 +64,8 @@ impl Route {
             }
             client.write_all(&self.hello).unwrap();
         }
-        let mut origins: Vec<_> = (0..count).map(|_| tuned(self.origin.accept().unwrap().0)).collect();
+        let mut origins: Vec<_> =
+            (0..count).map(|_| tuned(self.origin.accept().unwrap().0)).collect();
         for origin in &mut origins {
             expect(origin, &self.hello, &mut [0; 4096]);
             origin.write_all(&self.hello).unwrap();
@@ -85,7 +86,8 @@ fn close((clients, origins): (Vec<TcpStream>, Vec<TcpStream>)) {
 fn bulk(route: &Route, mebibytes: usize) {
     let blocks = (mebibytes << 20) / BLOCK / AT_ONCE;
     // Each block starts at another place in it, so that one lost or repeated is seen.
-    let noise: Vec<u8> = (0..2 * BLOCK as u32).map(|n| (n.wrapping_mul(n) >> 9 ^ n) as u8).collect();
+    let noise: Vec<u8> =
+        (0..2 * BLOCK as u32).map(|n| (n.wrapping_mul(n) >> 9 ^ n) as u8).collect();
     let stream = || (0..blocks).map(|number| &noise[number * 64 % BLOCK..][..BLOCK]);
     let (clients, origins) = route.open(AT_ONCE);
     thread::scope(|scope| {

@@ -1,5 +1,6 @@
 //! Runs unreviewed apps in hardened, time-limited Docker Compose projects.
 
+mod audit;
 mod bridge;
 mod cli;
 mod compose;

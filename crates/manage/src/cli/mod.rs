@@ -2,6 +2,7 @@
 
 mod agent;
 mod data;
+mod egress;
 mod lifecycle;
 mod reports;
 mod status;
@@ -45,6 +46,8 @@ enum Command {
     #[command(flatten)]
     Agent(agent::Command),
     #[command(flatten)]
+    Egress(egress::Command),
+    #[command(flatten)]
     Upkeep(upkeep::Command),
 }
 
@@ -78,6 +81,7 @@ impl Command {
             Self::Data(command) => command.run().await,
             Self::Tools(command) => command.run().await,
             Self::Agent(command) => command.run().await,
+            Self::Egress(command) => command.run().await,
             Self::Upkeep(command) => command.run().await,
         }
     }

@@ -1,0 +1,130 @@
+//! `egress`, `allow` and `revoke`.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, anyhow};
+use egress_policy::{Allowlist, Hostname};
+use wire::audit::{AUDIT_FILE, Record};
+use wire::egress::Request;
+use wire::layout::ALLOWLIST_FILE;
+
+use crate::engine::Engine;
+use crate::error::Hint;
+use crate::instance::Instance;
+use crate::spec::InstanceName;
+use crate::spec::hosts::{self, Entry};
+use crate::{audit, ui};
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// Show which hosts the app reached, and which it was denied
+    Egress {
+        name: InstanceName,
+        /// Print each record since the last start, and keep printing until the instance ends
+        #[arg(short, long)]
+        follow: bool,
+        /// Print the records as JSON, one a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Let an instance reach more hosts, at once and after later starts
+    Allow(Change),
+    /// Take hosts off an instance's allowlist, and close their tunnels
+    Revoke(Change),
+}
+
+#[derive(clap::Args)]
+pub(super) struct Change {
+    name: InstanceName,
+    /// An exact name, or @FILE for a file with one a line
+    #[arg(required = true, value_name = "HOST")]
+    hosts: Vec<Entry>,
+}
+
+impl Command {
+    pub(super) async fn run(self) -> Result<ExitCode> {
+        match self {
+            Self::Egress { name, follow, json } => {
+                show(&Instance::find(&Engine::connect().await?, &name).await?, follow, json).await
+            }
+            Self::Allow(change) => change.apply(true).await,
+            Self::Revoke(change) => change.apply(false).await,
+        }?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+async fn show(instance: &Instance, follow: bool, json: bool) -> Result<()> {
+    let print = |record: &Record| {
+        ui::out(if json { serde_json::to_string(record)? } else { audit::line(record) })
+    };
+    if follow && let Some(egress) = instance.egress() {
+        return audit::follow(&instance.engine, &egress.id, print).await;
+    }
+    let [records, listed] = instance.read_states([AUDIT_FILE, ALLOWLIST_FILE]).await?;
+    let records = audit::parse(&records.unwrap_or_default())?;
+    if follow || json {
+        return records.iter().try_for_each(print);
+    }
+    let now = instance.engine.now().await?;
+    ui::out(audit::report(&instance.name, records, &parse_list(listed)?, now))
+}
+
+impl Change {
+    async fn apply(self, allow: bool) -> Result<()> {
+        let named = hosts::expand(&self.hosts, Path::new(""))?;
+        if named.is_empty() {
+            return Err(anyhow!("no host was named").hint("give a name such as api.example.com"));
+        }
+        let (instance, _lock) = Instance::lock(&Engine::connect().await?, &self.name).await?;
+        let instance = instance.existing()?;
+        let before = if instance.egress().is_some_and(|egress| egress.running) {
+            change_running(&instance, &named, allow).await
+        } else {
+            change_stored(&instance, &named, allow).await
+        };
+        let before = before.with_context(|| format!("cannot change the hosts of {}", self.name))?;
+        for host in &named {
+            match (allow, before.contains(host)) {
+                (true, false) => ui::note(format!("Allowed {host}")),
+                (true, true) => ui::note(format!("{host} was allowed already")),
+                (false, true) => ui::note(format!("Revoked {host}")),
+                (false, false) => ui::warn(format!("{host} was not on the allowlist")),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Returns the list as it was.
+async fn change_running(
+    instance: &Instance,
+    named: &BTreeSet<Hostname>,
+    allow: bool,
+) -> Result<BTreeSet<Hostname>> {
+    let mut control = instance.control().await?;
+    let before = control.ask(&Request::Describe).await?.hosts;
+    let hosts = named.iter().map(Hostname::to_string).collect();
+    control.ask(&if allow { Request::Allow { hosts } } else { Request::Revoke { hosts } }).await?;
+    Ok(before.iter().map(|host| host.parse()).collect::<Result<_, _>>()?)
+}
+
+/// Returns the list as it was.
+async fn change_stored(
+    instance: &Instance,
+    named: &BTreeSet<Hostname>,
+    allow: bool,
+) -> Result<BTreeSet<Hostname>> {
+    let stored = instance.stored().await?.context("it has never finished starting");
+    let before = stored.hint("give the hosts to `manage start` with --allow")?.hosts;
+    let after: Allowlist =
+        if allow { &before | named } else { &before - named }.into_iter().collect();
+    instance.write_state(ALLOWLIST_FILE, after.to_string().as_bytes()).await?;
+    Ok(before)
+}
+
+fn parse_list(text: Option<Vec<u8>>) -> Result<BTreeSet<Hostname>> {
+    hosts::from_lines(&String::from_utf8(text.unwrap_or_default())?, Path::new(ALLOWLIST_FILE))
+}
