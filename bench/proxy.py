@@ -1,7 +1,7 @@
 """The driver of bench/proxy, which gives it a network namespace of its own.
 
-A round starts each proxy afresh, alone on one core, with the load on another. Ratios are taken
-within a round, and the table holds the medians.
+A round starts the proxies afresh on one core, and loads one at a time from another. Ratios are
+taken within a round, and the table holds the medians.
 """
 
 import os
@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -19,20 +19,20 @@ from statistics import median
 HOST = "origin.bench.example"
 # Public to the policy, but in this namespace it is on the loopback device.
 ORIGIN = "100.128.0.10"
-PROXY = "127.0.0.1:3128"
-SET_UPS, BULK_MIB, IDLE_TUNNELS, ROUND_TRIPS = 4000, 2048, 5000, 10_000
+SET_UPS, BULK_MIB, IDLE_TUNNELS, ROUND_TRIPS = 4000, 2048, 5000, 5000
 LOAD_CORE, PROXY_CORE = sorted(os.sched_getaffinity(0))[:2]
-OURS, SQUID, HAPROXY = "egress-proxy", "Squid", "HAProxy, no policy"
+OURS, SQUID, TINYPROXY, HAPROXY = "egress-proxy", "Squid", "Tinyproxy", "HAProxy, no policy"
+PORTS = {OURS: 3128, SQUID: 3129, TINYPROXY: 3130, HAPROXY: 3131}
 
 SQUID_CONFIG = f"""
-http_port {PROXY}
+http_port 127.0.0.1:{PORTS[SQUID]}
 acl listed dstdomain -n {HOST}
 acl tls port 443
 acl private dst 10.0.0.0/8 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.168.0.0/16
 http_access allow CONNECT tls listed !private
 http_access deny all
 cache deny all
-access_log stdio:FOLDER/log
+access_log stdio:FOLDER/{SQUID}.log
 cache_log /dev/null
 pid_filename none
 pinger_enable off
@@ -41,7 +41,7 @@ max_filedescriptors 16384
 """
 TINYPROXY_CONFIG = f"""
 Listen 127.0.0.1
-Port {PROXY.partition(":")[2]}
+Port {PORTS[TINYPROXY]}
 MaxClients {2 * IDLE_TUNNELS}
 ConnectPort 443
 Filter "FOLDER/filter"
@@ -54,7 +54,7 @@ global
   maxconn {IDLE_TUNNELS + 500}
   log stdout format raw local0
 listen relay
-  bind {PROXY}
+  bind 127.0.0.1:{PORTS[HAPROXY]}
   log global
   option tcplog
   option splice-request
@@ -79,17 +79,30 @@ class Figures:
 class Running:
     """A proxy, and the way to put load on it."""
 
+    name: str
     pid: int
+    log: Path
     load: list[str]
 
-    def run(self, job: str, count: int) -> str:
-        return subprocess.check_output([*self.load, job, str(count)], text=True, timeout=120)
+    def route(self) -> str:
+        return f"127.0.0.1:{PORTS[self.name]}" + ("" if self.name == HAPROXY else f"/{HOST}")
+
+    def measure(self, round_trip: float) -> Figures:
+        set_ups = SET_UPS // (10 if self.name == TINYPROXY else 1)
+        self.cpu_seconds_for("set-up", 80)
+        set_up = self.cpu_seconds_for("set-up", set_ups) / set_ups * 1e6
+        lines = self.log.read_bytes().count(b"\n")
+        assert lines >= set_ups * (2 if self.name == OURS else 1), f"{self.name}: {lines} lines"
+        bulk = self.cpu_seconds_for("bulk", BULK_MIB) / (BULK_MIB / 1024) * 1e3
+        figures = Figures(set_up, bulk, *self.cost_of_an_idle_tunnel(), round_trip)
+        print(self.name, figures, file=sys.stderr)
+        return figures
 
     def cpu_seconds_for(self, job: str, count: int) -> float:
         # The kernel's name for another process's CPU clock, which covers ended threads too.
         clock = ~self.pid << 3 | 2
         before = time.clock_gettime(clock)
-        self.run(job, count)
+        subprocess.run([*self.load, job, str(count), self.route()], check=True)
         time.sleep(0.1)  # for its last closes and log lines
         return time.clock_gettime(clock) - before
 
@@ -99,7 +112,7 @@ class Running:
 
     def cost_of_an_idle_tunnel(self) -> tuple[float, float]:
         before = self.kibibytes_and_descriptors()
-        argv = [*self.load, "idle", str(IDLE_TUNNELS)]
+        argv = [*self.load, "idle", str(IDLE_TUNNELS), self.route()]
         with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
             assert holder.stdout and holder.stdout.readline() == b"open\n"
             after = self.kibibytes_and_descriptors()
@@ -110,10 +123,11 @@ def main(ours: str, load: str, rounds: str) -> None:
     with tempfile.TemporaryDirectory() as name, stand_in_internet(Path(name)):
         folder = Path(name)
         proxies = configure(folder, ours)
-        results = [
-            {name: measure(name, argv, load, folder / "log") for name, argv in proxies.items()}
-            for _ in range(int(rounds))
-        ]
+        results = []
+        for _ in range(int(rounds)):
+            results.append(run_round(proxies, [load, f"{ORIGIN}:443"], folder))
+            # It takes longer than the rest together, and no ratio needs it.
+            proxies.pop(TINYPROXY, None)
     report(results)
 
 
@@ -145,30 +159,28 @@ def configure(folder: Path, ours: str) -> dict[str, list[str]]:
 
     # Squid opens its log as another user.
     folder.chmod(0o755)
-    Path(config("log", "")).chmod(0o666)
+    Path(config(f"{SQUID}.log", "")).chmod(0o666)
     config("filter", f"^{HOST}$\n")
     listed = ["env", f"SANDBOX_EGRESS_HOSTS={HOST}"]
     return {
-        OURS: [*listed, ours, "--listen", PROXY, "--max-tunnels", str(2 * IDLE_TUNNELS)],
+        OURS: [*listed, ours, "--max-tunnels", str(2 * IDLE_TUNNELS)],
         SQUID: ["squid", "-N", "-n", "bench", "-f", config("squid", SQUID_CONFIG)],
-        "Tinyproxy": ["tinyproxy", "-d", "-c", config("tinyproxy", TINYPROXY_CONFIG)],
+        TINYPROXY: ["tinyproxy", "-d", "-c", config("tinyproxy", TINYPROXY_CONFIG)],
         HAPROXY: ["haproxy", "-db", "-f", config("haproxy", HAPROXY_CONFIG)],
     }
 
 
-def measure(name: str, argv: list[str], load: str, log: Path) -> Figures:
-    pinned = ["taskset", "--cpu-list", str(PROXY_CORE), *argv]
-    with background(pinned, log, port=int(PROXY.partition(":")[2])) as pid:
-        proxy = Running(pid, [load, PROXY, f"{ORIGIN}:443", "-" if name == HAPROXY else HOST])
-        proxy.run("set-up", 80)
-        round_trip = int(proxy.run("round-trip", ROUND_TRIPS)) / 1e3
-        set_up = proxy.cpu_seconds_for("set-up", SET_UPS) / SET_UPS * 1e6
-        lines = log.read_bytes().count(b"\n")
-        assert lines >= SET_UPS * (2 if name == OURS else 1), f"{name} logged {lines} lines"
-        bulk = proxy.cpu_seconds_for("bulk", BULK_MIB) / (BULK_MIB / 1024) * 1e3
-        figures = Figures(set_up, bulk, *proxy.cost_of_an_idle_tunnel(), round_trip)
-    print(name, figures, file=sys.stderr)
-    return figures
+def run_round(proxies: dict[str, list[str]], load: list[str], folder: Path) -> dict[str, Figures]:
+    with ExitStack() as cleanup:
+        running = []
+        for name, argv in proxies.items():
+            pinned, log = ["taskset", "--cpu-list", str(PROXY_CORE), *argv], folder / f"{name}.log"
+            pid = cleanup.enter_context(background(pinned, log, PORTS[name]))
+            running.append(Running(name, pid, log, load))
+        routes = [proxy.route() for proxy in running]
+        times = subprocess.check_output([*load, "round-trip", str(ROUND_TRIPS), *routes]).split()
+        pairs = zip(running, times, strict=True)
+        return {proxy.name: proxy.measure(int(nanoseconds) / 1e3) for proxy, nanoseconds in pairs}
 
 
 @contextmanager
@@ -195,7 +207,8 @@ def report(rounds: list[dict[str, Figures]]) -> None:
     print("| |", " | ".join(names), "| Peer ÷ ours |")
     print("|---" * (len(names) + 2) + "|")
     for title, figure, peer in rows:
-        cells = [f"{median(figure(each[name]) for each in rounds):,.1f}" for name in names]
+        columns = [[figure(each[name]) for each in rounds if name in each] for name in names]
+        cells = [f"{median(column):,.1f}" for column in columns]
         ratio = median(figure(each[peer]) / figure(each[OURS]) for each in rounds)
         print(f"| {title} |", " | ".join(cells), f"| {ratio:.2f} ({peer.partition(',')[0]}) |")
 

@@ -1,7 +1,6 @@
 //! The client and the origin of `bench/proxy`. It checks every byte, and panics at a wrong one.
 //!
-//! `proxy-load PROXY ORIGIN TARGET JOB COUNT`, where a TARGET of `-` means a relay that takes no
-//! CONNECT.
+//! `proxy-load ORIGIN JOB COUNT PROXY[/HOST]...`, where a proxy without a host takes no CONNECT.
 #![expect(clippy::print_stdout, reason = "its result goes to bench/proxy.py")]
 
 use std::io::{Read, Write, stdin};
@@ -16,42 +15,51 @@ const AT_ONCE: usize = 8;
 const BLOCK: usize = 256 * 1024;
 const PATIENCE: Option<Duration> = Some(Duration::from_secs(20));
 
-struct Route {
-    proxy: String,
-    origin: TcpListener,
+struct Route<'a> {
+    proxy: &'a str,
+    origin: &'a TcpListener,
     request: Option<String>,
     hello: Vec<u8>,
 }
 
 fn main() {
     let arguments: Vec<String> = env::args().collect();
-    let [_, proxy, origin, target, job, count] = &arguments[..] else { panic!("usage") };
-    let route = Route {
-        proxy: proxy.clone(),
-        origin: TcpListener::bind(origin).unwrap(),
-        request: (target != "-")
-            .then(|| format!("CONNECT {target}:443 HTTP/1.1\r\nHost: {target}:443\r\n\r\n")),
-        hello: tls::hello(target),
-    };
+    let [_, origin, job, count, proxies @ ..] = &arguments[..] else { panic!("too few arguments") };
+    let origin = TcpListener::bind(origin).unwrap();
+    let routes: Vec<_> = proxies.iter().map(|proxy| Route::new(proxy, &origin)).collect();
+    let route = &routes[0];
     let count: usize = count.parse().unwrap();
     match job.as_str() {
         "set-up" => (0..count / AT_ONCE).for_each(|_| close(route.open(AT_ONCE))),
-        "bulk" => bulk(&route, count),
+        "bulk" => bulk(route, count),
         "idle" => {
             let _held: Vec<_> = (0..count / AT_ONCE).map(|_| route.open(AT_ONCE)).collect();
             println!("open");
             stdin().read_to_end(&mut Vec::new()).unwrap();
         }
-        "round-trip" => println!("{}", round_trip(&route, count).as_nanos()),
+        "round-trip" => {
+            round_trips(&routes, count).for_each(|time| println!("{}", time.as_nanos()))
+        }
         _ => panic!("no such job"),
     }
 }
 
-impl Route {
+impl<'a> Route<'a> {
+    fn new(argument: &'a str, origin: &'a TcpListener) -> Self {
+        let (proxy, host) = argument.split_once('/').unwrap_or((argument, ""));
+        let request = format!("CONNECT {host}:443 HTTP/1.1\r\nHost: {host}:443\r\n\r\n");
+        Self {
+            proxy,
+            origin,
+            request: (!host.is_empty()).then_some(request),
+            hello: tls::hello(host),
+        }
+    }
+
     /// Clients and origin sockets, not in pairs, once a hello and a reply have crossed each tunnel.
     fn open(&self, count: usize) -> (Vec<TcpStream>, Vec<TcpStream>) {
         let connect = |_| {
-            let mut client = tuned(TcpStream::connect(&self.proxy).unwrap());
+            let mut client = tuned(TcpStream::connect(self.proxy).unwrap());
             if let Some(request) = &self.request {
                 client.write_all(request.as_bytes()).unwrap();
             }
@@ -101,21 +109,25 @@ fn bulk(route: &Route, mebibytes: usize) {
     });
 }
 
-/// The median.
-fn round_trip(route: &Route, count: usize) -> Duration {
-    let (mut clients, mut origins) = route.open(1);
-    let (client, origin) = (&mut clients[0], &mut origins[0]);
-    let time = |number| {
-        let (message, started) = ([number as u8; 64], Instant::now());
-        client.write_all(&message).unwrap();
-        expect(origin, &message, &mut [0; 64]);
-        origin.write_all(&message).unwrap();
-        expect(client, &message, &mut [0; 64]);
-        started.elapsed()
-    };
-    let mut times: Vec<_> = (0..count).map(time).collect();
-    times.sort();
-    times[count / 2]
+/// The median of each route. They take short turns, so that all meet the same noise.
+fn round_trips(routes: &[Route], count: usize) -> impl Iterator<Item = Duration> {
+    const TURN: usize = 50;
+    let mut tunnels: Vec<_> = routes.iter().map(|route| (route.open(1), Vec::new())).collect();
+    for _ in 0..count / TURN {
+        for ((clients, origins), times) in &mut tunnels {
+            times.extend((0..TURN).map(|n| round_trip(&mut clients[0], &mut origins[0], n as u8)));
+        }
+    }
+    tunnels.into_iter().map(move |(_, mut times)| *times.select_nth_unstable(count / 2).1)
+}
+
+fn round_trip(client: &mut TcpStream, origin: &mut TcpStream, byte: u8) -> Duration {
+    let (message, started) = ([byte; 64], Instant::now());
+    client.write_all(&message).unwrap();
+    expect(origin, &message, &mut [0; 64]);
+    origin.write_all(&message).unwrap();
+    expect(client, &message, &mut [0; 64]);
+    started.elapsed()
 }
 
 fn tuned(stream: TcpStream) -> TcpStream {
