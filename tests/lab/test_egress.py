@@ -26,9 +26,9 @@ print("closed")
 FETCH = "fetch(process.argv[1]).then(r => r.status, e => e.cause.code).then(console.log)"
 
 
-def start(manage, *arguments, **config):
-    config = {"image": images.debian(), "egress": [LISTED], **config}
-    return manage.start(*arguments, "--", "sleep", "999", config=config)
+def start(manage, **config):
+    usual = {"image": images.debian(), "command": ["sleep", "999"], "egress": [LISTED]}
+    return manage.start(config=usual | config)
 
 
 @pytest.fixture(scope="module")
@@ -145,10 +145,10 @@ def test_the_audit_and_the_list_outlast_stop_and_expiry(manage, host):
 
 
 def test_the_app_can_write_neither_the_audit_nor_the_list(box, host):
-    mounted = {mount["Name"] for mount in engine.inspect(box.container())["Mounts"]}
-    assert f"paddock-{box}_state" in set(box.resources("volume")) - mounted
-    refusal = box.sh(f"echo {host} >>/.paddock/control/hosts", code=2).stderr
-    assert "Read-only" in refusal
+    writable = {mount["Name"]: mount["RW"] for mount in engine.inspect(box.container())["Mounts"]}
+    assert f"paddock-{box}_state" in set(box.resources("volume")) - set(writable)
+    assert not writable[f"paddock-{box}_control"]
+    box.sh(f"echo {host} >>/.paddock/control/hosts", code=2)
     assert LISTED in box.exec("cat", "/.paddock/control/hosts").stdout.split()
 
 

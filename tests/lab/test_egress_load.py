@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from harness import engine, images
-from harness.shell import wait_for
+from harness.shell import run, wait_for
 
 MAX_TUNNELS = 1024
 BULK = 32 << 20
@@ -62,10 +62,7 @@ for number in range(20_000):
 def box(module_manage, module_site):
     serve = f"head -c {BULK} /dev/zero >/tmp/bulk; exec python3 -m http.server -d /tmp 8000"
     config = {"image": images.debian(), "egress": [module_site.name], "port": 8000}
-    box = module_manage.start("--", "sh", "-c", serve, config=config)
-    # Far less than it is given, so that the bounds are seen to hold with room to spare.
-    engine.docker("update", "--memory=256m", "--memory-swap=256m", box.egress())
-    return box
+    return module_manage.start("--", "sh", "-c", serve, config=config)
 
 
 @pytest.fixture(scope="module")
@@ -88,6 +85,15 @@ def egress_pid(box):
 def sockets(pid):
     links = subprocess.run(["ls", "-l", f"/proc/{pid}/fd"], capture_output=True).stdout
     return links.count(b"socket:")
+
+
+def memory(pid):
+    """The process's peak, and what its sockets hold now, which cgroup v2 charges to it too."""
+    peak = Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]
+    listing = run("nsenter", f"--target={pid}", "--net", "ss", "-tmn").stdout
+    queues = re.findall(r"skmem:\(r(\d+),.*?,w(\d+),", listing)
+    assert len(queues) > MAX_TUNNELS // 2
+    return int(peak) * 1024, sum(int(size) for pair in queues for size in pair)
 
 
 def spliced_during(box, trace, transfer):
@@ -119,14 +125,17 @@ def test_a_hoard_meets_a_refusal_and_leaves_nothing_behind(box, origin, module_s
     pid = egress_pid(box)
     baseline = sockets(pid)
     script = PRELUDE + HOARD.format(one=HOARDS[kind], count=MAX_TUNNELS)
-    hoarder = box.manage.spawn("exec", "-i", box, "--", "python3", "-c", script, module_site.name)
-    assert hoarder.stdout.readline() == b"HTTP/1.1 503\n"
-    assert "bulk" in box.get("/")
-    hoarder.communicate(timeout=60)
-
+    with box.manage.spawn(
+        "exec", "-i", box, "--", "python3", "-c", script, module_site.name
+    ) as app:
+        assert app.stdout.readline() == b"HTTP/1.1 503\n"
+        assert "bulk" in box.get("/")
+        own, queued = memory(pid)
     wait_for(lambda: sockets(pid) <= baseline, "the descriptors to return")
-    peak = Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]
-    assert int(peak) < 96 << 10
+
+    print(f"{kind}: {own >> 20} MiB, and {queued >> 20} MiB in sockets")
+    assert own < 96 << 20
+    assert own + queued < engine.inspect(box.egress())["HostConfig"]["Memory"]
 
 
 def test_a_flood_of_names_is_counted_in_a_bounded_audit(box, module_site):

@@ -2,21 +2,25 @@
 //! it could resolve to another.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use egress_policy::{HTTPS_PORT, PublicAddress};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use wire::egress::UpstreamProxy;
+use wire::Secret;
 
 use crate::dial::{self, Dial, Dialling};
+use crate::lock;
 use crate::resolve::Resolver;
 
 const MAX_RESPONSE_HEAD: usize = 8 * 1024;
 
 pub struct Upstream {
-    pub proxy: UpstreamProxy,
+    pub host: String,
+    pub port: u16,
+    /// `user:password`, which a later provisioning may replace.
+    pub credentials: Arc<Mutex<Option<Secret>>>,
     pub resolver: Arc<Resolver>,
 }
 
@@ -32,8 +36,7 @@ impl Dial for Upstream {
 
 impl Upstream {
     async fn tunnel(&self, address: PublicAddress) -> io::Result<TcpStream> {
-        let mut stream =
-            dial::configured(&self.resolver, &self.proxy.host, self.proxy.port).await?;
+        let mut stream = dial::configured(&self.resolver, &self.host, self.port).await?;
         stream.write_all(self.request(address).as_bytes()).await?;
         // Only its status is passed on: its page could quote our credentials.
         match read_status(&mut stream).await? {
@@ -45,7 +48,7 @@ impl Upstream {
 
     fn request(&self, address: PublicAddress) -> String {
         let target = format!("{}:{HTTPS_PORT}", address.ip());
-        let authorization = self.proxy.credentials.as_ref().map_or_else(String::new, |secret| {
+        let authorization = lock(&self.credentials).as_ref().map_or_else(String::new, |secret| {
             format!("Proxy-Authorization: Basic {}\r\n", BASE64_STANDARD.encode(secret.expose()))
         });
         format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{authorization}\r\n")

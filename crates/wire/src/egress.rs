@@ -19,7 +19,7 @@ pub const REASON_HEADER: &str = "Paddock-Reason";
 #[serde(rename_all = "snake_case")]
 pub enum Request {
     /// Until the first of these, `egress` listens nowhere. A later one replaces the record, the
-    /// hosts and the keys in place, and keeps the listeners and the deadline.
+    /// hosts, the keys and the upstream proxy's credentials, and keeps the rest and the deadline.
     Provision(Box<Provision>),
     Describe,
     Allow {

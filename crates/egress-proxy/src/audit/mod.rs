@@ -47,7 +47,7 @@ impl Audit {
     }
 
     pub(crate) fn decision(&self, mut subject: Subject, address: Option<Ipv4Addr>) {
-        if subject.verdict == Verdict::Denied {
+        if subject.verdict != Verdict::Allowed {
             subject.host = harmless(&subject.host);
         }
         lock(&self.seen).note(&subject);
@@ -85,7 +85,8 @@ impl Seen {
     }
 }
 
-/// A denied host is whatever the app sent.
+/// The host is as the app sent it. Even a listed one has countless spellings, which must share a
+/// row of the totals.
 fn harmless(host: &str) -> String {
     let keep = |byte: u8| byte.is_ascii_alphanumeric() || b".-_:[]".contains(&byte);
     let shown = |byte| if keep(byte) { char::from(byte).to_ascii_lowercase() } else { '?' };

@@ -12,6 +12,7 @@ use anyhow::{Context, Result};
 use egress_intercept::{Interceptor, Keyring};
 use egress_policy::{Allowlist, Hostname};
 use tokio::sync::Mutex;
+use wire::Secret;
 use wire::egress::{Description, Ending, Provision, Request};
 use wire::layout::{CONTROL_DIR, FORWARD_DIR, STATE_DIR};
 
@@ -20,7 +21,7 @@ use self::store::Store;
 use crate::audit::Audit;
 use crate::deadline::{Alarm, Deadline};
 use crate::upstream::Upstream;
-use crate::{Dial, Direct, Ended, Hosts, Limits, Proxy, Resolver, Server, unix_time};
+use crate::{Dial, Direct, Ended, Hosts, Limits, Proxy, Resolver, Server, lock, unix_time};
 
 /// `root` is `/` in a container.
 pub async fn run(
@@ -39,9 +40,15 @@ pub async fn run(
 
     // A damaged list grants nothing, and must not keep `start` from replacing it.
     let hosts = Arc::new(Hosts::new(store.read_hosts().unwrap_or_default()));
-    let interceptor = Arc::default();
-    let server = Mutex::default();
-    let instance = Arc::new(Instance { store, deadline, hosts, interceptor, audit, server });
+    let instance = Arc::new(Instance {
+        store,
+        deadline,
+        hosts,
+        interceptor: Arc::default(),
+        upstream_credentials: Arc::default(),
+        audit,
+        server: Mutex::default(),
+    });
     let listener = control::listen(root).context("cannot open the control socket")?;
 
     let stopped = tokio::select! {
@@ -73,6 +80,7 @@ struct Instance {
     deadline: Deadline,
     hosts: Arc<Hosts>,
     interceptor: Arc<Interceptor>,
+    upstream_credentials: Arc<std::sync::Mutex<Option<Secret>>>,
     audit: Arc<Audit>,
     /// `None` until provisioned. Its lock also makes requests take turns.
     server: Mutex<Option<Server>>,
@@ -126,6 +134,7 @@ impl Instance {
         self.store.write_record(&provision.record)?;
         self.set_hosts(hosts).await?;
         self.interceptor.install(keyring);
+        *lock(&self.upstream_credentials) = provision.upstream_proxy.and_then(|it| it.credentials);
         if let Some((listeners, proxy)) = unserved {
             *server = Some(listeners.serve(&proxy, &self.store.path(FORWARD_DIR)));
         }
@@ -141,8 +150,13 @@ impl Instance {
     fn proxy(&self, provision: &Provision) -> Result<Arc<Proxy>> {
         let limits = Limits::default();
         let resolver = Arc::new(Resolver::system(&provision.dns, limits.dns)?);
-        let dialler: Box<dyn Dial> = match provision.upstream_proxy.clone() {
-            Some(proxy) => Box::new(Upstream { proxy, resolver: Arc::clone(&resolver) }),
+        let dialler: Box<dyn Dial> = match &provision.upstream_proxy {
+            Some(upstream) => Box::new(Upstream {
+                host: upstream.host.clone(),
+                port: upstream.port,
+                credentials: Arc::clone(&self.upstream_credentials),
+                resolver: Arc::clone(&resolver),
+            }),
             None => Box::new(Direct),
         };
         Ok(Arc::new(Proxy {

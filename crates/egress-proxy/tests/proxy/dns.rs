@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use egress_proxy::Limits;
 use tokio::time::sleep;
+use wire::audit::Reason;
 
 use crate::rig::{
     ALIVE, HOST, PRIVATE, REFUSING, Rig, SHORT, SILENT, assert_refusal, connect, expect,
@@ -66,7 +67,8 @@ async fn dead_addresses_do_not_use_up_the_time_of_a_live_one() {
 async fn a_host_that_cannot_be_reached_is_not_called_denied() {
     let rig = Rig::with(HOST, Limits { connect: SHORT, ..Limits::default() }).await;
     rig.zone.point(HOST, &[REFUSING]);
-    assert_refusal(&rig.refusal(connect(HOST)).await, 502, "refused");
+    assert_refusal(&rig.refusal(connect("API.example.com.")).await, 502, "refused");
+    assert_eq!(rig.log.host_with(Reason::Unreachable).await, HOST, "in its one spelling");
     rig.zone.point(HOST, &[SILENT]);
     assert_refusal(&rig.refusal(connect(HOST)).await, 504, "timed out");
 }
