@@ -37,6 +37,9 @@ services:
   egress:
     <<: *ours
     entrypoint: [/egress-proxy]
+    # The kernel charges it for the socket queues of stalled tunnels too.
+    mem_limit: 536870912
+    memswap_limit: 536870912
     sysctls:
       net.ipv4.ip_forward: "0"
       net.ipv4.ip_unprivileged_port_start: "0"

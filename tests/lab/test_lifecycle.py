@@ -265,3 +265,15 @@ def test_doctor_tries_the_real_thing_and_names_what_is_lacking(manage):
     assert {check["check"]: check["status"] for check in report["checks"]}["trial"] == "pass"
     lacking = manage("doctor", env={"PATH": "/nonexistent"}, code=1).stdout
     assert "hint: install the `docker compose` plugin" in lacking
+
+
+def test_a_link_that_an_image_puts_in_a_shared_volume_cannot_move_a_mount(manage):
+    image = images.build(
+        f"FROM {images.busybox()}\nRUN mkdir /a /b && ln -s /.paddock/supervisor /a/f"
+    )
+    manage.write("impostor", "#!/bin/sh\nsleep 600\n").chmod(0o755)
+    service = {"image": image, "volumes": ["v:/a", "v:/b", "./impostor:/b/f"]}
+    manage.write("compose.yaml", {"services": {"web": service}, "volumes": {"v": {}}})
+    box = manage.start(config={"compose": "compose.yaml"}, code=1)
+    assert "leads through a link" in box.started.stderr
+    assert_nothing_runs(box)

@@ -25,10 +25,12 @@ pub(crate) fn pack(
     folder: &Path,
     prefix: &Path,
     owner: Owner,
+    withheld: &[PathBuf],
     choose: impl Fn(&Path) -> Choice,
 ) -> Result<()> {
-    // The `.env` may be a link to a file of another name.
-    let env_file = fs::metadata(folder.join(".env")).ok().map(|found| (found.dev(), found.ino()));
+    // They are known by identity, since a `.env` may be a link to a file of another name.
+    let withheld = withheld.iter().cloned().chain([folder.join(".env")]).flat_map(fs::metadata);
+    let withheld: Vec<_> = withheld.map(|found| (found.dev(), found.ino())).collect();
     let mut pending = vec![PathBuf::new()];
     while let Some(parent) = pending.pop() {
         let unreadable = |path: &Path| format!("cannot read {}", folder.join(path).display());
@@ -43,7 +45,7 @@ pub(crate) fn pack(
                 continue;
             }
             let metadata = entry.metadata().with_context(|| unreadable(&path))?;
-            if choice == Choice::Include && env_file != Some((metadata.dev(), metadata.ino())) {
+            if choice == Choice::Include && !withheld.contains(&(metadata.dev(), metadata.ino())) {
                 append(archive, &entry.path(), &metadata, &prefix.join(&path), owner)
                     .with_context(|| unreadable(&path))?;
             }

@@ -9,7 +9,8 @@ fn manage(line: &str) -> String {
         .env("DOCKER_HOST", "unix:///nonexistent/docker.sock")
         .output()
         .unwrap();
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     let code = output.status.code().unwrap();
     format!("$ manage {line}\nexit code {code}\n--- stdout\n{stdout}--- stderr\n{stderr}\n")
 }
@@ -20,8 +21,11 @@ fn every_command_has_its_help() {
     let commands = "start verify stop rm ls status logs config extend doctor gc completions egress \
         allow revoke exec run fs cp pull repl mcp export import fork";
     let files = ["ls", "read", "write", "edit", "grep", "glob"].map(|verb| format!("fs {verb}"));
-    let all = [""].into_iter().chain(commands.split_whitespace()).chain(files.iter().map(String::as_str));
-    insta::assert_snapshot!(all.map(|command| manage(&format!("{command} --help"))).collect::<String>());
+    let all =
+        [""].into_iter().chain(commands.split_whitespace()).chain(files.iter().map(String::as_str));
+    insta::assert_snapshot!(
+        all.map(|command| manage(&format!("{command} --help"))).collect::<String>()
+    );
 }
 
 #[test]
@@ -42,5 +46,7 @@ fn bad_usage_exits_with_2_and_says_what_to_write() {
 
 #[test]
 fn without_an_engine_nothing_runs_and_the_remedy_is_given() {
-    insta::assert_snapshot!(["start demo", "ls", "run -- true", "exec demo -- true"].map(manage).concat());
+    insta::assert_snapshot!(
+        ["start demo", "ls", "run -- true", "exec demo -- true"].map(manage).concat()
+    );
 }

@@ -43,14 +43,14 @@ impl Compose {
         command
     }
 
-    /// Creates and starts the project's containers. They run nothing until they are released.
-    pub(crate) async fn up(self, endpoint: &Endpoint, project: &Project) -> Result<()> {
+    /// Creates the project's containers. `how` is `--detach`, which starts them too, or `--no-start`.
+    pub(crate) async fn up(self, endpoint: &Endpoint, project: &Project, how: &str) -> Result<()> {
         // In a folder of its own, Compose finds no `.env` and no override file.
         let folder = tempfile::tempdir()?;
         std::fs::write(folder.path().join("compose.yaml"), project.to_yaml()?)?;
         let mut command = self.command();
         endpoint.aim(&mut command);
-        command.args(["-p", &project.name, "-f", "compose.yaml", "up", "-d", "--no-build"]);
+        command.args(["-p", &project.name, "-f", "compose.yaml", "up", how, "--no-build"]);
         // Out of Ctrl-C's reach, it finishes, and the clean-up then sees all that it made.
         command.current_dir(folder.path()).process_group(0);
         let patience = TIMEOUT * 5;

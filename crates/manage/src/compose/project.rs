@@ -113,7 +113,8 @@ fn mounts(launch: &Launch, service: &plan::Service) -> Vec<Mount> {
     // A volume cannot be mounted on a file, so each copy is bound from where the engine keeps it.
     for (index, file) in service.files.iter().enumerate() {
         let source = format!("{}/{index}", placement.file_folders[&service.name]);
-        mounts.push(Mount::read_only_bind(source, file.to.as_str()));
+        // Inside its own folder, the engine refuses any propagation but the one it would choose.
+        mounts.push(Mount { bind: None, ..Mount::read_only_bind(source, file.to.as_str()) });
     }
     mounts
 }

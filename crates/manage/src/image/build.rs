@@ -1,7 +1,7 @@
 //! Builds images with the Docker client, so that BuildKit is used where it is installed.
 
 use std::collections::VecDeque;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context, Result, bail};
@@ -42,6 +42,7 @@ pub(super) async fn from_folder(
     engine: &Engine,
     instance: &InstanceName,
     build: &Build,
+    withheld: &[PathBuf],
     tag: &str,
 ) -> Result<()> {
     let dockerfile =
@@ -53,7 +54,7 @@ pub(super) async fn from_folder(
     let ours = |path: &Path| path == Path::new(".dockerignore") || path == Path::new(DOCKERFILE);
     let choose =
         |path: &Path| if ours(path) { folder::Choice::Exclude } else { rules.choose(path) };
-    folder::pack(&mut context, &build.context, Path::new(""), Owner::ROOT, choose)?;
+    folder::pack(&mut context, &build.context, Path::new(""), Owner::ROOT, withheld, choose)?;
 
     let labels =
         labels::of(instance, &[]).into_iter().map(|(key, value)| format!("--label={key}={value}"));

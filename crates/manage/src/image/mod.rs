@@ -50,7 +50,7 @@ pub(crate) async fn prepare_all(
     }
     let mut all = Vec::new();
     for service in &spec.services {
-        let tag = source(engine, instance, service, options.rebuild).await?;
+        let tag = source(engine, instance, spec, service, options.rebuild).await?;
         let mut wishes = layer::Wishes::new(spec, service);
         let mut facts = prepare::prepared(engine, instance, &tag, &wishes).await?;
         wishes.data_owner = options.owners.get(&service.name).copied();
@@ -69,6 +69,7 @@ pub(crate) async fn prepare_all(
 async fn source(
     engine: &Engine,
     instance: &InstanceName,
+    spec: &Spec,
     service: &Service,
     rebuild: bool,
 ) -> Result<String> {
@@ -79,7 +80,7 @@ async fn source(
         Image::Build(recipe) => {
             let tag = format!("paddock-build:{instance}_{}", service.name);
             if rebuild || inspect(engine, &tag).await?.is_none() {
-                build::from_folder(engine, instance, recipe, &tag).await?;
+                build::from_folder(engine, instance, recipe, &spec.secret_files(), &tag).await?;
             }
             Ok(tag)
         }

@@ -97,3 +97,25 @@ impl Record {
         self.launch.as_ref().context("the instance has not been started yet")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Written by the first release. It must never be edited to make this pass.
+    const VERSION_1: &str = include_str!("../../tests/formats/instance-v1.json");
+
+    #[test]
+    fn a_record_of_version_1_opens_whole() {
+        let written = Record::parse(VERSION_1.as_bytes()).unwrap().to_json().unwrap();
+        let [written, stored] =
+            [written.as_str(), VERSION_1].map(|text| text.parse::<Value>().unwrap());
+        assert_eq!(written, stored);
+    }
+
+    #[test]
+    fn a_later_version_is_refused_and_not_misread() {
+        let error = Record::parse(br#"{"version": 2}"#).unwrap_err();
+        assert!(error.to_string().contains("version 2"));
+    }
+}

@@ -8,13 +8,15 @@ use anyhow::{Context, Result, ensure};
 
 use crate::engine::{Archive, Engine, Holder, Owner};
 use crate::folder::{self, Choice};
+use crate::mounts;
 use crate::plan::{Launch, VolumeKind};
+use crate::spec::Spec;
 use crate::ui::{self, Progress};
 
 const MAX_COPY_BYTES: u64 = 64 << 20;
 
 /// Seeds new volumes from their folders, and renews the file copies.
-pub(super) async fn copy(engine: &Engine, launch: &mut Launch) -> Result<()> {
+pub(super) async fn copy(engine: &Engine, spec: &Spec, launch: &mut Launch) -> Result<()> {
     let copied = launch
         .plan
         .volumes
@@ -24,13 +26,13 @@ pub(super) async fn copy(engine: &Engine, launch: &mut Launch) -> Result<()> {
     if volumes.is_empty() {
         return Ok(());
     }
-    let tar = copies(launch)?.into_stream()?;
+    let tar = copies(spec, launch)?.into_stream()?;
     let holder = Holder::create(engine, &launch.plan.name, &volumes).await?;
     let uploaded = engine.upload(&holder.container, Holder::ROOT, tar).await;
     uploaded.and(engine.remove(&holder.container).await)
 }
 
-fn copies(Launch { plan, placement }: &mut Launch) -> Result<Archive> {
+fn copies(spec: &Spec, Launch { plan, placement }: &mut Launch) -> Result<Archive> {
     let mut archive = Archive::new()?;
     for volume in &plan.volumes {
         let Some(seed) = &volume.seed else { continue };
@@ -43,9 +45,17 @@ fn copies(Launch { plan, placement }: &mut Launch) -> Result<Archive> {
                 volume.owner,
                 if users.count() > 1 { 0o777 } else { 0o755 },
             )?;
-            folder::pack(&mut archive, seed, volume.name.as_ref(), volume.owner, |_| {
-                Choice::Include
-            })?;
+            let choose = |path: &Path| {
+                if mounts::is_env_file(path) { Choice::Exclude } else { Choice::Include }
+            };
+            folder::pack(
+                &mut archive,
+                seed,
+                volume.name.as_ref(),
+                volume.owner,
+                &spec.secret_files(),
+                choose,
+            )?;
         }
     }
     for service in &plan.services {

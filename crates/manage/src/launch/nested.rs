@@ -10,21 +10,24 @@ use anyhow::{Result, anyhow};
 
 use crate::engine::{Engine, Holder, PathKind};
 use crate::error::Hint;
-use crate::plan::Plan;
+use crate::plan::Service;
 use crate::spec::{InstanceName, MountPath};
 
-/// Must pass before a container is started on volumes that hold anything of an app's.
-pub(super) async fn check(engine: &Engine, plan: &Plan) -> Result<()> {
-    for service in &plan.services {
-        let volumes: Vec<_> = service
-            .volumes
-            .iter()
-            .map(|mount| (mount.path.clone(), mount.volume.clone()))
-            .collect();
-        let files = service.files.iter().map(|file| file.to.clone());
-        let binds: Vec<_> =
-            service.host_mounts.iter().map(|mount| mount.to.clone()).chain(files).collect();
-        if let Some(path) = behind_links(engine, &plan.name, &volumes, &binds).await?.first() {
+/// Whether the service has such a mount.
+pub(super) fn is_exposed(service: &Service) -> bool {
+    let (volumes, binds) = mounts(service);
+    !ways(&volumes, &binds).is_empty()
+}
+
+/// Must pass between creating the services' containers and starting them.
+pub(super) async fn check(
+    engine: &Engine,
+    instance: &InstanceName,
+    services: &[Service],
+) -> Result<()> {
+    for service in services {
+        let (volumes, binds) = mounts(service);
+        if let Some(path) = behind_links(engine, instance, &volumes, &binds).await?.first() {
             return Err(anyhow!("the way to {path} leads through a link in the data of {}", service.name)
                 .hint("start it without that path and delete the link, or copy the data out with `manage cp`"));
         }
@@ -39,13 +42,7 @@ pub(super) async fn behind_links(
     volumes: &[(MountPath, String)],
     binds: &[MountPath],
 ) -> Result<Vec<MountPath>> {
-    let mut nested = Vec::new();
-    for path in volumes.iter().map(|(path, _)| path).chain(binds) {
-        for (outer, volume) in volumes.iter().filter(|(outer, _)| outer != path) {
-            let way = Path::new(path.as_str()).strip_prefix(outer.as_str());
-            nested.extend(way.ok().map(|way| (path, volume, way)));
-        }
-    }
+    let nested = ways(volumes, binds);
     if nested.is_empty() {
         return Ok(Vec::new());
     }
@@ -62,6 +59,28 @@ pub(super) async fn behind_links(
         Ok(found)
     })
     .await
+}
+
+fn mounts(service: &Service) -> (Vec<(MountPath, String)>, Vec<MountPath>) {
+    let volumes = service.volumes.iter().map(|mount| (mount.path.clone(), mount.volume.clone()));
+    let files = service.files.iter().map(|file| file.to.clone());
+    let binds = service.host_mounts.iter().map(|mount| mount.to.clone()).chain(files);
+    (volumes.collect(), binds.collect())
+}
+
+/// Each mount that lies in a volume, with that volume and the way down within it.
+fn ways<'a>(
+    volumes: &'a [(MountPath, String)],
+    binds: &'a [MountPath],
+) -> Vec<(&'a MountPath, &'a String, &'a Path)> {
+    let mut nested = Vec::new();
+    for path in volumes.iter().map(|(path, _)| path).chain(binds) {
+        for (outer, volume) in volumes.iter().filter(|(outer, _)| outer != path) {
+            let way = Path::new(path.as_str()).strip_prefix(outer.as_str());
+            nested.extend(way.ok().map(|way| (path, volume, way)));
+        }
+    }
+    nested
 }
 
 async fn has_link(engine: &Engine, holder: &Holder, volume: &str, way: &Path) -> Result<bool> {

@@ -75,7 +75,7 @@ impl Template {
         volumes::create_all(engine, &plan, &mut placement).await?;
         networks::create(engine, &plan, &mut placement).await?;
         let mut launch = Launch { plan, placement };
-        first_content::copy(engine, &mut launch).await?;
+        first_content::copy(engine, &record.spec, &mut launch).await?;
         record.launch = Some(launch.clone());
 
         let service = &launch.plan.services[0];

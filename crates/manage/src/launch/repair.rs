@@ -3,16 +3,18 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use futures_util::future::try_join_all;
 
 use super::readiness::Readiness;
 use super::release::Values;
-use super::{Options, networks};
-use crate::compose::Project;
+use super::{Options, nested, networks};
+use crate::compose::{Container, Project};
 use crate::engine::{Lifetime, labels};
+use crate::error::Hint;
 use crate::instance::{Instance, Stored};
-use crate::settings::Settings;
+use crate::plan::{Launch, Service};
+use crate::settings::{Settings, Variables};
 use crate::spec::Spec;
 use crate::{ui, workspace};
 
@@ -64,24 +66,16 @@ pub(super) async fn repair(
     let variables =
         if options.request.no_config { variables } else { variables.or_those_of(&record.spec)? };
     let values = match Values::gather(record, name, deadline, &variables) {
-        Err(error) if problems.is_empty() => {
+        // A key that is given and wrong must fail, or its owner would think that it was replaced.
+        Err(error) if problems.is_empty() && !has_every_key(&record.spec, &variables) => {
             ui::warn(format!("it keeps the keys that it has, since {error:#}"));
             return Ok(());
         }
         gathered => gathered?,
     };
 
-    let engine = &instance.engine;
     if !problems.is_empty() {
-        networks::seal(engine, &launch.plan, &launch.placement).await?;
-        super::nested::check(engine, &launch.plan).await?;
-        for service in &missing {
-            let container =
-                engine.create(&project.services[service], Lifetime::UntilRemoved).await?;
-            engine.start(&container).await?;
-        }
-        let down = instance.members().filter(|member| !member.running && !member.has_completed());
-        try_join_all(down.map(|member| engine.start(&member.id))).await?;
+        restart(instance, launch, missing.iter().map(|service| &project.services[service])).await?;
     }
     let instance = &instance.refresh().await?;
     instance.control().await?.ask(&values.provision(record, &stored.hosts)?).await?;
@@ -96,4 +90,43 @@ pub(super) async fn repair(
     }
     workspace::fill(instance, &record.spec, &sessions, |_| false).await?;
     Readiness { instance, launch, values: &values, sessions }.release_and_wait(options.wait).await
+}
+
+fn has_every_key(spec: &Spec, variables: &Variables) -> bool {
+    let signing = spec.forwards.values().filter_map(|forward| Some(&forward.token.as_ref()?.key));
+    spec.secrets.keys().chain(signing).all(|name| variables.get(name.as_str()).is_some())
+}
+
+/// Seals the network again, and starts every container that is down or missing.
+async fn restart<'a>(
+    instance: &Instance,
+    launch: &Launch,
+    missing: impl Iterator<Item = &'a Container>,
+) -> Result<()> {
+    let (engine, name) = (&instance.engine, &instance.name);
+    networks::seal(engine, &launch.plan, &launch.placement).await?;
+    for container in missing {
+        engine.create(container, Lifetime::UntilRemoved).await?;
+    }
+    let instance = instance.refresh().await?;
+    let down: Vec<_> =
+        instance.members().filter(|member| !member.running && !member.has_completed()).collect();
+    let is_down =
+        |service: &Service| down.iter().any(|member| member.service() == service.name.as_str());
+    let (to_start, others): (Vec<_>, Vec<_>) =
+        launch.plan.services.iter().cloned().partition(is_down);
+
+    // A service that runs could plant a link in a shared volume just after the check.
+    let is_shared = |volume: &String| {
+        others.iter().flat_map(|other| &other.volumes).any(|mount| mount.volume == *volume)
+    };
+    let is_at_risk = |service: &&Service| {
+        nested::is_exposed(service) && service.volumes.iter().any(|mount| is_shared(&mount.volume))
+    };
+    if let Some(service) = to_start.iter().find(is_at_risk) {
+        return Err(anyhow!("{} cannot be started safely while the others run", service.name)
+            .hint(format!("manage stop {name} && manage start {name}")));
+    }
+    nested::check(engine, name, &to_start).await?;
+    try_join_all(down.iter().map(|member| engine.start(&member.id))).await.map(drop)
 }

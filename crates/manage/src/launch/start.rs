@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, anyhow, bail};
 use egress_policy::Hostname;
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::readiness::Readiness;
 use super::release::Values;
-use super::{first_content, networks, ports, repair, volumes};
+use super::{first_content, nested, networks, ports, repair, volumes};
 use crate::compose::{Compose, Project};
 use crate::engine::{Engine, labels};
 use crate::error::Hint;
@@ -141,6 +141,10 @@ impl Attempt<'_> {
         let egress_image = runtime::Image::Egress.ensure(engine).await?;
         let deadline = engine.now().await? + spec.ttl.seconds();
         let mut record = Record::new(spec.clone());
+        // Apps save their placeholders, in a git remote or a database, so these must not change.
+        for (name, earlier) in self.stored.iter().flat_map(|stored| &stored.record.placeholders) {
+            record.placeholders.entry(name.clone()).and_modify(|new| new.clone_from(earlier));
+        }
         let values = Values::gather(&record, &plan.name, deadline, &self.settings.variables)?;
 
         let _progress = Progress::start("Creating the containers");
@@ -154,17 +158,27 @@ impl Attempt<'_> {
         volumes::create_all(engine, &plan, &mut placement).await?;
         networks::create(engine, &plan, &mut placement).await?;
         let mut launch = Launch { plan, placement };
-        first_content::copy(engine, &mut launch).await?;
-        super::nested::check(engine, &launch.plan).await?;
+        first_content::copy(engine, spec, &mut launch).await?;
 
-        let project = Project::new(&launch);
         let (up, sealed) = tokio::join!(
-            self.compose.up(&engine.endpoint, &project),
+            self.bring_up(&launch),
             networks::seal(engine, &launch.plan, &launch.placement),
         );
         up.map_err(|error| ports::explain(error, &reserved.ports)).and(sealed)?;
         record.launched(launch);
         Ok((record, values))
+    }
+
+    async fn bring_up(&self, launch: &Launch) -> Result<()> {
+        let (engine, project) = (&self.before.engine, Project::new(launch));
+        if !launch.plan.services.iter().any(nested::is_exposed) {
+            return self.compose.up(&engine.endpoint, &project, "--detach").await;
+        }
+        // The engine fills new volumes as it creates the containers, so the check comes after that.
+        self.compose.up(&engine.endpoint, &project, "--no-start").await?;
+        nested::check(engine, &launch.plan.name, &launch.plan.services).await?;
+        let starts = project.services.values().map(|each| engine.start(&each.container_name));
+        join_all(starts).await.into_iter().collect()
     }
 
     async fn release(&mut self, record: &Record, values: &Values, wait: Span) -> Result<()> {

@@ -1,11 +1,12 @@
 //! Settings that are each valid but cannot hold together.
 
 use std::collections::BTreeSet;
+use std::net::Ipv4Addr;
 
 use anyhow::{Result, bail, ensure};
 use wire::layout::PROXY_PORT;
 
-use crate::spec::{Size, Spec};
+use crate::spec::{ServiceName, Size, Spec};
 
 pub(super) fn check(spec: &Spec) -> Result<()> {
     ensure!(spec.limits.memory >= Size::mebibytes(16), "the memory limit must be 16m or more");
@@ -23,6 +24,7 @@ pub(super) fn check(spec: &Spec) -> Result<()> {
     for ours in ["egress", "host-forward"] {
         ensure!(!services.contains(ours), "a service cannot be named `{ours}`, which is Paddock's");
     }
+    check_outside_names(spec)?;
     let mut ports = BTreeSet::from([PROXY_PORT, 53]);
     ports.extend(spec.transparent.then_some(443));
     for (name, forward) in &spec.forwards {
@@ -33,5 +35,33 @@ pub(super) fn check(spec: &Spec) -> Result<()> {
             "forwards.{name}: port {port} is taken by the proxy or another forward"
         );
     }
+    Ok(())
+}
+
+/// The engine's resolver answers the instance's own names first. An app that took the name of the
+/// upstream proxy would be sent its password.
+fn check_outside_names(spec: &Spec) -> Result<()> {
+    let aliases = spec.services.iter().flat_map(|service| &service.aliases).map(String::as_str);
+    let names = spec.services.iter().map(|service| &service.name).chain(spec.forwards.keys());
+    let inside: Vec<&str> =
+        names.map(ServiceName::as_str).chain(aliases).chain(["egress"]).collect();
+    let forwards = spec.forwards.values().filter_map(|forward| forward.host.as_deref());
+    let proxy = spec.upstream_proxy.as_ref().map(|proxy| proxy.host.as_str());
+    for host in forwards.chain(proxy) {
+        let is_same = |name: &&str| {
+            name.trim_end_matches('.').eq_ignore_ascii_case(host.trim_end_matches('.'))
+        };
+        ensure!(
+            !inside.iter().any(is_same),
+            "`{host}` is also a name inside the instance; give its full name or address, or rename the other"
+        );
+    }
+    let is_loopback = |host: &str| {
+        host == "localhost" || host.parse().is_ok_and(|address: Ipv4Addr| address.is_loopback())
+    };
+    ensure!(
+        !proxy.is_some_and(is_loopback),
+        "upstream_proxy: a container cannot reach the host's loopback; let the proxy listen on an address of the LAN"
+    );
     Ok(())
 }

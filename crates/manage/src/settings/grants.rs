@@ -1,6 +1,6 @@
 //! What an instance is granted, and where each grant came from.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use egress_policy::Hostname;
 
@@ -62,9 +62,14 @@ impl Grants<'_> {
         for (from, to) in seeds.chain(service.files.iter().map(|file| (&file.from, &file.to))) {
             self.add("copy", format!("{prefix}{} to {to}", from.display()));
         }
+        let mut by_origin = BTreeMap::<&str, Vec<&str>>::new();
         for name in service.env.keys() {
-            let origin = self.settings.origin(&format!("env {name}"));
-            self.add_from("env", format!("{prefix}{name}"), origin);
+            by_origin.entry(self.settings.origin(&format!("env {name}"))).or_default().push(name);
+        }
+        for (origin, names) in by_origin {
+            for line in names.chunks(3) {
+                self.add_from("env", format!("{prefix}{}", line.join(", ")), origin);
+            }
         }
     }
 

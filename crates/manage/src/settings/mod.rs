@@ -8,6 +8,8 @@ mod flags;
 mod from_file;
 pub(crate) mod grants;
 pub(crate) mod shown;
+#[cfg(test)]
+mod tests;
 mod variables;
 
 use std::collections::BTreeMap;

@@ -129,6 +129,12 @@ impl Spec {
         Self { limits, ..Self::instance(services) }
     }
 
+    /// The operator's files that hold secret values, which no copy of a folder may include.
+    pub(crate) fn secret_files(&self) -> Vec<PathBuf> {
+        let credentials = self.upstream_proxy.iter().flat_map(|proxy| &proxy.credentials_in);
+        self.env_file.iter().chain(credentials).cloned().collect()
+    }
+
     /// Every host that is granted at the outset: a host that gets a secret is allowed too.
     pub(crate) fn hosts(&self) -> BTreeSet<Hostname> {
         self.egress.iter().chain(self.secrets.values().flatten()).cloned().collect()
