@@ -177,6 +177,11 @@ def test_a_terminal_has_its_type_size_and_keys(box):
         assert "warning" not in terminal.seen
 
 
+def test_piped_input_to_a_terminal_ends(box):
+    result = box.manage("exec", box, "-t", "--", "wc", "-c", input="abc", timeout=60)
+    assert result.stdout == "abc3\r\n"
+
+
 def test_a_terminal_is_warned_five_minutes_before_the_deadline(manage):
     box = manage.start("--image", images.busybox(), "--ttl", "304s", "--", "sleep", "999")
     with Terminal(manage, "exec", box, "-it", "--", "sh") as terminal:

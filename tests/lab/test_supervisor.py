@@ -120,6 +120,25 @@ def test_only_the_relays_user_gets_a_session(box):
     assert [greeting(user) for user in (64999, 1000, 0)] == ["paddock-session 1\n", "", ""]
 
 
+def test_a_relay_hands_its_session_to_nobody_but_pid_1(manage):
+    impostor = f"""if True:
+        import os, socket, subprocess
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind("\\0paddock-%d" % os.stat("/proc/self/ns/pid").st_ino)
+        listener.listen()
+        subprocess.run(["{SUPERVISOR}", "relay"], timeout=30)
+        print(listener.accept()[0].recv(1))
+    """
+    result = manage("run", "--image", images.debian(), "--", "python3", "-c", impostor)
+    assert result.stdout == "b''\n" and "not PID 1" in result.stderr
+
+
+def test_a_supervisor_that_is_never_released_expires(box):
+    image = engine.inspect(box.container())["Image"]
+    options = ["--rm", "--network=none", "--entrypoint", SUPERVISOR, image]
+    engine.docker("run", *options, "init", "--until", int(time.time()) + 2, code=124, timeout=60)
+
+
 def test_init_refuses_to_run_as_anything_but_pid_1(box):
     assert "must be PID 1" in box.exec(SUPERVISOR, "init", "--until", "1", code=125).stderr
 
@@ -149,15 +168,19 @@ def test_the_images_stop_signal_is_used_and_a_restart_by_hand_runs_nothing(manag
 def test_an_image_needs_no_shell_and_keeps_its_own_command(manage):
     dockerfile = """
         FROM scratch
-        COPY httpd /opt/
+        COPY httpd wget /opt/
         COPY index.html /site/
         WORKDIR /site
         ENTRYPOINT ["/opt/httpd", "-f"]
         CMD ["-p", "127.0.0.1:8000"]
     """
-    image = images.build(dockerfile, {"httpd": Path("/bin/busybox"), "index.html": "hello"})
+    applets = dict.fromkeys(("httpd", "wget"), Path("/bin/busybox"))
+    image = images.build(dockerfile, {**applets, "index.html": "hello"})
     box = manage.start(config={"image": image, "port": 8000})
     assert box.get("/") == manage("fs", "read", box, "index.html").stdout == "hello"
+    # The relay that `egress` has just used serves nobody else.
+    box.exec("/opt/wget", "-qO-", "http://127.0.0.1:8000/")
+    assert "refused" not in box.exec("/opt/wget", "-qO-", "http://127.0.0.1:61100/", code=1).stderr
     manage("fs", "write", box, "/tmp/note", input="a needle")
     assert "needle" in manage("fs", "grep", box, "/tmp", "ne+dle").stdout
     box.exec("sh", code=127)

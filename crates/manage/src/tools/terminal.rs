@@ -61,7 +61,7 @@ pub(super) async fn warn_before_the_end(
         let left = timeout.map_or(left, |it| left.min(it.saturating_sub(began.elapsed())));
         if left <= WARNING && warned_of.replace(deadline) != Some(deadline) {
             let left = ui::duration(left.as_secs_f64().round() as u64);
-            ui::note(&format!("\r\nwarning: this sandbox ends in {left}\r\n"));
+            ui::verbatim(&format!("\r\nwarning: this sandbox ends in {left}\r\n"));
         }
         let quiet = if left > WARNING { left - WARNING } else { WARNING / 10 };
         tokio::time::sleep(quiet).await;

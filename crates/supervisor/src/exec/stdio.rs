@@ -50,14 +50,16 @@ pub struct Stdin {
 impl Stdin {
     /// Returns when the input has ended or the command wants no more.
     pub async fn feed(self, mut input: Receiver) {
+        let mut within_line = false;
         while let Ok(Event::Data(_, data)) = input.next().await {
+            within_line = !data.ends_with(b"\n");
             if self.write(&data).await.is_err() {
                 return;
             }
         }
         if self.is_terminal {
-            // A terminal cannot be closed one way. Ctrl-D stands for the end.
-            let _ = self.write(b"\x04").await;
+            // A terminal cannot be closed one way. Ctrl-D ends the input, or first an open line.
+            let _ = self.write(if within_line { b"\x04\x04" } else { b"\x04" }).await;
         }
     }
 

@@ -32,7 +32,7 @@ impl Prompt {
         let on_terminal = io::stdin().is_terminal();
         loop {
             if on_terminal {
-                ui::note(if pending.is_empty() { ">>> " } else { "... " });
+                ui::verbatim(if pending.is_empty() { ">>> " } else { "... " });
             }
             let line = tokio::select! {
                 line = lines.next_line() => line.context("cannot read stdin")?,
