@@ -10,12 +10,13 @@ use wire::Secret;
 use super::Target;
 use crate::engine::Engine;
 use crate::launch::oneoff::{OneOff, Template};
-use crate::session::{Captured, DEFAULT_OUTPUT_LIMIT};
+use crate::session::{Captured, DEFAULT_OUTPUT_LIMIT, Session};
 use crate::settings::{Flags, Settings, assignment};
 use crate::spec::{Size, Span};
 use crate::tools::Sandbox;
 use crate::tools::foreground::{self, Wiring};
 use crate::ui;
+use crate::workspace::{Changes, Mirror};
 
 /// How much longer than its command the container of `run` may live, for the workspace's copies.
 const TIME_TO_COPY: Duration = Duration::from_secs(10 * 60);
@@ -65,9 +66,11 @@ struct Invocation {
 }
 
 #[derive(Serialize)]
-struct Report {
+struct Report<'a> {
     #[serde(flatten)]
     command: Captured,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    workspace: Option<&'a Changes>,
     #[serde(skip_serializing_if = "Option::is_none")]
     hosts: Option<Hosts>,
 }
@@ -84,34 +87,53 @@ impl Exec {
         let env = self.env.into_iter().map(|(name, value)| (name, Secret::new(value))).collect();
         let request = session_protocol::Exec { cwd: self.cwd, env, ..self.invocation.request() };
         let command = foreground::run(sandbox.session(), request, self.invocation.wiring()).await?;
-        self.invocation.report(&Report { command, hosts: None })
+        self.invocation.report(&Report { command, workspace: None, hosts: None })
     }
 }
 
 impl Run {
     pub(super) async fn run(mut self) -> Result<ExitCode> {
         let settings = Settings::for_one_off(&self.settings).await?;
-        ensure!(settings.spec.workspace.is_none(), "--workspace is not available");
+        let mut mirror = settings.spec.workspace.as_deref().map(Mirror::new).transpose()?;
+        if let Some(mirror) = &mut mirror {
+            mirror.protect(settings.spec.file.clone());
+        }
         // A timeout ends the command before the deadline would, and so saves the workspace.
         let timeout = *self.invocation.timeout.get_or_insert(settings.spec.ttl);
         let template = Template::new(&Engine::connect().await?, settings).await?;
         let container = template.start(timeout.duration() + TIME_TO_COPY).await?;
-        let outcome = self.run_in(&container).await;
+        let outcome = self.run_in(&container, mirror).await;
         let removed = container.finish().await;
         let code = outcome?;
         removed.map(|()| code)
     }
 
-    async fn run_in(&self, container: &OneOff) -> Result<ExitCode> {
+    async fn run_in(&self, container: &OneOff, mut mirror: Option<Mirror>) -> Result<ExitCode> {
         let (session, invocation) = (&container.session, &self.invocation);
-        let request = invocation.request();
+        let mut request = invocation.request();
+        if let Some(mirror) = &mut mirror {
+            mirror.send(session).await?;
+            request.cwd = Some(wire::layout::WORKSPACE_DIR.into());
+        }
         let command = foreground::run(session, request, invocation.wiring()).await;
-        let command = command?;
-        let hosts = container.egress().await?;
+        let applied = match &mut mirror {
+            Some(mirror) => apply_back(mirror, session).await.map(Some),
+            None => Ok(None),
+        };
+        let (command, hosts) = (command?, container.egress().await?);
         let hosts = hosts.map(|it| Hosts { allowed: it.reached, denied: it.denied });
-        let code = invocation.report(&Report { command, hosts })?;
+        let workspace = applied.as_ref().ok().and_then(Option::as_ref);
+        let code = invocation.report(&Report { command, workspace, hosts })?;
+        let failures = applied?.map_or(0, |changes| changes.failures);
+        ensure!(failures == 0, "{failures} of the changes could not be applied to the workspace");
         Ok(code)
     }
+}
+
+/// What the command left in the background must not write meanwhile.
+async fn apply_back(mirror: &mut Mirror, session: &Session) -> Result<Changes> {
+    let _paused = session.pause().await?;
+    mirror.apply_back(session).await
 }
 
 impl Invocation {
@@ -138,6 +160,7 @@ impl Invocation {
             ui::note("error: the sandbox ran out of memory, and a process was killed");
             ui::note("hint: give it more with --memory");
         }
+        report.workspace.into_iter().for_each(Changes::note);
         if let Some(Hosts { allowed, denied }) = &report.hosts {
             for (verdict, hosts) in [("allowed", allowed), ("denied", denied)] {
                 if !hosts.is_empty() {
