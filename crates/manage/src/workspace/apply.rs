@@ -36,7 +36,7 @@ pub(super) fn apply(plan: Plan, folder: &Folder, baseline: &mut Baseline) -> Cha
 
 fn create(path: &str, step: &Step, folder: &Folder, spool: &Spool) -> io::Result<()> {
     match &step.new {
-        None => Ok(()),
+        None | Some(Content::Disputed) => Ok(()),
         Some(Content::Folder) => folder.make_folder(path, step.mode),
         Some(Content::Link(target)) => folder.make_link(path, target),
         Some(Content::File { .. }) => {

@@ -25,8 +25,13 @@ struct Known {
 #[serde(rename_all = "snake_case")]
 pub(super) enum Content {
     Folder,
-    File { sha256: String, executable: bool },
+    File {
+        sha256: String,
+        executable: bool,
+    },
     Link(String),
+    /// Like neither side's version, so that the host's is sent again.
+    Disputed,
 }
 
 #[derive(Clone, Copy)]

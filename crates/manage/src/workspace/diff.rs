@@ -80,6 +80,6 @@ fn git_mode(content: &Content) -> &'static str {
         Content::File { executable: true, .. } => "100755",
         Content::File { executable: false, .. } => "100644",
         Content::Link(_) => "120000",
-        Content::Folder => "040000",
+        Content::Folder | Content::Disputed => "040000",
     }
 }

@@ -7,12 +7,13 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
+use session_protocol::Failure;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::io::SyncIoBridge;
 use wire::layout::WORKSPACE_DIR;
 
 use super::apply::apply;
-use super::baseline::{Baseline, Side};
+use super::baseline::{Baseline, Content, Side};
 use super::changes::Changes;
 use super::folder::Folder;
 use super::guard::Guard;
@@ -23,6 +24,7 @@ use super::spool::Spool;
 use crate::session::Session;
 
 const PIPE: usize = 256 << 10;
+const ATTEMPTS: usize = 5;
 
 /// Serves one container. Its disk work runs on other threads, which share the state.
 pub(crate) struct Mirror {
@@ -75,6 +77,9 @@ impl Mirror {
                 changes = self.apply(session, sandbox.clone()).await?;
             }
             let state = &mut *self.state();
+            for path in &changes.conflicts {
+                state.baseline.agree(path, Some(Content::Disputed));
+            }
             for path in touched.iter().filter(|path| sandbox.hiding(path).is_none()) {
                 state.baseline.settle(Side::Sandbox, path, sandbox.stamp(path));
             }
@@ -175,15 +180,27 @@ impl Mirror {
         let wanted = std::mem::take(&mut fetched.incoming.wanted);
         if !wanted.is_empty() {
             tick.await;
-            let (mut writer, reader) = tokio::io::duplex(PIPE);
-            let reader = BufReader::with_capacity(PIPE, SyncIoBridge::new(reader));
-            let only = Some(wanted.clone());
-            let pack = async move { session.pack(WORKSPACE_DIR, only, &mut writer).await };
-            let (packed, received) =
-                tokio::join!(pack, self.blocking(move |_| Spool::receive(reader, &wanted)));
-            fetched.spool = both(packed, received)?.1;
+            let mut spool = self.download(session, &wanted).await;
+            // A program in the background can truncate a file just as it is read.
+            for _ in 1..ATTEMPTS {
+                if spool.as_ref().is_err_and(|error| error.is::<Failure>()) {
+                    spool = self.download(session, &wanted).await;
+                }
+            }
+            fetched.spool = spool?;
         }
         Ok(fetched)
+    }
+
+    async fn download(&self, session: &Session, files: &[String]) -> Result<Spool> {
+        let (mut writer, reader) = tokio::io::duplex(PIPE);
+        let reader = BufReader::with_capacity(PIPE, SyncIoBridge::new(reader));
+        let pack =
+            async move { session.pack(WORKSPACE_DIR, Some(files.to_vec()), &mut writer).await };
+        let wanted = files.to_vec();
+        let receive = self.blocking(move |_| Spool::receive(reader, &wanted));
+        let (packed, received) = tokio::join!(pack, receive);
+        Ok(both(packed, received)?.1)
     }
 
     async fn blocking<T: Send + 'static>(

@@ -1,9 +1,13 @@
 //! Changes on either side, and on both.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use session_protocol::{Failure, FailureKind, FileOperation};
 
-use super::Pair;
+use super::{Pair, perform, stand_in};
 use crate::workspace::diff;
 
 const EVERYTHING: &str = r"find . -printf '%p %y %l\n' | sort; grep -r '' . | sort";
@@ -92,7 +96,8 @@ async fn a_folder_stays_while_the_host_has_something_in_it() {
         pair.run("rm -r a b; touch b").await,
         ["conflict b", "deleted a/old", "deleted b/old"]
     );
-    pair.host("test -e a/mine -a -e b/mine");
+    pair.send().await;
+    assert_eq!(pair.sandbox("ls */*"), "a/mine\nb/mine");
 }
 
 #[tokio::test]
@@ -134,6 +139,21 @@ async fn a_preview_is_a_diff_of_plain_text_and_changes_nothing() {
     -x
     ");
     assert_eq!(pair.host(EVERYTHING), before);
+}
+
+#[tokio::test]
+async fn a_file_that_shrinks_while_it_is_fetched_costs_no_other_change() {
+    let mut pair = Pair::new("").await;
+    let (inside, failed) = (pair.scratch.path().join("sandbox"), Arc::new(AtomicBool::new(false)));
+    pair.session = stand_in(move |operation, input, output| {
+        if matches!(operation, FileOperation::Pack { .. }) && !failed.swap(true, Ordering::Relaxed)
+        {
+            return Err(Failure::new(FailureKind::Other, "log: it shrank while it was read"));
+        }
+        perform(&inside, operation, input, output)
+    })
+    .await;
+    assert_eq!(pair.run("touch log work").await, ["created log", "created work"]);
 }
 
 fn edits() -> impl Strategy<Value = String> {
