@@ -84,8 +84,7 @@ impl Source {
 impl Fresh {
     async fn start(&self) -> Result<Station> {
         let spec = &self.settings.spec;
-        let mut mirror = spec.workspace.as_deref().map(Mirror::new).transpose()?;
-        mirror.iter_mut().for_each(|mirror| mirror.protect(spec.file.clone()));
+        let mirror = Mirror::of(spec)?;
         let prepare = || Template::new(&self.engine, self.settings.clone());
         let template = self.template.get_or_try_init(prepare).await?;
 

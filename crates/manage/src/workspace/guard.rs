@@ -4,11 +4,13 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
 use std::fs;
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
 use session_protocol::archive::stays_inside;
 
 use super::listing::{Kind, Listing, parents};
+use crate::spec::Spec;
 
 pub(super) struct Guard {
     /// Folded paths that are off limits although their names are harmless.
@@ -18,18 +20,33 @@ pub(super) struct Guard {
     unsafe_steps: HashSet<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// The operator's own files, which are protected whatever their names.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Reserved {
+    pub(super) settings: BTreeSet<PathBuf>,
+    pub(super) secrets: BTreeSet<PathBuf>,
+}
+
+/// Where several apply, the last one counts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Seal {
     Git,
-    Env,
     Settings,
+    Secret,
+}
+
+impl Reserved {
+    pub(super) fn add(&mut self, spec: &Spec) {
+        self.settings.extend(spec.file.iter().flat_map(path::absolute));
+        self.secrets.extend(spec.secret_files().iter().flat_map(path::absolute));
+    }
 }
 
 impl Seal {
     pub(super) fn reason(self) -> &'static str {
         match self {
             Self::Git => "changes to git's own files never come back",
-            Self::Env => ".env never goes in or comes back",
+            Self::Secret => "a file of secrets never goes in or comes back",
             Self::Settings => "changes to the sandbox's settings never come back",
         }
     }
@@ -39,7 +56,7 @@ impl Seal {
         let short = folded.split_once('~').filter(|(_, rest)| rest.starts_with(char::is_numeric));
         match (folded, short) {
             (".git", _) | (_, Some(("git", _))) => Some(Self::Git),
-            (".env", _) | (_, Some(("env", _))) => Some(Self::Env),
+            (".env", _) | (_, Some(("env", _))) => Some(Self::Secret),
             ("sandbox.yaml" | "sandbox.yml", _) | (_, Some(("sandbo", _))) => Some(Self::Settings),
             _ => None,
         }
@@ -47,17 +64,13 @@ impl Seal {
 }
 
 impl Guard {
-    /// `settings` are the absolute paths of files that the sandbox's own policy was read from.
-    pub(super) fn new(
-        root: &Path,
-        settings: &BTreeSet<PathBuf>,
-        host: &Listing,
-        sandbox: &Listing,
-    ) -> Self {
+    pub(super) fn new(root: &Path, reserved: &Reserved, host: &Listing, sandbox: &Listing) -> Self {
         let mut guard = Self { sealed: HashMap::new(), unsafe_steps: HashSet::new() };
         guard.seal_repositories([host, sandbox]);
-        for file in settings {
-            guard.seal_trail(root, file, Seal::Settings);
+        for (files, seal) in
+            [(&reserved.settings, Seal::Settings), (&reserved.secrets, Seal::Secret)]
+        {
+            files.iter().for_each(|file| guard.seal_trail(root, file, seal));
         }
         let links: Vec<_> = host
             .iter()
@@ -90,7 +103,7 @@ impl Guard {
     }
 
     pub(super) fn is_secret(&self, path: &str) -> bool {
-        self.seals(path).any(|(_, seal)| seal == Seal::Env)
+        self.seals(path).any(|(_, seal)| seal == Seal::Secret)
     }
 
     pub(super) fn allows_link(&self, path: &str, target: &str) -> bool {
@@ -105,8 +118,8 @@ impl Guard {
         parents(path).chain([path]).filter_map(|part| {
             // Windows takes a backslash for a separator.
             let by_name = last_name(part).split('\\').find_map(|name| Seal::of_name(&fold(name)));
-            let by_place = || self.sealed.get(&fold_path(part)).copied();
-            Some((part, by_name.or_else(|| (!self.sealed.is_empty()).then(by_place)?)?))
+            let by_place = (!self.sealed.is_empty()).then(|| self.sealed.get(&fold_path(part)));
+            Some((part, by_name.max(by_place.flatten().copied())?))
         })
     }
 
@@ -145,7 +158,7 @@ impl Guard {
     fn seal_trail(&mut self, root: &Path, start: &Path, seal: Seal) {
         for step in trail(start) {
             let Some(path) = step.strip_prefix(root).ok().and_then(Path::to_str) else { continue };
-            if seal == Seal::Env {
+            if seal == Seal::Secret {
                 self.unsafe_steps.insert(fold(last_name(path)));
                 self.sealed.insert(fold_path(path), seal);
             } else {
@@ -156,7 +169,7 @@ impl Guard {
 }
 
 pub(super) fn is_env(name: &str) -> bool {
-    Seal::of_name(&fold(name)) == Some(Seal::Env)
+    Seal::of_name(&fold(name)) == Some(Seal::Secret)
 }
 
 /// Every link met in opening an absolute path, and then its end or the first part that is missing.

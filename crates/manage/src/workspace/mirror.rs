@@ -16,12 +16,13 @@ use super::apply::apply;
 use super::baseline::{Baseline, Content, Side};
 use super::changes::Changes;
 use super::folder::Folder;
-use super::guard::Guard;
+use super::guard::{Guard, Reserved};
 use super::incoming::{Incoming, Plan};
 use super::listing::Listing;
 use super::outgoing::{CLOCK_TICK, Outgoing};
 use super::spool::Spool;
 use crate::session::Session;
+use crate::spec::Spec;
 
 const PIPE: usize = 256 << 10;
 const ATTEMPTS: usize = 5;
@@ -35,7 +36,7 @@ pub(crate) struct Mirror {
 
 pub(super) struct State {
     pub(super) root: PathBuf,
-    pub(super) settings: BTreeSet<PathBuf>,
+    pub(super) reserved: Reserved,
     pub(super) baseline: Baseline,
     /// What was left out on the way in, until it has been reported.
     pub(super) notes: Changes,
@@ -50,14 +51,12 @@ struct Fetched {
 }
 
 impl Mirror {
-    /// For a container in which nothing has run yet.
-    pub(crate) fn new(folder: &Path) -> Result<Self> {
-        Self::resume(folder, Baseline::default(), true)
-    }
-
-    /// Keeps a sandbox from changing a file that its own settings come from, whatever its name.
-    pub(crate) fn protect(&mut self, settings: impl IntoIterator<Item = PathBuf>) {
-        self.state().settings.extend(settings.into_iter().flat_map(std::path::absolute));
+    /// For a container in which nothing has run yet. `None` if the spec has no workspace.
+    pub(crate) fn of(spec: &Spec) -> Result<Option<Self>> {
+        let Some(folder) = &spec.workspace else { return Ok(None) };
+        let mirror = Self::resume(folder, Baseline::default(), true)?;
+        mirror.state().reserved.add(spec);
+        Ok(Some(mirror))
     }
 
     /// Copies in what changed on the host. Returns the paths at which the sandbox has a change of
@@ -91,7 +90,8 @@ impl Mirror {
 
     pub(super) fn resume(folder: &Path, baseline: Baseline, is_fresh: bool) -> Result<Self> {
         let root = super::check(folder)?;
-        let state = State { root, settings: BTreeSet::new(), baseline, notes: Changes::default() };
+        let state =
+            State { root, reserved: Reserved::default(), baseline, notes: Changes::default() };
         Ok(Self { state: Arc::new(Mutex::new(state)), is_fresh })
     }
 
@@ -171,7 +171,7 @@ impl Mirror {
         let tick = sleep(CLOCK_TICK);
         let admit = |state: &mut State| {
             let host = Listing::of_host(&state.root)?;
-            let guard = Guard::new(&state.root, &state.settings, &host, &sandbox);
+            let guard = Guard::new(&state.root, &state.reserved, &host, &sandbox);
             let touched = state.baseline.touched(Side::Sandbox, &sandbox);
             let incoming = Incoming::admit(&touched, &sandbox, &guard);
             Ok(Fetched { incoming, spool: Spool::default(), host, sandbox })
@@ -220,7 +220,7 @@ impl State {
         if touched.is_empty() {
             return Ok(None);
         }
-        let guard = Guard::new(&self.root, &self.settings, &host, &Listing::default());
+        let guard = Guard::new(&self.root, &self.reserved, &host, &Listing::default());
         let folder = Folder::open(&self.root)?;
         let (baseline, notes) = (&mut self.baseline, &mut self.notes);
         let outgoing =

@@ -2,7 +2,7 @@
 //!
 //! In between, the baseline lies in the state volume, which the app never mounts.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use wire::layout::STATE_DIR;
 
 use super::baseline::Baseline;
+use super::guard::Reserved;
 use super::{Changes, Mirror, diff};
 use crate::error::Hint;
 use crate::instance::{Instance, choose_service};
@@ -31,7 +32,7 @@ pub(crate) struct Pull<'a> {
 struct Stored {
     version: u64,
     folder: PathBuf,
-    settings: BTreeSet<PathBuf>,
+    reserved: Reserved,
     baseline: Baseline,
 }
 
@@ -55,7 +56,7 @@ pub(crate) async fn fill(
         }
         let _progress = Progress::start("Copying the workspace");
         let mut mirror = resume(&instance, service, &folder, is_fresh(service)).await?;
-        mirror.protect(spec.file.clone());
+        mirror.state().reserved.add(spec);
         for path in mirror.send(session).await? {
             let (name, path) = (&instance.name, ui::printable(&path));
             ui::warn(format!("{name} keeps its own {path}, which also changed on the host"));
@@ -80,9 +81,9 @@ impl<'a> Pull<'a> {
                 "start it with --workspace DIR, or copy with `manage cp {name}:PATH DEST`"
             )));
         };
-        let mut mirror = Mirror::resume(&stored.folder, stored.baseline, false)
+        let mirror = Mirror::resume(&stored.folder, stored.baseline, false)
             .hint(format!("if it has moved, stop {name} and start it with the new --workspace"))?;
-        mirror.protect(stored.settings);
+        mirror.state().reserved = stored.reserved;
         let session = instance.data_session(Some(&service)).await?;
         Ok(Self { instance, service, session, mirror })
     }
@@ -117,8 +118,8 @@ async fn resume(
         return Err(anyhow!("{name} holds the workspace {old}, and two folders never mix")
             .hint(format!("start it with `--workspace {old}`, or use another name")));
     }
-    let mut mirror = Mirror::resume(folder, stored.baseline, false)?;
-    mirror.protect(stored.settings);
+    let mirror = Mirror::resume(folder, stored.baseline, false)?;
+    mirror.state().reserved = stored.reserved;
     Ok(mirror)
 }
 
@@ -129,8 +130,8 @@ async fn load(instance: &Instance, service: &ServiceName) -> Result<Option<Store
 async fn save(instance: &Instance, service: &ServiceName, mirror: Mirror) -> Result<()> {
     let stored = {
         let state = &mut *mirror.state();
-        let (folder, settings) = (state.root.clone(), state.settings.clone());
-        Stored { version: VERSION, folder, settings, baseline: std::mem::take(&mut state.baseline) }
+        let (folder, reserved) = (state.root.clone(), state.reserved.clone());
+        Stored { version: VERSION, folder, reserved, baseline: std::mem::take(&mut state.baseline) }
     };
     let written = instance.write_state(&file(service), &serde_json::to_vec(&stored)?).await;
     written.context("cannot store the workspace's baseline")
@@ -162,7 +163,8 @@ mod tests {
 
     #[test]
     fn version_one_is_read_and_a_later_one_is_refused() {
-        let text = r#"{"version": 1, "folder": "/p", "settings": [], "baseline": {
+        let text = r#"{"version": 1, "folder": "/p", 
+            "reserved": {"settings": [], "secrets": []}, "baseline": {
             "d": {"content": "folder", "host": [0, 0, 0], "sandbox": null},
             "f": {"content": {"file": {"sha256": "00", "executable": true}}, "host": null, "sandbox": [1, 2, 3]},
             "l": {"content": {"link": "f"}, "host": null, "sandbox": null}}}"#;

@@ -94,10 +94,7 @@ impl Exec {
 impl Run {
     pub(super) async fn run(mut self) -> Result<ExitCode> {
         let settings = Settings::for_one_off(&self.settings).await?;
-        let mut mirror = settings.spec.workspace.as_deref().map(Mirror::new).transpose()?;
-        if let Some(mirror) = &mut mirror {
-            mirror.protect(settings.spec.file.clone());
-        }
+        let mirror = Mirror::of(&settings.spec)?;
         // A timeout ends the command before the deadline would, and so saves the workspace.
         let timeout = *self.invocation.timeout.get_or_insert(settings.spec.ttl);
         let template = Template::new(&Engine::connect().await?, settings).await?;

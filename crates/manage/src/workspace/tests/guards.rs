@@ -18,6 +18,15 @@ async fn no_env_goes_in_under_any_name_or_depth() {
 }
 
 #[tokio::test]
+async fn settings_that_hold_a_password_stay_out() {
+    let mut pair = Pair::new("").await;
+    pair.mirror.state().reserved.secrets.insert(pair.scratch.path().join("host/sandbox.yaml"));
+    pair.host("touch sandbox.yaml other");
+    pair.send().await;
+    assert_eq!(pair.sandbox(NAMES), "./other");
+}
+
+#[tokio::test]
 async fn protected_names_are_refused_in_every_spelling() {
     let mut pair = Pair::new("mkdir deep").await;
     for name in [
@@ -50,7 +59,7 @@ async fn a_repository_and_the_settings_can_be_neither_changed_nor_removed() {
     let script =
         "mkdir -p .git/hooks sub; echo 0 | tee .git/config sub/.git sandbox.yaml policy.yaml";
     let mut pair = Pair::new(script).await;
-    pair.mirror.protect([pair.scratch.path().join("host/policy.yaml")]);
+    pair.mirror.state().reserved.settings.insert(pair.scratch.path().join("host/policy.yaml"));
     let report =
         ["skipped .git", "skipped policy.yaml", "skipped sandbox.yaml", "skipped sub/.git"];
     assert_eq!(pair.run("echo 1 | tee .git/hooks/pre-commit sub/.git *.yaml").await, report);

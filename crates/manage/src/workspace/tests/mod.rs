@@ -36,7 +36,8 @@ impl Pair {
         let session =
             stand_in(move |operation, input, output| perform(&inside, operation, input, output))
                 .await;
-        let mirror = Mirror::new(&scratch.path().join("host")).unwrap();
+        let mirror =
+            Mirror::resume(&scratch.path().join("host"), Default::default(), true).unwrap();
         let mut pair = Self { scratch, mirror, session };
         pair.host(script);
         assert!(pair.send().await.is_empty());
