@@ -1,0 +1,67 @@
+"""The deepagents backend, against LangChain's own suite."""
+
+import os
+import sys
+from xml.etree import ElementTree
+
+import pytest
+from harness.manage import BINARY
+from harness.shell import run
+from paddock import Sandbox
+from paddock.deepagents import PaddockBackend
+from toolbox import toolbox
+
+SUITE = """
+import pytest
+from langchain_tests.integration_tests import SandboxIntegrationTests as Suite
+from paddock import Sandbox
+from paddock.deepagents import PaddockBackend
+
+class TestPaddock(Suite):
+    @pytest.fixture(scope="class")
+    def sandbox(self):
+        with Sandbox() as sandbox:
+            yield PaddockBackend(sandbox)
+"""
+
+
+def test_all_86_standard_tests_pass(tmp_path):
+    """In a pytest of its own, to count them: the suite skips itself if an import is missing."""
+    toolbox()
+    (tmp_path / "test_suite.py").write_text(SUITE)
+    env = os.environ | {
+        "PADDOCK_MANAGE": str(BINARY),
+        "PYTHONPATH": os.pathsep.join(sys.path),
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+    }
+    options = ["-p", "pytest_asyncio.plugin", "--asyncio-mode=auto", "--junitxml=report.xml"]
+    run(sys.executable, "-m", "pytest", *options, env=env, cwd=tmp_path, timeout=600)
+    counts = ElementTree.parse(tmp_path / "report.xml").find("testsuite").attrib
+    assert [counts[key] for key in ("tests", "skipped", "failures", "errors")] == ["86", *"000"]
+
+
+@pytest.fixture(scope="module")
+def backend():
+    with Sandbox(image=toolbox(), manage=BINARY) as sandbox:
+        yield PaddockBackend(sandbox)
+
+
+def test_the_two_streams_keep_their_order(backend):
+    response = backend.execute("echo 1; echo 2 >&2; echo 3; exit 7")
+    assert (response.output, response.exit_code) == ("1\n2\n3\n", 7)
+
+
+def test_a_syntax_error_is_shown(backend):
+    assert "syntax error" in backend.execute("if then").output
+
+
+def test_a_timeout_is_told_with_the_output_so_far(backend):
+    response = backend.execute("echo begun; sleep 60", timeout=1)
+    assert response.output == "begun\n\n[the command timed out after 1 seconds]"
+    assert response.exit_code == 124
+
+
+def test_an_edit_too_long_for_one_argument_works(backend):
+    backend.write("/tmp/long", "x")
+    assert backend.edit("/tmp/long", "x", "é" * 24_000).occurrences == 1
+    assert backend.download_files(["/tmp/long"])[0].content == "é".encode() * 24_000

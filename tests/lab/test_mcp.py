@@ -1,0 +1,171 @@
+"""`manage mcp`, through the official Python client."""
+
+import json
+import signal
+
+import pytest
+from anyio.from_thread import start_blocking_portal
+from harness import engine, images
+from harness.shell import wait_for
+from mcp import Client, StdioServerParameters
+from toolbox import container_running, toolbox
+
+TOOLS = "bash_execute fs_edit fs_glob fs_grep fs_ls fs_read fs_write python_repl"
+
+
+class Host:
+    """An MCP host on a thread of its own, so that tests can be plain functions."""
+
+    def __init__(self, manage, *arguments, mode="auto"):
+        command, *rest = manage.argv("mcp", *arguments)
+        server = StdioServerParameters(command=command, args=rest, env=manage.env, cwd=manage.cwd)
+        enter = manage.cleanup.enter_context
+        self.portal = enter(start_blocking_portal())
+        self.client = enter(self.portal.wrap_async_context_manager(Client(server, mode=mode)))
+
+    def begin(self, tool, **arguments):
+        return self.portal.start_task_soon(self.client.call_tool, tool, arguments)
+
+    def __call__(self, tool, *, fails=False, **arguments):
+        result = self.begin(tool, **arguments).result(120)
+        assert bool(result.is_error) == fails, result
+        assert json.loads(result.content[0].text) == result.structured_content
+        return result.structured_content
+
+    def bash(self, command, **options):
+        return self("bash_execute", command=command, **options)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("workspace")
+
+
+@pytest.fixture(scope="module")
+def fresh(module_manage, folder):
+    toolbox()
+    return Host(module_manage, "--workspace", folder)
+
+
+@pytest.fixture(scope="module")
+def box(module_manage):
+    return module_manage.start("--image", toolbox())
+
+
+@pytest.fixture(scope="module")
+def named(module_manage, box):
+    """With the handshake of the protocol's older versions."""
+    return Host(module_manage, box.name, mode="legacy")
+
+
+def test_the_tools_are_listed_with_their_schemas(fresh):
+    tools = {tool.name: tool for tool in fresh.portal.call(fresh.client.list_tools).tools}
+    assert sorted(tools) == TOOLS.split()
+    assert all(tool.description for tool in tools.values())
+    schema = tools["bash_execute"].input_schema
+    assert schema["required"] == ["command"]
+    assert schema["properties"]["timeout_ms"]["default"] == 30_000
+
+
+def test_a_failing_command_is_a_result_and_not_an_error(named):
+    result = named.bash("echo out; echo err >&2; exit 124")
+    assert (result["stdout"], result["stderr"], result["exitCode"]) == ("out\n", "err\n", 124)
+    assert not result["timedOut"]
+
+
+def test_each_command_has_a_new_container_on_the_same_workspace(fresh, folder):
+    (folder / "from-host").write_text("1")
+    first = fresh.bash("cp from-host copy; touch /tmp/mark ~/mark; sleep 4721 &")
+    assert first["workspace"]["created"] == ["copy"]
+    second = fresh.bash("cat copy; ls /tmp/mark ~/mark; pgrep sleep")
+    assert second["stdout"] == "1"
+
+
+def test_a_timeout_is_clamped_is_an_error_and_keeps_the_output_and_the_files(fresh, folder):
+    result = fresh.bash("echo begun | tee late; sleep 60", timeout_ms=1, fails=True)
+    assert result["error"] == "the command timed out after 1000 ms"
+    assert result["stdout"] == (folder / "late").read_text() == "begun\n"
+
+
+def test_of_two_commands_that_write_one_file_the_later_has_a_conflict(fresh, folder):
+    (folder / "shared").write_text("0")
+    slow = fresh.begin("bash_execute", command="echo slow >shared; exec sleep 4722")
+    container = container_running("sleep 4722")
+    assert fresh.bash("echo quick >shared")["workspace"]["changed"] == ["shared"]
+    engine.docker("exec", container, "pkill", "sleep")
+    assert slow.result(60).structured_content["workspace"]["conflicts"] == ["shared"]
+    assert (folder / "shared").read_text() == "quick\n"
+
+
+def test_a_cancelled_command_loses_its_container_but_not_its_files(fresh, folder):
+    call = fresh.begin("bash_execute", command="touch cancelled; sleep 4723", timeout_ms=120_000)
+    container = container_running("sleep 4723")
+    call.cancel()
+    wait_for(lambda: container not in engine.find("container"))
+    assert (folder / "cancelled").exists()
+
+
+def test_files_python_and_bash_share_the_workspace(fresh):
+    assert fresh("fs_write", path="src/a.py", content="x = 1\ny = 2\n")["size"] == 12
+    assert fresh("fs_edit", path="src/a.py", old="1", new="40")["replacements"] == 1
+    fresh.bash("echo 'z = x + y' >>src/a.py")
+    assert fresh("fs_read", path="src/a.py", offset=2)["content"] == "z = x + y\n"
+    assert [it["path"] for it in fresh("fs_ls", path="src")["entries"]] == ["a.py"]
+    assert [it["path"] for it in fresh("fs_glob", pattern="**/*.py")["entries"]] == ["src/a.py"]
+    assert [it["line"] for it in fresh("fs_grep", pattern="y", glob="*.py")["matches"]] == [2, 3]
+    fresh("python_repl", code="exec(open('src/a.py').read())")
+    assert "NameError" in fresh("python_repl", code="nothing", fails=True)["error"]
+    assert fresh("python_repl", code="z")["value"] == "42"
+
+
+def test_python_says_when_its_container_was_replaced(fresh):
+    fresh("python_repl", code="import subprocess; kept = subprocess.Popen(['sleep', '4724'])")
+    engine.docker("rm", "--force", container_running("sleep 4724"))
+    assert fresh("python_repl", code="kept", fails=True)["stateLost"]
+
+
+def test_binary_files_and_typed_errors(named):
+    named("fs_write", path="/tmp/binary", content="/wA=", encoding="base64")
+    page = named("fs_read", path="/tmp/binary")
+    assert page == {"content": "/wA=", "encoding": "base64", "truncated": False}
+    assert named("fs_read", path="missing", fails=True)["kind"] == "not_found"
+    assert named("fs_read", path="/tmp", fails=True)["kind"] == "is_directory"
+    assert named("fs_write", path="/etc/x", content="", fails=True)["kind"] == "permission_denied"
+
+
+def test_a_huge_file_is_read_a_page_at_a_time(named):
+    named.bash("truncate -s 100G huge")
+    page = named("fs_read", path="huge")
+    assert (len(page["content"]), page["truncated"]) == (1 << 20, True)
+
+
+def test_in_an_instance_calls_share_it_run_at_once_and_can_be_cancelled(named, box):
+    call = named.begin("bash_execute", command="touch /tmp/mark; sleep 4725", timeout_ms=120_000)
+    wait_for(lambda: named.bash("pgrep -fx 'sleep 4725'")["stdout"])
+    box.exec("test", "-e", "/tmp/mark")
+    call.cancel()
+    wait_for(lambda: not named.bash("pgrep -fx 'sleep 4725'")["stdout"])
+
+
+@pytest.mark.parametrize("ending", ["stdin", signal.SIGTERM, signal.SIGKILL])
+def test_the_spare_waits_in_advance_and_goes_with_the_server(manage, ending):
+    image = images.build(f"FROM {images.busybox()}\nLABEL paddock.test={manage.cwd.name}")
+    server = manage.spawn("mcp", "--image", image)
+
+    def containers():
+        listing = ["ps", "--quiet", f"--filter=label=paddock.test={manage.cwd.name}"]
+        return engine.docker(*listing).stdout
+
+    spare = wait_for(containers).strip()
+    if ending == "stdin":
+        server.stdin.close()
+    else:
+        server.send_signal(ending)
+    assert server.wait(60) == (-9 if ending == signal.SIGKILL else 0)
+    wait_for(lambda: engine.docker("container", "inspect", spare, code=None).code != 0)
+
+
+def test_bad_settings_fail_before_the_handshake(manage):
+    assert "no-such-instance" in manage("mcp", "no-such-instance", code=1).stderr
+    assert "root folder" in manage("mcp", "--workspace", "/", code=1).stderr
+    assert "cannot be used with" in manage("mcp", "name", "--image", "x", code=2).stderr

@@ -1,0 +1,176 @@
+"""The `paddock` package."""
+
+import os
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import paddock
+import pytest
+from harness import engine, images, lab
+from harness.manage import BINARY
+from harness.shell import run, wait_for
+from paddock import Sandbox
+from toolbox import container_running
+
+
+@pytest.fixture(scope="module")
+def sandbox():
+    image = images.build(f"FROM {images.debian()}\nWORKDIR /tmp")
+    with Sandbox(image=image, env={"MODE": "a=b"}, manage=BINARY) as sandbox:
+        yield sandbox
+
+
+def is_gone(container):
+    return engine.docker("container", "inspect", container, code=None).code != 0
+
+
+def test_a_command_gets_its_arguments_input_folder_and_variables(sandbox):
+    result = sandbox.execute(
+        "cat; pwd; echo $MODE $X >&2; exit 3", stdin=b"\xff", cwd="/etc", env={"X": "y"}
+    )
+    assert (result.stdout_bytes, result.stderr, result.exit_code) == (b"\xff/etc\n", "a=b y\n", 3)
+    assert sandbox.execute(["printf", "%s|", "$HOME", "a b", ""]).stdout == "$HOME|a b||"
+    assert sandbox.execute(f"printf {'é' * 150_000} | wc -c; echo $#").stdout == "300000\n0\n"
+
+
+def test_timeouts_and_caps_are_results(sandbox):
+    late = sandbox.execute("echo begun; sleep 60", timeout=0.5)
+    assert (late.stdout, late.timed_out) == ("begun\n", True)
+    assert not sandbox.execute("exit 124").timed_out
+    long = sandbox.execute("seq 1000", output_limit=4)
+    assert (long.stdout, long.truncated) == ("1\n2\n", True)
+
+
+def test_the_six_file_operations(sandbox):
+    sandbox.write("six/a.txt", "one\ntwo\ntwo\n")
+    assert sandbox.edit("six/a.txt", "two", "2", replace_all=True) == 2
+    assert sandbox.read("six/a.txt") == b"one\n2\n2\n"
+    assert [(it.path, it.kind, it.size) for it in sandbox.ls("six")] == [("a.txt", "file", 8)]
+    assert [it.path for it in sandbox.glob("**/a.*")] == ["six/a.txt"]
+    (match,) = found = sandbox.grep("^O", "six", ignore_case=True)
+    assert (match.line, match.text, found.truncated) == (1, "one", False)
+
+
+def test_file_errors_are_typed(sandbox):
+    sandbox.write("/tmp/twice", "aa")
+    for kind, call in [
+        (FileNotFoundError, lambda: sandbox.read("missing")),
+        (IsADirectoryError, lambda: sandbox.read("/tmp")),
+        (NotADirectoryError, lambda: sandbox.read("/tmp/twice/x")),
+        (PermissionError, lambda: sandbox.write("/etc/new", "")),
+        (paddock.EditError, lambda: sandbox.edit("/tmp/twice", "a", "b")),
+        (paddock.EditError, lambda: sandbox.edit("/tmp/twice", "c", "b")),
+    ]:
+        with pytest.raises(kind) as raised:
+            call()
+        assert isinstance(raised.value, paddock.FileError)
+
+
+def test_one_failed_transfer_stops_no_other(sandbox):
+    content = os.urandom(5 << 20)
+    sent = sandbox.upload_files([("/etc/no", b""), ("large", content)])
+    assert [type(it.error) for it in sent] == [paddock.PermissionDeniedError, type(None)]
+    missing, large = sandbox.download_files(["missing", "large"])
+    assert isinstance(missing.error, paddock.NotFoundError)
+    assert large.content == content
+
+
+def test_the_repl_keeps_its_variables_through_an_error(sandbox):
+    assert sandbox.repl("x = 6; print('set')").stdout == "set\n"
+    assert "ZeroDivisionError" in sandbox.repl("1 / 0").error
+    assert sandbox.repl("while True: pass", timeout=0.3).timed_out
+    assert sandbox.repl("x * 7").value == "42"
+
+
+def test_calls_run_concurrently(sandbox):
+    meet = "touch /tmp/here-{}; until [ $(ls /tmp/here-* | wc -l) = 4 ]; do sleep 0.05; done"
+    with ThreadPoolExecutor(4) as pool:
+        results = pool.map(lambda n: sandbox.execute(f"{meet.format(n)}; echo {n}"), range(4))
+    assert [result.stdout for result in results] == ["0\n", "1\n", "2\n", "3\n"]
+
+
+def test_a_bad_argument_fails_one_call(sandbox):
+    for options in [{"timeout": -1}, {"env": {"X": 1}}, {"output_limit": -1}]:
+        with pytest.raises(paddock.SandboxError):
+            sandbox.execute("true", **options)
+    assert sandbox.execute("true").exit_code == 0
+
+
+def test_an_interrupt_kills_the_command_and_not_the_sandbox(sandbox):
+    def interrupt():
+        wait_for(lambda: sandbox.execute(["pgrep", "-fx", "sleep 4711"]).stdout)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    # A shell starts a background job with this signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with ThreadPoolExecutor(1) as pool, pytest.raises(KeyboardInterrupt):
+        pool.submit(interrupt)
+        sandbox.execute("sleep 4711")
+    wait_for(lambda: not sandbox.execute(["pgrep", "-fx", "sleep 4711"]).stdout)
+
+
+def test_a_workspace_follows_both_sides(tmp_path):
+    (tmp_path / "a").write_text("1")
+    with Sandbox(image=images.debian(), workspace=tmp_path, manage=BINARY) as sandbox:
+        changes = sandbox.execute("cp a b; touch .env; sleep 60", timeout=1).changes
+        assert (changes.created, list(changes.skipped)) == (["b"], [".env"])
+        (tmp_path / "a").write_text("2")
+        assert sandbox.read("a") == b"2"
+        sandbox.write("c", "3")
+        assert (tmp_path / "c").read_text() == "3"
+        assert sandbox.repl("import os; os.remove('b')").changes.deleted == ["b"]
+        sandbox.execute("sleep 4712 &")
+        container = container_running("sleep 4712")
+    assert sorted(os.listdir(tmp_path)) == ["a", "c"]
+    wait_for(lambda: is_gone(container))
+    with pytest.raises(paddock.SandboxError, match="closed"):
+        sandbox.execute("true")
+
+
+def test_an_instance_outlives_its_client_and_its_end_is_an_error(manage):
+    box = manage.start("--image", images.busybox(), "--", "sleep", "999")
+    with Sandbox(box.name, manage=BINARY) as sandbox:
+        sandbox.write("/tmp/note", "kept")
+    with Sandbox(box.name, manage=BINARY) as sandbox:
+        assert sandbox.execute(["cat", "/tmp/note"]).stdout == "kept"
+        manage("stop", box)
+        with pytest.raises(paddock.SandboxError, match="ended"):
+            sandbox.ls()
+
+
+def test_the_container_goes_when_the_program_is_killed():
+    program = f"""
+from paddock import Sandbox
+sandbox = Sandbox(image={images.debian()!r}, manage={str(BINARY)!r})
+sandbox.execute("sleep 4713 &"); print(flush=True); input()
+"""
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", program], env=env, **pipes) as process:
+        process.stdout.readline()
+        container = container_running("sleep 4713")
+        process.kill()
+    wait_for(lambda: is_gone(container))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"name": "no-such-instance"}, "no-such-instance"),
+        ({"memory": "plenty"}, "plenty"),
+        ({"workspace": "/"}, "root folder"),
+        ({"manage": "/no/manage"}, "PADDOCK_MANAGE"),
+    ],
+)
+def test_a_failure_to_start_says_why(options, message):
+    with pytest.raises(paddock.SandboxError, match=message):
+        Sandbox(**{"manage": BINARY} | options)
+
+
+def test_pip_installs_it_with_its_types(tmp_path):
+    options = ["--no-index", "--no-build-isolation", "--target", tmp_path / "site"]
+    run(sys.executable, "-m", "pip", "install", *options, lab.REPO / "python")
+    assert (tmp_path / "site/paddock/py.typed").exists()
+    run(sys.executable, "-S", "-c", "from paddock import Sandbox", env={}, cwd=tmp_path / "site")
