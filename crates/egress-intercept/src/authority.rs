@@ -55,7 +55,7 @@ impl Authority {
         &self,
         name: &str,
     ) -> Result<(CertificateDer<'static>, PrivateKeyDer<'static>), SetupError> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let mut params = CertificateParams::new([name.to_owned()])?;
         // Not a common name, which is too short for some hosts.
         params.distinguished_name = named(DnType::OrganizationName, "Paddock".to_owned());
@@ -74,11 +74,16 @@ pub(crate) fn stored_key(state_dir: &Path) -> Option<KeyPair> {
 }
 
 pub(crate) fn store_new_key(state_dir: &Path) -> Result<KeyPair, SetupError> {
-    let key = KeyPair::generate()?;
+    let key = new_key()?;
     let mut options = OpenOptions::new();
     options.write(true).create(true).truncate(true).mode(0o600);
     options.open(state_dir.join(KEY_FILE))?.write_all(key.serialize_pem().as_bytes())?;
     Ok(key)
+}
+
+/// rcgen's default, P-384, would triple the cost of a new connection.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
 fn named(kind: DnType, value: String) -> DistinguishedName {
@@ -100,7 +105,7 @@ mod tests {
     #[test]
     fn even_its_own_key_cannot_vouch_for_another_name_or_an_address() {
         let host = "api.example.com".parse().unwrap();
-        let authority = Authority::new(KeyPair::generate().unwrap(), [&host].into_iter()).unwrap();
+        let authority = Authority::new(new_key().unwrap(), [&host].into_iter()).unwrap();
         let mut roots = RootCertStore::empty();
         roots.add(authority.0.der().clone()).unwrap();
         let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), cryptography())

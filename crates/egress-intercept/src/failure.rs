@@ -50,22 +50,6 @@ pub enum SetupError {
 }
 
 impl Failure {
-    /// A stable word for the audit.
-    pub fn code(&self) -> &'static str {
-        match self {
-            Self::Busy => "busy",
-            Self::NoKeys => "no_keys",
-            Self::ClientTls(_) => "client_tls",
-            Self::OriginTls(_) => "origin_tls",
-            Self::OtherHost => "other_host",
-            Self::Method
-            | Self::TransferCoding
-            | Self::TooManyPlaceholders
-            | Self::BadRequest(_) => "bad_request",
-            Self::BadResponse(_) => "bad_response",
-        }
-    }
-
     /// Whether a rule of ours stopped the request, rather than a fault.
     pub fn is_refusal(&self) -> bool {
         self.status().is_client_error()

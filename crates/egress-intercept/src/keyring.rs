@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use egress_policy::Hostname;
 use rustls::crypto::CryptoProvider;
+use rustls::crypto::ring::{self, kx_group};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
@@ -85,7 +86,9 @@ impl Keyring {
     reason = "ring has no post-quantum key exchange, but is far smaller than aws-lc"
 )]
 pub(crate) fn cryptography() -> Arc<CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
+    // The first group is the one that a handshake opens with. P-384 costs ten times as much.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    CryptoProvider { kx_groups, ..ring::default_provider() }.into()
 }
 
 fn keys_by_host(interception: &Interception) -> Result<BTreeMap<Hostname, Keys>, SetupError> {

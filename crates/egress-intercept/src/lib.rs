@@ -62,16 +62,6 @@ impl Interceptor {
         origin: impl Stream,
     ) -> Result<(), Failure> {
         let _slot = self.slots.try_acquire().map_err(|_| Failure::Busy)?;
-        // Boxed, or every plain tunnel's future would be as large as this one.
-        Box::pin(self.shake_hands_and_relay(host, client, origin)).await
-    }
-
-    async fn shake_hands_and_relay(
-        &self,
-        host: &Hostname,
-        client: impl Stream,
-        origin: impl Stream,
-    ) -> Result<(), Failure> {
         let site = self.site(host)?;
         let limit = Some(TLS_BUFFER_BYTES);
         let client = site.acceptor.accept_with(client, |tls| tls.set_buffer_limit(limit));

@@ -108,7 +108,7 @@ async fn an_origin_that_cannot_prove_its_name_gets_no_key() {
         tunnel.client.send(&get(API, "A: $api\r\n")).await;
         let answer = tunnel.client.rest().await;
         assert!(answer.starts_with("HTTP/1.1 502") && answer.contains("certificate"), "{answer}");
-        assert_eq!(tunnel.failure().await.code(), "origin_tls");
+        assert!(matches!(tunnel.failure().await, Failure::OriginTls(_)));
     }
 }
 
