@@ -1,0 +1,222 @@
+"""Where the real value of a secret is, where it goes, and what happens when things change."""
+
+import re
+import secrets
+import ssl
+from pathlib import Path
+
+import pytest
+from harness import engine, images, lab
+from harness.shell import run, wait_for
+
+KEY = f"sk-{secrets.token_hex(16)}"
+PUBLIC_ROOT = "/usr/share/ca-certificates/mozilla/ISRG_Root_X1.crt"
+PLAIN_HOST = "plain-beside-secrets.origin.lab.example"
+OTHER_KEYED_HOST = "other-key.origin.lab.example"
+
+# Loads its roots once, as a long-running app does, and reports each answer on a line.
+CALLER = """import json, os, ssl, sys, urllib.request as web
+context = ssl.create_default_context()
+for _ in sys.stdin:
+    request = web.Request(sys.argv[1], headers={"X-Key": os.environ["KEY"]})
+    try:
+        print(json.load(web.urlopen(request, context=context))["headers"]["x-key"], flush=True)
+    except OSError:
+        print("failed", flush=True)
+"""
+
+
+def settings(host, image, **more):
+    return {"image": image, "secrets": {"KEY": {"hosts": [host]}}, "extra_ca": str(lab.CA), **more}
+
+
+@pytest.fixture(scope="module")
+def origin(module_site):
+    return module_site.serve()
+
+
+@pytest.fixture(scope="module")
+def box(module_manage, module_site, origin):
+    config = settings(module_site.name, images.debian(), command=["sleep", "999"])
+    config["secrets"]["OTHER"] = {"hosts": [OTHER_KEYED_HOST]}
+    config |= {"egress": [PLAIN_HOST], "env": {"HOST": module_site.name}}
+    module_manage.write(".env", f"KEY={KEY}\nOTHER=another-key-altogether\n")
+    return module_manage.start(config=config)
+
+
+@pytest.fixture(scope="module")
+def placeholder(box):
+    return box.exec("printenv", "KEY").stdout.strip()
+
+
+def requests_to(origin):
+    return [event for event in origin.events if event["event"] == "request"]
+
+
+def test_headers_are_filled_but_not_the_path_the_query_or_the_body(box, origin, placeholder):
+    # The echo holds the key, so it must not pass through the memory that a later test searches.
+    box.sh('curl -sSo/dev/null -H "X-Key: a $KEY b" -d "$KEY" "https://$HOST/$KEY?k=$KEY"')
+    seen = requests_to(origin)[-1]
+    assert seen["headers"]["x-key"] == f"a {KEY} b"
+    assert seen["path"] == f"/{placeholder}?k={placeholder}"
+    assert seen["length"] == len(placeholder) != len(KEY)
+
+
+def test_other_hosts_get_only_the_placeholder(box, placeholder):
+    for host in (PLAIN_HOST, OTHER_KEYED_HOST):
+        seen = box.sh(f'curl -sS -H "X-Key: $KEY" https://{host}').json()
+        assert seen["headers"]["x-key"] == placeholder
+
+
+def test_a_host_without_keys_shows_its_own_certificate(box):
+    def certificate(host):
+        chain = box.exec("curl", "-sSo/dev/null", "-w%{certs}", f"https://{host}").stdout
+        return ssl.PEM_cert_to_DER_cert(re.search("-----BEGIN.*?END.*?-----", chain, re.S)[0])
+
+    real = ssl.PEM_cert_to_DER_cert(lab.CERTIFICATE.read_text())
+    assert certificate(PLAIN_HOST) == real
+    assert certificate(OTHER_KEYED_HOST) != real
+
+
+def test_a_request_for_another_host_is_refused_and_audited(box, origin):
+    origin.events.clear()
+    curl = 'curl -sS -w "%{http_code}" -H "X-Key: $KEY" https://$HOST'
+    assert box.sh(f'{curl} -H "Host: {PLAIN_HOST}"').stdout.endswith("tunnel's\n421")
+    assert requests_to(origin) == []
+    wait_for(lambda: "other_host" in box.manage("egress", box, "--json").stdout, "the record")
+
+
+def test_the_ca_is_limited_to_the_hosts_with_keys(box, module_site):
+    ours = box.sh('cat "$NODE_EXTRA_CA_CERTS"').stdout.removeprefix(lab.CA.read_text())
+    limits = run("openssl", "x509", "-noout", "-ext", "nameConstraints", input=ours).stdout
+    permitted, excluded = limits.split("Excluded")
+    assert "critical" in permitted
+    assert set(re.findall(r"DNS:(\S+)", permitted)) == {module_site.name, OTHER_KEYED_HOST}
+    assert "IP:0.0.0.0/0.0.0.0" in excluded
+
+
+def memory_holds(container, text):
+    for pid in engine.docker("top", container, "-o", "pid").stdout.split()[1:]:
+        with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+            maps = Path(f"/proc/{pid}/maps").read_text()
+            for start, end in re.findall(r"^(\w+)-(\w+) rw", maps, re.M):
+                memory.seek(int(start, 16))
+                if text.encode() in memory.read(int(end, 16) - int(start, 16)):
+                    return True
+    return False
+
+
+def files_holding(text, *folders):
+    found = run("grep", "-rlF", "-D", "skip", "-f", "-", *folders, input=text, code=None)
+    assert found.code in (0, 1), found
+    return found.stdout.split()
+
+
+def test_the_real_value_is_in_the_memory_of_egress_and_nowhere_else(box, placeholder):
+    box.sh('curl -sSf -o /dev/null -H "X-Key: $KEY" https://$HOST')
+    wait_for(lambda: len(engine.docker("top", box.container()).stdout.splitlines()) == 3, "quiet")
+    assert memory_holds(box.egress(), KEY)
+    assert memory_holds(box.container(), placeholder)
+    assert not memory_holds(box.container(), KEY)
+
+    said = [box.started, box.exec("env")]
+    said += [box.manage(command, box) for command in ("status", "config", "logs", "egress")]
+    for container in box.resources("container"):
+        said += [engine.docker("inspect", container), engine.docker("logs", container)]
+    assert not [result for result in said if KEY in result.stdout + result.stderr]
+
+    app = engine.inspect(box.container())
+    root = Path(f"/proc/{app['State']['Pid']}/root")
+    not_the_image = [root / name for name in (".paddock", "etc", "home", "run", "tmp")]
+    volumes = [engine.inspect(name, "volume")["Mountpoint"] for name in box.resources("volume")]
+    engine_files = [lab.DIR / "engine.log", Path(app["HostnamePath"]).parent]
+    places = [box.manage.cwd, *not_the_image, *volumes, *engine_files]
+    assert files_holding(KEY, *places) == [str(box.manage.cwd / ".env")]
+
+    (ca_key,) = files_holding("PRIVATE KEY", *volumes)
+    assert not any(ca_key.startswith(mount["Source"]) for mount in app["Mounts"] if mount["Source"])
+
+
+def test_verify_checks_the_secrets(box):
+    report = box.manage("verify", box)
+    assert "KEY" in report.stdout and KEY not in report.stdout + report.stderr
+
+
+def test_a_running_app_follows_a_changed_key_and_a_restarted_egress(manage, site):
+    origin = site.serve()
+    config = settings(site.name, images.debian(), command=["sleep", "999"])
+    box = manage.start(config=config, env={"KEY": "first"})
+    started = engine.inspect(box.container())["State"]["StartedAt"]
+    app = manage.spawn("exec", box, "-i", "--", "python3", "-c", CALLER, f"https://{site.name}")
+
+    def call():
+        app.stdin.write(b"\n")
+        app.stdin.flush()
+        return app.stdout.readline().decode().strip()
+
+    assert call() == "first"
+    manage("start", box, env={"KEY": "second"})
+    assert call() == "second"
+
+    engine.docker("restart", box.egress())
+    origin.events.clear()
+    assert call() == "failed"
+    assert origin.events == []
+
+    manage("start", box, env={"KEY": "third"})
+    assert call() == "third"
+    assert engine.inspect(box.container())["State"]["StartedAt"] == started
+
+
+def test_a_bare_image_gets_the_public_roots_and_a_new_ca_at_each_start(manage, site):
+    config = settings(site.name, images.busybox(), command=["sleep", "999"])
+    box = manage.start(config=config, env={"KEY": KEY})
+    first = box.sh('cat "$SSL_CERT_FILE"').stdout
+    bundle = manage.write("bundle.pem", first)
+    only_these = ["-no-CApath", "-no-CAstore", "-CAfile", bundle]
+    run("openssl", "verify", *only_these, PUBLIC_ROOT)
+
+    placeholder = box.exec("printenv", "KEY").stdout
+    manage("stop", box)
+    manage("start", box, env={"KEY": KEY})
+    # Apps store it, in a git remote for one.
+    assert box.exec("printenv", "KEY").stdout == placeholder
+    second = box.sh('cat "$SSL_CERT_FILE"').stdout
+    ca = second[second.rindex("-----BEGIN") :]
+    assert run("openssl", "verify", *only_these, input=ca, code=None).code != 0
+
+
+def test_an_origin_with_an_unknown_ca_gets_no_request_even_from_a_careless_client(manage, site):
+    origin = site.serve()
+    config = settings(site.name, images.debian())
+    del config["extra_ca"]
+    curl = f'curl -sSk -w "%{{http_code}}" -H "X-Key: $KEY" https://{site.name}'
+    file = manage.write("one-off.yaml", config)
+    answer = manage("run", "-f", file, "--", "sh", "-c", curl, env={"KEY": KEY}).stdout
+    assert answer.endswith("502") and "extra_ca" in answer
+    assert origin.events and requests_to(origin) == []
+
+
+def test_run_fills_keys_too(manage, site):
+    site.serve()
+    file = manage.write("one-off.yaml", settings(site.name, images.debian()))
+    curl = f'curl -sS -H "X-Key: $KEY" https://{site.name}'
+    seen = manage("run", "-f", file, "--", "sh", "-c", curl, env={"KEY": KEY}).json()
+    assert seen["headers"]["x-key"] == KEY
+
+
+@pytest.mark.parametrize(
+    ("env", "more", "message"),
+    [
+        ({}, {}, "KEY is not set"),
+        ({"KEY": f"{KEY}\r\nX: y"}, {}, "line break"),
+        ({"KEY": KEY}, {"pass_env": ["KEY"]}, "pass_env"),
+        ({"KEY": KEY, "COPY": KEY}, {"pass_env": ["COPY"]}, "COPY would hold"),
+    ],
+)
+def test_a_key_that_cannot_be_kept_outside_starts_nothing(manage, env, more, message):
+    config = settings("api.lab.example", images.busybox(), **more)
+    box = manage.start(config=config, env=env, code=None)
+    assert box.started.code != 0
+    assert message in box.started.stderr and KEY not in box.started.stderr
+    assert box.resources("container") == box.resources("volume") == []
