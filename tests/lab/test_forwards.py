@@ -183,7 +183,11 @@ def test_mcp_gets_forwards(manage, config, port):
     server.stdout.readline()
     send(method="notifications/initialized")
     command = f"curl -sSf http://host.docker.internal:{port}"
-    send(id=2, method="tools/call", params={"name": "exec", "arguments": {"command": command}})
+    send(
+        id=2,
+        method="tools/call",
+        params={"name": "bash_execute", "arguments": {"command": command}},
+    )
     assert b"the host" in server.stdout.readline()
     server.stdin.close()
     assert server.wait(timeout=60) == 0

@@ -3,10 +3,12 @@
 import re
 import secrets
 import ssl
+import threading
 from pathlib import Path
 
 import pytest
 from harness import engine, images, lab
+from harness.origin import Echo
 from harness.shell import run, wait_for
 
 KEY = f"sk-{secrets.token_hex(16)}"
@@ -23,6 +25,25 @@ for _ in sys.stdin:
         print(json.load(web.urlopen(request, context=context))["headers"]["x-key"], flush=True)
     except OSError:
         print("failed", flush=True)
+"""
+
+# Opens as many intercepted connections as it may, then sends on each and reads from none.
+HOARDER = """import contextlib, http.client, ssl, sys, time
+context, held = ssl.create_default_context(), []
+with contextlib.suppress(OSError):
+    for _ in range(300):
+        connection = http.client.HTTPSConnection("egress", 3128, context=context)
+        connection.set_tunnel(sys.argv[1])
+        connection.request("PUT", "/", headers={"Content-Length": str(1 << 30)})
+        connection.sock.setblocking(False)
+        held.append(connection)
+for _ in range(4):
+    for connection in held:
+        with contextlib.suppress(ssl.SSLWantWriteError):
+            for _ in range(16):
+                connection.sock.send(bytes(1 << 16))
+    time.sleep(0.5)
+print(len(held))
 """
 
 
@@ -142,6 +163,26 @@ def test_verify_checks_the_secrets(box):
     assert "KEY" in report.stdout and KEY not in report.stdout + report.stderr
 
 
+def test_egress_outlasts_every_intercepted_connection_stalling_both_ways(manage, site):
+    class Flood(Echo):
+        def do_PUT(self):
+            self.send_response(200)
+            self.send_header("Content-Length", str(1 << 30))
+            self.end_headers()
+            for _ in range(64):
+                self.wfile.write(bytes(1 << 16))
+            finished.wait()
+
+    finished = threading.Event()
+    manage.cleanup.callback(finished.set)
+    site.serve(Flood)
+    config = settings(site.name, images.debian(), command=["sleep", "999"])
+    box = manage.start(config=config, env={"KEY": KEY})
+    assert box.exec("python3", "-c", HOARDER, site.name).stdout == "256\n"
+    state = engine.inspect(box.egress())["State"]
+    assert state["Running"] and not state["OOMKilled"]
+
+
 def test_a_running_app_follows_a_changed_key_and_a_restarted_egress(manage, site):
     origin = site.serve()
     config = settings(site.name, images.debian(), command=["sleep", "999"])
@@ -176,11 +217,11 @@ def test_a_bare_image_gets_the_public_roots_and_a_new_ca_at_each_start(manage, s
     only_these = ["-no-CApath", "-no-CAstore", "-CAfile", bundle]
     run("openssl", "verify", *only_these, PUBLIC_ROOT)
 
-    placeholder = box.exec("printenv", "KEY").stdout
+    placeholder = box.sh("echo $KEY").stdout
     manage("stop", box)
     manage("start", box, env={"KEY": KEY})
     # Apps store it, in a git remote for one.
-    assert box.exec("printenv", "KEY").stdout == placeholder
+    assert box.sh("echo $KEY").stdout == placeholder
     second = box.sh('cat "$SSL_CERT_FILE"').stdout
     ca = second[second.rindex("-----BEGIN") :]
     assert run("openssl", "verify", *only_these, input=ca, code=None).code != 0
