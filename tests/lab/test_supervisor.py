@@ -135,7 +135,7 @@ def test_a_relay_hands_its_session_to_nobody_but_pid_1(manage):
 
 def test_a_supervisor_that_is_never_released_expires(box):
     image = engine.inspect(box.container())["Image"]
-    options = ["--rm", "--network=none", "--entrypoint", SUPERVISOR, image]
+    options = ["--rm", "--network=none", "--user=1000", "--entrypoint", SUPERVISOR, image]
     engine.docker("run", *options, "init", "--until", int(time.time()) + 2, code=124, timeout=60)
 
 
@@ -179,8 +179,8 @@ def test_an_image_needs_no_shell_and_keeps_its_own_command(manage):
     box = manage.start(config={"image": image, "port": 8000})
     assert box.get("/") == manage("fs", "read", box, "index.html").stdout == "hello"
     # The relay that `egress` has just used serves nobody else.
-    box.exec("/opt/wget", "-qO-", "http://127.0.0.1:8000/")
-    assert "refused" not in box.exec("/opt/wget", "-qO-", "http://127.0.0.1:61100/", code=1).stderr
+    box.exec("/opt/wget", "-Yoff", "-qO-", "http://127.0.0.1:8000/")
+    assert "refused" not in box.exec("/opt/wget", "-Yoff", "-qO-", "http://127.0.0.1:61100/", code=1).stderr
     manage("fs", "write", box, "/tmp/note", input="a needle")
     assert "needle" in manage("fs", "grep", box, "/tmp", "ne+dle").stdout
     box.exec("sh", code=127)
