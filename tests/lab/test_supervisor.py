@@ -13,7 +13,7 @@ SUPERVISOR = "/.paddock/supervisor"
 
 #: Tries each way in which a process can act on another of its own user.
 RESISTANT_APP = """
-import ctypes, os, resource, signal, socket, time
+import ctypes, os, platform, resource, signal, socket, time
 
 for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
     signal.signal(number, signal.SIG_IGN)
@@ -34,6 +34,24 @@ def trace():
     if all(libc.ptrace(16, thread, 0, 0) for thread in threads):
         raise OSError
 
+def lower_priority():
+    ways = [lambda: os.setpriority(os.PRIO_USER, 0, 19), lambda: os.setpriority(os.PRIO_PGRP, 1, 19)]
+    for it in threads:
+        ways.append(lambda it=it: os.setpriority(os.PRIO_PROCESS, it, 19))
+        ways.append(lambda it=it: os.sched_setscheduler(it, os.SCHED_IDLE, os.sched_param(0)))
+        ways.append(lambda it=it: set_idle_attributes(it))
+    for way in ways:
+        try:
+            return way()
+        except PermissionError:
+            pass
+    raise OSError
+
+def set_idle_attributes(thread):
+    number = {"x86_64": 314, "aarch64": 274}[platform.machine()]
+    if libc.syscall(number, thread, (ctypes.c_uint32 * 12)(48, os.SCHED_IDLE), 0):
+        raise PermissionError
+
 def open_session():
     with socket.socket(socket.AF_UNIX) as peer:
         peer.connect(f"\\0paddock-{os.stat('/proc/self/ns/pid').st_ino}")
@@ -49,6 +67,7 @@ attempt("memory", lambda: open("/proc/1/mem", "r+b"))
 attempt("descriptors", lambda: os.listdir("/proc/1/fd"))
 attempt("deadline", lambda: open("/.paddock/control/deadline", "r+"))
 attempt("session", open_session)
+attempt("priority", lower_priority)
 for number in set(range(1, 65)) - {signal.SIGTERM, 32, 33}:
     os.kill(1, number)
 for thread in threads:
@@ -95,6 +114,10 @@ def test_signals_are_forwarded(box):
     wait_for(lambda: "ready" in log(box.container()))
     engine.docker("kill", "--signal=HUP", box.container())
     wait_for(lambda: "got HUP" in log(box.container()))
+
+
+def test_a_command_may_still_lower_its_own_priority(box):
+    assert box.sh("renice -n 7 -p $$; cut -d' ' -f19 /proc/$$/stat").stdout == "7\n"
 
 
 def test_an_idle_supervisor_does_not_wake(box):
@@ -180,7 +203,10 @@ def test_an_image_needs_no_shell_and_keeps_its_own_command(manage):
     assert box.get("/") == manage("fs", "read", box, "index.html").stdout == "hello"
     # The relay that `egress` has just used serves nobody else.
     box.exec("/opt/wget", "-Yoff", "-qO-", "http://127.0.0.1:8000/")
-    assert "refused" not in box.exec("/opt/wget", "-Yoff", "-qO-", "http://127.0.0.1:61100/", code=1).stderr
+    assert (
+        "refused"
+        not in box.exec("/opt/wget", "-Yoff", "-qO-", "http://127.0.0.1:61100/", code=1).stderr
+    )
     manage("fs", "write", box, "/tmp/note", input="a needle")
     assert "needle" in manage("fs", "grep", box, "/tmp", "ne+dle").stdout
     box.exec("sh", code=127)
@@ -195,7 +221,7 @@ def test_the_app_cannot_stop_trace_or_outlast_the_deadline(manage):
     box.exec("touch", "/tmp/go", code=None)
 
     assert exit_code(container) == 124
-    attempts = ["trace", "memory", "descriptors", "deadline", "session"]
+    attempts = ["trace", "memory", "descriptors", "deadline", "session", "priority"]
     expected = [*(f"{name} refused" for name in attempts), "resisting", "got TERM"]
     assert log(container).splitlines() == expected
     ended = datetime.fromisoformat(engine.inspect(container)["State"]["FinishedAt"])

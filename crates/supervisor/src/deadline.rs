@@ -7,7 +7,7 @@
 use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, SystemTime};
 use std::{io, thread};
 
@@ -17,7 +17,7 @@ use rustix::time::{
 };
 use wire::layout::{EXIT_EXPIRED, GRACE_SECONDS};
 
-use crate::sys;
+use crate::{priority, sys};
 
 pub struct Deadline {
     until: u64,
@@ -39,7 +39,12 @@ impl Deadline {
         });
         deadline.arm()?;
         let keeper = deadline.clone();
-        thread::Builder::new().spawn(move || keeper.wait_and_expire())?;
+        let (started, thread_id) = mpsc::channel();
+        thread::Builder::new().spawn(move || {
+            let _ = started.send(rustix::thread::gettid());
+            keeper.wait_and_expire()
+        })?;
+        priority::protect(thread_id.recv().map_err(io::Error::other)?)?;
         Ok(deadline)
     }
 
@@ -93,6 +98,8 @@ impl Deadline {
         // The main thread ends the container sooner if no process is left.
         sys::kill(1, libc::SIGCHLD);
         thread::sleep(Duration::from_secs(GRACE_SECONDS));
+        // The exit alone would do this too, but only once our other threads have had their turn.
+        sys::kill(-1, libc::SIGKILL);
         sys::exit(EXIT_EXPIRED)
     }
 }

@@ -9,6 +9,7 @@ mod families;
 mod files;
 mod init;
 mod ports;
+mod priority;
 mod relay;
 mod seal;
 mod sessions;

@@ -101,6 +101,14 @@ pub fn mark_of(pid: Pid) -> Option<u64> {
     (result == 0).then_some(limit.rlim_max)
 }
 
+/// Applies to this thread, and to every thread and process that it starts from now on.
+pub fn add_seccomp_filter(filter: &[libc::sock_filter]) -> io::Result<()> {
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
+    let mode = libc::c_ulong::from(libc::SECCOMP_MODE_FILTER);
+    // SAFETY: the kernel only reads the program, during the call.
+    check(unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const program) }).map(drop)
+}
+
 /// Lets the runtime wait for a descriptor, which becomes non-blocking.
 pub fn watch(descriptor: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
     rustix::io::ioctl_fionbio(&descriptor, true)?;
