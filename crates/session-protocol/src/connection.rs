@@ -90,10 +90,6 @@ impl Client {
     pub fn is_closed(&self) -> bool {
         self.link.queue.is_closed()
     }
-
-    pub async fn closed(&self) {
-        self.link.queue.closed().await;
-    }
 }
 
 /// A call, as the supervisor gets it.

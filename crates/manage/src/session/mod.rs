@@ -60,10 +60,6 @@ impl Session {
         self.client.is_closed()
     }
 
-    pub async fn closed(&self) {
-        self.client.closed().await;
-    }
-
     async fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
         reply(&mut self.client.call(request)?.1).await
     }
