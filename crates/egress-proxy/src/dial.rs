@@ -3,13 +3,11 @@
 use std::future::poll_fn;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddrV4};
-use std::os::fd::AsFd;
 use std::pin::{Pin, pin};
 use std::task::Poll;
 use std::time::Duration;
 
 use egress_policy::{HTTPS_PORT, Permit, PublicAddress};
-use socket2::SockRef;
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -19,9 +17,6 @@ use crate::resolve::{LookupError, Resolver};
 const HEAD_START: Duration = Duration::from_millis(250);
 /// Bounds the descriptors of one tunnel's set-up.
 const MAX_ADDRESSES: usize = 6;
-/// Else the kernel queues up to 4 MiB for each receiver that has stopped reading, and charges it
-/// to our container. Bytes in flight do not count, so long links stay fast.
-const MAX_UNSENT: u32 = 256 * 1024;
 
 pub type Dialling<'a> = Pin<Box<dyn Future<Output = io::Result<TcpStream>> + Send + 'a>>;
 
@@ -69,15 +64,8 @@ pub(crate) async fn configured(
 
 pub(crate) async fn connect(address: SocketAddrV4) -> io::Result<TcpStream> {
     let socket = TcpSocket::new_v4()?;
-    tune(&socket)?;
+    socket.set_nodelay(true)?;
     socket.connect(address.into()).await
-}
-
-/// Accepted sockets inherit this from their listener.
-pub(crate) fn tune(socket: &impl AsFd) -> io::Result<()> {
-    let socket = SockRef::from(socket);
-    socket.set_tcp_nodelay(true)?;
-    socket.set_tcp_notsent_lowat(MAX_UNSENT)
 }
 
 pub(crate) async fn within<T>(

@@ -13,7 +13,7 @@ use wire::audit::{Reason, Subject};
 
 use crate::audit::Audit;
 use crate::refusal::{Refusal, Speaks};
-use crate::{Limits, Proxy, dial, dns_sink};
+use crate::{Limits, Proxy, dns_sink};
 
 const BACKLOG: u32 = 4096;
 /// Clients past the bound that are told so. Any more are just closed.
@@ -40,10 +40,11 @@ pub(crate) enum Clients {
     Host(IpAddr),
 }
 
+/// Accepted sockets inherit `TCP_NODELAY` from it.
 pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
-    dial::tune(&socket)?;
+    socket.set_nodelay(true)?;
     socket.bind(address)?;
     socket.listen(BACKLOG)
 }

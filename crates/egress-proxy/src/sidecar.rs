@@ -86,7 +86,7 @@ async fn carry(mut egress: UnixStream, port: u16) -> io::Result<()> {
     let loopback: [SocketAddr; 2] =
         [(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()];
     let service = dial::within(limits.connect, TcpStream::connect(&loopback[..])).await?;
-    dial::tune(&service)?;
+    service.set_nodelay(true)?;
     egress.write_u8(CONNECTED).await?;
     relay(&egress, &service, Vec::new(), &Traffic::default(), &limits).await;
     Ok(())

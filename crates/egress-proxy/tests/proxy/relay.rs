@@ -46,14 +46,15 @@ async fn messages_of_every_size_pass_and_are_counted() {
 async fn more_stalled_tunnels_than_pipes_lose_and_mix_up_nothing() {
     let rig = Rig::new().await;
     let mut tunnels = JoinSet::new();
-    for seed in 0..80 {
+    let shared: &[u8] = pattern(0, 48 << 20).leak();
+    for offset in 0..80 {
         let (mut client, mut origin) = rig.tunnel(HOST).await;
         rustix::net::sockopt::set_socket_send_buffer_size(&origin, 1 << 16).unwrap();
         tunnels.spawn(async move {
-            let bytes = pattern(seed, 12 << 20);
-            let written = write_until_stalled(&mut origin, &bytes).await;
+            let bytes = &shared[offset..];
+            let written = write_until_stalled(&mut origin, bytes).await;
             // Some leave with bytes in their pipe, which no other tunnel may get.
-            if seed % 4 > 0 {
+            if offset % 4 > 0 {
                 expect(&mut client, &bytes[..written]).await;
                 pass(&mut origin, &mut client, &bytes[..100_000]).await;
             }
