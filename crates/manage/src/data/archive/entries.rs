@@ -3,16 +3,15 @@
 //! Every entry is taken apart and written anew. So nothing that was not checked here, such as an
 //! extended header, can reach the engine.
 
-use std::cell::Cell;
 use std::io::{self, Read, Write};
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use tar::{Builder, EntryType, Header};
 
+use super::walk::{Raw, walk};
+
 const ROOT: &str = "volumes";
-/// The tar reader holds an entry's headers in memory, so their size is limited.
-const MAX_HEADER_BYTES: u64 = 1 << 20;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Entry {
@@ -84,60 +83,18 @@ impl<W: Write> Sink<W> {
     }
 }
 
-/// An entry as the tar stream has it.
-pub(super) struct Raw {
-    pub(super) path: PathBuf,
-    link: PathBuf,
-    size: u64,
-    header: Header,
-}
-
 impl Raw {
     pub(super) fn into_entry(self) -> Result<Entry> {
-        let (volume, path) = split(&self.path)?;
-        let kind = self.header.entry_type();
-        let link = if kind == EntryType::Link {
-            let (other, link) = split(&self.link)?;
-            ensure!(other == volume, "{} is a hard link out of its volume", self.path.display());
-            link
-        } else {
-            self.link
-        };
-        Ok(Entry {
-            volume,
-            path,
-            kind,
-            size: if kind == EntryType::Regular { self.size } else { 0 },
-            link,
-            mode: self.header.mode()? & 0o7777,
-            owner: (self.header.uid()?.try_into()?, self.header.gid()?.try_into()?),
-            modified: self.header.mtime()?,
-        })
-    }
-}
-
-/// Goes on for as long as `visit` returns true, and reads nothing beyond that entry.
-pub(super) fn walk(
-    input: impl Read,
-    mut visit: impl FnMut(Raw, &mut dyn Read) -> Result<bool>,
-) -> Result<()> {
-    let allowance = Cell::new(MAX_HEADER_BYTES);
-    for entry in tar::Archive::new(Rationed { input, allowance: &allowance }).entries()? {
-        let mut entry = entry?;
-        let raw = Raw {
-            path: entry.path()?.into_owned(),
-            link: entry.link_name()?.unwrap_or_default().into_owned(),
-            size: entry.size(),
-            header: entry.header().clone(),
-        };
-        allowance.set(raw.size.saturating_add(MAX_HEADER_BYTES));
-        if !visit(raw, &mut entry)? {
-            break;
+        let Self { path: name, mut link, kind, size, mode, owner, modified } = self;
+        let (volume, path) = split(&name)?;
+        if kind == EntryType::Link {
+            let (other, within) = split(&link)?;
+            ensure!(other == volume, "{} is a hard link out of its volume", name.display());
+            link = within;
         }
-        io::copy(&mut entry, &mut io::sink())?;
-        allowance.set(MAX_HEADER_BYTES);
+        let size = if kind == EntryType::Regular { size } else { 0 };
+        Ok(Entry { volume, path, kind, size, link, mode, owner, modified })
     }
-    Ok(())
 }
 
 fn split(name: &Path) -> Result<(String, PathBuf)> {
@@ -149,18 +106,4 @@ fn split(name: &Path) -> Result<(String, PathBuf)> {
     ensure!(root.as_os_str() == ROOT, "{} is not in a volume", name.display());
     let volume = volume.as_os_str().to_str().context("a volume's name is not text")?;
     Ok((volume.to_owned(), parts.collect()))
-}
-
-struct Rationed<'a, R> {
-    input: R,
-    allowance: &'a Cell<u64>,
-}
-
-impl<R: Read> Read for Rationed<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.input.read(buffer)?;
-        let left = self.allowance.get().checked_sub(count as u64);
-        self.allowance.set(left.ok_or_else(|| io::Error::other("a header is larger than 1 MiB"))?);
-        Ok(count)
-    }
 }

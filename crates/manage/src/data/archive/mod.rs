@@ -6,6 +6,7 @@ mod entries;
 mod reader;
 #[cfg(test)]
 mod tests;
+mod walk;
 mod writer;
 
 use std::collections::BTreeMap;

@@ -10,7 +10,8 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use tar::{EntryType, Header};
 
-use super::{BLOCK, CHECKSUM, CHECKSUM_BYTES, Entry, MANIFEST, Manifest, VERSION, entries};
+use super::walk::walk;
+use super::{BLOCK, CHECKSUM, CHECKSUM_BYTES, Entry, MANIFEST, Manifest, VERSION};
 use crate::error::Hint;
 
 const MAX_MANIFEST_BYTES: u64 = 1 << 20;
@@ -49,7 +50,7 @@ impl<R: Read> Reader<R> {
     ) -> Result<()> {
         let mut order = Order { manifest: &self.manifest, begun: BTreeSet::new(), folder: None };
         let mut matches = None;
-        entries::walk(Hashing { input: &mut self.input, hash: &self.hash }, |raw, content| {
+        walk(Hashing { input: &mut self.input, hash: &self.hash }, |raw, content| {
             if raw.path == Path::new(CHECKSUM) {
                 let computed = format!("{:x}\n", self.hash.take().finalize());
                 let mut stated = Vec::new();

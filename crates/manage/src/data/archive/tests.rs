@@ -114,6 +114,29 @@ fn an_endless_name_is_not_read_into_memory() {
     assert!(format!("{:#}", read(input).unwrap_err()).contains("larger than 1 MiB"));
 }
 
+/// The entry that an engine's stream holds, given the extended header before it.
+fn from_engine(records: &[(&str, &[u8])]) -> Result<Entry> {
+    let mut tar = tar::Builder::new(Vec::new());
+    tar.append_pax_extensions(records.iter().copied())?;
+    let mut header = crate::engine::Owner::ROOT.header(Regular, 0o600);
+    tar.append_data(&mut header, "volumes/home/stand-in", b"hello".as_slice())?;
+    let mut found = Vec::new();
+    for_each_entry(tar.into_inner()?.as_slice(), |entry, _| {
+        found.push(entry);
+        Ok(())
+    })?;
+    Ok(found.remove(0))
+}
+
+#[test]
+fn a_name_cannot_pass_for_a_part_of_its_header() {
+    let name = b"volumes/home/\xff\n9 uid=77\n";
+    let entry = from_engine(&[("path", name), ("size", b"5"), ("gid", b"3000000000")]).unwrap();
+    assert_eq!(entry.path.as_os_str().as_bytes(), b"\xff\n9 uid=77\n");
+    assert_eq!((entry.size, entry.owner), (5, (0, 3_000_000_000)));
+    assert!(from_engine(&[("size", u64::MAX.to_string().as_bytes())]).is_err());
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), ..Default::default() })]
 
