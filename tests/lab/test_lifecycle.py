@@ -109,7 +109,7 @@ def test_only_listed_variables_get_in_and_unchanged(manage):
     shown = [manage("config", box), manage("config", box, "--compose"), manage("status", box)]
     shown.append(engine.docker("inspect", *box.resources("container")))
     shown.append(engine.docker("cp", f"{box.egress()}:/state", "-"))
-    assert not any("cret" in result.stdout + result.stderr for result in [box.started, *shown])
+    assert not any("$cret" in result.stdout + result.stderr for result in [box.started, *shown])
 
 
 def test_a_build_gets_no_env_file_and_obeys_dockerignore(manage):

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::future::{join_all, select_ok};
 use session_protocol::Exec;
+use wire::layout::EXIT_OUR_FAULT;
 
 use super::diagnosis::Evidence;
 use super::release::Values;
@@ -17,6 +18,7 @@ use crate::ui::{self, Progress};
 
 /// How long a service with no port is watched, to catch one that fails at once.
 const SETTLE: Duration = Duration::from_millis(250);
+const ENDING_PATIENCE: Duration = Duration::from_secs(15);
 const CHECK_PAUSE: Duration = Duration::from_millis(200);
 
 pub(super) struct Readiness<'a> {
@@ -140,23 +142,21 @@ impl<'a> Readiness<'a> {
     ) -> Result<anyhow::Error> {
         let session = self.sessions.get(&service.name);
         let status = join_all(session.map(Session::status)).await.pop().and_then(Result::ok);
-        if status.is_none() {
-            // Its session ends a moment before the engine knows that it has.
-            let _ended =
-                tokio::time::timeout(Duration::from_secs(2), self.exit_code(service)).await;
-        }
         let instance = self.instance.refresh().await?;
-        let member = instance.app(Some(&service.name))?;
+        let member = &mut instance.app(Some(&service.name))?.clone();
+        if status.is_none() && member.running {
+            // Its session ends a moment before the engine lists it as ended.
+            if let Ok(code) = tokio::time::timeout(ENDING_PATIENCE, self.exit_code(service)).await {
+                (member.running, member.exit_code) = (false, Some(code?));
+            }
+        }
         let ending = instance.ending(member).await?;
         let output = ui::without_colours(&instance.engine.last_output(&member.id).await?);
-        let ours = member.exit_code == Some(wire::layout::EXIT_OUR_FAULT.into());
-        let problem = match problem {
-            Some(problem)
-                if member.running || ours || output.is_empty() && member.exit_code != Some(0) =>
-            {
-                format!("{problem:#}")
-            }
-            _ => format!("{} {ending}", service.name),
+        // Where the app ran and ended, that is the news, and not the wait that it cut short.
+        let never_ran = member.exit_code == Some(EXIT_OUR_FAULT.into());
+        let problem = match problem.filter(|_| member.running || never_ran) {
+            Some(problem) => format!("{problem:#}"),
+            None => format!("{} {ending}", service.name),
         };
         let evidence = Evidence {
             launch: self.launch,

@@ -183,17 +183,17 @@ impl Settings {
 
     /// An empty SANDBOX_EGRESS_HOSTS is a list too: it denies everything.
     fn apply_hosts(&mut self, allowed: &[hosts::Entry]) -> Result<()> {
-        let (hosts, origin) = if !allowed.is_empty() {
-            (hosts::expand(allowed, Path::new(""))?, "--allow".to_owned())
+        let (entries, folder, origin) = if !allowed.is_empty() {
+            (allowed.to_vec(), Path::new(""), "--allow".to_owned())
         } else if let Some(found) = self.variables.get("SANDBOX_EGRESS_HOSTS") {
             let entry = parse("SANDBOX_EGRESS_HOSTS", found.value.expose(), &found.origin)?;
             let beside = self.variables.file().filter(|_| found.origin != "the environment");
-            let folder = beside.and_then(Path::parent).unwrap_or(Path::new(""));
-            (hosts::expand([&entry], folder)?, found.origin)
+            (vec![entry], beside.and_then(Path::parent).unwrap_or(Path::new("")), found.origin)
         } else {
             return Ok(());
         };
-        self.spec.egress = hosts;
+        self.spec.egress = hosts::expand(&entries, folder)?;
+        self.spec.policy_files.extend(hosts::files(&entries, folder));
         self.origins.insert("egress".to_owned(), origin);
         Ok(())
     }

@@ -32,6 +32,12 @@ pub(crate) fn expand<'a>(
     Ok(hosts)
 }
 
+/// The files that [`expand`] reads.
+pub(crate) fn files<'a>(entries: impl IntoIterator<Item = &'a Entry>, folder: &Path) -> Vec<PathBuf> {
+    let files = entries.into_iter().flat_map(|entry| &entry.files);
+    files.flat_map(|file| std::path::absolute(folder.join(file))).collect()
+}
+
 /// One name a line; `#` starts a comment.
 pub(crate) fn from_lines(text: &str, source: &Path) -> Result<BTreeSet<Hostname>> {
     let lines = text.lines().map(|line| line.split('#').next().unwrap_or_default().trim());

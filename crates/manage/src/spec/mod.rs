@@ -34,6 +34,8 @@ pub(crate) struct Spec {
     pub(crate) pass_env: BTreeSet<VariableName>,
     /// The settings file that it came from.
     pub(crate) file: Option<PathBuf>,
+    /// Every file that the settings were read from. A sandbox must not be able to change them.
+    pub(crate) policy_files: BTreeSet<PathBuf>,
     /// The `.env` that supplied values, which is read again when the instance restarts.
     pub(crate) env_file: Option<PathBuf>,
     pub(crate) limits: Limits,
@@ -100,6 +102,7 @@ impl Spec {
             host_port: None,
             pass_env: BTreeSet::new(),
             file: None,
+            policy_files: BTreeSet::new(),
             env_file: None,
             limits: Limits {
                 memory: Size::mebibytes(2048),
