@@ -112,7 +112,7 @@ fn without_grants(spec: Spec) -> (Spec, Vec<&'static str>) {
         limits,
         transparent,
         host_port: _,
-        file: _,
+        policy_files: _,
         env_file: _,
         pass_env,
         workspace,
@@ -171,7 +171,7 @@ mod tests {
         let proxy = UpstreamProxy { host: "a".into(), port: 1, credentials_in: Some(HOST.into()) };
         Record::new(Spec {
             host_port: Some(8000),
-            file: Some(HOST.into()),
+            policy_files: [HOST.into()].into(),
             env_file: Some(HOST.into()),
             workspace: Some(HOST.into()),
             mounts: vec![HostMount { from: HOST.into(), to: "/c".parse().unwrap() }],

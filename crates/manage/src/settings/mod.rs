@@ -113,7 +113,6 @@ impl Settings {
         if let Some(path) = path {
             let mut file = File::read(path)?;
             base_origin = path.display().to_string();
-            spec.file = Some(path.to_owned());
             let unset = [("ttl", file.ttl.is_none()), ("limits", file.limits.is_none())];
             let unset = unset.into_iter().filter(|(_, unset)| *unset);
             origins.extend(unset.map(|(key, _)| (key.to_owned(), "default".to_owned())));

@@ -32,8 +32,6 @@ pub(crate) struct Spec {
     pub(crate) host_port: Option<u16>,
     /// Variables of the operator's that enter every service.
     pub(crate) pass_env: BTreeSet<VariableName>,
-    /// The settings file that it came from.
-    pub(crate) file: Option<PathBuf>,
     /// Every file that the settings were read from. A sandbox must not be able to change them.
     pub(crate) policy_files: BTreeSet<PathBuf>,
     /// The `.env` that supplied values, which is read again when the instance restarts.
@@ -101,7 +99,6 @@ impl Spec {
             egress: BTreeSet::new(),
             host_port: None,
             pass_env: BTreeSet::new(),
-            file: None,
             policy_files: BTreeSet::new(),
             env_file: None,
             limits: Limits {
