@@ -31,7 +31,6 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-#[expect(clippy::large_enum_variant, reason = "there is one value in the whole program")]
 enum Command {
     #[command(flatten)]
     Lifecycle(lifecycle::Command),

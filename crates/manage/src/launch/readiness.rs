@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::future::{join_all, select_ok};
 use session_protocol::Exec;
+use wire::Secret;
 use wire::layout::EXIT_OUR_FAULT;
 
 use super::diagnosis::Evidence;
@@ -109,7 +110,9 @@ impl<'a> Readiness<'a> {
             return Ok(());
         };
         let (argv, timeout) = (self.values.fill(&check.argv), Some(check.timeout.duration()));
-        let check = Exec { argv, timeout, ..Exec::default() };
+        // BusyBox's wget, the usual check in Alpine images, would ask the proxy for localhost.
+        let env = BTreeMap::from([("http_proxy".to_owned(), Secret::new(""))]);
+        let check = Exec { argv, env, timeout, ..Exec::default() };
         while session.execute(check.clone(), &[]).await?.exit_code != 0 {
             tokio::time::sleep(CHECK_PAUSE).await;
         }

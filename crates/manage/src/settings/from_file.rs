@@ -69,8 +69,10 @@ pub(super) fn apply(file: File, path: &Path, variables: &Variables, spec: &mut S
     let folder = path.parent().unwrap_or(path);
     apply_to_services(&file, &mut spec.services)?;
     let lists = file.secrets.0.values().map(|secret| &secret.hosts).chain([&file.egress]);
-    spec.policy_files.extend(hosts::files(lists.flat_map(|list| &list.0).map(|entry| &entry.0), folder));
-    spec.policy_files.extend(file.compose.iter().chain(&file.extra_ca).map(|name| folder.join(name)));
+    spec.policy_files
+        .extend(hosts::files(lists.flat_map(|list| &list.0).map(|entry| &entry.0), folder));
+    spec.policy_files
+        .extend(file.compose.iter().chain(&file.extra_ca).map(|name| folder.join(name)));
     spec.policy_files.insert(path.to_owned());
     spec.ttl = file.ttl.unwrap_or(spec.ttl);
     spec.egress = hosts::expand(file.egress.0.iter().map(|entry| &entry.0), folder)?;

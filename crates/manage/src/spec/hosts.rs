@@ -33,7 +33,10 @@ pub(crate) fn expand<'a>(
 }
 
 /// The files that [`expand`] reads.
-pub(crate) fn files<'a>(entries: impl IntoIterator<Item = &'a Entry>, folder: &Path) -> Vec<PathBuf> {
+pub(crate) fn files<'a>(
+    entries: impl IntoIterator<Item = &'a Entry>,
+    folder: &Path,
+) -> Vec<PathBuf> {
     let files = entries.into_iter().flat_map(|entry| &entry.files);
     files.flat_map(|file| std::path::absolute(folder.join(file))).collect()
 }

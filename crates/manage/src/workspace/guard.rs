@@ -37,7 +37,7 @@ pub(super) enum Seal {
 
 impl Reserved {
     pub(super) fn add(&mut self, spec: &Spec) {
-        self.settings.extend(spec.file.iter().flat_map(path::absolute));
+        self.settings.extend(spec.policy_files.iter().flat_map(path::absolute));
         self.secrets.extend(spec.secret_files().iter().flat_map(path::absolute));
     }
 }
