@@ -112,7 +112,10 @@ fn unwritable_folders(output: &str, working_dir: &str) -> Option<BTreeSet<String
             words.rfind(|word| word.starts_with('/')).filter(|word| !line.starts_with(word));
         let quoted = || line.split(['\'', '"', '‘', '’']).nth(1);
         let path = Path::new(working_dir).join(absolute.or_else(quoted)?);
-        let makes_folder = line.contains("mkdir") || line.contains("create directory");
+        // A server that makes one folder in its /var/lib/NAME is about to make the next.
+        let has_siblings = path.starts_with("/var") && path.iter().count() > 4;
+        let makes_folder =
+            !has_siblings && (line.contains("mkdir") || line.contains("create directory"));
         let parent = path.parent().filter(|parent| !makes_folder && *parent != Path::new("/"));
         parent.unwrap_or(&path).to_str()?.parse::<MountPath>().ok().map(|folder| folder.to_string())
     };
@@ -133,6 +136,7 @@ mod tests {
                 "nginx: open() \"/var/log/nginx/error.log\" failed (30: Read-only file system)",
                 "/var/log/nginx",
             ),
+            ("mkdir() \"/var/lib/nginx/a\" failed (30: Read-only file system)", "/var/lib/nginx"),
             ("mkdir: cannot create directory ‘/data’: Read-only file system", "/data"),
         ];
         for (line, folder) in cases {
