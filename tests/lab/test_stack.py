@@ -1,0 +1,298 @@
+"""`compose:` with the habits of real stacks: what is rewritten, and what is refused."""
+
+import socket
+import urllib.request
+
+import pytest
+from harness import engine, images
+
+SECRET = "s3cret 'with' \"quotes\" $AND ${MORE}"
+
+STACK = """
+version: "3.8"
+name: shop
+include: [parts/vault.yaml]
+
+x-common: &common
+  image: ${IMAGE}
+  restart: unless-stopped
+  extra_hosts: ["host.docker.internal:host-gateway"]
+
+services:
+  front:
+    <<: *common
+    container_name: Shop-Front
+    user: "${UID}:${GID}"
+    entrypoint: /bin/sh -c "exec httpd -f -p 80 -h /site"
+    ports: ["0.0.0.0:${FRONT_PORT:-3000}:80", "53:53/udp"]
+    networks: [edge]
+    links: ["api:backend"]
+    volumes:
+      - ./site:/site
+      - ./front.conf:/etc/front.conf
+      - ./.env:/app/.env
+      - ~/.shop:/root/.shop
+      - ./not-there-yet:/uploads
+      - /scratch
+    configs: [{source: banner, target: /etc/banner}]
+    secrets: [token]
+
+  api:
+    extends: {file: parts/base.yaml, service: server}
+    env_file: .env
+    environment:
+      URL: "db://me:${DB_PASSWORD}@vault/$$literal"
+      FLAG: yes
+      TIME: 22:22
+      WORD: "na\u00efve \U0001f40e"
+    expose: [8000]
+    networks:
+      edge:
+      back: {aliases: [inner]}
+    volumes: ["shared:/shared:ro"]
+    healthcheck:
+      test: ["CMD-SHELL", "test -e /shared/migrated && touch /tmp/checked"]
+      interval: 1s
+    depends_on:
+      migrate: {condition: service_completed_successfully}
+
+  migrate:
+    <<: *common
+    user: "70"
+    command: [sh, -c, "sleep 1; echo done >> /shared/migrated"]
+    networks: [back]
+    volumes: ["shared:/shared"]
+
+  gpu:
+    <<: *common
+    profiles: [gpu]
+    devices: [/dev/dri]
+
+networks:
+  edge: {driver: bridge}
+  back: {internal: true}
+volumes:
+  shared: {name: everybodys}
+configs:
+  banner: {file: ./banner.txt}
+secrets:
+  token: {file: ./token.txt}
+"""
+BASE = """
+services:
+  server:
+    image: ${IMAGE}
+    command: httpd -f -p 8000 -h /www
+    environment: [FROM_BASE=1, FLAG=no, "PRICE=$$5"]
+    volumes: ["./www:/www"]
+"""
+VAULT = """
+services:
+  vault:
+    image: ${IMAGE}
+    command: httpd -f -p 8000 -h /www
+    volumes: ["./www:/www"]
+    networks: [back]
+    depends_on:
+      api: {condition: service_healthy}
+"""
+
+
+@pytest.fixture(scope="module")
+def taken_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        yield server.getsockname()[1]
+
+
+@pytest.fixture(scope="module")
+def shop(module_manage, taken_port, tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    module_manage.write(home / ".shop/history", "private")
+    files = {
+        "compose.yaml": STACK,
+        "parts/base.yaml": BASE,
+        "parts/vault.yaml": VAULT,
+        "parts/www/index.html": "inner page",
+        "site/index.html": "front page",
+        "site/.env": "UNLISTED=nested-value",
+        "front.conf": "conf",
+        "banner.txt": "banner",
+        "token.txt": "token",
+        ".env": f"UNLISTED=unlisted-value\nFRONT_PORT={taken_port}\n",
+    }
+    for path, content in files.items():
+        module_manage.write(path, content)
+    (module_manage.cwd / "token.txt").chmod(0o600)
+    (module_manage.cwd / "site/outside").symlink_to(home / ".shop/history")
+    config = {
+        "compose": "./compose.yaml",
+        "env": {"IMAGE": images.busybox()},
+        "pass_env": ["DB_PASSWORD", "FRONT_PORT"],
+    }
+    return module_manage.start(config=config, env={"DB_PASSWORD": SECRET, "HOME": str(home)})
+
+
+def fetch(shop, service, url):
+    return shop.sh(f"timeout 3 wget -Y off -qO- {url}", service=service, code=None).stdout
+
+
+def test_each_rewrite_is_printed(shop):
+    for line in [
+        "version: dropped",
+        "name: dropped",
+        "front.restart: dropped",
+        "front.extra_hosts: dropped",
+        "front.container_name: Shop-Front is a name of front",
+        "front.links: backend is a name of api",
+        "front.ports: 80 is relayed from 127.0.0.1",
+        "front.ports: 53/udp dropped",
+        "front.networks: edge is an internal network",
+        "front.volumes: /site is a volume, filled once from ./site",
+        "front.volumes: /etc/front.conf is a read-only copy of ./front.conf",
+        "front.volumes: ./.env dropped",
+        "front.volumes: /root/.shop is a volume that begins empty, in place of ~/.shop",
+        "front.volumes: /scratch is a volume of the instance",
+        "front.secrets: /run/secrets/token is a read-only copy",
+        "api.volumes: /www is a volume, filled once from ./parts/www",
+        "gpu: left out",
+        "pass_env: [DB_PASSWORD, FRONT_PORT, GID, UID, UNLISTED]",
+    ]:
+        assert line in shop.started.stderr
+
+
+def test_a_taken_port_moves_and_port_80_needs_no_root(shop, taken_port):
+    (port,) = shop.ports()
+    assert port > taken_port
+    assert urllib.request.urlopen(f"http://127.0.0.1:{port}/").read() == b"front page"
+    (binding,) = engine.inspect(shop.egress())["HostConfig"]["PortBindings"].values()
+    assert [entry["HostIp"] for entry in binding] == ["127.0.0.1"]
+
+
+def test_every_service_is_hardened_and_mounts_nothing_of_the_host(shop):
+    own = tuple(engine.inspect(name, "volume")["Mountpoint"] for name in shop.resources("volume"))
+    for service, uid in {"front": "1000", "api": "1000", "vault": "1000", "migrate": "70"}.items():
+        container = engine.inspect(shop.container(service))
+        host = container["HostConfig"]
+        assert container["Config"]["User"].split(":")[0] == uid
+        assert (host["ReadonlyRootfs"], host["CapDrop"], host["PidsLimit"]) == (True, ["ALL"], 256)
+        assert host["RestartPolicy"]["Name"] in ("", "no")
+        assert not host["ExtraHosts"] and not host["PortBindings"]
+        for network in container["NetworkSettings"]["Networks"]:
+            assert engine.inspect(network, "network")["Internal"]
+        assert all(mount["Source"].startswith(own) for mount in container["Mounts"])
+
+
+def test_services_find_each_other_by_name_within_their_networks(shop):
+    for name in ["api", "backend"]:
+        assert fetch(shop, "front", f"http://{name}:8000/") == "inner page"
+    assert fetch(shop, "api", "http://Shop-Front/") == "front page"
+    assert fetch(shop, "vault", "http://inner:8000/") == "inner page"
+
+    (network,) = engine.inspect(shop.container("vault"))["NetworkSettings"]["Networks"].values()
+    direct = f"http://{network['IPAddress']}:8000/"
+    assert fetch(shop, "api", direct) == "inner page"
+    assert fetch(shop, "front", direct) == ""
+
+
+def test_conditions_were_waited_for(shop):
+    assert shop.sh("cat /shared/migrated /tmp/checked", service="api").stdout == "done\n"
+    assert "Read-only" in shop.sh("touch /shared/x", service="api", code=1).stderr
+
+
+def test_only_listed_variables_and_literals_get_in(shop):
+    lines = shop.exec("env", service="api").stdout.splitlines()
+    env = dict(line.split("=", 1) for line in lines)
+    assert env["URL"] == f"db://me:{SECRET}@vault/$literal"
+    assert (env["FLAG"], env["TIME"], env["WORD"]) == ("yes", "22:22", "na\u00efve \U0001f40e")
+    assert (env["FROM_BASE"], env["PRICE"]) == ("1", "$5")
+    assert "UNLISTED" not in env
+
+
+def test_no_value_is_stored_or_shown(shop):
+    containers = engine.docker("inspect", *shop.resources("container")).stdout
+    state = engine.docker("cp", f"{shop.egress()}:/state", "-").stdout
+    shown = shop.manage("config", shop).stdout + shop.started.stdout + shop.started.stderr
+    assert "DB_PASSWORD" in state
+    for value in ["s3cret", "unlisted-value"]:
+        assert value not in containers + state + shown
+
+
+def test_files_are_read_only_copies(shop):
+    files = ["/etc/front.conf", "/etc/banner", "/run/secrets/token"]
+    assert shop.exec("cat", *files, service="front").stdout == "confbannertoken"
+    for file in files:
+        assert shop.sh(f"echo x >> {file}", service="front", code=None).code != 0
+    shop.sh("test ! -e /app/.env; test ! -e /site/.env; test ! -e /site/outside", service="front")
+
+
+def test_folders_are_the_instances_own(shop):
+    script = "find /root/.shop /uploads /scratch -mindepth 1; touch /root/.shop/a /uploads/a"
+    assert shop.sh(f"{script} /scratch/a /site/a /run/a", service="front").stdout == ""
+    assert not (shop.manage.cwd / "site/a").exists()
+    assert not (shop.manage.cwd / "not-there-yet").exists()
+
+
+def test_tools_take_a_service(shop):
+    read = shop.manage("fs", "read", shop, "--service", "vault", "/www/index.html")
+    assert read.stdout == "inner page"
+
+
+def test_a_folder_is_filled_once_and_a_file_at_every_start(manage):
+    service = {
+        "image": images.busybox(),
+        "command": "sleep 999",
+        "volumes": ["./data:/data", "./note:/note"],
+    }
+    manage.write("compose.yaml", {"services": {"only": service}})
+    for path in ["data/kept", "data/deleted", "note"]:
+        manage.write(path, "first ")
+    box = manage.start(config={"compose": "compose.yaml"})
+    box.sh("rm /data/deleted")
+    manage("stop", box)
+    for path in ["data/kept", "note"]:
+        manage.write(path, "second")
+    manage("start", box)
+    assert box.sh("cat /data/* /note").stdout == "first second"
+
+
+def test_all_refusals_come_at_once_and_nothing_is_created(manage):
+    manage.write("app/Dockerfile", f"FROM {images.busybox()}")
+    manage.write(
+        "compose.yaml",
+        """
+        x-bad: &bad {privileged: true}
+        services:
+          agent:
+            <<: *bad
+            build: {context: app, ssh: [default]}
+            network_mode: ${MODE:-host}
+            volumes: ["/var/run/docker.sock:/var/run/docker.sock", "${DATA:-/etc}:/data"]
+          db:
+            image: db
+            enviroment: {A: b}
+            environment: {PASSWORD: "${PASSWORD:?choose one}"}
+        volumes: {rows: {external: true}}
+        """,
+    )
+    box = manage.start(config={"compose": "compose.yaml"}, code=1)
+    for line in [
+        "agent.privileged: remove it",
+        "agent.build.ssh: remove it",
+        "agent.network_mode: remove it",
+        "agent.volumes: remove /var/run/docker.sock",
+        "agent.volumes: /etc is outside the project",
+        "db.enviroment: unknown key",
+        "db.environment: PASSWORD needs a value (choose one)",
+        "volumes.rows.external: remove it",
+        "pass_env: [PASSWORD]",
+    ]:
+        assert line in box.started.stderr
+    assert "Building" not in box.started.stderr
+    assert box.resources("volume") == box.resources("container") == []
+
+
+def test_composes_own_complaint_is_passed_on(manage):
+    service = {"image": images.busybox(), "depends_on": ["absent"]}
+    manage.write("compose.yaml", {"services": {"web": service}})
+    error = manage.start(config={"compose": "compose.yaml"}, code=1).started.stderr
+    assert "cannot resolve" in error and "absent" in error
