@@ -4,7 +4,9 @@ import json
 import zipfile
 
 import pytest
-from toolbox import toolbox
+from harness import images
+from harness.engine import docker
+from toolbox import LOCAL_TAG, toolbox
 
 TOOLS = "bash curl git jq rg ps tree tar unzip gzip python3 python bc sed gawk cc node npm pip"
 
@@ -60,3 +62,21 @@ def test_npm_installs_globally_as_the_user(box):
 def test_it_is_the_default_image_of_run(manage):
     toolbox()
     assert manage("run", "--", "rg", "--version").stdout.startswith("ripgrep")
+
+
+@pytest.mark.alone
+def test_manage_builds_it_on_first_use_and_only_then(manage):
+    """On a base that has the packages already, since the lab reaches no mirror."""
+    toolbox()
+    no_sources = "RUN rm -rf /etc/apt/sources.list /etc/apt/sources.list.d"
+    base = images.build(f"FROM {LOCAL_TAG}\nUSER root\nWORKDIR /\n{no_sources}")
+    docker("tag", base, "node:22-bookworm-slim")
+    manage.cleanup.callback(docker, "image", "rm", "node:22-bookworm-slim")
+    manage.cleanup.callback(toolbox.cache_clear)
+    listing = ["image", "ls", "--format={{.Repository}}:{{.Tag}}", "paddock-toolbox"]
+    docker("image", "rm", "--force", *docker(*listing).stdout.split())
+
+    first, second = (manage("run", "--", "whoami") for _ in range(2))
+    assert first.stdout == second.stdout == "agent\n"
+    assert "apt-get update" in first.stderr
+    assert second.stderr == ""
