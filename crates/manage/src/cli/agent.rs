@@ -85,10 +85,12 @@ impl Target {
 
 async fn pull(options: PullOptions) -> Result<ExitCode> {
     let PullOptions { name, dry_run, service, json } = options;
-    let (instance, _lock) = Instance::lock(&Engine::connect().await?, &name).await?;
+    let (instance, lock) = Instance::lock(&Engine::connect().await?, &name).await?;
     let instance = instance.existing()?;
     let pull = Pull::open(&instance, service.as_ref()).await?;
     let changes = if dry_run {
+        // A pager may hold the diff up for as long as it likes.
+        drop(lock);
         pull.preview(|diff| if json { Ok(()) } else { ui::bytes(diff.as_bytes()) }).await?
     } else {
         pull.apply().await?

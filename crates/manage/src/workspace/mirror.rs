@@ -102,7 +102,11 @@ impl Mirror {
 
     pub(super) async fn plan(&mut self, session: &Session) -> Result<(Plan, Folder)> {
         let fetched = self.fetch(session, Arc::new(list(session).await?)).await?;
-        self.blocking(|state| fetched.plan(state)).await
+        self.blocking(|state| {
+            let folder = Folder::open(&state.root)?;
+            Ok((fetched.plan(&mut state.baseline, &folder), folder))
+        })
+        .await
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
@@ -160,7 +164,9 @@ impl Mirror {
     async fn apply(&self, session: &Session, sandbox: Arc<Listing>) -> Result<Changes> {
         let fetched = self.fetch(session, sandbox).await?;
         self.blocking(|state| {
-            let (plan, folder) = fetched.plan(state)?;
+            let folder = Folder::open(&state.root)?;
+            folder.take_turn();
+            let plan = fetched.plan(&mut state.baseline, &folder);
             Ok(apply(plan, &folder, &mut state.baseline))
         })
         .await
@@ -230,17 +236,8 @@ impl State {
 }
 
 impl Fetched {
-    /// The folder comes with the turn to change it.
-    fn plan(self, state: &mut State) -> Result<(Plan, Folder)> {
-        let folder = Folder::open(&state.root)?;
-        folder.take_turn();
-        let plan = self.incoming.plan(
-            self.spool,
-            &mut state.baseline,
-            &folder,
-            [&self.host, &self.sandbox],
-        );
-        Ok((plan, folder))
+    fn plan(self, baseline: &mut Baseline, folder: &Folder) -> Plan {
+        self.incoming.plan(self.spool, baseline, folder, [&self.host, &self.sandbox])
     }
 }
 
