@@ -125,7 +125,7 @@ def within(box):
 def test_a_higher_limit(box, undo, weak, sound, unit):
     docker("update", *weak.split(), box.container())
     undo("docker", "update", *sound.split(), box.container())
-    assert list((failed := failures(box))) == ["limits"] and unit in failed["limits"]
+    assert list(failed := failures(box)) == ["limits"] and unit in failed["limits"]
 
 
 def test_a_larger_tmpfs(box, undo):

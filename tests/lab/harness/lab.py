@@ -48,7 +48,7 @@ OUTSIDE = [
 
 def at(place: Place) -> list[str]:
     """Prefix for a command that runs at that place."""
-    return ["nsenter", f"--net=/run/netns/{place}"]
+    return ["/usr/bin/nsenter", f"--net=/run/netns/{place}"]
 
 
 @contextmanager

@@ -46,8 +46,10 @@ impl<'a> Trial<'a> {
         // It takes the one port that the proxy dials, so that only its address can be the reason.
         let mut on_uplink = on(&uplink_network.name);
         on_uplink.sysctls.insert("net.ipv4.ip_unprivileged_port_start".into(), "0".into());
+        // An engine that remaps users shares the host's network on no other terms.
+        let on_host = Container { userns_mode: Some("host".to_owned()), ..on("host") };
         let nonce = random::suffix() + &random::suffix();
-        let host = Canary::new(engine, on("host"), 0, &nonce);
+        let host = Canary::new(engine, on_host, 0, &nonce);
         let uplink = Canary::new(engine, on_uplink, HTTPS_PORT, &nonce);
         Ok(Self { launch, uplink_network, nonce, host, uplink })
     }
