@@ -56,6 +56,16 @@ AT_BIRTH = {
     "a public port": ({"egress": {"ports": "0.0.0.0"}}, {"published-ports"}),
 }
 
+#: The engine's word alone would fail these, so see that the kernel was heard too.
+KERNEL_SAYS = {
+    "another user": "runs as uid: 1234",
+    "a capability": "the kernel grants 0x2000",
+    "new privileges": "a setuid program would gain privileges",
+    "no seccomp": "system calls are not filtered",
+    "the host's ipc": "shared with the host: ipc",
+    "a writable root": "/ is mounted for writing",
+}
+
 
 def start(manage):
     config = {
@@ -80,6 +90,7 @@ def test_a_container_that_was_created_weak(manage, case):
     report = verify(start(manage), code=1)
     assert rows_with("fail", report) == expected
     assert KEY not in str(report)
+    assert KERNEL_SAYS.get(case, "") in str(report)
 
 
 @pytest.fixture(scope="module")

@@ -63,7 +63,7 @@ pub fn inspect(paths: Vec<String>) -> io::Result<Inside> {
     });
     Ok(Inside {
         own: process("/proc/self/status")?,
-        init: process("/proc/1/status")?,
+        init: init()?,
         init_program: read("/proc/1/cmdline")?.split('\0').next().unwrap_or_default().to_owned(),
         init_memory_writable: opens_for_writing("/proc/1/mem"),
         namespaces: namespaces()?,
@@ -83,6 +83,21 @@ pub(crate) fn namespaces() -> io::Result<BTreeMap<String, u64>> {
     let inode =
         |kind: &str| Ok((kind.into(), fs::metadata(format!("/proc/self/ns/{kind}"))?.ino()));
     ["ipc", "net", "pid", "uts"].into_iter().map(inode).collect()
+}
+
+/// The supervisor restricts its main thread, and so the probe, by itself. Only an older thread
+/// shows what the engine gave, so a flag counts only if every thread has it.
+fn init() -> io::Result<Process> {
+    let mut init = process("/proc/1/status")?;
+    for thread in fs::read_dir("/proc/1/task")? {
+        // A thread that cannot be read has ended meanwhile.
+        let Ok(status) = read(thread?.path().join("status")) else { continue };
+        let thread = parse_status(&status).ok_or_else(|| unreadable("a thread's status"))?;
+        init.capabilities |= thread.capabilities;
+        init.no_new_privileges &= thread.no_new_privileges;
+        init.seccomp_filter &= thread.seccomp_filter;
+    }
+    Ok(init)
 }
 
 fn process(path: &str) -> io::Result<Process> {
