@@ -161,7 +161,9 @@ def test_an_engine_that_hangs_gives_a_timeout(manage):
 
 @pytest.mark.alone
 def test_gc_removes_leftovers_and_nothing_else(manage, config):
-    alive, crashed = manage.start(), manage.start()
+    alive = manage.start()
+    posing = images.build(f"FROM {images.busybox()}\nLABEL paddock.one-off=true")
+    crashed = manage.start("--image", posing)
     engine.docker("kill", *crashed.resources("container"))
     one_off = manage.spawn("run", "-f", "sandbox.yaml", "--", "sh", "-c", "echo up; sleep 600")
     assert one_off.stdout.readline() == b"up\n"

@@ -114,7 +114,7 @@ def test_only_listed_variables_get_in_and_unchanged(manage):
 
 def test_a_build_gets_no_env_file_and_obeys_dockerignore(manage):
     manage.write("Dockerfile", f"FROM {images.busybox()}\nARG WORD\nENV W=$WORD\nCOPY . /src\n")
-    for name in [".env", "deep/.env", "deep/kept", "ignored/file"]:
+    for name in [".env", ".env.local", "deep/.env", "deep/kept", "ignored/file"]:
         manage.write(name, "KEY=1\n")
     manage.write(".dockerignore", "ignored\r\nsandbox.yaml\r\n!.env\r\n")
     config = {"build": {"context": ".", "args": {"WORD": "$x"}}, "command": ["sleep", "600"]}
@@ -277,3 +277,50 @@ def test_a_link_that_an_image_puts_in_a_shared_volume_cannot_move_a_mount(manage
     box = manage.start(config={"compose": "compose.yaml"}, code=1)
     assert "leads through a link" in box.started.stderr
     assert_nothing_runs(box)
+
+
+def test_a_link_that_the_engine_misreports_cannot_move_a_mount(manage):
+    links = r"ln -s $(printf '/\377') /x && ln -s /.paddock/supervisor $(printf '/\357\277\275')"
+    image = images.build(f"FROM {images.busybox()}\nRUN {links}")
+    manage.write("impostor", "#!/bin/sh\nsleep 600\n").chmod(0o755)
+    service = {"image": image, "volumes": ["./impostor:/x"]}
+    manage.write("compose.yaml", {"services": {"web": service}})
+    assert "not UTF-8" in manage.start(config={"compose": "compose.yaml"}, code=1).started.stderr
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [{"volumes": ["./prod.env:/x"]}, {"build": {"context": ".", "dockerfile": ".env"}}],
+    ids=["copy", "dockerfile"],
+)
+def test_the_env_file_is_withheld_under_another_name(manage, keys):
+    (manage.cwd / ".env").symlink_to(manage.write("prod.env", "KEY=HUNTER2\n"))
+    manage.write("compose.yaml", {"services": {"web": {"image": images.busybox(), **keys}}})
+    refusal = manage.start(config={"compose": "compose.yaml"}, code=1).started.stderr
+    assert "never enter a sandbox" in refusal and "HUNTER2" not in refusal
+
+
+def test_flags_hold_across_a_restart_until_the_files_say_something_else(manage):
+    config = {"image": images.busybox(), "command": "sleep 600"}
+    manage.write(".env", "SANDBOX_TTL=10m")
+    box = manage.start("--ttl", "20m", "--memory", "100m", config=config)
+
+    def after_a_restart():
+        manage("stop", box)
+        manage("start", box)
+        settings = manage("config", box, "--json").json()
+        return settings["ttl"], settings["limits"]["memory"]
+
+    assert after_a_restart() == ("20m", "100m")
+    manage.write("sandbox.yaml", {**config, "limits": {"memory": "200m"}})
+    assert after_a_restart() == ("10m", "200m")
+
+
+def test_a_fork_of_a_built_app_keeps_its_writable_paths(manage):
+    manage.write("app/Dockerfile", f"FROM {images.busybox()}\nRUN mkdir /cache\n")
+    box = manage.start(config={"build": "app", "command": "sleep 600", "writable": ["/cache"]})
+    box.sh("echo kept > /cache/file")
+    copy = manage.instance()
+    manage("fork", box, copy)
+    manage("start", copy)
+    assert copy.sh("cat /cache/file").stdout == "kept\n"

@@ -5,10 +5,13 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tar::EntryType;
 
 use crate::engine::{Archive, Owner};
+use crate::mounts::is_env_file;
+use crate::spec::Spec;
+use crate::ui;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Choice {
@@ -18,6 +21,32 @@ pub(crate) enum Choice {
     Enter,
 }
 
+/// The files that hold the operator's secrets. They are known by identity, since a `.env` may be a
+/// link to a file of another name.
+pub(crate) struct Withheld(Vec<(u64, u64)>);
+
+impl Withheld {
+    /// Those of the spec, and the `.env` in `folder`.
+    pub(crate) fn new(spec: &Spec, folder: &Path) -> Self {
+        let files = spec.secret_files().into_iter().chain([folder.join(".env")]);
+        Self(files.flat_map(fs::metadata).map(|found| (found.dev(), found.ino())).collect())
+    }
+
+    /// For a single file that is about to be copied.
+    pub(crate) fn refuse(&self, file: &Path) -> Result<()> {
+        let is_withheld = is_env_file(&file.canonicalize()?) || self.holds(&fs::metadata(file)?);
+        ensure!(
+            !is_withheld,
+            "it holds your variables or a password, and those never enter a sandbox"
+        );
+        Ok(())
+    }
+
+    fn holds(&self, file: &fs::Metadata) -> bool {
+        self.0.contains(&(file.dev(), file.ino()))
+    }
+}
+
 /// Adds what `folder` holds under `prefix`. Links are stored, never followed. `choose` is given
 /// each path relative to `folder`.
 pub(crate) fn pack(
@@ -25,12 +54,10 @@ pub(crate) fn pack(
     folder: &Path,
     prefix: &Path,
     owner: Owner,
-    withheld: &[PathBuf],
+    spec: &Spec,
     choose: impl Fn(&Path) -> Choice,
 ) -> Result<()> {
-    // They are known by identity, since a `.env` may be a link to a file of another name.
-    let withheld = withheld.iter().cloned().chain([folder.join(".env")]).flat_map(fs::metadata);
-    let withheld: Vec<_> = withheld.map(|found| (found.dev(), found.ino())).collect();
+    let withheld = Withheld::new(spec, folder);
     let mut pending = vec![PathBuf::new()];
     while let Some(parent) = pending.pop() {
         let unreadable = |path: &Path| format!("cannot read {}", folder.join(path).display());
@@ -41,11 +68,15 @@ pub(crate) fn pack(
         for entry in entries {
             let path = parent.join(entry.file_name());
             let choice = choose(&path);
-            if choice == Choice::Exclude || entry.file_name() == ".env" {
+            if choice == Choice::Exclude {
+                continue;
+            }
+            if is_env_file(&path) {
+                ui::note(format!("note: {} is left out", entry.path().display()));
                 continue;
             }
             let metadata = entry.metadata().with_context(|| unreadable(&path))?;
-            if choice == Choice::Include && !withheld.contains(&(metadata.dev(), metadata.ino())) {
+            if choice == Choice::Include && !withheld.holds(&metadata) {
                 append(archive, &entry.path(), &metadata, &prefix.join(&path), owner)
                     .with_context(|| unreadable(&path))?;
             }

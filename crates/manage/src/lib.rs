@@ -21,6 +21,7 @@ mod random;
 mod runtime;
 mod session;
 mod settings;
+mod signals;
 mod spec;
 mod stack;
 mod station;

@@ -39,6 +39,20 @@ pub(crate) fn is_env_file(path: &Path) -> bool {
     name == ".env" || (name.starts_with(".env.") && !is_template)
 }
 
+/// The real paths of the home folders of root and of this machine's people.
+pub(crate) fn homes() -> Result<Vec<PathBuf>> {
+    let mut homes = homes_in(&read("/etc/passwd")?);
+    homes.extend(std::env::home_dir());
+    // Users from a directory service are not in /etc/passwd.
+    homes.extend(fs::read_dir("/home").into_iter().flatten().flatten().map(|home| home.path()));
+    Ok(homes.iter().filter_map(|home| home.canonicalize().ok()).collect())
+}
+
+fn read(path: &str) -> Result<String> {
+    let bytes = fs::read(path).with_context(|| format!("cannot read {path}"))?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
 struct Host {
     homes: Vec<PathBuf>,
     mount_points: Vec<PathBuf>,
@@ -46,18 +60,7 @@ struct Host {
 
 impl Host {
     fn this() -> Result<Self> {
-        let read = |path| {
-            let bytes = fs::read(path).with_context(|| format!("cannot read {path}"))?;
-            anyhow::Ok(String::from_utf8_lossy(&bytes).into_owned())
-        };
-        let mut homes = homes_in(&read("/etc/passwd")?);
-        homes.extend(std::env::home_dir());
-        // Users from a directory service are not in /etc/passwd.
-        homes.extend(fs::read_dir("/home").into_iter().flatten().flatten().map(|home| home.path()));
-        Ok(Self {
-            homes: homes.iter().filter_map(|home| home.canonicalize().ok()).collect(),
-            mount_points: mount_points_in(&read("/proc/self/mountinfo")?),
-        })
+        Ok(Self { homes: homes()?, mount_points: mount_points_in(&read("/proc/self/mountinfo")?) })
     }
 
     fn judge(&self, folder: &Path) -> Result<()> {

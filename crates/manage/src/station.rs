@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Mutex, OnceCell};
 use tokio_util::sync::CancellationToken;
 
@@ -194,12 +193,10 @@ pub(crate) fn bash(mut script: &str) -> Vec<String> {
 /// Cancelled when this process is asked to end.
 pub(crate) fn on_termination() -> Result<CancellationToken> {
     let ending = CancellationToken::new();
-    for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()] {
-        let (mut signal, ending) = (signal(kind)?, ending.clone());
-        tokio::spawn(async move {
-            signal.recv().await;
-            ending.cancel();
-        });
-    }
+    let (requested, canceller) = (crate::signals::stop_requested()?, ending.clone());
+    tokio::spawn(async move {
+        requested.await;
+        canceller.cancel();
+    });
     Ok(ending)
 }

@@ -131,8 +131,9 @@ impl Instance {
             None => Keyring::default(),
         };
         self.store.publish(&provision.published_files)?;
-        self.store.write_record(&provision.record)?;
+        // A new record beside the old list would pass that list off as the operator's own changes.
         self.set_hosts(hosts).await?;
+        self.store.write_record(&provision.record)?;
         self.interceptor.install(keyring);
         *lock(&self.upstream_credentials) = provision.upstream_proxy.and_then(|it| it.credentials);
         if let Some((listeners, proxy)) = unserved {

@@ -77,11 +77,10 @@ async fn gather(instance: &Instance) -> Result<Report> {
     if let Some(spec) = spec.filter(|_| summary.images.is_empty()) {
         summary.images = spec.services.iter().map(|service| service.image.to_string()).collect();
     }
-    let forwards =
-        spec.into_iter().flat_map(|spec| &spec.forwards).map(|(name, forward)| ForwardReport {
-            name: name.to_string(),
-            to: format!("{}:{}", forward.host.as_deref().unwrap_or("host"), forward.port),
-        });
+    let forwards = spec
+        .into_iter()
+        .flat_map(|spec| &spec.forwards)
+        .map(|(name, forward)| ForwardReport { name: name.to_string(), to: forward.to_string() });
     let forwards = forwards.collect();
     let data = instance
         .volumes

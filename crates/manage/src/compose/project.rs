@@ -10,6 +10,7 @@ use super::container::{Attachment, Container, Mount, MountKind};
 use super::template;
 use crate::engine::labels;
 use crate::plan::{self, Launch, VolumeKind};
+use crate::spec::Text;
 
 /// Networks and volumes are `external`: `manage` makes them, so Compose can never recreate them.
 #[derive(Debug, Clone)]
@@ -59,7 +60,7 @@ fn app(launch: &Launch, service: &plan::Service) -> Container {
     container.image = service.image.clone();
     container.labels.insert(labels::IMAGE.to_owned(), service.image_name.clone());
     container.user = service.owner.to_string();
-    container.environment = environment(service);
+    container.environment = environment(&service.env);
     container.mem_limit = plan.limits.memory.bytes().cast_signed();
     container.memswap_limit = container.mem_limit;
     container.cpus = plan.limits.cpus.count();
@@ -84,13 +85,11 @@ fn app(launch: &Launch, service: &plan::Service) -> Container {
 }
 
 /// What `docker exec` should see. The app's own environment comes with its release.
-fn environment(service: &plan::Service) -> Vec<String> {
+fn environment(env: &BTreeMap<String, Text>) -> Vec<String> {
     let spellings =
         CLIENT_PROXY_VARIABLES.iter().flat_map(|name| [name.to_string(), name.to_lowercase()]);
     let mut values: BTreeMap<String, &str> = spellings.map(|name| (name, "")).collect();
-    values.extend(
-        service.env.iter().filter_map(|(name, text)| Some((name.clone(), text.literal()?))),
-    );
+    values.extend(env.iter().filter_map(|(name, text)| Some((name.clone(), text.literal()?))));
     values.iter().map(|(name, value)| format!("{name}={value}")).collect()
 }
 
@@ -159,6 +158,7 @@ fn named(template: Container, launch: &Launch, role: &str, service: &str, mode: 
     Container {
         container_name: launch.plan.name.resource(service),
         labels: launch.plan.labels(&labels),
+        environment: environment(&BTreeMap::new()),
         command: vec![mode.to_owned(), "--until".to_owned(), deadline],
         ..template
     }

@@ -93,7 +93,7 @@ pub(crate) fn reveals(text: &str, value: &Secret) -> bool {
 fn outside_value(spec: &Spec, name: &VariableName, variables: &Variables) -> Result<Secret> {
     let value = variables.require(name)?;
     if value.expose().is_empty() {
-        return Err(anyhow!("{name} is empty").hint(format!("export {name}, or set it in .env")));
+        return Err(anyhow!("{name} is empty").hint(format!("give {name} a value")));
     }
     let passed = spec.pass_env.iter().filter_map(|other| {
         Some((other.as_str(), variables.get(other.as_str())?.value.expose().to_owned()))

@@ -113,6 +113,8 @@ fn without_grants(spec: Spec) -> (Spec, Vec<&'static str>) {
         transparent,
         host_port: _,
         policy_files: _,
+        sources: _,
+        stack_env_files: _,
         env_file: _,
         pass_env,
         workspace,
@@ -172,6 +174,7 @@ mod tests {
         Record::new(Spec {
             host_port: Some(8000),
             policy_files: [HOST.into()].into(),
+            stack_env_files: [HOST.into()].into(),
             env_file: Some(HOST.into()),
             workspace: Some(HOST.into()),
             mounts: vec![HostMount { from: HOST.into(), to: "/c".parse().unwrap() }],

@@ -25,7 +25,7 @@ pub(crate) const KIND: &str = "paddock.kind";
 /// On data volumes: `UID:GID`.
 pub(crate) const OWNER: &str = "paddock.owner";
 
-/// On every resource of a `run` or `mcp` container. These hold no data.
+/// `true` on every resource of a `run` or `mcp` container. These hold no data.
 pub(crate) const ONE_OFF: &str = "paddock.one-off";
 /// On images: the hash of the programs that they hold.
 pub(crate) const RUNTIME: &str = "paddock.runtime";

@@ -1,7 +1,7 @@
 //! Builds images with the Docker client, so that BuildKit is used where it is installed.
 
 use std::collections::VecDeque;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Stdio;
 
 use anyhow::{Context, Result, bail};
@@ -12,7 +12,7 @@ use super::dockerignore::Rules;
 use crate::engine::{Archive, Engine, Owner, labels};
 use crate::error::Hint;
 use crate::lock::Lock;
-use crate::spec::{Build, InstanceName};
+use crate::spec::{Build, InstanceName, Spec};
 use crate::ui::{self, Progress};
 use crate::{folder, process};
 
@@ -42,19 +42,22 @@ pub(super) async fn from_folder(
     engine: &Engine,
     instance: &InstanceName,
     build: &Build,
-    withheld: &[PathBuf],
+    spec: &Spec,
     tag: &str,
 ) -> Result<()> {
     let dockerfile =
         build.context.join(build.dockerfile.as_deref().unwrap_or("Dockerfile".as_ref()));
-    let recipe = std::fs::read(&dockerfile)
-        .with_context(|| format!("cannot read {}", dockerfile.display()))?;
+    // The builder quotes what it cannot parse, so a file of secrets must not pass for a Dockerfile.
+    let recipe = folder::Withheld::new(spec, &build.context)
+        .refuse(&dockerfile)
+        .and_then(|()| Ok(std::fs::read(&dockerfile)?));
+    let recipe = recipe.with_context(|| format!("cannot read {}", dockerfile.display()))?;
     let mut context = with_dockerfile(&recipe)?;
     let rules = Rules::for_build(&build.context, &dockerfile)?;
     let ours = |path: &Path| path == Path::new(".dockerignore") || path == Path::new(DOCKERFILE);
     let choose =
         |path: &Path| if ours(path) { folder::Choice::Exclude } else { rules.choose(path) };
-    folder::pack(&mut context, &build.context, Path::new(""), Owner::ROOT, withheld, choose)?;
+    folder::pack(&mut context, &build.context, Path::new(""), Owner::ROOT, spec, choose)?;
 
     let labels =
         labels::of(instance, &[]).into_iter().map(|(key, value)| format!("--label={key}={value}"));

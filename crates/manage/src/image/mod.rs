@@ -80,7 +80,7 @@ async fn source(
         Image::Build(recipe) => {
             let tag = format!("paddock-build:{instance}_{}", service.name);
             if rebuild || inspect(engine, &tag).await?.is_none() {
-                build::from_folder(engine, instance, recipe, &spec.secret_files(), &tag).await?;
+                build::from_folder(engine, instance, recipe, spec, &tag).await?;
             }
             Ok(tag)
         }

@@ -31,11 +31,12 @@ pub(super) async fn prepared(
     let (source, cached) = tokio::try_join!(inspect(engine, image), lookup(engine, &tag))?;
     let source = source.with_context(|| format!("the engine has no image {image}"))?;
     let source_id = source.id.unwrap_or_default();
+    let content = source.root_fs.and_then(|root| root.layers).unwrap_or_default().concat();
     let defaults = defaults::read(source.config.unwrap_or_default())?;
 
     let is_current = |(_, survey): &(String, Survey)| survey.source == source_id;
     if let Some((prepared, survey)) = cached.filter(is_current) {
-        return Ok(ImageFacts { prepared, defaults, survey });
+        return Ok(ImageFacts { prepared, content, defaults, survey });
     }
     let _lock = Lock::acquire(engine, &tag).await?;
     let (prepared, survey) = match lookup(engine, &tag).await?.filter(is_current) {
@@ -46,7 +47,7 @@ pub(super) async fn prepared(
             committed.with_context(|| format!("cannot prepare {image}"))?
         }
     };
-    Ok(ImageFacts { prepared, defaults, survey })
+    Ok(ImageFacts { prepared, content, defaults, survey })
 }
 
 pub(crate) fn is_prepared(image: &ImageSummary) -> bool {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::engine::{Engine, PathKind};
 use crate::spec::MountPath;
@@ -36,6 +36,11 @@ impl Reader<'_> {
         for part in path.split('/').filter(|part| !part.is_empty()) {
             real.push(part);
             if let Some(PathKind::Link { target }) = self.stat(&real).await? {
+                // The engine's JSON has this for any byte that is not UTF-8, and so another path.
+                ensure!(
+                    !target.contains(char::REPLACEMENT_CHARACTER),
+                    "its {path} leads through a link that is not UTF-8"
+                );
                 real = target.into();
             }
         }

@@ -96,9 +96,12 @@ impl Instance {
             .hint("`manage ls` shows those that exist"))
     }
 
+    /// `gc` deletes a one-off's volumes, so each of them must say so itself.
     pub(crate) fn is_one_off(&self) -> bool {
-        self.all_labels()
-            .any(|labels| labels.get(labels::ONE_OFF).is_some_and(|value| value == "true"))
+        let says_so = |labels: &HashMap<String, String>| {
+            labels.get(labels::ONE_OFF).is_some_and(|value| value == "true")
+        };
+        self.all_labels().any(says_so) && self.volumes.iter().all(|volume| says_so(&volume.labels))
     }
 
     pub(crate) fn has_volume(&self, kind: VolumeKind) -> bool {

@@ -7,8 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use crate::engine::{Archive, Engine, Holder, Owner};
-use crate::folder::{self, Choice};
-use crate::mounts;
+use crate::folder::{self, Choice, Withheld};
 use crate::plan::{Launch, VolumeKind};
 use crate::spec::Spec;
 use crate::ui::{self, Progress};
@@ -45,17 +44,9 @@ fn copies(spec: &Spec, Launch { plan, placement }: &mut Launch) -> Result<Archiv
                 volume.owner,
                 if users.count() > 1 { 0o777 } else { 0o755 },
             )?;
-            let choose = |path: &Path| {
-                if mounts::is_env_file(path) { Choice::Exclude } else { Choice::Include }
-            };
-            folder::pack(
-                &mut archive,
-                seed,
-                volume.name.as_ref(),
-                volume.owner,
-                &spec.secret_files(),
-                choose,
-            )?;
+            folder::pack(&mut archive, seed, volume.name.as_ref(), volume.owner, spec, |_| {
+                Choice::Include
+            })?;
         }
     }
     for service in &plan.services {
@@ -66,14 +57,21 @@ fn copies(spec: &Spec, Launch { plan, placement }: &mut Launch) -> Result<Archiv
                 ui::warn(format!("{from} is gone, so its earlier copy is used"));
                 continue;
             }
-            copy_file(&mut archive, &file.from, &format!("{volume}/{index}"), service.owner)
+            copy_file(&mut archive, spec, &file.from, &format!("{volume}/{index}"), service.owner)
                 .with_context(|| format!("cannot copy {from}"))?;
         }
     }
     Ok(archive)
 }
 
-fn copy_file(archive: &mut Archive, from: &Path, name: &str, owner: Owner) -> Result<()> {
+fn copy_file(
+    archive: &mut Archive,
+    spec: &Spec,
+    from: &Path,
+    name: &str,
+    owner: Owner,
+) -> Result<()> {
+    Withheld::new(spec, from.parent().unwrap_or(from)).refuse(from)?;
     let metadata = fs::symlink_metadata(from)?;
     ensure!(
         metadata.is_file() && metadata.len() <= MAX_COPY_BYTES,

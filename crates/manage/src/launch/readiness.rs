@@ -11,6 +11,7 @@ use wire::layout::EXIT_OUR_FAULT;
 
 use super::diagnosis::Evidence;
 use super::release::Values;
+use crate::error::Hint;
 use crate::instance::Instance;
 use crate::plan::{Launch, Service};
 use crate::session::Session;
@@ -155,6 +156,7 @@ impl<'a> Readiness<'a> {
         }
         let ending = instance.ending(member).await?;
         let output = ui::without_colours(&instance.engine.last_output(&member.id).await?);
+        let output = self.values.redact(&output);
         // Where the app ran and ended, that is the news, and not the wait that it cut short.
         let never_ran = member.exit_code == Some(EXIT_OUR_FAULT.into());
         let problem = match problem.filter(|_| member.running || never_ran) {
@@ -175,9 +177,7 @@ impl<'a> Readiness<'a> {
         };
         let quoted: String = output.lines().map(|line| format!("\n  | {line:.400}")).collect();
         let quoted = if quoted.is_empty() { quoted } else { format!(". Its last output:{quoted}") };
-        let error = anyhow!("{}", self.values.redact(&format!("{problem}{quoted}")));
-        let hints = evidence.hints().into_iter();
-        Ok(hints
-            .fold(error, |error, hint| crate::error::Hint::hint(error, self.values.redact(&hint))))
+        let error = anyhow!("{}{quoted}", self.values.redact(&problem));
+        Ok(evidence.hints().into_iter().fold(error, Hint::hint))
     }
 }

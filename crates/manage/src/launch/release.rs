@@ -22,6 +22,7 @@ use crate::ui;
 pub(super) struct Values {
     passed: BTreeMap<String, Secret>,
     issued: Issued,
+    tokens: Vec<Secret>,
     proxy_credentials: Option<Secret>,
 }
 
@@ -41,9 +42,14 @@ impl Values {
         }
         let passed = set.into_iter().map(|name| Ok((name.to_string(), variables.require(name)?)));
         let proxy = spec.upstream_proxy.as_ref();
+        let issued = credentials::issue(spec, name, deadline, &record.placeholders, variables)?;
+        let tokens = spec.forwards.values().filter_map(|forward| forward.token.as_ref());
         Ok(Self {
+            tokens: tokens
+                .filter_map(|token| issued.env.get(token.env.as_str()).cloned())
+                .collect(),
             passed: passed.collect::<Result<_>>()?,
-            issued: credentials::issue(spec, name, deadline, &record.placeholders, variables)?,
+            issued,
             proxy_credentials: proxy
                 .map_or(Ok(None), |proxy| settings::proxy_credentials(proxy, variables))?,
         })
@@ -115,7 +121,8 @@ impl Values {
 
     /// For quoting an app's output in an error of ours. A very short value would hide too much.
     pub(super) fn redact(&self, text: &str) -> String {
-        let lines = self.passed.values().flat_map(|value| value.expose().lines());
+        let lines =
+            self.passed.values().chain(&self.tokens).flat_map(|value| value.expose().lines());
         lines
             .filter(|line| line.len() >= 6)
             .fold(text.to_owned(), |text, line| text.replace(line, "<hidden>"))

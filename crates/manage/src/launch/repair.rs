@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::future::try_join_all;
 
 use super::readiness::Readiness;
@@ -16,7 +16,7 @@ use crate::instance::{Instance, Stored};
 use crate::plan::{Launch, Service};
 use crate::settings::{Settings, Variables};
 use crate::spec::Spec;
-use crate::{ui, workspace};
+use crate::{mounts, ui, workspace};
 
 /// Whether the record describes these very containers. After a start that was killed it does not.
 pub(crate) fn is_recorded(instance: &Instance, stored: &Stored) -> bool {
@@ -51,7 +51,8 @@ pub(super) async fn repair(
     } else {
         ui::note(format!("Repairing {name}: {}", problems.join("; ")));
     }
-    if (Spec { env_file: record.spec.env_file.clone(), ..wanted.spec.clone() }) != record.spec {
+    let (env_file, sources) = (record.spec.env_file.clone(), record.spec.sources.clone());
+    if (Spec { env_file, sources, ..wanted.spec.clone() }) != record.spec {
         ui::warn(format!(
             "it keeps the settings that it has; `manage stop {name}` first to apply others"
         ));
@@ -126,6 +127,10 @@ async fn restart<'a>(
     if let Some(service) = to_start.iter().find(is_at_risk) {
         return Err(anyhow!("{} cannot be started safely while the others run", service.name)
             .hint(format!("manage stop {name} && manage start {name}")));
+    }
+    for mount in to_start.iter().flat_map(|service| &service.host_mounts) {
+        let from = &mount.from;
+        ensure!(mounts::check(from)? == *from, "{} has become a link", from.display());
     }
     nested::check(engine, name, &to_start).await?;
     try_join_all(down.iter().map(|member| engine.start(&member.id))).await.map(drop)

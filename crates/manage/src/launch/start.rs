@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, anyhow, bail};
 use egress_policy::Hostname;
 use futures_util::future::{join_all, try_join_all};
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::readiness::Readiness;
 use super::release::Values;
@@ -17,9 +16,9 @@ use crate::instance::status::State;
 use crate::instance::{Control, Instance, Record, Stored, open_session};
 use crate::plan::{Launch, Placement, Plan, Purpose, Volume, VolumeKind};
 use crate::settings::{Request, Settings, grants};
-use crate::spec::{InstanceName, Span, Spec};
+use crate::spec::{InstanceName, Span};
 use crate::ui::{self, Progress};
-use crate::{image, runtime, workspace};
+use crate::{image, runtime, signals, workspace};
 
 pub(crate) struct Options {
     pub(crate) request: Request,
@@ -50,12 +49,12 @@ pub(crate) async fn start(
         repair::repair(&before, stored, &settings, options).await?;
         return before.refresh().await;
     }
-    if !settings.is_new && stored.as_ref().is_some_and(|stored| stored.record.needs_settings) {
+    if settings.is_stored && stored.as_ref().is_some_and(|stored| stored.record.needs_settings) {
         return Err(anyhow!("{name} was imported without its settings")
             .hint(format!("manage start {name} -f sandbox.yaml")));
     }
 
-    let hosts = hosts_in_force(&settings.spec, stored.as_ref(), &options.request);
+    let hosts = hosts_in_force(&settings, stored.as_ref(), &options.request);
     ui::note(format!("Starting {name} with:\n{}", grants::table(&settings, &hosts)));
     if before.exists() {
         ui::note(format!(
@@ -76,11 +75,18 @@ pub(crate) async fn start(
 }
 
 /// `allow` and `revoke` hold until the configured list itself is changed or given as a flag.
-fn hosts_in_force(spec: &Spec, stored: Option<&Stored>, request: &Request) -> BTreeSet<Hostname> {
-    let unchanged = stored.filter(|stored| {
-        stored.record.spec.hosts() == spec.hosts() && request.flags.allow.is_empty()
+/// A list that came with an import holds only as long as the import's own settings do.
+fn hosts_in_force(
+    settings: &Settings,
+    stored: Option<&Stored>,
+    request: &Request,
+) -> BTreeSet<Hostname> {
+    let configured = settings.spec.hosts();
+    let steered = stored.filter(|stored| settings.is_stored || stored.record.launch.is_some());
+    let steered = steered.filter(|stored| {
+        stored.record.spec.hosts() == configured && request.flags.allow.is_empty()
     });
-    unchanged.map_or_else(|| spec.hosts(), |stored| stored.hosts.clone())
+    steered.map_or(configured, |stored| stored.hosts.clone())
 }
 
 struct Attempt<'a> {
@@ -95,20 +101,16 @@ struct Attempt<'a> {
 
 impl Attempt<'_> {
     async fn run(&mut self, wait: Span) -> Result<()> {
-        let (mut interrupt, mut terminate) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        let mut interrupted = std::pin::pin!(async {
-            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
-        });
+        let mut interrupted = std::pin::pin!(signals::stop_requested()?);
         let plan = tokio::select! {
             plan = self.plan() => plan?,
-            () = &mut interrupted => bail!("interrupted"),
+            _ = &mut interrupted => bail!("interrupted"),
         };
         // This step is not cut short: the engine would finish its requests behind the clean-up.
         let (record, values) = self.create(plan).await?;
         tokio::select! {
             biased;
-            () = &mut interrupted => bail!("interrupted"),
+            _ = &mut interrupted => bail!("interrupted"),
             released = self.release(&record, &values, wait) => released?,
         }
         self.drop_superseded(&record.launch()?.plan).await
@@ -125,7 +127,7 @@ impl Attempt<'_> {
                 .find(|volume| volume.name == Volume::home_of(name, &service.name))?;
             Some((service.name.clone(), home.labels.get(labels::OWNER)?.parse().ok()?))
         });
-        let options = image::Options { rebuild: self.settings.is_new, owners: owners.collect() };
+        let options = image::Options { rebuild: self.settings.has_file, owners: owners.collect() };
         let images = image::prepare_all(engine, name, &spec, &options).await?;
         let plan = Plan::new(name, Purpose::Instance, &spec, &images)?;
         if spec.host_port.is_some() && plan.ports.is_empty() {

@@ -11,6 +11,8 @@ use crate::spec::{Healthcheck, MountPath};
 pub(crate) struct ImageFacts {
     /// The ID of the image with our layer on it.
     pub(crate) prepared: String,
+    /// Changes with the image's files, and not with its name or labels.
+    pub(crate) content: String,
     pub(crate) defaults: Defaults,
     pub(crate) survey: Survey,
 }

@@ -150,7 +150,8 @@ impl Plan {
     /// The labels of one of its resources.
     pub(crate) fn labels(&self, more: &[(&str, &str)]) -> Labels {
         let mut all = labels::of(&self.name, more);
-        all.extend(self.one_off.then(|| (labels::ONE_OFF.to_owned(), "true".to_owned())));
+        // Set either way, or a container would inherit it from its image.
+        all.insert(labels::ONE_OFF.to_owned(), self.one_off.to_string());
         all
     }
 

@@ -193,7 +193,7 @@ impl Claims<'_> {
     fn volume(&mut self, kind: VolumeKind, path: &MountPath) {
         let Some(real) = self.claim(path) else { return };
         let (instance, service) = (&self.plan.name, &self.service.name);
-        let (place, version) = (digest(path.as_str()), digest(&self.image.survey.source));
+        let (place, version) = (digest(path.as_str()), digest(&self.image.content));
         let name = match kind {
             VolumeKind::Home => Volume::home_of(instance, service),
             VolumeKind::Persist => kind.one_of(instance, format!("{service}_{place}")),

@@ -19,7 +19,7 @@ fn image() -> ImageFacts {
         real_paths: BTreeMap::new(),
         run_folders: BTreeSet::new(),
     };
-    ImageFacts { prepared: "sha256:2".into(), defaults, survey }
+    ImageFacts { prepared: "sha256:2".into(), content: "one".into(), defaults, survey }
 }
 
 fn service(name: &str) -> spec::Service {
@@ -66,7 +66,7 @@ fn a_new_image_replaces_writable_volumes_and_keeps_the_others() {
     assert_eq!(names[..2], ["paddock-box_home_app", "paddock-box_persist_app_bd47413b5c03"]);
 
     let mut newer = image();
-    newer.survey.source = "sha256:3".into();
+    newer.content = "two".into();
     let after = plan(vec![wanted], newer).unwrap();
     let superseded: Vec<_> =
         names.iter().filter(|old| after.volumes.iter().any(|new| new.supersedes(old))).collect();

@@ -10,6 +10,7 @@ use crate::spec::{ServiceName, Size, Spec};
 
 pub(super) fn check(spec: &Spec) -> Result<()> {
     ensure!(spec.limits.memory >= Size::mebibytes(16), "the memory limit must be 16m or more");
+    ensure!(spec.limits.tmp >= Size::mebibytes(1), "the tmp limit must be 1m or more");
     if let Some(name) = spec.secrets.keys().find(|name| spec.pass_env.contains(name)) {
         bail!(
             "{name} is in both `secrets` and `pass_env`, which would hand the app its real value"

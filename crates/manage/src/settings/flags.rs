@@ -38,6 +38,13 @@ pub(crate) struct Flags {
     pub(crate) pids: Option<super::file::Pids>,
 }
 
+impl Flags {
+    /// Checked here and not by clap, which would quote a value typed in place of a name.
+    pub(super) fn passed_names(&self) -> Result<Vec<VariableName>> {
+        self.pass_env.iter().map(|name| name.parse().context("--pass-env is wrong")).collect()
+    }
+}
+
 /// Reads `K=V`.
 pub(crate) fn assignment(text: &str) -> Result<(String, String)> {
     let (name, value) = text

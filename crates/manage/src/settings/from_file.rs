@@ -39,30 +39,33 @@ pub(super) fn image(file: &File, folder: &Path) -> Result<Option<Image>> {
     Ok(Some(Image::Build(Build { context, ..build })))
 }
 
-/// The services of the Compose file at `path`. Prints what was rewritten in them.
+/// Gives `spec` the services of the Compose file at `path`. Prints what was rewritten in them.
 pub(super) async fn stack(
     path: &Path,
     project: &Path,
     file: &File,
     flags: &flags::Flags,
     variables: &Variables,
-) -> Result<Vec<Service>> {
+    spec: &mut Spec,
+) -> Result<()> {
     let env = file.env.0.iter().map(|(name, value)| (name.to_string(), value.clone()));
     let tokens = file.forwards.0.values().filter_map(|forward| forward.token.as_ref());
     let inputs = stack::Inputs {
         file: path,
         project,
         env: &env.chain(flags.env.iter().cloned()).collect(),
-        pass_env: &file.pass_env.0.iter().cloned().collect(),
+        pass_env: &file.pass_env.0.iter().cloned().chain(flags.passed_names()?).collect(),
         issued: &file.secrets.0.keys().chain(tokens.map(|token| &token.env)).cloned().collect(),
         variables,
     };
-    let stack::Stack { services, rewrites } = stack::load(&inputs).await?;
+    let stack::Stack { services, rewrites, files, env_files } = stack::load(&inputs).await?;
     if !rewrites.is_empty() {
         let lines = rewrites.join("\n").replace('\n', "\n  ");
         ui::note(format!("For the sandbox, {} is changed:\n  {lines}", path.display()));
     }
-    Ok(services)
+    (spec.services, spec.stack_env_files) = (services, env_files);
+    spec.policy_files.extend(files);
+    Ok(())
 }
 
 pub(super) fn apply(file: File, path: &Path, variables: &Variables, spec: &mut Spec) -> Result<()> {
@@ -74,10 +77,8 @@ pub(super) fn apply(file: File, path: &Path, variables: &Variables, spec: &mut S
     spec.policy_files
         .extend(file.compose.iter().chain(&file.extra_ca).map(|name| folder.join(name)));
     spec.policy_files.insert(path.to_owned());
-    spec.ttl = file.ttl.unwrap_or(spec.ttl);
     spec.egress = hosts::expand(file.egress.0.iter().map(|entry| &entry.0), folder)?;
     spec.pass_env.extend(file.pass_env.0);
-    super::apply_limits(file.limits.unwrap_or_default(), &mut spec.limits);
     for mount in file.mounts.0 {
         spec.mounts.extend(host_mount(mount, folder, variables)?);
     }
@@ -182,7 +183,7 @@ fn host_mount(
             Ok(None)
         }
         None => Err(anyhow!("mounts: {from} is not set")
-            .hint("set it in the environment or .env, or mark the mount `optional: true`")),
+            .hint("export it, or mark the mount `optional: true`")),
     }
 }
 

@@ -16,8 +16,7 @@ pub(crate) fn table(settings: &Settings, hosts: &BTreeSet<Hostname>) -> String {
         grants.service(service);
     }
     grants.add("ttl", spec.ttl);
-    let Limits { memory, cpus, pids, tmp } = spec.limits;
-    grants.add("limits", format!("memory {memory}, cpus {cpus}, pids {pids}, tmp {tmp}"));
+    grants.limits();
     if let Some(port) = spec.host_port {
         grants.add("port", format!("127.0.0.1:{port}"));
     }
@@ -73,6 +72,18 @@ impl Grants<'_> {
         }
     }
 
+    fn limits(&mut self) {
+        let Limits { memory, cpus, pids, tmp } = self.settings.spec.limits;
+        let values = [memory.to_string(), cpus.to_string(), pids.to_string(), tmp.to_string()];
+        let mut by_origin = BTreeMap::<&str, Vec<String>>::new();
+        for (key, value) in ["memory", "cpus", "pids", "tmp"].into_iter().zip(values) {
+            by_origin.entry(self.settings.origin(key)).or_default().push(format!("{key} {value}"));
+        }
+        for (origin, limits) in by_origin {
+            self.add_from("limits", limits.join(", "), origin);
+        }
+    }
+
     fn network(&mut self, hosts: &BTreeSet<Hostname>) {
         let spec = &self.settings.spec;
         let configured = spec.hosts();
@@ -111,15 +122,22 @@ impl Grants<'_> {
     }
 
     fn variables(&mut self) {
-        let Settings { spec, variables, .. } = self.settings;
-        let origin =
-            |name: &str| variables.get(name).map_or("not set".into(), |found| found.origin);
-        for name in &spec.pass_env {
-            self.add_from("pass_env", name, &origin(name.as_str()));
+        let settings = self.settings;
+        let origins = |key: &str, name: &str| {
+            let value =
+                settings.variables.get(name).map(|found| format!("value from {}", found.origin));
+            format!("{}; {}", settings.origin(key), value.as_deref().unwrap_or("not set"))
+        };
+        for name in &settings.spec.pass_env {
+            self.add_from("pass_env", name, &origins(&format!("pass_env {name}"), name.as_str()));
         }
-        for (name, hosts) in &spec.secrets {
+        for (name, hosts) in &settings.spec.secrets {
             let hosts = hosts.iter().map(Hostname::as_str).collect::<Vec<_>>().join(", ");
-            self.add_from("secret", format!("{name} for {hosts}"), &origin(name.as_str()));
+            self.add_from(
+                "secret",
+                format!("{name} for {hosts}"),
+                &origins("secrets", name.as_str()),
+            );
         }
     }
 }

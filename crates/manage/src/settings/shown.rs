@@ -9,10 +9,10 @@ use crate::spec::{Image, Part, Service, Spec, Text};
 
 /// A single app's keys stand at the top, and a stack's under `services`.
 pub(crate) fn settings(spec: &Spec) -> Value {
-    let forwards = spec.forwards.iter().map(|(name, forward)| {
-        let to = format!("{}:{}", forward.host.as_deref().unwrap_or("host"), forward.port);
-        (name, json!({"to": to, "token": forward.token}))
-    });
+    let forwards = spec
+        .forwards
+        .iter()
+        .map(|(name, forward)| (name, json!({"to": forward.to_string(), "token": forward.token})));
     let secrets = spec.secrets.iter().map(|(name, hosts)| (name, json!({"hosts": hosts})));
     let limits = spec.limits;
     let mut shown = json!({
@@ -25,6 +25,8 @@ pub(crate) fn settings(spec: &Spec) -> Value {
         "secrets": secrets.collect::<BTreeMap<_, _>>(),
         "transparent": spec.transparent,
         "upstream_proxy": spec.upstream_proxy.as_ref().map(|proxy| format!("http://{}:{}", proxy.host, proxy.port)),
+        "extra_ca": spec.extra_ca,
+        "host_port": spec.host_port,
         "dns": spec.dns,
         "workspace": spec.workspace,
     });
@@ -52,6 +54,7 @@ fn service(service: &Service) -> BTreeMap<&'static str, Value> {
             json!(service.command.as_ref().map(|words| words.iter().map(text).collect::<Vec<_>>())),
         ),
         ("port", json!(service.ports.iter().flatten().next().map(|port| port.app))),
+        ("user", json!(service.user)),
         ("env", json!(env)),
         ("persist", json!(service.persist)),
         ("writable", json!(service.writable)),

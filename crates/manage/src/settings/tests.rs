@@ -1,5 +1,7 @@
 use std::fs;
 
+use anyhow::anyhow;
+
 use super::*;
 use crate::error::render;
 

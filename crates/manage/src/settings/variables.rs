@@ -56,7 +56,8 @@ impl Variables {
 
     pub(crate) fn require(&self, name: &VariableName) -> Result<Secret> {
         let found = self.get(name.as_str()).ok_or_else(|| {
-            anyhow!("{name} is not set").hint(format!("export {name}, or add it to .env"))
+            anyhow!("{name} is not set")
+                .hint(format!("export {name}; `manage start` also finds it in .env"))
         })?;
         let doubt = self.entry(name.as_str()).and_then(|entry| entry.doubt);
         if let Some(doubt) = doubt.filter(|_| env::var_os(name.as_str()).is_none()) {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Error, Result};
-use egress_policy::Hostname;
+use egress_policy::{Allowlist, Hostname};
 
 use crate::text_file;
 
@@ -43,14 +43,13 @@ pub(crate) fn files<'a>(
 
 /// One name a line; `#` starts a comment.
 pub(crate) fn from_lines(text: &str, source: &Path) -> Result<BTreeSet<Hostname>> {
-    let lines = text.lines().map(|line| line.split('#').next().unwrap_or_default().trim());
-    (1..)
-        .zip(lines)
-        .filter(|(_, line)| !line.is_empty())
-        .map(|(number, line)| {
-            line.parse().with_context(|| format!("{}:{number}", source.display()))
-        })
-        .collect()
+    let mut hosts = BTreeSet::new();
+    for (number, line) in (1..).zip(text.lines()) {
+        let names: Allowlist =
+            line.parse().with_context(|| format!("{}:{number}", source.display()))?;
+        hosts.extend(names.iter().cloned());
+    }
+    Ok(hosts)
 }
 
 impl FromStr for Entry {

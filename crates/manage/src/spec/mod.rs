@@ -34,6 +34,10 @@ pub(crate) struct Spec {
     pub(crate) pass_env: BTreeSet<VariableName>,
     /// Every file that the settings were read from. A sandbox must not be able to change them.
     pub(crate) policy_files: BTreeSet<PathBuf>,
+    /// A digest of what the files and variables said, before any flag.
+    pub(crate) sources: String,
+    /// The files that a stack names under `env_file`.
+    pub(crate) stack_env_files: BTreeSet<PathBuf>,
     /// The `.env` that supplied values, which is read again when the instance restarts.
     pub(crate) env_file: Option<PathBuf>,
     pub(crate) limits: Limits,
@@ -90,6 +94,13 @@ pub(crate) struct UpstreamProxy {
     pub(crate) credentials_in: Option<PathBuf>,
 }
 
+impl std::fmt::Display for Forward {
+    /// As the `to` key spells it.
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{}:{}", self.host.as_deref().unwrap_or("host"), self.port)
+    }
+}
+
 impl Spec {
     /// The defaults of `start`.
     pub(crate) fn instance(services: Vec<Service>) -> Self {
@@ -100,6 +111,8 @@ impl Spec {
             host_port: None,
             pass_env: BTreeSet::new(),
             policy_files: BTreeSet::new(),
+            sources: String::new(),
+            stack_env_files: BTreeSet::new(),
             env_file: None,
             limits: Limits {
                 memory: Size::mebibytes(2048),
@@ -132,7 +145,7 @@ impl Spec {
     /// The operator's files that hold secret values, which no copy of a folder may include.
     pub(crate) fn secret_files(&self) -> Vec<PathBuf> {
         let credentials = self.upstream_proxy.iter().flat_map(|proxy| &proxy.credentials_in);
-        self.env_file.iter().chain(credentials).cloned().collect()
+        self.env_file.iter().chain(&self.stack_env_files).chain(credentials).cloned().collect()
     }
 
     /// Every host that is granted at the outset: a host that gets a secret is allowed too.

@@ -46,7 +46,7 @@ impl FromStr for Size {
         let bytes = shift.zip(number.trim().parse::<f64>().ok());
         let bytes = bytes.map(|((_, shift), number)| number * (1_u64 << shift) as f64);
         // Docker reads zero as no limit at all.
-        let bytes = bytes.filter(|bytes| (2_f64.powi(20)..2_f64.powi(50)).contains(bytes));
+        let bytes = bytes.filter(|bytes| (1.0..2_f64.powi(50)).contains(bytes));
         let bytes = bytes.with_context(|| format!("{text:?} is not a size such as 512m or 2g"))?;
         Ok(Self(bytes as u64))
     }
@@ -140,7 +140,7 @@ mod tests {
 
     #[test]
     fn nothing_that_docker_takes_for_unlimited_is_a_limit() {
-        for text in ["0", "0m", "-1", "", "inf", "nan", "512", "1,5g", "2x"] {
+        for text in ["0", "0m", "-1", "", "inf", "nan", "0.1", "1,5g", "2x"] {
             assert!(text.parse::<Size>().is_err(), "{text}");
         }
         for text in ["0", "-1", "inf", "nan", "0,5"] {

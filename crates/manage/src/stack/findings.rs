@@ -1,7 +1,8 @@
 //! What was rewritten and what was refused, gathered so that the user sees all of it at once.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 
@@ -14,6 +15,9 @@ use crate::ui;
 pub(super) struct Findings {
     rewrites: Vec<String>,
     refusals: Vec<String>,
+    /// The Compose files that were read.
+    pub(super) files: BTreeSet<PathBuf>,
+    pub(super) env_files: BTreeSet<PathBuf>,
 }
 
 impl Findings {
@@ -48,7 +52,8 @@ impl Findings {
             Ok(services) => {
                 self.rewrites.sort();
                 self.rewrites.extend(advice);
-                return Ok(Stack { services, rewrites: self.rewrites });
+                let Self { rewrites, files, env_files, .. } = self;
+                return Ok(Stack { services, rewrites, files, env_files });
             }
         };
         Err(advice.into_iter().fold(error, Hint::hint))

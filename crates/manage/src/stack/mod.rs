@@ -19,7 +19,7 @@ mod translate;
 mod yaml;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
@@ -46,6 +46,9 @@ pub(crate) struct Stack {
     pub(crate) services: Vec<Service>,
     /// What was changed or left out, as lines for the user.
     pub(crate) rewrites: Vec<String>,
+    /// The Compose file, and those that it includes or extends.
+    pub(crate) files: BTreeSet<PathBuf>,
+    pub(crate) env_files: BTreeSet<PathBuf>,
 }
 
 pub(crate) async fn load(inputs: &Inputs<'_>) -> Result<Stack> {

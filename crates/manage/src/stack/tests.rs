@@ -181,7 +181,7 @@ fn binds_become_volumes_and_copies() {
 fn a_passed_variable_is_kept_as_a_reference() {
     let home = Home::with(&[("project/.env", "KEY=hunter2\nOTHER=hunter2")]);
     let keys = "env_file: .env, environment: ['URL=a:${KEY}@$$b', PATH, 'D=${UNSET:-d}$TAG']";
-    let Stack { services, rewrites } = home.load(&one_service(keys)).unwrap();
+    let Stack { services, rewrites, .. } = home.load(&one_service(keys)).unwrap();
     let key = || Part::Variable { variable: "KEY".parse().unwrap() };
     let url = vec![Part::Literal("a:".into()), key(), Part::Literal("@$b".into())];
     let expected =

@@ -23,7 +23,7 @@ pub(crate) struct Wiring {
 
 /// A signal to us, or a closed stdout, kills the command. It then counts as ended by that signal.
 pub(crate) async fn run(session: &Session, mut exec: Exec, wiring: Wiring) -> Result<Captured> {
-    let stopped = stop_signal()?;
+    let stopped = crate::signals::stop_requested()?;
     let resized = signal(SignalKind::window_change())?;
     if wiring.terminal {
         let kind = std::env::var("TERM").unwrap_or_else(|_| "xterm".into());
@@ -90,19 +90,6 @@ async fn print(mut output: ProcessOutput) -> Result<Captured> {
 async fn write(to: &mut (impl AsyncWrite + Unpin), data: &[u8]) -> io::Result<()> {
     to.write_all(data).await?;
     to.flush().await
-}
-
-fn stop_signal() -> io::Result<impl Future<Output = SignalKind>> {
-    let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
-    let [first, second, third] = kinds.map(signal);
-    let (mut first, mut second, mut third) = (first?, second?, third?);
-    Ok(async move {
-        tokio::select! {
-            _ = first.recv() => kinds[0],
-            _ = second.recv() => kinds[1],
-            _ = third.recv() => kinds[2],
-        }
-    })
 }
 
 fn ended_by(signal: SignalKind) -> Captured {

@@ -15,8 +15,7 @@ pub(crate) fn check(folder: &Path) -> Result<PathBuf> {
     ensure!(real.to_str().is_some(), "the path of the workspace {shown} is not UTF-8");
 
     let real_path = |path: &Path| path.canonicalize().ok();
-    let homes = std::env::home_dir().into_iter().chain(["/root".into()]);
-    let homes: Vec<_> = homes.filter_map(|home| real_path(&home)).collect();
+    let homes = crate::mounts::homes()?;
     let shelves: Vec<_> =
         ["/home", "/Users"].iter().filter_map(|it| real_path(it.as_ref())).collect();
     match refusal(&real, &homes, &shelves) {

@@ -33,7 +33,11 @@ impl Checker<'_, '_> {
             self.findings.rewrite(place, format!("dropped: there is no {shown}"));
             return Ok(Map::new());
         }
-        self.findings.rewrite(place, format!("of {shown}, only names in pass_env are passed on"));
+        self.findings.rewrite(
+            place,
+            format!("of {shown}, only names in pass_env are passed on, with values from your .env"),
+        );
+        self.findings.env_files.insert(path.clone());
         let mut variables = Map::new();
         let entries = dotenv::parse(&text_file::read(&path)?, &|_| None);
         for name in entries.map_err(|error| anyhow!("{shown}:{error}"))?.into_keys() {

@@ -86,6 +86,7 @@ impl Checker<'_, '_> {
             return Ok(());
         }
         ensure!(self.files.len() <= MAX_FILES, "more than {MAX_FILES} files are included");
+        self.findings.files.insert(file.to_owned());
         let yaml::Document { top, order } = yaml::read(file)?;
         let mut top = self.sift(top.into(), keys::TOP, "");
 

@@ -73,6 +73,7 @@ impl Checker<'_, '_> {
             Some(file) => self.project_file(file, from)?,
             None => from.to_owned(),
         };
+        self.findings.files.insert(file.to_path_buf());
         let mut top = yaml::read(&file)?.top;
         let body = self.section(&mut top, "services").remove(&base);
         let body = body.with_context(|| format!("{} has no {base}", self.project.short(&file)))?;

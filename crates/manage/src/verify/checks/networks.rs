@@ -70,10 +70,8 @@ pub(super) fn published_ports(evidence: &Evidence, findings: &mut Findings) -> O
 
 /// A forward is a hole made on purpose, so each is a warning.
 pub(super) fn forwards(evidence: &Evidence, findings: &mut Findings) -> Option<String> {
-    let forwards = evidence.launch.plan.forwards.iter().map(|(name, forward)| {
-        let (host, port) = (forward.host.as_deref().unwrap_or("host"), forward.port);
-        format!("{host}:{port} as {name}:{port}")
-    });
+    let forwards = evidence.launch.plan.forwards.iter();
+    let forwards = forwards.map(|(name, forward)| format!("{forward} as {name}:{}", forward.port));
     findings.list(Status::Warn, "the app may reach", forwards);
     Some("none".to_owned())
 }
