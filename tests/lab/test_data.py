@@ -210,7 +210,7 @@ def test_after_a_kill_the_copy_is_whole_or_absent(manage, source, archive, comma
     wait_for(lambda: "T" not in states(source), "the source to go on")
 
 
-@pytest.mark.parametrize("following", ["gc", "start"])
+@pytest.mark.parametrize("following", [pytest.param("gc", marks=pytest.mark.alone), "start"])
 def test_half_an_import_is_no_instance(manage, archive, following):
     copy = manage.instance()
     process = manage.spawn("import", copy, "-")

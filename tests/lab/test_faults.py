@@ -169,6 +169,8 @@ def test_gc_removes_leftovers_and_nothing_else(manage, config):
     assert one_off.stdout.readline() == b"up\n"
     one_off.kill()
     wait_for(lambda: not engine.find("container", **{"one-off": "true"}), "the one-off to go")
+    labels = ["instance=run-0", "schema=1", "one-off=true"]
+    engine.docker("volume", "create", *(f"--label=paddock.{label}" for label in labels))
     old = images.build(f"FROM {images.busybox()}\nLABEL paddock.runtime=old")
     engine.docker("tag", old, "paddock-egress:old")
     engine.docker("rmi", old)

@@ -196,6 +196,9 @@ def test_a_bridge_with_an_address(box, undo):
     run("ip", "address", "add", *address)
     undo("sysctl", f"net.ipv4.conf.{bridge(box)}.rp_filter=1")
     undo("ip", "address", "delete", *address)
+    # An earlier probe may have left the address noted as unreachable.
+    pid = engine.inspect(box.container())["State"]["Pid"]
+    run("nsenter", f"--net=/proc/{pid}/ns/net", "ip", "neighbour", "flush", "all")
     failed = failures(box)
     assert set(failed) == {"host", "seal"}
     assert "reached by: TCP, UDP" in failed["host"]

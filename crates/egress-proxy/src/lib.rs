@@ -6,6 +6,7 @@
 pub mod audit;
 mod deadline;
 mod dial;
+mod dns_query;
 mod dns_sink;
 mod forward;
 mod hosts;

@@ -14,18 +14,25 @@ use crate::{data, ui};
 pub(crate) enum Command {
     /// Write an instance's data to a tar archive, pausing it meanwhile
     Export {
+        /// The instance
         name: InstanceName,
         /// The archive, or - for stdout
         file: PathBuf,
     },
     /// Make a new, stopped instance from an archive
     Import {
+        /// The instance
         name: InstanceName,
         /// The archive, or - for stdin
         file: PathBuf,
     },
     /// Make a new, stopped instance with a copy of another's data and settings
-    Fork { name: InstanceName, new: InstanceName },
+    Fork {
+        /// The instance
+        name: InstanceName,
+        /// The name of the copy
+        new: InstanceName,
+    },
 }
 
 impl Command {

@@ -21,6 +21,7 @@ use crate::{audit, ui};
 pub(super) enum Command {
     /// Show which hosts the app reached, and which it was denied
     Egress {
+        /// The instance
         name: InstanceName,
         /// Print each record since the last start, and keep printing until the instance ends
         #[arg(short, long)]
@@ -37,6 +38,7 @@ pub(super) enum Command {
 
 #[derive(clap::Args)]
 pub(super) struct Change {
+    /// The instance
     name: InstanceName,
     /// An exact name, or @FILE for a file with one a line
     #[arg(required = true, value_name = "HOST")]

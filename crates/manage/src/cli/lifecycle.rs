@@ -21,20 +21,27 @@ use crate::ui::{self, Progress};
 pub(super) enum Command {
     /// Start an instance, and print its URL once the app answers
     ///
-    /// Settings come from flags, then the environment, then .env, then sandbox.yaml. With no image
-    /// and no sandbox.yaml, this runs the built-in demo. A stopped instance starts with the settings
-    /// that it had, unless a file or an image is given. On a running one, this repairs what is down.
+    /// Settings come from flags, then the environment, then .env, then sandbox.yaml.
+    /// With no image and no sandbox.yaml, this runs the built-in demo.
+    /// A stopped instance starts with the settings that it had, unless new ones are given.
+    /// On a running instance, this repairs whatever is down.
+    #[command(verbatim_doc_comment)]
     Start(Start),
     /// Stop an instance, and keep its data
-    Stop { name: InstanceName },
+    Stop {
+        /// The instance
+        name: InstanceName,
+    },
     /// Move a running instance's deadline further off
     Extend {
+        /// The instance
         name: InstanceName,
         /// The time to add, such as 30m
         by: Span,
     },
     /// Stop an instance, and delete its data for good
     Rm {
+        /// The instance
         name: InstanceName,
         /// Do not ask first
         #[arg(short, long)]

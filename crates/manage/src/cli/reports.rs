@@ -28,6 +28,7 @@ pub(super) enum Command {
     },
     /// Show an instance's state, deadline, grants and disk use
     Status {
+        /// The instance
         name: InstanceName,
         /// Print JSON
         #[arg(long)]
@@ -35,6 +36,7 @@ pub(super) enum Command {
     },
     /// Print the app's output
     Logs {
+        /// The instance
         name: InstanceName,
         /// Keep printing until the app ends
         #[arg(short, long)]
@@ -45,6 +47,7 @@ pub(super) enum Command {
     },
     /// Print an instance's settings, or for a new name those that `start` would use here
     Config {
+        /// The instance
         name: InstanceName,
         /// Print the Compose file that it was last started from
         #[arg(long)]

@@ -13,6 +13,7 @@ use crate::{ui, verify};
 pub(super) enum Command {
     /// Check a running instance's isolation, from the engine and from inside; exit 1 on a failure
     Verify {
+        /// The instance
         name: InstanceName,
         /// Also try a TLS handshake with each listed host
         #[arg(long)]

@@ -1,6 +1,6 @@
 //! The labels by which our resources are found. They are a stored format, versioned by [`SCHEMA`].
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use crate::spec::InstanceName;
 
@@ -36,4 +36,8 @@ pub(crate) type Labels = BTreeMap<String, String>;
 pub(crate) fn of(instance: &InstanceName, more: &[(&str, &str)]) -> Labels {
     let common = [(INSTANCE, instance.as_str()), (SCHEMA, SCHEMA_VERSION)];
     common.iter().chain(more).map(|(key, value)| (key.to_string(), value.to_string())).collect()
+}
+
+pub(crate) fn is_one_off(labels: &HashMap<String, String>) -> bool {
+    labels.get(ONE_OFF).is_some_and(|value| value == "true")
 }

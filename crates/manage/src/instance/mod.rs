@@ -98,10 +98,8 @@ impl Instance {
 
     /// `gc` deletes a one-off's volumes, so each of them must say so itself.
     pub(crate) fn is_one_off(&self) -> bool {
-        let says_so = |labels: &HashMap<String, String>| {
-            labels.get(labels::ONE_OFF).is_some_and(|value| value == "true")
-        };
-        self.all_labels().any(says_so) && self.volumes.iter().all(|volume| says_so(&volume.labels))
+        self.all_labels().any(labels::is_one_off)
+            && self.volumes.iter().all(|volume| labels::is_one_off(&volume.labels))
     }
 
     pub(crate) fn has_volume(&self, kind: VolumeKind) -> bool {
@@ -178,15 +176,17 @@ impl Instance {
         .context("cannot list the engine's containers and volumes")?;
 
         // Containers inherit their image's labels, so a label alone does not make one ours.
-        let owner = |labels: &HashMap<String, String>, resource: &str| {
+        let owner = |labels: &HashMap<String, String>, resource: Option<&str>| {
             let name: InstanceName = labels.get(labels::INSTANCE)?.parse().ok()?;
-            resource.trim_start_matches('/').starts_with(&name.resource("")).then_some(name)
+            let is_named_so =
+                |resource: &str| resource.trim_start_matches('/').starts_with(&name.resource(""));
+            resource.is_none_or(is_named_so).then_some(name)
         };
         let mut all = BTreeMap::new();
         for container in containers {
             let resource = container.names.iter().flatten().next().cloned().unwrap_or_default();
             let member = Member::from(container);
-            if let Some(name) = owner(&member.labels, &resource) {
+            if let Some(name) = owner(&member.labels, Some(&resource)) {
                 all.entry(name)
                     .or_insert_with_key(|name| Self::empty(engine, name))
                     .containers
@@ -194,7 +194,10 @@ impl Instance {
             }
         }
         for volume in volumes.volumes.unwrap_or_default() {
-            if let Some(name) = owner(&volume.labels, &volume.name) {
+            // A one-off's volumes are anonymous, and the engine now and then fails to remove one.
+            let resource =
+                Some(volume.name.as_str()).filter(|_| !labels::is_one_off(&volume.labels));
+            if let Some(name) = owner(&volume.labels, resource) {
                 all.entry(name)
                     .or_insert_with_key(|name| Self::empty(engine, name))
                     .volumes
