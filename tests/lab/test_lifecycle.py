@@ -174,6 +174,17 @@ def test_what_is_missing_gets_one_error_with_its_remedy(manage):
         assert f"port {port} on 127.0.0.1 is taken" in refusal("--port", port)
 
 
+def test_on_a_remote_engine_a_taken_port_moves_unless_it_was_chosen(manage):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert "is taken" in manage.remote().start("--port", port, code=1).started.stderr
+        command = ["sh", "-c", SERVE.format(80)]
+        service = {"image": images.busybox(), "command": command, "ports": [f"{port}:80"]}
+        manage.write("compose.yaml", {"services": {"web": service}})
+        box = manage.remote().start(config={"compose": "compose.yaml"})
+        assert box.ports() != [port] and box.get() == "hello\n"
+
+
 def test_a_user_who_may_not_use_the_engine_is_told_how_to_get_access(manage):
     # The capability only lets that user reach the binary, wherever the checkout is.
     caps = "+dac_read_search"

@@ -25,9 +25,12 @@ pub(super) async fn reserve(
     plan: &Plan,
     chosen: Option<u16>,
     earlier: &[u16],
+    refused: &[u16],
 ) -> Result<Reserved> {
     let (mut ports, mut locks) = (Vec::new(), Vec::new());
-    let published = if plan.ports.is_empty() { BTreeSet::new() } else { published(engine).await? };
+    let mut published =
+        if plan.ports.is_empty() { BTreeSet::new() } else { published(engine).await? };
+    published.extend(refused);
     for (index, port) in plan.ports.iter().enumerate() {
         let exact = chosen.filter(|_| index == 0);
         let usual = earlier
@@ -54,12 +57,11 @@ pub(super) async fn reserve(
     Ok(Reserved { ports, _locks: locks })
 }
 
-/// On a remote engine, a port that is taken shows only when Compose fails to bind it.
-pub(super) fn explain(error: anyhow::Error, ports: &[u16]) -> anyhow::Error {
-    let text = error.to_string();
+/// The port that the engine could not bind. On a remote one, nothing shows sooner that it is taken.
+pub(super) fn refused(error: &anyhow::Error, ports: &[u16]) -> Option<u16> {
+    let text = format!("{error:#}");
     let is_refused = text.contains("address already in use") || text.contains("already allocated");
-    let port = ports.iter().find(|port| is_refused && text.contains(&format!("127.0.0.1:{port}")));
-    port.map_or(error, |port| taken(*port))
+    ports.iter().copied().find(|port| is_refused && text.contains(&format!("127.0.0.1:{port}")))
 }
 
 fn taken(port: u16) -> anyhow::Error {

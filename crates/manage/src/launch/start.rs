@@ -20,6 +20,8 @@ use crate::spec::{InstanceName, Span};
 use crate::ui::{self, Progress};
 use crate::{image, runtime, signals, workspace};
 
+const MAX_REFUSED_PORTS: usize = 8;
+
 pub(crate) struct Options {
     pub(crate) request: Request,
     pub(crate) wait: Span,
@@ -107,7 +109,12 @@ impl Attempt<'_> {
             _ = &mut interrupted => bail!("interrupted"),
         };
         // This step is not cut short: the engine would finish its requests behind the clean-up.
-        let (record, values) = self.create(plan).await?;
+        let mut refused_ports = Vec::new();
+        let (record, values) = loop {
+            if let Some(created) = self.create(plan.clone(), &mut refused_ports).await? {
+                break created;
+            }
+        };
         tokio::select! {
             biased;
             _ = &mut interrupted => bail!("interrupted"),
@@ -138,7 +145,12 @@ impl Attempt<'_> {
         Ok(plan)
     }
 
-    async fn create(&self, plan: Plan) -> Result<(Record, Values)> {
+    /// `None` if the engine refused a host port, which is noted so that the next try avoids it.
+    async fn create(
+        &self,
+        plan: Plan,
+        refused_ports: &mut Vec<u16>,
+    ) -> Result<Option<(Record, Values)>> {
         let (engine, spec) = (&self.before.engine, &self.settings.spec);
         let egress_image = runtime::Image::Egress.ensure(engine).await?;
         let deadline = engine.now().await? + spec.ttl.seconds();
@@ -150,10 +162,11 @@ impl Attempt<'_> {
         let values = Values::gather(&record, &plan.name, deadline, &self.settings.variables)?;
 
         let _progress = Progress::start("Creating the containers");
-        self.before.stop().await?;
+        self.before.refresh().await?.stop().await?;
         let earlier = self.stored.as_ref().and_then(|stored| stored.record.launch.as_ref());
         let earlier = earlier.map_or(&[][..], |launch| &launch.placement.host_ports);
-        let reserved = ports::reserve(engine, &plan, spec.host_port, earlier).await?;
+        let reserved =
+            ports::reserve(engine, &plan, spec.host_port, earlier, refused_ports).await?;
         let (host_ports, filled) = (reserved.ports.clone(), self.filled());
         let mut placement =
             Placement { deadline, egress_image, host_ports, filled, ..Placement::default() };
@@ -166,9 +179,14 @@ impl Attempt<'_> {
             self.bring_up(&launch),
             networks::seal(engine, &launch.plan, &launch.placement),
         );
-        up.map_err(|error| ports::explain(error, &reserved.ports)).and(sealed)?;
+        let refused = up.as_ref().err().and_then(|error| ports::refused(error, &reserved.ports));
+        if let Some(port) = refused.filter(|_| refused_ports.len() < MAX_REFUSED_PORTS) {
+            refused_ports.push(port);
+            return Ok(None);
+        }
+        up.and(sealed)?;
         record.launched(launch);
-        Ok((record, values))
+        Ok(Some((record, values)))
     }
 
     async fn bring_up(&self, launch: &Launch) -> Result<()> {
