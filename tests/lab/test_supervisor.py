@@ -35,7 +35,8 @@ def trace():
         raise OSError
 
 def lower_priority():
-    ways = [lambda: os.setpriority(os.PRIO_USER, 0, 19), lambda: os.setpriority(os.PRIO_PGRP, 1, 19)]
+    ways = [lambda: os.setpriority(os.PRIO_USER, 0, 19)]
+    ways.append(lambda: os.setpriority(os.PRIO_PGRP, 1, 19))
     for it in threads:
         ways.append(lambda it=it: os.setpriority(os.PRIO_PROCESS, it, 19))
         ways.append(lambda it=it: os.sched_setscheduler(it, os.SCHED_IDLE, os.sched_param(0)))
