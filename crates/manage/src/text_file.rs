@@ -21,5 +21,5 @@ pub(crate) fn read(path: &Path) -> Result<String> {
         "{} is not UTF-8 text; save it as UTF-8",
         path.display()
     );
-    Ok(text.replace("\r\n", "\n"))
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }

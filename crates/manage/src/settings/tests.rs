@@ -75,7 +75,7 @@ async fn a_wrong_key_or_value_names_its_file_and_line() {
             "{error}"
         );
     }
-    let files: [(&str, &[u8]); 2] = [("sandbox.yaml", b""), (".env", b"A=1\nSANDBOX_TTL=soon")];
+    let files: [(&str, &[u8]); 2] = [("sandbox.yaml", b""), (".env", b"A=1\rSANDBOX_TTL=soon")];
     let error = load(&files, Request::default()).await.err().unwrap().to_string();
     assert!(error.starts_with("error: .env:2: SANDBOX_TTL"), "{error}");
 }
