@@ -4,12 +4,12 @@ import argparse
 import re
 import tempfile
 import time
-from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from statistics import median
 
+from clocks import seconds
 from harness import engine, images
 from harness.manage import Instance, Manage
 from harness.shell import run
@@ -27,12 +27,6 @@ services:
     ports: ["127.0.0.1:15000:80"]
 networks: {{inside: {{internal: true}}, outside: {{}}}}
 """
-
-
-def seconds(action: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    action()
-    return time.perf_counter() - began
 
 
 def row(what: str, ours: float, baseline: str, theirs: float, target: float) -> None:

@@ -16,6 +16,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 
+from clocks import cpu_seconds
 from harness import lab
 from harness.origin import Echo, spare_site
 from harness.shell import run, wait_for
@@ -39,8 +40,7 @@ class Route:
     proxy_pid: int | None = None
 
     def cpu_seconds(self) -> float:
-        # The kernel's name for another process's CPU clock, which covers all its threads.
-        return time.clock_gettime(~self.proxy_pid << 3 | 2) if self.proxy_pid else 0.0
+        return cpu_seconds(self.proxy_pid) if self.proxy_pid else 0.0
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
+from clocks import cpu_seconds
+
 HOST = "origin.bench.example"
 # Public to the policy, but in this namespace it is on the loopback device.
 ORIGIN = "100.128.0.10"
@@ -99,12 +101,10 @@ class Running:
         return figures
 
     def cpu_seconds_for(self, job: str, count: int) -> float:
-        # The kernel's name for another process's CPU clock, which covers ended threads too.
-        clock = ~self.pid << 3 | 2
-        before = time.clock_gettime(clock)
+        before = cpu_seconds(self.pid)
         subprocess.run([*self.load, job, str(count), self.route()], check=True)
         time.sleep(0.1)  # for its last closes and log lines
-        return time.clock_gettime(clock) - before
+        return cpu_seconds(self.pid) - before
 
     def kibibytes_and_descriptors(self) -> tuple[int, int]:
         resident = Path(f"/proc/{self.pid}/smaps_rollup").read_text().partition("Rss:")[2]

@@ -9,6 +9,7 @@ from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 from statistics import median
 
+from clocks import seconds
 from harness.engine import docker
 from harness.manage import BINARY, Manage
 from mcp import Client, StdioServerParameters
@@ -125,9 +126,7 @@ def alternate(rounds: int, *jobs: Callable[[], object]) -> list[float]:
     times: list[list[float]] = [[] for _ in jobs]
     for _ in range(rounds):
         for job, samples in zip(jobs, times, strict=True):
-            began = time.perf_counter()
-            job()
-            samples.append(time.perf_counter() - began)
+            samples.append(seconds(job))
     return [median(samples) * 1000 for samples in times]
 
 
@@ -144,4 +143,5 @@ def make_workspace(folder: Path, files: int) -> Path:
     return folder
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -5,6 +5,7 @@ Each function returns a tag that the lab's engine has. Both bases hold the lab's
 """
 
 import hashlib
+import inspect
 import io
 import shutil
 import tarfile
@@ -25,7 +26,9 @@ SLOW = 1200
 @cache
 def busybox() -> str:
     """Two megabytes, with sh, httpd, nc, wget and the other applets."""
-    return _import("busybox", cached("busybox.tar", "", _pack_busybox))
+    return _import(
+        "busybox", cached("busybox.tar", inspect.getsource(_pack_busybox), _pack_busybox)
+    )
 
 
 @cache
@@ -37,7 +40,7 @@ def debian() -> str:
 @cache
 def debian_with(*packages: str, then: str = "") -> str:
     """`debian()` plus these packages and what the script `then` adds, run with a network."""
-    recipe = f"{DEBIAN_PACKAGES} {packages} {then}"
+    recipe = f"{debian_tar().name} {packages} {then}"
     layer = cached("layer.tar", recipe, lambda out: _install(packages, then, out))
     return build(f"FROM {debian()}\nADD layer.tar /", {"layer.tar": layer})
 
@@ -86,7 +89,7 @@ def debian_tar() -> Path:
     ]
     return cached(
         "debian.tar",
-        DEBIAN_PACKAGES,
+        " ".join(options),
         lambda out: run(*lab.OUTSIDE, "mmdebstrap", *options, "bookworm", out, timeout=SLOW),
     )
 
@@ -121,7 +124,7 @@ def _install(packages: tuple[str, ...], then: str, out: Path) -> None:
         folder.mkdir()
         run("tar", "--numeric-owner", "-C", folder, "-xf", debian_tar(), timeout=SLOW)
 
-    base = cached("debian", DEBIAN_PACKAGES, unpack)
+    base = cached("debian", debian_tar().name, unpack)
     script = """
         cd "$0"; mkdir upper work root
         mount -t overlay -o "lowerdir=$1,upperdir=upper,workdir=work" overlay root
