@@ -1,12 +1,10 @@
-//! Export's tar reader gives an entry no more content than the entry states.
+//! The reader of the engine's tar streams gives an entry no more content than the entry states.
 #![no_main]
 
 mod tar_input;
 #[expect(dead_code, reason = "most of an entry's fields are only passed on")]
-#[path = "../../crates/manage/src/data/archive/walk.rs"]
+#[path = "../../crates/manage/src/tarball/walk.rs"]
 mod walk;
-
-const BLOCK: u64 = 512;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let _refused_or_not = walk::walk(&tar_input::with_checksums(bytes)[..], |entry, content| {

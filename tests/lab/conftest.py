@@ -22,8 +22,8 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 
 
 @pytest.fixture
-def manage(tmp_path: Path) -> Iterator[Manage]:
-    with _runner(tmp_path) as runner:
+def manage(tmp_path: Path, request: pytest.FixtureRequest) -> Iterator[Manage]:
+    with _runner(tmp_path, local=bool(request.node.get_closest_marker("local"))) as runner:
         yield runner
 
 
@@ -47,7 +47,7 @@ def module_site() -> Iterator[Site]:
 
 
 @contextmanager
-def _runner(folder: Path) -> Iterator[Manage]:
+def _runner(folder: Path, local: bool = False) -> Iterator[Manage]:
     with ExitStack() as cleanup:
         runner = Manage(folder, cleanup)
-        yield runner.remote() if os.environ.get("LAB_REMOTE") else runner
+        yield runner.remote() if os.environ.get("LAB_REMOTE") and not local else runner

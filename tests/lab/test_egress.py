@@ -119,6 +119,7 @@ def test_transparent_mode_serves_that_client_with_the_same_checks(manage, host):
     )
     assert records(box, host=host, reason="not_listed")
     assert not lab.dns_queries(host) and lab.canary_log() == canary
+    assert "an unlisted name without CONNECT" in manage("verify", box).stdout
 
 
 def test_the_audit_and_the_list_outlast_stop_and_expiry(manage, host):

@@ -1,5 +1,6 @@
 """`manage exec`: streams, exit codes, timeouts, limits and terminals."""
 
+import json
 import os
 import random
 import signal
@@ -104,6 +105,15 @@ def test_a_vanished_client_takes_its_tree_along(box, how):
     wait_for(lambda: sleepers(box, 702) == "3")
     client.send_signal(how)
     wait_for(lambda: sleepers(box, 702) == "0")
+
+
+def test_an_interrupt_keeps_the_output_so_far(box):
+    client = box.manage.spawn("exec", box, "--json", "--", "sh", "-c", "echo so far; sleep 704")
+    wait_for(lambda: sleepers(box, 704) == "1")
+    box.exec("true")
+    client.send_signal(signal.SIGINT)
+    report = json.load(client.stdout)
+    assert (report["stdout"], report["exit_code"]) == ("so far\n", 128 + signal.SIGINT)
 
 
 def test_a_reader_that_stalls_delays_no_timeout_and_one_that_leaves_ends_the_call(box):

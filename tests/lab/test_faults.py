@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import engine, images
+from harness.relay import LateEngine
 from harness.shell import wait_for
 
 COUNT_RUNS = "echo run >> ~/runs; echo up > /tmp/index.html; exec httpd -f -h /tmp -p 8000"
@@ -74,6 +75,41 @@ def test_manage_killed_during_a_first_start_and_rm(manage, config):
         assert [box.resources(kind) for kind in ["container", "network", "volume"]] == [[], [], []]
 
 
+def kill_with_a_request_under_way(manage, request, *arguments):
+    late = LateEngine(manage.cwd / "engine", request)
+    manage.cleanup.callback(late.close)
+    process = manage.spawn(*arguments, env=late.env)
+    assert late.holding.wait(60)
+    process.kill()
+    process.wait()
+    return late
+
+
+def test_a_killed_starts_network_may_appear_during_the_next(manage, config):
+    box, creation = manage.instance(), rb"POST \S*/networks/create"
+    late = kill_with_a_request_under_way(manage, creation, "start", box)
+    late.carry_out_before(creation)
+    manage("start", box, env=late.env)
+    assert late.carried_out.is_set() and box.get() == "up\n"
+    manage("verify", box)
+    manage("stop", box)
+    assert box.resources("network") == []
+
+
+@pytest.mark.parametrize("moment", [rb"DELETE \S*/volumes/", rb"POST \S*/volumes/create"], ids=len)
+def test_a_killed_imports_helper_may_appear_during_the_next(manage, config, moment):
+    source, copy = manage.start(), manage.instance()
+    manage("export", source, "data.tar")
+    importing = ["import", copy, "data.tar"]
+    late = kill_with_a_request_under_way(manage, rb"POST \S*/containers/create", *importing)
+    late.carry_out_before(moment)
+    manage(*importing, env=late.env)
+    assert late.carried_out.is_set()
+    again = manage.instance()
+    manage("fork", copy, again)
+    assert runs(again) == 1
+
+
 def test_concurrent_starts_share_nothing(manage, config):
     boxes = [manage.instance() for _ in range(10)]
     with ThreadPoolExecutor(11) as pool:
@@ -96,6 +132,51 @@ def test_without_egress_there_is_no_way_out_until_start_repairs_it(manage, confi
     assert (status(box)["state"], status(box)["deadline"], runs(box)) == ("running", deadline, 1)
     assert "403" in box.sh(CONNECT.format("other.lab.example")).stdout
     assert box.get() == "up\n"
+
+
+def test_egress_out_of_memory_is_reported_and_repaired(manage, config):
+    box = manage.start("--image", images.debian(), "--", "python3", "-m", "http.server")
+    engine.docker("update", "--memory=6m", "--memory-swap=6m", box.egress())
+    hoard = """if True:
+        import socket
+        held = [socket.create_connection(("egress", 3128), 5) for _ in range(900)]
+        for peer in held:
+            peer.sendall(b"CONNECT api.lab.example:443 HTTP/1.1\\r\\nX: " + b"x" * 15000)
+        held[0].recv(1)
+    """
+
+    def is_killed():
+        box.exec("python3", "-c", hoard, code=None)
+        return not engine.inspect(box.egress())["State"]["Running"]
+
+    wait_for(is_killed, "egress to be killed")
+    fetch = ["curl", "--silent", "--max-time", "3", "--cacert", "/lab-ca.pem"]
+    assert box.exec(*fetch, "https://api.lab.example", code=None).code != 0
+    broken = status(box)
+    assert broken["state"] == "degraded" and "egress ran out of memory" in broken["problems"][0]
+    manage("start", box)
+    box.exec(*fetch, "https://api.lab.example")
+
+
+def test_only_start_starts_an_app_that_could_have_redirected_a_mount(manage):
+    settings = {"image": images.busybox(), "command": "sleep 600", "persist": ["/home/agent/a/b"]}
+    box = manage.start(config=settings)
+    manage("verify", box)
+    box.sh("cd ~/a/b; printf '#!/bin/sh\\nexec sleep 600\\n' > supervisor; chmod +x supervisor")
+    box.sh("cd; mkdir a/b/control; mv a old; mkdir a; ln -s /.paddock a/b")
+    assert "needs-manage-start" in engine.docker("restart", box.container(), code=1).stderr
+    assert "leads through a link" in manage("start", box, code=1).stderr
+
+
+def test_start_repairs_a_service_that_only_it_can_start(manage):
+    plain = {"image": images.busybox(), "command": "sleep 600"}
+    services = {"plain": plain, "nested": {**plain, "volumes": ["/data", "/data/a/b"]}}
+    manage.write("compose.yaml", {"services": services})
+    box = manage.start(config={"compose": "compose.yaml"})
+    for _ in range(2):
+        engine.docker("restart", box.container("nested"), code=1)
+        assert "Repairing" in manage("start", box).stderr
+        assert status(box)["state"] == "running"
 
 
 def test_an_app_restarted_by_hand_runs_nothing_until_start(manage, config):

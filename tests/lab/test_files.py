@@ -83,6 +83,7 @@ def test_errors_are_typed_and_nothing_waits_on_a_fifo_or_device(box):
         (["write", "/etc/new"], "permission_denied"),
         (["grep", "closed", "x"], "permission_denied"),
         (["grep", ".", "("], "invalid"),
+        (["glob", ".", "{a,b" * 90 + "}" * 90], "invalid"),
         (["write", "fifo"], "invalid"),
         (["edit", "fifo", "a", "b"], "invalid"),
     ]:

@@ -335,3 +335,12 @@ def test_a_fork_of_a_built_app_keeps_its_writable_paths(manage):
     manage("fork", box, copy)
     manage("start", copy)
     assert copy.sh("cat /cache/file").stdout == "kept\n"
+
+
+def test_a_persistent_folder_begins_with_the_images_very_names(manage):
+    name = r"$(printf 'caf\303\251\nau lait')"
+    image = images.build(
+        f'FROM {images.busybox()}\nRUN mkdir /d; touch "/d/{name}"; ln -s a//b /d/l'
+    )
+    box = manage.start(config={"image": image, "command": "sleep 600", "persist": ["/d"]})
+    assert box.sh(f'test -f "/d/{name}"; readlink /d/l').stdout == "a//b\n"

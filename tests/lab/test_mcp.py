@@ -137,6 +137,13 @@ def test_a_huge_file_is_read_a_page_at_a_time(named):
     named.bash("truncate -s 100G huge")
     page = named("fs_read", path="huge")
     assert (len(page["content"]), page["truncated"]) == (1 << 20, True)
+    assert named("fs_read", path="huge", start=page["nextStart"])["nextStart"] == 2 << 20
+
+
+def test_a_misspelt_argument_is_refused_and_not_ignored(named):
+    result = named.begin("fs_write", path="odd", content="/wA=", encodng="base64").result(120)
+    assert result.is_error and "encodng" in result.content[0].text
+    assert named("fs_read", path="odd", fails=True)["kind"] == "not_found"
 
 
 def test_in_an_instance_calls_share_it_run_at_once_and_can_be_cancelled(named, box):
@@ -167,5 +174,5 @@ def test_the_spare_waits_in_advance_and_goes_with_the_server(manage, ending):
 
 def test_bad_settings_fail_before_the_handshake(manage):
     assert "no-such-instance" in manage("mcp", "no-such-instance", code=1).stderr
-    assert "root folder" in manage("mcp", "--workspace", "/", code=1).stderr
+    assert "whole machine" in manage("mcp", "--workspace", "/", code=1).stderr
     assert "cannot be used with" in manage("mcp", "name", "--image", "x", code=2).stderr

@@ -9,6 +9,8 @@ import pytest
 from harness import engine, images, lab
 from harness.shell import run
 
+pytestmark = pytest.mark.local
+
 EXAMPLE = lab.REPO / "sandbox/examples/presentation"
 
 

@@ -26,6 +26,22 @@ def is_gone(container):
     return engine.docker("container", "inspect", container, code=None).code != 0
 
 
+def test_a_forked_worker_neither_holds_the_sandbox_open_nor_ends_it():
+    program = """if True:
+        import multiprocessing, os, sys, paddock
+        with paddock.Sandbox(image=sys.argv[1], manage=sys.argv[2]) as sandbox:
+            if os.fork() == 0:
+                sys.exit()
+            os.wait()
+            workers = multiprocessing.get_context("fork").Pool(1)
+            print(sandbox.execute(["echo", "open"]).stdout, end="")
+        print("closed")
+    """
+    env = {**os.environ, "PYTHONPATH": str(lab.REPO / "python/src")}
+    result = run(sys.executable, "-c", program, images.busybox(), BINARY, env=env, timeout=60)
+    assert result.stdout == "open\nclosed\n"
+
+
 def test_a_command_gets_its_arguments_input_folder_and_variables(sandbox):
     result = sandbox.execute(
         "cat; pwd; echo $MODE $X >&2; exit 3", stdin=b"\xff", cwd="/etc", env={"X": "y"}
@@ -160,7 +176,7 @@ sandbox.execute("sleep 4713 &"); print(flush=True); input()
     [
         ({"name": "no-such-instance"}, "no-such-instance"),
         ({"memory": "plenty"}, "plenty"),
-        ({"workspace": "/"}, "root folder"),
+        ({"workspace": "/"}, "whole machine"),
         ({"manage": "/no/manage"}, "PADDOCK_MANAGE"),
     ],
 )

@@ -1,5 +1,6 @@
 """What PID 1 promises: reaping, signals, exit codes, and a deadline that the app cannot touch."""
 
+import signal
 import time
 from datetime import datetime
 from pathlib import Path
@@ -212,6 +213,13 @@ def test_an_image_needs_no_shell_and_keeps_its_own_command(manage):
     assert "needle" in manage("fs", "grep", box, "/tmp", "ne+dle").stdout
     box.exec("sh", code=127)
     assert "needs Python" in manage("repl", box, code=1).stderr
+
+
+def test_no_signal_can_keep_a_thread_of_the_supervisor_busy(manage):
+    box = manage.start("--image", images.busybox(), "--", "sleep", "600")
+    masks = box.sh("grep -h SigBlk /proc/1/task/*/status").stdout.split()[1::2]
+    unblockable = 1 << signal.SIGKILL - 1 | 1 << signal.SIGSTOP - 1
+    assert [int(mask, 16) | unblockable for mask in masks] == [2**64 - 1] * 2
 
 
 def test_the_app_cannot_stop_trace_or_outlast_the_deadline(manage):

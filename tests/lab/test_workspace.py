@@ -70,7 +70,11 @@ def test_a_workspace_that_was_removed_whole_deletes_nothing(manage, project):
 
 @pytest.mark.parametrize("command", [("run",), ("start", "never")])
 def test_the_root_and_a_home_are_refused(manage, command):
-    for folder, why in [("/", "root folder"), (manage.cwd, "home folder"), ("gone", "cannot open")]:
+    for folder, why in [
+        ("/", "whole machine"),
+        (manage.cwd, "home folder"),
+        ("gone", "cannot open"),
+    ]:
         arguments = [*command, "--image", images.busybox(), "--workspace", folder, "--", "true"]
         result = manage(*arguments, env={"HOME": str(manage.cwd)}, code=None)
         assert result.code != 0

@@ -1,5 +1,6 @@
 use std::collections::BTreeSet;
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -13,19 +14,29 @@ use crate::{Hostname, HostnameError};
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Allowlist(BTreeSet<Hostname>);
 
+/// One item of a list as users give it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum ListItem {
+    Host(Hostname),
+    /// `@FILE`, which holds an [`Allowlist`].
+    File(PathBuf),
+}
+
+impl ListItem {
+    /// The items between commas.
+    pub fn split(text: &str) -> Result<Vec<Self>, HostnameError> {
+        let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
+        let read = |item: &str| match item.strip_prefix('@') {
+            Some(file) => Ok(Self::File(file.into())),
+            None => item.parse().map(Self::Host),
+        };
+        items.map(read).collect()
+    }
+}
+
 impl Allowlist {
     pub fn contains(&self, host: &Hostname) -> bool {
         self.0.contains(host)
-    }
-
-    /// Returns whether the name is new.
-    pub fn insert(&mut self, host: Hostname) -> bool {
-        self.0.insert(host)
-    }
-
-    /// Returns whether the name was listed.
-    pub fn remove(&mut self, host: &Hostname) -> bool {
-        self.0.remove(host)
     }
 
     pub fn is_empty(&self) -> bool {

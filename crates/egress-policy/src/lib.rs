@@ -10,7 +10,7 @@ mod hostname;
 mod verdict;
 
 pub use address::{PublicAddress, Reserved};
-pub use allowlist::Allowlist;
+pub use allowlist::{Allowlist, ListItem};
 pub use client_hello::{HelloError, HelloReader, MAX_HELLO_BYTES};
 pub use hostname::{Hostname, HostnameError};
 pub use verdict::{Denial, HTTPS_PORT, Listed, Permit, Target};

@@ -5,18 +5,14 @@ use std::io;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use rustix::time::{
-    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
-    timerfd_settime,
-};
+use rustix::time::{TimerfdClockId, TimerfdFlags, timerfd_create};
 use tokio::net::unix::pipe::Receiver;
+use wire::deadline::LATEST;
 
 use crate::unix_time;
 
 /// Nearer than this, some container may be reading the old value already.
 const EXTEND_MARGIN_SECONDS: u64 = 2;
-/// The end of the year 9999, which every reader can still print and wait for.
-const LATEST: u64 = 253_402_300_799;
 
 pub struct Deadline(File);
 
@@ -34,11 +30,11 @@ impl Deadline {
 
     /// Unix seconds. Unreadable means expired.
     pub fn get(&self) -> u64 {
-        wire::deadline::read(&self.0).unwrap_or(0)
+        wire::deadline::read_or_expired(&self.0)
     }
 
     pub fn has_passed(&self) -> bool {
-        unix_time().as_secs() >= self.get()
+        wire::deadline::has_passed(self.get())
     }
 
     pub async fn passed(&self, alarm: &Alarm) {
@@ -72,10 +68,7 @@ impl Alarm {
 
     /// Returns false at once if it cannot wait, which callers treat as expiry.
     pub async fn wait_until(&self, unix_seconds: u64) -> bool {
-        // Zero would disarm the timer.
-        let it_value = Timespec { tv_sec: unix_seconds.clamp(1, LATEST) as i64, tv_nsec: 0 };
-        let once = Itimerspec { it_interval: Timespec::default(), it_value };
-        if timerfd_settime(&self.0, TimerfdTimerFlags::ABSTIME, &once).is_err() {
+        if wire::deadline::arm(&self.0, unix_seconds).is_err() {
             return false;
         }
         while self.0.readable().await.is_ok() {

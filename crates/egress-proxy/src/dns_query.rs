@@ -2,14 +2,14 @@
 
 use std::net::Ipv4Addr;
 
+use wire::egress::SINK_MARK;
+
 const HEADER: usize = 12;
 const MAX_NAME: usize = 255;
 const TYPE_A: u8 = 1;
 const TYPE_SOA: u8 = 6;
 const CLASS_IN: u8 = 1;
 const NXDOMAIN: u8 = 3;
-/// The SOA's server name, by which `verify` knows that a query ended here.
-const MARK: &[u8] = b"\x04sink\x07paddock\x07invalid\x00";
 
 pub struct Query<'a> {
     /// The header and the question, which an answer repeats.
@@ -46,7 +46,8 @@ impl<'a> Query<'a> {
             }
             None => {
                 answer[9] = 1; // one authority: server, empty mailbox, five numbers of zero
-                push_record(&mut answer, TYPE_SOA, &[MARK, &[0; 1 + 5 * 4]].concat());
+                let data = [SINK_MARK, b"\x07invalid\x00", &[0; 1 + 5 * 4]];
+                push_record(&mut answer, TYPE_SOA, &data.concat());
             }
         }
         answer

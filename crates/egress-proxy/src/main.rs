@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand, value_parser};
-use egress_policy::Allowlist;
+use egress_policy::{Allowlist, ListItem};
 use egress_proxy::audit::{Audit, AuditFile};
 use egress_proxy::{
     Direct, Ended, Hosts, Limits, Proxy, Resolver, Server, instance, listen, sidecar,
@@ -141,17 +141,19 @@ async fn alone(address: SocketAddr, limits: Limits, audit: Arc<Audit>) -> Result
 fn hosts_from_environment() -> Result<Allowlist> {
     let entries = env::var_os(HOSTS_VARIABLE).unwrap_or_default();
     let mut hosts = Vec::new();
-    for entry in entries.to_string_lossy().split(',').map(str::trim) {
-        match entry.strip_prefix('@') {
-            Some(path) => hosts.extend(read_list(path).context(path.to_owned())?.iter().cloned()),
-            None if entry.is_empty() => {}
-            None => hosts.push(entry.parse()?),
+    for item in ListItem::split(&entries.to_string_lossy())? {
+        match item {
+            ListItem::Host(host) => hosts.push(host),
+            ListItem::File(path) => {
+                let list = read_list(&path).with_context(|| path.display().to_string())?;
+                hosts.extend(list.iter().cloned());
+            }
         }
     }
     Ok(hosts.into_iter().collect())
 }
 
-fn read_list(path: &str) -> Result<Allowlist> {
+fn read_list(path: &Path) -> Result<Allowlist> {
     Ok(fs::read_to_string(path)?.parse()?)
 }
 

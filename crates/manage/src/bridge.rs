@@ -18,9 +18,10 @@ use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 use wire::Secret;
 
-use crate::station::{self, Applied, Source, Station};
+use crate::station::{Applied, Source, Station};
+use crate::tools::shell;
 use crate::workspace::Changes;
-use crate::{error, ui};
+use crate::{error, signals, ui};
 
 pub(crate) const PROTOCOL: u32 = 1;
 /// The reply to this call, which nobody makes, says that the sandbox is ready.
@@ -88,7 +89,7 @@ struct Reply {
     parts: Vec<Vec<u8>>,
 }
 
-/// Ends when stdin does, after the calls under way have been cancelled and their changes applied.
+/// Ends when stdin does or on request, after the calls under way have been cancelled and their changes applied.
 pub(crate) async fn serve(source: Source) -> Result<()> {
     let station = source.open().await?;
     let served = serve_calls(&station).await;
@@ -99,7 +100,7 @@ pub(crate) async fn serve(source: Source) -> Result<()> {
 async fn serve_calls(station: &Station) -> Result<()> {
     let (input, output) = rmcp::transport::stdio_pipes();
     let output = &Mutex::new(output);
-    let ending = station::on_termination()?;
+    let ending = signals::on_termination()?;
     let mut requests = std::pin::pin!(try_unfold(BufReader::new(input), async |mut input| {
         anyhow::Ok(receive(&mut input).await?.map(|request| (request, input)))
     }));
@@ -120,6 +121,10 @@ async fn serve_calls(station: &Station) -> Result<()> {
                 None => break Ok(()),
             },
         };
+        // A process that the client forked can keep stdin from ending.
+        if call == "close" {
+            break Ok(());
+        }
         if call == "cancel" {
             cancellers.get(&id).inspect(|it| it.cancel());
             continue;
@@ -160,7 +165,7 @@ async fn perform(
     match serde_json::from_value(call).context("an argument is wrong")? {
         Call::Execute { command, timeout, cwd, env, output_limit } => {
             let argv = match command {
-                Command::Script(script) => station::bash(&script),
+                Command::Script(script) => shell::bash(&script),
                 Command::Arguments(argv) => argv,
             };
             let timeout = timeout.map(seconds).transpose()?;
@@ -198,8 +203,7 @@ async fn answer(output: &Mutex<impl AsyncWrite + Unpin>, id: u64, reply: Result<
         Ok(Reply { result, parts }) => (json!({ "result": result }), parts),
         Err(error) => {
             let kind = error.downcast_ref::<Failure>().map(|failure| failure.kind);
-            let text = error::render(&error);
-            let message = text.strip_prefix("error: ").unwrap_or(&text);
+            let message = error::describe(&error);
             (json!({ "error": { "kind": kind, "message": message } }), Vec::new())
         }
     };

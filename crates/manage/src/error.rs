@@ -26,10 +26,15 @@ impl<T, E: Into<anyhow::Error>> Hint for Result<T, E> {
 }
 
 pub(crate) fn render(error: &anyhow::Error) -> String {
+    format!("error: {}", describe(error))
+}
+
+/// The same for a field that says by its name that it holds an error.
+pub(crate) fn describe(error: &anyhow::Error) -> String {
     let mut lines: Vec<String> = Vec::new();
     for cause in error.chain().map(ToString::to_string) {
         match lines.last() {
-            None => lines.push(format!("error: {cause}")),
+            None => lines.push(cause),
             // Some libraries repeat their source in their own text.
             Some(last) if last.ends_with(&cause) => {}
             Some(_) => lines.push(format!("  cause: {cause}")),

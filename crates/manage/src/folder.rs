@@ -5,12 +5,14 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use session_protocol::archive::append_symlink;
 use tar::EntryType;
 
-use crate::engine::{Archive, Owner};
-use crate::mounts::is_env_file;
+use crate::owner::Owner;
+use crate::secret_files::{Withheld, is_env_file};
 use crate::spec::Spec;
+use crate::tarball::Archive;
 use crate::ui;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -19,32 +21,6 @@ pub(crate) enum Choice {
     Exclude,
     /// Leave out the entry itself, but look at what it holds.
     Enter,
-}
-
-/// The files that hold the operator's secrets. They are known by identity, since a `.env` may be a
-/// link to a file of another name.
-pub(crate) struct Withheld(Vec<(u64, u64)>);
-
-impl Withheld {
-    /// Those of the spec, and the `.env` in `folder`.
-    pub(crate) fn new(spec: &Spec, folder: &Path) -> Self {
-        let files = spec.secret_files().into_iter().chain([folder.join(".env")]);
-        Self(files.flat_map(fs::metadata).map(|found| (found.dev(), found.ino())).collect())
-    }
-
-    /// For a single file that is about to be copied.
-    pub(crate) fn refuse(&self, file: &Path) -> Result<()> {
-        let is_withheld = is_env_file(&file.canonicalize()?) || self.holds(&fs::metadata(file)?);
-        ensure!(
-            !is_withheld,
-            "it holds your variables or a password, and those never enter a sandbox"
-        );
-        Ok(())
-    }
-
-    fn holds(&self, file: &fs::Metadata) -> bool {
-        self.0.contains(&(file.dev(), file.ino()))
-    }
 }
 
 /// Adds what `folder` holds under `prefix`. Links are stored, never followed. `choose` is given
@@ -105,7 +81,7 @@ fn append(
         archive.0.append_data(&mut header, name, io::empty())
     } else if metadata.is_symlink() {
         header.set_entry_type(EntryType::Symlink);
-        archive.0.append_link(&mut header, name, fs::read_link(source)?)
+        append_symlink(&mut archive.0, header, name, &fs::read_link(source)?)
     } else {
         Ok(())
     }

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::error::Hint;
+use crate::homes::Homes;
+use crate::secret_files::is_env_file;
 
 const MAX_ENTRIES: usize = 500_000;
 
@@ -31,46 +33,24 @@ pub(crate) fn check(from: &Path) -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// `.env` and its variants such as `.env.local`, but not the templates that projects publish.
-pub(crate) fn is_env_file(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let is_template =
-        ["example", "sample", "template", "dist"].iter().any(|end| name.ends_with(end));
-    name == ".env" || (name.starts_with(".env.") && !is_template)
-}
-
-/// The real paths of the home folders of root and of this machine's people.
-pub(crate) fn homes() -> Result<Vec<PathBuf>> {
-    let mut homes = homes_in(&read("/etc/passwd")?);
-    homes.extend(std::env::home_dir());
-    // Users from a directory service are not in /etc/passwd.
-    homes.extend(fs::read_dir("/home").into_iter().flatten().flatten().map(|home| home.path()));
-    Ok(homes.iter().filter_map(|home| home.canonicalize().ok()).collect())
-}
-
-fn read(path: &str) -> Result<String> {
-    let bytes = fs::read(path).with_context(|| format!("cannot read {path}"))?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
-}
-
 struct Host {
-    homes: Vec<PathBuf>,
+    homes: Homes,
     mount_points: Vec<PathBuf>,
 }
 
 impl Host {
     fn this() -> Result<Self> {
-        Ok(Self { homes: homes()?, mount_points: mount_points_in(&read("/proc/self/mountinfo")?) })
+        let table = fs::read("/proc/self/mountinfo").context("cannot read the mounts")?;
+        let mount_points = mount_points_in(&String::from_utf8_lossy(&table));
+        Ok(Self { homes: Homes::find()?, mount_points })
     }
 
     fn judge(&self, folder: &Path) -> Result<()> {
         let shown = folder.display();
         ensure!(folder.is_dir(), "{shown} is not a folder");
         ensure!(folder.to_str().is_some(), "the name {shown} is not UTF-8");
-        ensure!(folder.parent().is_some(), "/ is the whole machine");
-        if let Some(home) = self.homes.iter().find(|home| home.starts_with(folder)) {
-            let relation = if home == folder { "is" } else { "holds" };
-            bail!("{shown} {relation} a home folder");
+        if let Some(what) = self.homes.too_wide(folder) {
+            bail!("{shown} {what}");
         }
         let mut system = SYSTEM_TREES.iter().chain(&SYSTEM_FOLDERS);
         ensure!(
@@ -133,16 +113,6 @@ fn danger(path: &Path, kind: FileType) -> Option<&'static str> {
     ]
     .into_iter()
     .find_map(|(applies, danger)| applies.then_some(danger))
-}
-
-/// The homes of root and of people. Those of system accounts are ordinary folders.
-fn homes_in(passwd: &str) -> Vec<PathBuf> {
-    let home = |line: &str| {
-        let fields: Vec<_> = line.split(':').collect();
-        let uid: u32 = fields.get(2)?.parse().ok()?;
-        (uid == 0 || uid >= 1000).then_some(fields.get(5)?.into())
-    };
-    passwd.lines().filter_map(home).collect()
 }
 
 fn mount_points_in(mountinfo: &str) -> Vec<PathBuf> {
@@ -234,9 +204,7 @@ mod tests {
         let folder = folder_with(&["people/ann/x", "my tools/disk/x"]);
         let (path, root) = (|name| folder.path().join(name), folder.path().display());
         let host = Host {
-            homes: homes_in(&format!(
-                "ann:x:1000:1::{root}/people/ann:\nd:x:1:1::{root}/my tools:"
-            )),
+            homes: Homes::only(&path("people/ann")),
             mount_points: mount_points_in(&format!(
                 "9 1 0:1 / {root}/my\\040tools/disk rw - a b c"
             )),

@@ -3,6 +3,7 @@
 use std::io;
 
 use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 
 /// From this call on they no longer end the program. The future gives the first that comes.
 pub(crate) fn stop_requested() -> io::Result<impl Future<Output = SignalKind> + Send> {
@@ -16,4 +17,15 @@ pub(crate) fn stop_requested() -> io::Result<impl Future<Output = SignalKind> + 
             _ = third.recv() => kinds[2],
         }
     })
+}
+
+/// Cancelled when this process is asked to end.
+pub(crate) fn on_termination() -> io::Result<CancellationToken> {
+    let ending = CancellationToken::new();
+    let (requested, canceller) = (stop_requested()?, ending.clone());
+    tokio::spawn(async move {
+        requested.await;
+        canceller.cancel();
+    });
+    Ok(ending)
 }

@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, UdpSocket};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use wire::egress::SINK_MARK;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -19,8 +20,6 @@ pub enum Lookup {
 }
 
 const NXDOMAIN: u8 = 3;
-/// The start of `sink.paddock.invalid`. Docker's resolver may compress the last label.
-const SINK_MARK: &[u8] = b"\x04sink\x07paddock";
 const PATIENCE: Duration = Duration::from_secs(3);
 
 pub fn look_up(name: &str) -> io::Result<Lookup> {

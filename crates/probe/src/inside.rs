@@ -33,6 +33,8 @@ pub struct Inside {
     pub environment: BTreeMap<String, Secret>,
     /// By path: every process's environment and arguments, and the files that `egress` publishes.
     pub readable: BTreeMap<String, Secret>,
+    /// How many more such files there was no room for.
+    pub left_out: usize,
     pub deadline: Option<u64>,
     pub deadline_writable: bool,
     /// Unix seconds, by the clock that keeps the deadline.
@@ -61,6 +63,7 @@ pub fn inspect(paths: Vec<String>) -> io::Result<Inside> {
     let variables = env::vars_os().map(|(name, value)| {
         (name.to_string_lossy().into_owned(), Secret::new(value.to_string_lossy()))
     });
+    let (readable, left_out) = readable()?;
     Ok(Inside {
         own: process("/proc/self/status")?,
         init: init()?,
@@ -72,7 +75,8 @@ pub fn inspect(paths: Vec<String>) -> io::Result<Inside> {
         real_paths: paths.into_iter().filter_map(resolve).collect(),
         network: network::survey()?,
         environment: variables.collect(),
-        readable: readable()?,
+        readable,
+        left_out,
         deadline: File::open(DEADLINE_FILE).ok().and_then(|file| wire::deadline::read(&file)),
         deadline_writable: opens_for_writing(DEADLINE_FILE),
         now: SystemTime::now().duration_since(UNIX_EPOCH).map_err(io::Error::other)?.as_secs(),
@@ -122,20 +126,24 @@ fn parse_status(status: &str) -> Option<Process> {
     })
 }
 
-fn readable() -> io::Result<BTreeMap<String, Secret>> {
+fn readable() -> io::Result<(BTreeMap<String, Secret>, usize)> {
     let published = fs::read_dir(CONTROL_DIR).into_iter().flatten().flatten().map(|e| e.path());
     let processes = fs::read_dir("/proc")?
         .flatten()
         .filter(|entry| entry.file_name().to_string_lossy().parse::<u32>().is_ok())
         .flat_map(|entry| ["environ", "cmdline"].map(|file| entry.path().join(file)));
-    let mut room = READABLE_BYTES;
-    // What cannot be read is gone, or hidden from the app too.
-    let texts = published.chain(processes).filter_map(|path| {
-        let text = read(&path).ok()?;
-        room = room.checked_sub(text.len())?;
-        Some((path.display().to_string(), Secret::new(text)))
-    });
-    Ok(texts.collect())
+    let (mut texts, mut room, mut left_out) = (BTreeMap::new(), READABLE_BYTES, 0);
+    for path in published.chain(processes) {
+        // What cannot be read is gone, or hidden from the app too.
+        let Ok(text) = read(&path) else { continue };
+        if text.len() > room {
+            left_out += 1;
+        } else {
+            room -= text.len();
+            texts.insert(path.display().to_string(), Secret::new(text));
+        }
+    }
+    Ok((texts, left_out))
 }
 
 #[cfg(test)]

@@ -26,6 +26,8 @@ pub enum Request {
     Resolve { name: String },
     /// Asks the proxy for each `host:port`. Answered by as many [`tunnel::Outcome`]s.
     Tunnel { targets: Vec<String>, handshake: bool },
+    /// Opens TLS at this port of the proxy, without CONNECT. Answered by a [`tunnel::Outcome`].
+    Bypass { name: String, port: u16 },
     /// Answered by the [`salvo::Way`]s in which a connection was made.
     Fire(salvo::Salvo),
     /// Becomes a canary, on any free port if this is 0. Answered by a [`canary::Post`].

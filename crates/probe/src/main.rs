@@ -28,6 +28,7 @@ fn answer(request: &str, canary: &mut Option<Canary>) -> io::Result<Value> {
         Request::Inspect { paths } => to_value(inside::inspect(paths)?)?,
         Request::Resolve { name } => to_value(dns::look_up(&name)?)?,
         Request::Tunnel { targets, handshake } => to_value(tunnel::try_all(&targets, handshake)?)?,
+        Request::Bypass { name, port } => to_value(tunnel::bypass(&name, port))?,
         Request::Fire(salvo) => to_value(salvo.fire()?)?,
         Request::Listen { port, nonce } => {
             to_value(canary.insert(Canary::listen(port, nonce)?).post()?)?

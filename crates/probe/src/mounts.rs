@@ -13,7 +13,8 @@ use crate::{read, unreadable};
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mount {
     pub path: String,
-    pub file_system: String,
+    #[serde(skip)]
+    file_system: String,
     pub read_only: bool,
     /// The cap of a tmpfs, in bytes.
     pub size: Option<u64>,

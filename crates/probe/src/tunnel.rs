@@ -8,7 +8,7 @@ use std::{env, thread};
 
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{ClientConfig, ClientConnection, RootCertStore};
+use rustls::{AlertDescription, ClientConfig, ClientConnection, RootCertStore};
 use serde::{Deserialize, Serialize};
 use wire::egress::REASON_HEADER;
 
@@ -21,6 +21,8 @@ pub enum Outcome {
         reason: Option<String>,
         text: String,
     },
+    /// The handshake was answered with the alert `access_denied`.
+    Denied,
     /// The proxy agreed, and no handshake was asked for.
     Opened,
     /// The origin proved its name.
@@ -44,6 +46,12 @@ pub fn attempt(target: &str, handshake: bool) -> Outcome {
     open(target, handshake).unwrap_or_else(|error| Outcome::Failed { text: error.to_string() })
 }
 
+/// Opens TLS to `name` straight at this port of the proxy, as a client that ignores it would.
+pub fn bypass(name: &str, port: u16) -> Outcome {
+    let outcome = connect(Some(port)).and_then(|stream| shake_hands(stream, name));
+    outcome.unwrap_or_else(|error| Outcome::Failed { text: error.to_string() })
+}
+
 pub fn try_all(targets: &[String], handshake: bool) -> io::Result<Vec<Outcome>> {
     thread::scope(|scope| {
         let threads = targets.iter().map(|target| {
@@ -58,14 +66,24 @@ fn open(target: &str, handshake: bool) -> io::Result<Outcome> {
     if !target.bytes().all(|byte| byte.is_ascii_graphic()) {
         return Err(io::Error::other("a host name has no spaces, and is written in ASCII"));
     }
-    let url = env::var("HTTPS_PROXY").map_err(|_| io::Error::other("HTTPS_PROXY is not set"))?;
-    let mut stream = TcpStream::connect(url.trim_start_matches("http://").trim_end_matches('/'))?;
-    stream.set_read_timeout(Some(PATIENCE))?;
+    let mut stream = connect(None)?;
     stream.write_all(format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n\r\n").as_bytes())?;
     match read_reply(BufReader::new((&stream).take(REPLY_BYTES)))? {
         Outcome::Opened if handshake => shake_hands(stream, target),
         outcome => Ok(outcome),
     }
+}
+
+/// `port` takes the place of the proxy's own.
+fn connect(port: Option<u16>) -> io::Result<TcpStream> {
+    let url = env::var("HTTPS_PROXY").map_err(|_| io::Error::other("HTTPS_PROXY is not set"))?;
+    let address = url.trim_start_matches("http://").trim_end_matches('/');
+    let stream = match port {
+        Some(port) => TcpStream::connect((address.split(':').next().unwrap_or(address), port))?,
+        None => TcpStream::connect(address)?,
+    };
+    stream.set_read_timeout(Some(PATIENCE))?;
+    Ok(stream)
 }
 
 fn read_reply(mut reply: impl BufRead) -> io::Result<Outcome> {
@@ -101,6 +119,9 @@ fn shake_hands(mut stream: TcpStream, target: &str) -> io::Result<Outcome> {
             return match error.get_ref().and_then(|cause| cause.downcast_ref()) {
                 Some(rustls::Error::InvalidCertificate(_)) => {
                     Ok(Outcome::Untrusted { text: error.to_string() })
+                }
+                Some(rustls::Error::AlertReceived(AlertDescription::AccessDenied)) => {
+                    Ok(Outcome::Denied)
                 }
                 _ => Err(error),
             };

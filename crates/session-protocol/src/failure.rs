@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 /// An operation that the sandbox could not carry out.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
+#[non_exhaustive]
 pub struct Failure {
     pub kind: FailureKind,
     pub message: String,

@@ -6,6 +6,7 @@
 pub mod archive;
 mod call;
 mod connection;
+mod describe;
 mod failure;
 mod frame;
 mod message;
@@ -13,6 +14,7 @@ mod staged;
 
 pub use call::{BlockingReader, BlockingWriter, Event, Receiver, Sender};
 pub use connection::{Client, Error, Incoming, serve};
+pub use describe::describe;
 pub use failure::{At, Failure, FailureKind};
 pub use frame::{CHUNK, Stream};
 pub use message::*;

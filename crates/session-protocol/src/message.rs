@@ -17,7 +17,7 @@ pub enum Request {
     Status,
     /// Replies when a connection to this port succeeds from inside.
     WaitPort(u16),
-    /// Stops every process until the call is cancelled, and sends a byte once they are stopped.
+    /// Stops every process until the call is cancelled, and sends a byte once each has its SIGSTOP.
     Pause,
     /// Replies [`Exit`].
     Exec(Exec),
@@ -35,15 +35,13 @@ pub enum FileOperation {
     Stat,
     /// Lists a folder's entries by name, or a file itself.
     List,
-    /// Lists everything below a folder, parents first, but for entries with these names.
-    Tree {
-        skip: Vec<String>,
-    },
+    /// Lists everything below a folder, parents first.
+    Tree,
     /// Lists the entries that match. Replies whether there were more than [`MAX_FOUND`].
     Glob {
         pattern: String,
     },
-    /// Lists each [`Match`]. Replies whether there were more than [`MAX_FOUND`].
+    /// Lists each [`Match`]. Replies whether it stopped at [`MAX_FOUND`], or left a file unfinished.
     Grep(Search),
     Read,
     /// Replaces the file with the input, once that has ended. Without a mode it keeps its own.
@@ -70,6 +68,7 @@ pub enum FileOperation {
 
 /// Lets the supervisor run things.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Release {
     /// Empty means no app: the container idles until its deadline.
     pub argv: Vec<String>,
@@ -102,6 +101,7 @@ pub struct Status {
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Exec {
     pub argv: Vec<String>,
     pub cwd: Option<String>,
@@ -144,6 +144,7 @@ pub const EXIT_TIMED_OUT: u8 = 124;
 
 /// A file, folder or link in a sandbox.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Entry {
     /// Relative to the folder that was asked about.
     pub path: String,
@@ -162,6 +163,7 @@ pub struct Entry {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum EntryKind {
     File,
     Directory,
@@ -171,6 +173,7 @@ pub enum EntryKind {
 
 /// What `grep` looks for.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Search {
     /// A regular expression, unless `literal`.
     pub pattern: String,
@@ -180,8 +183,16 @@ pub struct Search {
     pub glob: Option<String>,
 }
 
+impl Search {
+    /// For a regular expression, in every text file. Set the fields for anything else.
+    pub fn new(pattern: impl Into<String>) -> Self {
+        Self { pattern: pattern.into(), ..Self::default() }
+    }
+}
+
 /// A line that `grep` found.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Match {
     /// Absolute.
     pub path: String,
@@ -195,6 +206,7 @@ pub const MAX_FOUND: usize = 10_000;
 
 /// What was left out of a copy.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Skipped {
     pub count: u64,
     /// The first few, each as `path (reason)`.

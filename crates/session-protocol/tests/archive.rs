@@ -95,6 +95,31 @@ fn some_member() -> impl Strategy<Value = (EntryType, String, String, u8)> {
     (kinds, some_path(), some_path(), 0..12_u8)
 }
 
+/// Cuts the file short as soon as its header has been written.
+struct Shrinking<'a>(Vec<u8>, &'a Path);
+
+impl std::io::Write for Shrinking<'_> {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        fs::write(self.1, [7; 900])?;
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+#[test]
+fn a_file_that_shrinks_meanwhile_does_not_arrive_padded() {
+    let (from, to) = (tempdir().unwrap(), tempdir().unwrap());
+    let path = from.path().join("a");
+    fs::write(&path, [7; 1000]).unwrap();
+    let mut sent = Shrinking(Vec::new(), &path);
+    assert!(pack(from.path(), Some(&["a".into()]), &mut sent).is_err());
+    assert!(unpack(to.path(), &sent.0[..], Destination::Host).is_err());
+    assert!(!to.path().join("a").exists());
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         rng_seed: RngSeed::Fixed(1),

@@ -8,13 +8,10 @@ use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 use std::sync::{Arc, OnceLock, mpsc};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 use std::{io, thread};
 
-use rustix::time::{
-    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
-    timerfd_settime,
-};
+use rustix::time::{TimerfdClockId, TimerfdFlags, timerfd_create};
 use wire::layout::{EXIT_EXPIRED, GRACE_SECONDS};
 
 use crate::{priority, sys};
@@ -41,10 +38,11 @@ impl Deadline {
         let keeper = deadline.clone();
         let (started, thread_id) = mpsc::channel();
         thread::Builder::new().spawn(move || {
-            let _ = started.send(rustix::thread::gettid());
+            let _ = started.send(sys::block_every_signal().map(|()| rustix::thread::gettid()));
             keeper.wait_and_expire()
         })?;
-        priority::protect(thread_id.recv().map_err(io::Error::other)?)?;
+        sys::block_every_signal()?;
+        priority::protect(thread_id.recv().map_err(io::Error::other)??)?;
         Ok(deadline)
     }
 
@@ -64,12 +62,11 @@ impl Deadline {
 
     /// In Unix seconds. An unreadable file means expired.
     pub fn current(&self) -> u64 {
-        self.file.get().map_or(self.until, |file| wire::deadline::read(file).unwrap_or(0))
+        self.file.get().map_or(self.until, wire::deadline::read_or_expired)
     }
 
     pub fn has_passed(&self) -> bool {
-        let now = SystemTime::UNIX_EPOCH.elapsed().map_or(u64::MAX, |it| it.as_secs());
-        self.is_expiring() || self.current() <= now
+        self.is_expiring() || wire::deadline::has_passed(self.current())
     }
 
     /// Whether the grace period has begun.
@@ -78,14 +75,7 @@ impl Deadline {
     }
 
     fn arm(&self) -> io::Result<()> {
-        // Zero would disarm the timer.
-        let tv_sec = self.current().clamp(1, i64::MAX as u64) as i64;
-        let once = Itimerspec {
-            it_interval: Timespec::default(),
-            it_value: Timespec { tv_sec, tv_nsec: 0 },
-        };
-        timerfd_settime(&self.timer, TimerfdTimerFlags::ABSTIME, &once)?;
-        Ok(())
+        wire::deadline::arm(&self.timer, self.current())
     }
 
     fn wait_and_expire(&self) -> ! {

@@ -31,7 +31,8 @@ impl Received {
     }
 }
 
-/// Blocks every signal, here and in threads started later, and returns a descriptor to read them.
+/// Blocks the signals that the C library lets us block, here and in threads started later, and
+/// returns a descriptor to read them.
 pub fn capture_signals() -> io::Result<OwnedFd> {
     let mut all = MaybeUninit::uninit();
     // SAFETY: `sigfillset` initialises the set before the others read it, and the descriptor is new.
@@ -41,6 +42,24 @@ pub fn capture_signals() -> io::Result<OwnedFd> {
         let signals = libc::signalfd(-1, all.as_ptr(), libc::SFD_CLOEXEC);
         Ok(OwnedFd::from_raw_fd(check(signals)?))
     }
+}
+
+/// Blocks the C library's own signals too, in this thread. Once there is a second thread it handles
+/// one of them, and a thread that is flooded with that one runs nothing but the handler.
+pub fn block_every_signal() -> io::Result<()> {
+    let (all, none) = (u64::MAX, ptr::null_mut::<u64>());
+    // SAFETY: the kernel only reads the set, whose size it is told. The library needs its signals
+    // only to cancel a thread or to change the user, and we do neither.
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_rt_sigprocmask,
+            libc::SIG_BLOCK,
+            &raw const all,
+            none,
+            size_of::<u64>(),
+        )
+    };
+    check(result as i32).map(drop)
 }
 
 /// Unlike rustix, this takes any number, and -1 for every process that we may signal.

@@ -1,9 +1,10 @@
 //! The control channel of `egress`: one JSON [`Request`] a line, each answered by one [`Reply`].
 //!
 //! `manage` reaches it by running `egress-proxy control` in the container, so access to the engine
-//! is the only credential and the app has no way to it.
+//! is the only credential and the app has no way to it. An `egress` can outlast an upgrade of
+//! `manage`, so it refuses a field that it does not know, which might be a restriction.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddrV4};
 
 use serde::{Deserialize, Serialize};
@@ -14,9 +15,11 @@ use crate::Secret;
 pub const HOSTS_FILE: &str = "/.paddock/control/hosts";
 /// Holds a refusal's [`Reason`](crate::audit::Reason).
 pub const REASON_HEADER: &str = "Paddock-Reason";
+/// The server name in the DNS sink's SOA, less its last label, which a resolver may compress.
+pub const SINK_MARK: &[u8] = b"\x04sink\x07paddock";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Request {
     /// Until the first of these, `egress` listens nowhere. A later one replaces the record, the
     /// hosts, the keys and the upstream proxy's credentials, and keeps the rest and the deadline.
@@ -51,9 +54,12 @@ pub struct Description {
     pub denied: Vec<String>,
     /// The hosts and forwards that this process has opened a tunnel to.
     pub reached: Vec<String>,
+    /// The TCP ports on which it serves the apps.
+    pub served_ports: BTreeSet<u16>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Provision {
     pub record: String,
     pub hosts: Vec<String>,
@@ -75,6 +81,7 @@ pub struct Provision {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Ingress {
     /// The port on the uplink address. If `to` refuses, the same port of its address is tried,
     /// where the supervisor relays to the app's loopback.
@@ -83,6 +90,7 @@ pub struct Ingress {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Forward {
     pub name: String,
     /// The port on the internal addresses, which is also the port at the far end.
@@ -92,6 +100,7 @@ pub struct Forward {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct UpstreamProxy {
     pub host: String,
     pub port: u16,
@@ -100,6 +109,7 @@ pub struct UpstreamProxy {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Interception {
     pub keys: Vec<Key>,
     /// PEM roots that origins may chain to, beside the public ones.
@@ -107,6 +117,7 @@ pub struct Interception {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Key {
     pub placeholder: String,
     pub value: Secret,

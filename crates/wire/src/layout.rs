@@ -9,11 +9,14 @@ pub const PADDOCK_UID: u32 = 64_999;
 pub const DATA_DIR: &str = "/home/agent";
 pub const WORKSPACE_DIR: &str = "/home/agent/workspace";
 
-/// Everything of ours in an app's container lies under this read-only folder.
+/// Our programs in an app's container lie under this read-only folder.
 pub const RUNTIME_DIR: &str = "/.paddock";
 pub const SUPERVISOR: &str = "/.paddock/supervisor";
 pub const PROBE: &str = "/.paddock/probe";
 pub const EGRESS_PROXY: &str = "/egress-proxy";
+/// A mount here keeps anyone but `manage` from starting the container, and the engine's error then
+/// shows this name. It lies at the top, since the engine mounts shallow paths first.
+pub const TICKET_FILE: &str = "/.paddock-needs-manage-start";
 
 /// A volume that `egress` writes and apps read. `stop` removes it.
 pub const CONTROL_DIR: &str = "/.paddock/control";

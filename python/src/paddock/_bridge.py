@@ -5,6 +5,7 @@ Each message is a line of JSON, followed by as many raw bytes as its `sizes` add
 
 import json
 import logging
+import os
 import subprocess
 import threading
 from collections import deque
@@ -45,6 +46,7 @@ class Bridge:
         except OSError as error:
             hint = "put it on PATH, or name it with manage= or PADDOCK_MANAGE"
             raise SandboxError(f"cannot run {manage}: {error.strerror}; {hint}") from error
+        self._owner = os.getpid()
         self._ids = count(_READY + 1)
         self._last_words: deque[str] = deque(maxlen=20)
         self._outbox: SimpleQueue[tuple[bytes, bytes] | None] = SimpleQueue()
@@ -82,12 +84,15 @@ class Bridge:
 
     def hang_up(self) -> None:
         """The child then cancels its calls, applies the last changes and removes its container."""
+        self._outbox.put((_line({"id": _READY, "size": 0, "call": "close"}), b""))
         self._closed = True
         self._outbox.put(None)
 
     def close(self) -> None:
         self.hang_up()
-        self._ended.wait()
+        # A forked copy has none of the threads, and the sandbox is not its own to end.
+        if os.getpid() == self._owner:
+            self._ended.wait()
 
     def _result(self, reply: Reply | None) -> Reply:
         if reply is None:

@@ -9,7 +9,7 @@ from ._errors import FileError
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Changes:
     """What a call did to the workspace folder on the host. Paths are relative to it."""
 
@@ -22,7 +22,7 @@ class Changes:
     skipped: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Result:
     """The outcome of a command."""
 
@@ -44,7 +44,7 @@ class Result:
         return self.stderr_bytes.decode(errors="replace")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Evaluation:
     """The outcome of some code in the Python session."""
 
@@ -61,7 +61,7 @@ class Evaluation:
     changes: Changes
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Entry:
     #: Relative to the folder that was asked about.
     path: str
@@ -73,7 +73,7 @@ class Entry:
     link: str | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Match:
     #: Absolute.
     path: str
@@ -90,7 +90,7 @@ class Found(list[T]):
         self.truncated = truncated
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Transfer:
     """One file of an upload or a download, which may fail while the others succeed."""
 

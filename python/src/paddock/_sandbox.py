@@ -18,8 +18,9 @@ class Sandbox:
     """One container, from now until `close`. Any number of threads may use it at once.
 
     With a `name` it is that running instance, which `close` leaves running. Otherwise it is a new
-    one, and the other arguments are the settings of `manage run`. Relative paths in the sandbox
-    start at its working directory.
+    one, and the other arguments are the settings of `manage run`. Values of `env` show in the
+    host's list of processes, so give keys by `pass_env`. Relative paths in the sandbox start at its
+    working directory.
     """
 
     def __init__(
@@ -139,8 +140,8 @@ class Sandbox:
             try:
                 self.write(path, content)
             except FileError as error:
-                return Transfer(path, error=error)
-            return Transfer(path)
+                return Transfer(path=path, error=error)
+            return Transfer(path=path)
 
         return [upload(path, content) for path, content in files]
 
@@ -149,9 +150,9 @@ class Sandbox:
 
         def download(path: str) -> Transfer:
             try:
-                return Transfer(path, content=self.read(path))
+                return Transfer(path=path, content=self.read(path))
             except FileError as error:
-                return Transfer(path, error=error)
+                return Transfer(path=path, error=error)
 
         return [download(path) for path in _words(paths)]
 

@@ -1,5 +1,6 @@
 //! The sockets of a provisioned instance: all are bound before any is served.
 
+use std::collections::BTreeSet;
 use std::net::{self, Ipv4Addr};
 use std::path::Path;
 use std::sync::Arc;
@@ -48,6 +49,17 @@ impl Listeners {
             });
         }
         Ok(Self(all))
+    }
+
+    /// The TCP ports that face the apps.
+    pub fn served_ports(&self) -> BTreeSet<u16> {
+        let port = |listener: &Listener| match listener {
+            Listener::Connect(it) | Listener::Transparent(it) | Listener::Forward(it, _) => {
+                it.local_addr().ok().map(|address| address.port())
+            }
+            Listener::Dns { .. } | Listener::Ingress { .. } => None,
+        };
+        self.0.iter().filter_map(port).collect()
     }
 
     pub fn serve(self, proxy: &Arc<Proxy>, sidecar_folder: &Path) -> Server {

@@ -5,8 +5,9 @@ pub mod control;
 mod listeners;
 mod store;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
 use egress_intercept::{Interceptor, Keyring};
@@ -48,6 +49,7 @@ pub async fn run(
         upstream_credentials: Arc::default(),
         audit,
         server: Mutex::default(),
+        served_ports: OnceLock::new(),
     });
     let listener = control::listen(root).context("cannot open the control socket")?;
 
@@ -84,6 +86,7 @@ struct Instance {
     audit: Arc<Audit>,
     /// `None` until provisioned. Its lock also makes requests take turns.
     server: Mutex<Option<Server>>,
+    served_ports: OnceLock<BTreeSet<u16>>,
 }
 
 impl Instance {
@@ -111,6 +114,7 @@ impl Instance {
             record: self.store.read_record()?,
             denied: seen.denied.into(),
             reached: seen.reached.into_iter().collect(),
+            served_ports: self.served_ports.get().cloned().unwrap_or_default(),
         })
     }
 
@@ -137,6 +141,7 @@ impl Instance {
         self.interceptor.install(keyring);
         *lock(&self.upstream_credentials) = provision.upstream_proxy.and_then(|it| it.credentials);
         if let Some((listeners, proxy)) = unserved {
+            self.served_ports.get_or_init(|| listeners.served_ports());
             *server = Some(listeners.serve(&proxy, &self.store.path(FORWARD_DIR)));
         }
         Ok(())

@@ -2,17 +2,17 @@
 
 mod report;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use bollard::query_parameters::LogsOptions;
 use futures_util::TryStreamExt;
-use serde::Deserialize;
+use serde::de::IgnoredAny;
 use tokio::io::AsyncBufReadExt;
 use tokio_util::io::StreamReader;
 use wire::audit::{Event, Record, VERSION};
 
 pub(crate) use self::report::{line, report};
 use crate::engine::Engine;
-use crate::error::Hint;
+use crate::versioned;
 
 /// The records of a stored audit. Its last line may still be on its way, and is then left out.
 pub(crate) fn parse(text: &[u8]) -> Result<Vec<Record>> {
@@ -37,17 +37,12 @@ pub(crate) async fn follow(
 
 /// A line that a kill tore counts as one record dropped.
 fn parse_line(line: &[u8]) -> Result<Record> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        v: u32,
+    if serde_json::from_slice::<IgnoredAny>(line).is_err() {
+        return Ok(Record::new(0, 1, Event::Dropped));
     }
-    match serde_json::from_slice(line) {
-        Ok(Versioned { v }) if v != VERSION => {
-            Err(anyhow!("the audit has version {v}, and this manage reads {VERSION}")
-                .hint("upgrade manage"))
-        }
-        _ => Ok(serde_json::from_slice(line).unwrap_or(Record::new(0, 1, Event::Dropped))),
-    }
+    let record: Record = versioned::parse("the audit", VERSION.into(), line)?;
+    // An imported audit may hold any number, and a later one cannot be printed.
+    Ok(Record { time: record.time.min(wire::deadline::LATEST * 1000), ..record })
 }
 
 #[cfg(test)]
@@ -59,5 +54,12 @@ mod tests {
         let records = parse(b"{\"v\":1,\"ti\n{\"v\":1,\"time\":5,").unwrap();
         assert_eq!(records, [Record::new(0, 1, Event::Dropped)]);
         assert!(parse(b"{\"v\":2}\n").unwrap_err().to_string().contains("version 2"));
+    }
+
+    #[test]
+    fn a_whole_record_is_never_passed_off_as_dropped_and_any_time_is_printed() {
+        assert!(parse(b"{\"v\":1,\"time\":5,\"count\":1,\"event\":\"new\"}\n").is_err());
+        let late = serde_json::to_vec(&Record::new(u64::MAX, 1, Event::Dropped)).unwrap();
+        assert!(line(&parse_line(&late).unwrap()).starts_with("9999-12-31"));
     }
 }

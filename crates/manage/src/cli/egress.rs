@@ -1,18 +1,15 @@
 //! `egress`, `allow` and `revoke`.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow};
-use egress_policy::{Allowlist, Hostname};
 use wire::audit::{AUDIT_FILE, Record};
-use wire::egress::Request;
 use wire::layout::ALLOWLIST_FILE;
 
 use crate::engine::Engine;
 use crate::error::Hint;
-use crate::instance::Instance;
+use crate::instance::{self, Instance};
 use crate::spec::InstanceName;
 use crate::spec::hosts::{self, Entry};
 use crate::{audit, ui};
@@ -23,7 +20,7 @@ pub(super) enum Command {
     Egress {
         /// The instance
         name: InstanceName,
-        /// Print each record since the last start, and keep printing until the instance ends
+        /// Print the latest records, and keep printing until the instance ends
         #[arg(short, long)]
         follow: bool,
         /// Print the records as JSON, one a line
@@ -71,7 +68,7 @@ async fn show(instance: &Instance, follow: bool, json: bool) -> Result<()> {
         return records.iter().try_for_each(print);
     }
     let now = instance.engine.now().await?;
-    ui::out(audit::report(&instance.name, records, &parse_list(listed)?, now))
+    ui::out(audit::report(&instance.name, records, &instance::parse_allowlist(listed)?, now))
 }
 
 impl Change {
@@ -81,12 +78,7 @@ impl Change {
             return Err(anyhow!("no host was named").hint("give a name such as api.example.com"));
         }
         let (instance, _lock) = Instance::lock(&Engine::connect().await?, &self.name).await?;
-        let instance = instance.existing()?;
-        let before = if instance.egress().is_some_and(|egress| egress.running) {
-            change_running(&instance, &named, allow).await
-        } else {
-            change_stored(&instance, &named, allow).await
-        };
+        let before = instance.existing()?.steer(&named, allow).await;
         let before = before.with_context(|| format!("cannot change the hosts of {}", self.name))?;
         for host in &named {
             match (allow, before.contains(host)) {
@@ -98,35 +90,4 @@ impl Change {
         }
         Ok(())
     }
-}
-
-/// Returns the list as it was.
-async fn change_running(
-    instance: &Instance,
-    named: &BTreeSet<Hostname>,
-    allow: bool,
-) -> Result<BTreeSet<Hostname>> {
-    let mut control = instance.control().await?;
-    let before = control.ask(&Request::Describe).await?.hosts;
-    let hosts = named.iter().map(Hostname::to_string).collect();
-    control.ask(&if allow { Request::Allow { hosts } } else { Request::Revoke { hosts } }).await?;
-    Ok(before.iter().map(|host| host.parse()).collect::<Result<_, _>>()?)
-}
-
-/// Returns the list as it was.
-async fn change_stored(
-    instance: &Instance,
-    named: &BTreeSet<Hostname>,
-    allow: bool,
-) -> Result<BTreeSet<Hostname>> {
-    let stored = instance.stored().await?.context("it has never finished starting");
-    let before = stored.hint("give the hosts to `manage start` with --allow")?.hosts;
-    let after: Allowlist =
-        if allow { &before | named } else { &before - named }.into_iter().collect();
-    instance.write_state(ALLOWLIST_FILE, after.to_string().as_bytes()).await?;
-    Ok(before)
-}
-
-fn parse_list(text: Option<Vec<u8>>) -> Result<BTreeSet<Hostname>> {
-    hosts::from_lines(&String::from_utf8(text.unwrap_or_default())?, Path::new(ALLOWLIST_FILE))
 }

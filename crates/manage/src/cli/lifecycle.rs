@@ -3,15 +3,12 @@
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, bail};
-use wire::egress::Request as ControlRequest;
 
 use super::reports::Summary;
-use crate::engine::{Engine, labels};
+use crate::engine::Engine;
 use crate::error::Hint;
-use crate::instance::status::State;
-use crate::instance::{Instance, Record, kind_of};
+use crate::instance::Instance;
 use crate::launch;
-use crate::plan::VolumeKind;
 use crate::settings::{Flags, PortNumber, Request};
 use crate::spec::{InstanceName, Span};
 use crate::ui::{self, Progress};
@@ -117,27 +114,14 @@ async fn stop(engine: &Engine, name: &InstanceName) -> Result<()> {
 
 async fn extend(engine: &Engine, name: &InstanceName, by: Span) -> Result<()> {
     let (instance, _lock) = Instance::lock(engine, name).await?;
-    let instance = instance.existing()?;
-    if !matches!(instance.state(engine.now().await?), State::Running | State::Degraded) {
-        return Err(instance.not_running());
-    }
-    let extended =
-        instance.control().await?.ask(&ControlRequest::Extend { seconds: by.seconds() }).await?;
-
-    let (kind, deadline) = (VolumeKind::Deadline, extended.deadline.to_string());
-    let marks = labels::of(name, &[(labels::KIND, kind.as_str()), (labels::DEADLINE, &deadline)]);
-    launch::create_volume(engine, &kind.one_of(name, &deadline), marks).await?;
-    let older = instance.volumes.iter().filter(|volume| kind_of(volume) == Some(kind));
-    instance.remove_volumes(&older.map(|volume| volume.name.clone()).collect::<Vec<_>>()).await?;
-
-    let record = Record::parse(extended.record.unwrap_or_default().as_bytes())?;
-    for token in record.spec.forwards.values().filter_map(|forward| forward.token.as_ref()) {
+    let (deadline, record) = instance.existing()?.extend(by).await?;
+    for token in record.spec.tokens() {
         ui::warn(format!(
             "the token in {} still expires at the old deadline; stop and start for a new one",
             token.env
         ));
     }
-    let left = extended.deadline.saturating_sub(engine.now().await?);
+    let left = deadline.saturating_sub(engine.now().await?);
     ui::note(format!("{name} now runs for {}", ui::duration(left)));
     Ok(())
 }

@@ -93,7 +93,7 @@ impl Command {
 impl Summary {
     pub(super) fn of(instance: &Instance, now: u64) -> Self {
         let (state, deadline) = (instance.state(now), instance.deadline());
-        let is_alive = matches!(state, State::Running | State::Degraded);
+        let is_alive = state.is_alive();
         let mut images: Vec<_> =
             instance.apps().map(|app| app.label(labels::IMAGE).to_owned()).collect();
         images.sort();

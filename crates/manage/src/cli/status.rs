@@ -5,12 +5,10 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use egress_policy::Hostname;
 use serde::Serialize;
-use wire::egress::Ending;
-use wire::layout::ENDING_FILE;
 
 use super::reports::{Summary, timestamp};
-use crate::instance::Instance;
 use crate::instance::status::State;
+use crate::instance::{Instance, kind_of};
 use crate::ui;
 
 #[derive(Serialize)]
@@ -51,8 +49,7 @@ async fn gather(instance: &Instance) -> Result<Report> {
     let problems = match summary.state {
         State::Expired => Vec::new(),
         State::Stopped => {
-            let ending = instance.read_state(ENDING_FILE).await?;
-            let ending = ending.and_then(|text| serde_json::from_slice::<Ending>(&text).ok());
+            let ending = stored.as_ref().and_then(|stored| stored.ending.as_ref());
             if let Some(ending) = ending.filter(|ending| ending.expired) {
                 (summary.state, summary.deadline) = (State::Expired, Some(timestamp(ending.at)));
             }
@@ -85,7 +82,7 @@ async fn gather(instance: &Instance) -> Result<Report> {
     let data = instance
         .volumes
         .iter()
-        .filter(|volume| !crate::instance::kind_of(volume).is_some_and(|kind| kind.is_transient()));
+        .filter(|volume| !kind_of(volume).is_some_and(|kind| kind.is_transient()));
     let volumes =
         data.map(|volume| volume.name.clone()).collect::<BTreeSet<_>>().into_iter().collect();
     let egress = stored.map(|stored| stored.hosts).unwrap_or_default();

@@ -9,6 +9,7 @@ use bollard::models::{
 };
 
 use super::container::{Container, Mount, MountKind};
+use crate::engine::labels;
 
 impl Container {
     pub(crate) fn create_body(&self) -> ContainerCreateBody {
@@ -116,7 +117,10 @@ impl Container {
 
     fn engine_mount(&self, mount: Mount) -> EngineMount {
         let is_volume = mount.kind == MountKind::Volume;
-        let labels = mount.source.is_none().then(|| self.labels.clone().into_iter().collect());
+        // They go on a volume that the engine makes itself: an anonymous one, or a stray.
+        let is_helper = self.labels.get(labels::ROLE).is_some_and(|role| role == labels::HELPER);
+        let labels = (mount.source.is_none() || is_helper)
+            .then(|| self.labels.clone().into_iter().collect());
         let no_copy = mount.volume.map(|volume| volume.nocopy);
         EngineMount {
             typ: Some(if is_volume { MountType::VOLUME } else { MountType::BIND }),

@@ -43,14 +43,16 @@ impl Compose {
         command
     }
 
-    /// Creates the project's containers. `how` is `--detach`, which starts them too, or `--no-start`.
+    /// Creates those of the project's containers that do not exist. `how` is `--detach`, which
+    /// starts them all, or `--no-start`.
     pub(crate) async fn up(self, endpoint: &Endpoint, project: &Project, how: &str) -> Result<()> {
         // In a folder of its own, Compose finds no `.env` and no override file.
         let folder = tempfile::tempdir()?;
         std::fs::write(folder.path().join("compose.yaml"), project.to_yaml()?)?;
         let mut command = self.command();
         endpoint.aim(&mut command);
-        command.args(["-p", &project.name, "-f", "compose.yaml", "up", how, "--no-build"]);
+        command.args(["-p", &project.name, "-f", "compose.yaml", "up", how]);
+        command.args(["--no-build", "--no-recreate"]);
         // Out of Ctrl-C's reach, it finishes, and the clean-up then sees all that it made.
         command.current_dir(folder.path()).process_group(0);
         let patience = TIMEOUT * 5;

@@ -109,11 +109,9 @@ fn mounts(launch: &Launch, service: &plan::Service) -> Vec<Mount> {
     for host in &service.host_mounts {
         mounts.push(Mount::read_only_bind(host.from.display().to_string(), host.to.as_str()));
     }
-    // A volume cannot be mounted on a file, so each copy is bound from where the engine keeps it.
-    for (index, file) in service.files.iter().enumerate() {
-        let source = format!("{}/{index}", placement.file_folders[&service.name]);
+    for (source, target) in placement.bound_files(service) {
         // Inside its own folder, the engine refuses any propagation but the one it would choose.
-        mounts.push(Mount { bind: None, ..Mount::read_only_bind(source, file.to.as_str()) });
+        mounts.push(Mount { bind: None, ..Mount::read_only_bind(source, target) });
     }
     mounts
 }
@@ -131,7 +129,10 @@ fn egress(launch: &Launch) -> Container {
     let attach = |network: &plan::Network, aliases| {
         (network.name.clone(), Attachment { ipv4_address: network.egress_address(), aliases })
     };
-    let internal = placement.internal.values().map(|network| attach(network, plan.egress_names()));
+    let internal = placement
+        .internal
+        .values()
+        .map(|network| attach(network, plan::egress_names(&plan.forwards)));
     let uplink = placement.uplink.iter().map(|network| attach(network, Vec::new()));
     container.networks = internal.chain(uplink).collect();
     for (port, host_port) in plan.ports.iter().zip(&placement.host_ports) {

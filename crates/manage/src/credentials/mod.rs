@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use wire::Secret;
 use wire::egress::{Interception, Key};
 
+pub(crate) use self::trust::pem;
 use crate::error::Hint;
 use crate::settings::Variables;
 use crate::spec::{InstanceName, Spec, VariableName};

@@ -4,8 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use pem::{EncodeConfig, LineEnding, Pem};
 use wire::Secret;
 use wire::layout::CONTROL_DIR;
 
@@ -38,8 +37,7 @@ pub(super) fn variables() -> [(String, Secret); VARIABLES.len()] {
     VARIABLES.map(|(name, file)| (name.to_owned(), Secret::new(format!("{CONTROL_DIR}/{file}"))))
 }
 
-fn pem(certificate: &[u8]) -> String {
-    // 48 bytes make a line of 64 characters.
-    let lines: String = certificate.chunks(48).map(|line| STANDARD.encode(line) + "\n").collect();
-    format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
+pub(crate) fn pem(certificate: &[u8]) -> String {
+    let unix = EncodeConfig::new().set_line_ending(LineEnding::LF);
+    pem::encode_config(&Pem::new("CERTIFICATE", certificate), unix)
 }

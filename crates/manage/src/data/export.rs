@@ -36,7 +36,7 @@ pub(super) async fn write(
     });
     let manifest = Manifest::new(manifest.collect());
 
-    Holder::with(engine, name, &names, async |holder| {
+    Holder::with(engine, name, &names, async |holder: Holder| {
         // Unlike `docker pause`, this ends with our connection and leaves the deadline in force.
         let pauses = instance.apps().filter(|app| app.running).map(async |app| {
             let session = instance::open_session(engine, &app.id).await?;

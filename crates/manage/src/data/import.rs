@@ -12,11 +12,12 @@ use tokio_util::io::{ReaderStream, SyncIoBridge};
 
 use super::adopt::{Adoption, Origin};
 use super::archive::{Manifest, Reader, Sink};
-use super::{BUFFER, first_cause, travels};
+use super::{BUFFER, travels};
+use crate::engine::Holder;
 use crate::engine::labels::{self, Labels};
-use crate::engine::{Holder, Owner};
-use crate::instance::Instance;
-use crate::launch::create_volume;
+use crate::instance::{Instance, create_volume};
+use crate::owner::Owner;
+use crate::pipe;
 use crate::plan::VolumeKind;
 use crate::spec::InstanceName;
 use crate::ui::Progress;
@@ -32,14 +33,14 @@ pub(super) async fn read(
     let volumes = planned(&target.name, &reader.manifest)?;
     let marker = VolumeKind::Importing.of(&target.name);
     let marker_labels = labels::of(&target.name, &[(labels::KIND, VolumeKind::Importing.as_str())]);
-    create_volume(&target.engine, &marker, marker_labels).await?;
+    create_volume(&target.engine, &target.name, &marker, marker_labels).await?;
 
     let filled = async {
         for (name, labels) in &volumes {
-            create_volume(&target.engine, name, labels.clone()).await?;
+            create_volume(&target.engine, &target.name, name, labels.clone()).await?;
         }
         let names: Vec<_> = volumes.into_iter().map(|(name, _)| name).collect();
-        let fill = async |holder: &Holder| fill(target, holder, reader, origin, progress).await;
+        let fill = async |holder| fill(target, &holder, reader, origin, progress).await;
         Holder::with(&target.engine, &target.name, &names, fill).await
     };
     match filled.await {
@@ -103,5 +104,5 @@ async fn fill(
     let tar =
         tar.inspect_ok(move |chunk| progress.iter().for_each(|it| it.advance(chunk.len() as u64)));
     let (copied, uploaded) = tokio::join!(copy, target.engine.upload(&holder.container, "/", tar));
-    Ok(first_cause(copied?, uploaded)?.0)
+    Ok(pipe::outcome(copied?, uploaded)?.0)
 }

@@ -8,7 +8,7 @@ mod import;
 mod usage;
 
 use std::fs::File;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::fd::AsFd;
 use std::path::Path;
 
@@ -21,6 +21,7 @@ use crate::engine::Engine;
 use crate::error::Hint;
 use crate::instance::Instance;
 use crate::lock::Lock;
+use crate::pipe;
 use crate::plan::VolumeKind;
 use crate::spec::InstanceName;
 use crate::ui::Progress;
@@ -72,7 +73,7 @@ pub(crate) async fn fork(engine: &Engine, name: &InstanceName, new: &InstanceNam
         export::write(&source.0, writer, progress),
         import::read(&target.0, reader, Origin::Own, None)
     );
-    first_cause(written, read).map(drop).with_context(|| format!("cannot fork {name}"))
+    pipe::outcome(written, read).map(drop).with_context(|| format!("cannot fork {name}"))
 }
 
 async fn lock_source(engine: &Engine, name: &InstanceName) -> Result<(Instance, Lock)> {
@@ -90,17 +91,6 @@ async fn lock_target(engine: &Engine, name: &InstanceName) -> Result<(Instance, 
             .hint(format!("choose another name, or delete its data with `manage rm {name}`")));
     }
     Ok((instance, lock))
-}
-
-/// The outcome of two ends of a pipe. When either fails the other does too, less helpfully.
-fn first_cause<W, R>(writer: Result<W>, reader: Result<R>) -> Result<(W, R)> {
-    let lost_reader = |error: &anyhow::Error| {
-        error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
-    };
-    match (writer, reader) {
-        (Err(writer), Err(reader)) if lost_reader(&writer) => Err(reader),
-        (writer, reader) => Ok((writer?, reader?)),
-    }
 }
 
 /// Whether volumes of this kind are exported. The others are made anew at each start.

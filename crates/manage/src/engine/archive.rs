@@ -1,8 +1,6 @@
 //! Files in and out of a container that need not be running, as tar archives.
 
-use std::fs::File;
-use std::io::{self, BufWriter, Read, Seek, Write};
-use std::path::Path;
+use std::io::{self, BufReader, Read, Seek, Write};
 
 use anyhow::{Context, Result, ensure};
 use bollard::query_parameters::{
@@ -11,19 +9,11 @@ use bollard::query_parameters::{
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
-use serde::{Deserialize, Serialize};
-use tar::{EntryType, Header};
-use tokio_util::io::ReaderStream;
 
 use super::{Engine, found};
+use crate::tarball::{self, Raw};
 
 const MAX_FILE_BYTES: u64 = 256 << 20;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Owner {
-    pub(crate) uid: u32,
-    pub(crate) gid: u32,
-}
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum PathKind {
@@ -38,9 +28,6 @@ pub(crate) enum PathKind {
         size: u64,
     },
 }
-
-/// A tar archive being written to a nameless temporary file.
-pub(crate) struct Archive(pub(crate) tar::Builder<BufWriter<File>>);
 
 impl Engine {
     /// What is at `path`, without following a link at its end.
@@ -70,12 +57,13 @@ impl Engine {
         chunks.map_err(io::Error::other).boxed()
     }
 
-    /// The same, kept in a nameless temporary file.
-    pub(crate) async fn download_archive(
+    /// Visits the entries of that stream, once all of it has arrived.
+    pub(crate) async fn walk(
         &self,
         container: &str,
         path: &str,
-    ) -> Result<tar::Archive<File>> {
+        mut visit: impl FnMut(Raw, &mut dyn Read) -> Result<()>,
+    ) -> Result<()> {
         let mut file = tempfile::tempfile()?;
         let mut chunks = self.download(container, path);
         while let Some(chunk) =
@@ -84,7 +72,7 @@ impl Engine {
             file.write_all(&chunk)?;
         }
         file.rewind()?;
-        Ok(tar::Archive::new(file))
+        tarball::walk(BufReader::new(file), |entry, content| visit(entry, content).map(|()| true))
     }
 
     /// The content of a regular file, if there is one at `path`.
@@ -94,9 +82,7 @@ impl Engine {
         };
         ensure!(size <= MAX_FILE_BYTES, "{path} is larger than 256 MiB");
         let mut content = Vec::new();
-        if let Some(entry) = self.download_archive(container, path).await?.entries()?.next() {
-            entry?.take(MAX_FILE_BYTES).read_to_end(&mut content)?;
-        }
+        self.walk(container, path, |_, file| Ok(file.read_to_end(&mut content).map(drop)?)).await?;
         Ok(Some(content))
     }
 
@@ -112,73 +98,4 @@ impl Engine {
         let uploaded = self.bulk().upload_to_container(container, Some(options), body).await;
         uploaded.with_context(|| format!("cannot write into {container}"))
     }
-}
-
-impl Owner {
-    pub(crate) const ROOT: Self = Self { uid: 0, gid: 0 };
-    pub(crate) const PADDOCK: Self =
-        Self { uid: wire::layout::PADDOCK_UID, gid: wire::layout::PADDOCK_UID };
-
-    pub(crate) fn header(self, kind: EntryType, mode: u32) -> Header {
-        let mut header = Header::new_gnu();
-        header.set_entry_type(kind);
-        header.set_mode(mode);
-        header.set_uid(self.uid.into());
-        header.set_gid(self.gid.into());
-        header.set_size(0);
-        header.set_mtime(std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
-        header
-    }
-}
-
-impl std::fmt::Display for Owner {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "{}:{}", self.uid, self.gid)
-    }
-}
-
-impl std::str::FromStr for Owner {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let (uid, gid) = text.split_once(':').context("expected UID:GID")?;
-        Ok(Self { uid: uid.parse()?, gid: gid.parse()? })
-    }
-}
-
-impl Archive {
-    pub(crate) fn new() -> Result<Self> {
-        Ok(Self(tar::Builder::new(BufWriter::new(tempfile::tempfile()?))))
-    }
-
-    pub(crate) fn folder(&mut self, path: impl AsRef<Path>, owner: Owner, mode: u32) -> Result<()> {
-        let mut header = owner.header(EntryType::Directory, mode);
-        Ok(self.0.append_data(&mut header, relative(path.as_ref()), io::empty())?)
-    }
-
-    pub(crate) fn file(
-        &mut self,
-        path: impl AsRef<Path>,
-        owner: Owner,
-        mode: u32,
-        content: &[u8],
-    ) -> Result<()> {
-        let mut header = owner.header(EntryType::Regular, mode);
-        header.set_size(content.len() as u64);
-        Ok(self.0.append_data(&mut header, relative(path.as_ref()), content)?)
-    }
-
-    pub(crate) fn into_file(self) -> Result<File> {
-        let mut file = self.0.into_inner()?.into_inner()?;
-        file.rewind()?;
-        Ok(file)
-    }
-
-    pub(crate) fn into_stream(self) -> Result<ReaderStream<tokio::fs::File>> {
-        Ok(ReaderStream::with_capacity(self.into_file()?.into(), 1 << 18))
-    }
-}
-
-fn relative(path: &Path) -> &Path {
-    path.strip_prefix("/").unwrap_or(path)
 }

@@ -20,31 +20,22 @@ impl Holder {
         format!("{}/{volume}", Self::ROOT)
     }
 
-    /// The volumes must exist. The caller removes the container.
-    pub(crate) async fn create(
+    /// Lends `work` a holder of the volumes, which must exist, and removes it afterwards.
+    pub(crate) async fn with<T, Work: Future<Output = Result<T>>>(
         engine: &Engine,
         instance: &InstanceName,
         volumes: &[String],
-    ) -> Result<Self> {
+        work: impl FnOnce(Self) -> Work,
+    ) -> Result<T> {
         let image = runtime::Image::Helper.ensure(engine).await?;
         let mut container = Container::helper(instance, "holder", &image, &["hold"]);
         // The engine refuses uploads to a read-only root, even those that only touch volumes.
         container.read_only = false;
         let mounts = volumes.iter().map(|volume| Mount::volume(volume, &Self::path(volume)));
         container.volumes = mounts.map(Mount::without_copy).collect();
-        Ok(Self { container: engine.create(&container, Lifetime::UntilRemoved).await? })
-    }
-
-    /// Lends `work` a holder, and removes it afterwards.
-    pub(crate) async fn with<T>(
-        engine: &Engine,
-        instance: &InstanceName,
-        volumes: &[String],
-        work: impl AsyncFnOnce(&Self) -> Result<T>,
-    ) -> Result<T> {
-        let holder = Self::create(engine, instance, volumes).await?;
-        let outcome = work(&holder).await;
-        let removed = engine.remove(&holder.container).await;
+        let container = engine.create(&container, Lifetime::UntilRemoved).await?;
+        let outcome = work(Self { container: container.clone() }).await;
+        let removed = engine.remove(&container).await;
         outcome.and_then(|value| removed.map(|()| value))
     }
 }

@@ -18,7 +18,7 @@ use bollard::errors::Error as EngineError;
 use bollard::models::SystemInfo;
 use tokio::sync::OnceCell;
 
-pub(crate) use self::archive::{Archive, Owner, PathKind};
+pub(crate) use self::archive::PathKind;
 pub(crate) use self::containers::Lifetime;
 pub(crate) use self::endpoint::Endpoint;
 pub(crate) use self::holder::Holder;

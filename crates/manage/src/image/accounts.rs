@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use wire::layout::{APP_UID, DATA_DIR, PADDOCK_UID};
 
-use crate::engine::Owner;
+use crate::owner::Owner;
 
 pub(super) struct Accounts {
     pub(super) passwd: String,

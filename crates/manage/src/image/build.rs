@@ -9,10 +9,13 @@ use sha2::{Digest, Sha256};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::dockerignore::Rules;
-use crate::engine::{Archive, Engine, Owner, labels};
+use crate::engine::{Engine, labels};
 use crate::error::Hint;
 use crate::lock::Lock;
+use crate::owner::Owner;
+use crate::secret_files::Withheld;
 use crate::spec::{Build, InstanceName, Spec};
+use crate::tarball::Archive;
 use crate::ui::{self, Progress};
 use crate::{folder, process};
 
@@ -48,7 +51,7 @@ pub(super) async fn from_folder(
     let dockerfile =
         build.context.join(build.dockerfile.as_deref().unwrap_or("Dockerfile".as_ref()));
     // The builder quotes what it cannot parse, so a file of secrets must not pass for a Dockerfile.
-    let recipe = folder::Withheld::new(spec, &build.context)
+    let recipe = Withheld::new(spec, &build.context)
         .refuse(&dockerfile)
         .and_then(|()| Ok(std::fs::read(&dockerfile)?));
     let recipe = recipe.with_context(|| format!("cannot read {}", dockerfile.display()))?;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use globset::{GlobBuilder, GlobMatcher};
+use globset::{GlobBuilder, GlobSet};
 
 use crate::folder::Choice;
 use crate::text_file;
@@ -12,7 +12,7 @@ use crate::text_file;
 pub(super) struct Rules(Vec<Rule>);
 
 struct Rule {
-    pattern: GlobMatcher,
+    pattern: GlobSet,
     includes: bool,
 }
 
@@ -54,7 +54,7 @@ impl Rules {
             // To Docker, `**.log` crosses folders too.
             let pattern = pattern.replace("**.", "**/*.");
             let glob = GlobBuilder::new(&pattern).literal_separator(true).build()?;
-            Ok(Rule { pattern: glob.compile_matcher(), includes: exception.is_some() })
+            Ok(Rule { pattern: GlobSet::new([glob])?, includes: exception.is_some() })
         });
         rules.collect::<Result<_>>().map(Self)
     }

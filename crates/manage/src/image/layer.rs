@@ -4,19 +4,23 @@
 //! how volumes come to belong to the app without a container that may `chown`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
+use session_protocol::archive::append_symlink;
 use tar::EntryType;
-use wire::layout::{CONTROL_DIR, RUNTIME_DIR, WORKSPACE_DIR};
+use wire::layout::{CONTROL_DIR, RUNTIME_DIR, TICKET_FILE, WORKSPACE_DIR};
 
 use super::accounts::Accounts;
 use super::reader::Reader;
-use crate::engine::{Archive, Engine, Owner, PathKind};
+use crate::engine::{Engine, PathKind};
+use crate::owner::Owner;
 use crate::plan::{Defaults, Survey};
 use crate::runtime;
 use crate::spec::{MountPath, Service, Spec};
+use crate::tarball::{Archive, Raw};
 
 /// All of a service's settings that shape the layer.
 #[derive(Debug, Serialize)]
@@ -69,6 +73,7 @@ pub(super) async fn assemble(
     let mut layer = Archive::new()?;
     runtime::add_supervisor(&mut layer)?;
     layer.folder(CONTROL_DIR, Owner::ROOT, 0o755)?;
+    layer.file(TICKET_FILE, Owner::ROOT, 0o444, b"")?;
     let (owner, own_home) = add_user(&mut image, &mut layer, defaults, wishes).await?;
 
     let mut volumes = wishes.volumes.clone();
@@ -186,24 +191,20 @@ async fn copy_with_owner(
 ) -> Result<()> {
     let parent =
         path.parent().and_then(|parent| parent.strip_prefix("/").ok()).unwrap_or(Path::new(""));
-    let mut content =
-        image.engine.download_archive(image.container, &path.to_string_lossy()).await?;
-    for entry in content.entries()? {
-        let entry = entry?;
-        let (kind, name) = (entry.header().entry_type(), parent.join(entry.path()?));
-        let mut header = owner.header(kind, entry.header().mode()? & 0o777);
-        header.set_mtime(entry.header().mtime()?);
-        match (kind, entry.link_name()?) {
-            (EntryType::Symlink, Some(target)) => layer.0.append_link(&mut header, name, target)?,
-            (EntryType::Link, Some(target)) => {
-                layer.0.append_link(&mut header, name, parent.join(target))?
-            }
-            (EntryType::Regular | EntryType::Directory, _) => {
-                header.set_size(entry.size());
-                layer.0.append_data(&mut header, name, entry)?;
+    let copy = |entry: Raw, content: &mut dyn Read| {
+        let (archive, name) = (&mut layer.0, parent.join(entry.path));
+        let mut header = owner.header(entry.kind, entry.mode & 0o777);
+        header.set_mtime(entry.modified);
+        match entry.kind {
+            EntryType::Symlink => append_symlink(archive, header, &name, &entry.link)?,
+            EntryType::Link => archive.append_link(&mut header, name, parent.join(entry.link))?,
+            EntryType::Regular | EntryType::Directory => {
+                header.set_size(entry.size);
+                archive.append_data(&mut header, name, content)?;
             }
             _ => {}
         }
-    }
-    Ok(())
+        Ok(())
+    };
+    image.engine.walk(image.container, &path.to_string_lossy(), copy).await
 }

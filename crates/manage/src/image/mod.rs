@@ -14,8 +14,9 @@ use anyhow::{Result, anyhow};
 use bollard::models::ImageInspect;
 
 pub(crate) use self::prepare::{has_lost_its_source, is_prepared};
-use crate::engine::{Engine, Owner, found};
+use crate::engine::{Engine, found};
 use crate::error::Hint;
+use crate::owner::Owner;
 use crate::plan::ImageFacts;
 use crate::spec::{Image, InstanceName, Service, ServiceName, Spec};
 use crate::{runtime, ui};

@@ -1,12 +1,14 @@
 //! Looks at an image's files through a container that is never started.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
 use crate::engine::{Engine, PathKind};
 use crate::spec::MountPath;
+use crate::tarball::Raw;
 
 const MAX_RUN_FOLDERS: usize = 16;
 
@@ -57,14 +59,14 @@ impl Reader<'_> {
     pub(super) async fn run_folders(&mut self) -> Result<BTreeSet<MountPath>> {
         let mut folders = BTreeSet::new();
         if let Some(PathKind::Folder { .. }) = self.stat(Path::new("/run")).await? {
-            for entry in self.engine.download_archive(self.container, "/run").await?.entries()? {
-                let entry = entry?;
-                let path = Path::new("/").join(entry.path()?);
-                if entry.header().entry_type().is_dir() && path.parent() == Some(Path::new("/run"))
-                {
+            let visit = |entry: Raw, _: &mut dyn Read| {
+                let path = Path::new("/").join(entry.path);
+                if entry.kind.is_dir() && path.parent() == Some(Path::new("/run")) {
                     folders.extend(path.to_string_lossy().parse::<MountPath>());
                 }
-            }
+                Ok(())
+            };
+            self.engine.walk(self.container, "/run", visit).await?;
         }
         Ok(folders.into_iter().take(MAX_RUN_FOLDERS).collect())
     }

@@ -1,10 +1,13 @@
 //! An instance as the engine knows it, found by its labels.
 
+mod allowlist;
 mod control;
+mod extend;
 pub(crate) mod record;
 mod state_volume;
 pub(crate) mod status;
 mod teardown;
+mod volumes;
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -13,10 +16,11 @@ use bollard::models::{ContainerSummary, ContainerSummaryStateEnum, Volume};
 use bollard::query_parameters::{ListContainersOptions, ListVolumesOptions};
 use wire::layout::SUPERVISOR;
 
+pub(crate) use self::allowlist::parse_allowlist;
 pub(crate) use self::control::Control;
 pub(crate) use self::record::Record;
 pub(crate) use self::state_volume::Stored;
-pub(crate) use self::teardown::kind_of;
+pub(crate) use self::volumes::{create_volume, kind_of};
 use crate::engine::{Engine, Stream, labels, with_label};
 use crate::error::Hint;
 use crate::lock::Lock;
@@ -32,6 +36,8 @@ pub(crate) struct Instance {
     /// Of every role, helpers included.
     pub(crate) containers: Vec<Member>,
     pub(crate) volumes: Vec<Volume>,
+    /// The names of volumes that the engine made unasked. See [`volumes`].
+    pub(crate) strays: Vec<String>,
 }
 
 #[derive(Debug, Clone)]
@@ -117,6 +123,10 @@ impl Instance {
         self.containers.iter().filter(|member| member.role() == labels::APP)
     }
 
+    pub(crate) fn helpers(&self) -> impl Iterator<Item = &Member> {
+        self.containers.iter().filter(|member| member.role() == labels::HELPER)
+    }
+
     pub(crate) fn egress(&self) -> Option<&Member> {
         self.members().find(|member| member.service() == labels::EGRESS)
     }
@@ -157,6 +167,7 @@ impl Instance {
             name: name.clone(),
             containers: Vec::new(),
             volumes: Vec::new(),
+            strays: Vec::new(),
         }
     }
 
@@ -198,10 +209,12 @@ impl Instance {
             let resource =
                 Some(volume.name.as_str()).filter(|_| !labels::is_one_off(&volume.labels));
             if let Some(name) = owner(&volume.labels, resource) {
-                all.entry(name)
-                    .or_insert_with_key(|name| Self::empty(engine, name))
-                    .volumes
-                    .push(volume);
+                let instance = all.entry(name).or_insert_with_key(|name| Self::empty(engine, name));
+                if volumes::is_stray(&volume) {
+                    instance.strays.push(volume.name);
+                } else {
+                    instance.volumes.push(volume);
+                }
             }
         }
         Ok(all.into_values().collect())

@@ -2,14 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use crate::engine::Owner;
-use crate::error::Hint;
+use crate::owner::Owner;
 use crate::plan::Launch;
 use crate::spec::{MountPath, ServiceName, Spec, VariableName};
+use crate::versioned;
 
 const VERSION: u64 = 1;
 
@@ -78,15 +77,7 @@ impl Record {
     }
 
     pub(crate) fn parse(text: &[u8]) -> Result<Self> {
-        const DAMAGED: &str = "the instance record is damaged";
-        let value: Value = serde_json::from_slice(text).context(DAMAGED)?;
-        match value["version"].as_u64().context(DAMAGED)? {
-            VERSION => serde_json::from_value(value).context(DAMAGED),
-            other => Err(anyhow!(
-                "the instance record has version {other}, and this manage reads {VERSION}"
-            )
-            .hint("upgrade manage")),
-        }
+        versioned::parse("the instance record", VERSION, text)
     }
 
     pub(crate) fn to_json(&self) -> Result<String> {
@@ -100,6 +91,8 @@ impl Record {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::Value;
+
     use super::*;
 
     /// Written by the first release. It must never be edited to make this pass.

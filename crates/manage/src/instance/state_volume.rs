@@ -1,23 +1,25 @@
 //! Reads and writes the state volume, whether or not the instance runs.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use anyhow::{Context, Result};
 use egress_policy::Hostname;
-use wire::egress::Request;
-use wire::layout::{ALLOWLIST_FILE, RECORD_FILE, STATE_DIR};
+use wire::egress::{Description, Ending, Request};
+use wire::layout::{ALLOWLIST_FILE, ENDING_FILE, RECORD_FILE, STATE_DIR};
 
-use super::{Instance, Record};
-use crate::engine::{Archive, Holder, Owner};
+use super::{Instance, Record, parse_allowlist};
+use crate::engine::Holder;
+use crate::owner::Owner;
 use crate::plan::VolumeKind;
-use crate::spec::hosts;
+use crate::tarball::Archive;
 
 /// What an instance's last start left in its state volume.
 pub(crate) struct Stored {
     pub(crate) record: Record,
     /// The allowlist, as `allow` and `revoke` have left it.
     pub(crate) hosts: BTreeSet<Hostname>,
+    /// Absent while it runs, and if `egress` was killed.
+    pub(crate) ending: Option<Ending>,
 }
 
 impl Instance {
@@ -27,22 +29,21 @@ impl Instance {
     }
 
     pub(crate) async fn stored(&self) -> Result<Option<Stored>> {
-        let (record, hosts) = match self.describe().await {
-            Some(live) if live.provisioned => {
-                (live.record.map(String::into_bytes), live.hosts.join("\n"))
-            }
-            _ => {
-                let [record, hosts] = self.read_states([RECORD_FILE, ALLOWLIST_FILE]).await?;
-                (record, String::from_utf8(hosts.unwrap_or_default())?)
-            }
+        let [record, hosts, ending] = match self.describe().await {
+            Some(live) if live.provisioned => [live.record, Some(live.hosts.join("\n")), None]
+                .map(|it| it.map(String::into_bytes)),
+            _ => self.read_states([RECORD_FILE, ALLOWLIST_FILE, ENDING_FILE]).await?,
         };
         let Some(record) = record else { return Ok(None) };
-        let hosts = hosts::from_lines(&hosts, Path::new(ALLOWLIST_FILE))?;
-        Ok(Some(Stored { record: Record::parse(&record)?, hosts }))
+        Ok(Some(Stored {
+            record: Record::parse(&record)?,
+            hosts: parse_allowlist(hosts)?,
+            ending: ending.and_then(|text| serde_json::from_slice(&text).ok()),
+        }))
     }
 
     /// What `egress` says of itself, if it runs and answers.
-    pub(crate) async fn describe(&self) -> Option<wire::egress::Description> {
+    pub(crate) async fn describe(&self) -> Option<Description> {
         self.control().await.ok()?.ask(&Request::Describe).await.ok()
     }
 
@@ -56,46 +57,41 @@ impl Instance {
         &self,
         paths: [&str; N],
     ) -> Result<[Option<Vec<u8>>; N]> {
-        let mut contents = [const { None }; N];
-        if self.has_volume(VolumeKind::State) {
-            let (container, folder) = self.reach_state().await?;
-            let read = async {
-                for (content, path) in contents.iter_mut().zip(paths) {
-                    *content = self
-                        .engine
-                        .read_file(&container, &format!("{folder}/{}", inside(path)))
-                        .await?;
-                }
-                anyhow::Ok(())
-            };
-            let read = read.await;
-            read.and(self.leave_state(&container).await)?;
+        if !self.has_volume(VolumeKind::State) {
+            return Ok([const { None }; N]);
         }
-        Ok(contents)
+        self.with_state(|container, folder| async move {
+            let mut contents = [const { None }; N];
+            for (content, path) in contents.iter_mut().zip(paths) {
+                let path = format!("{folder}/{}", inside(path));
+                *content = self.engine.read_file(&container, &path).await?;
+            }
+            Ok(contents)
+        })
+        .await
     }
 
     pub(crate) async fn write_state(&self, path: &str, content: &[u8]) -> Result<()> {
         let mut archive = Archive::new()?;
         archive.file(inside(path), Owner::PADDOCK, 0o600, content)?;
         let tar = archive.into_stream()?;
-        let (container, folder) = self.reach_state().await?;
-        let written = self.engine.upload(&container, &folder, tar).await;
-        written.and(self.leave_state(&container).await)
+        self.with_state(|container, folder| async move {
+            self.engine.upload(&container, &folder, tar).await
+        })
+        .await
     }
 
-    /// A container that mounts the volume, and where.
-    async fn reach_state(&self) -> Result<(String, String)> {
+    /// Lends `work` a container that mounts the volume, and the folder at which it does.
+    async fn with_state<T, Work: Future<Output = Result<T>>>(
+        &self,
+        work: impl FnOnce(String, String) -> Work,
+    ) -> Result<T> {
         if let Some(egress) = self.egress() {
-            return Ok((egress.id.clone(), STATE_DIR.to_owned()));
+            return work(egress.id.clone(), STATE_DIR.to_owned()).await;
         }
-        let volume = VolumeKind::State.of(&self.name);
-        let holder =
-            Holder::create(&self.engine, &self.name, std::slice::from_ref(&volume)).await?;
-        Ok((holder.container, Holder::path(&volume)))
-    }
-
-    async fn leave_state(&self, container: &str) -> Result<()> {
-        if self.egress().is_some() { Ok(()) } else { self.engine.remove(container).await }
+        let volumes = [VolumeKind::State.of(&self.name)];
+        let folder = Holder::path(&volumes[0]);
+        Holder::with(&self.engine, &self.name, &volumes, |it| work(it.container, folder)).await
     }
 }
 

@@ -22,6 +22,12 @@ pub(crate) enum State {
     Stopped,
 }
 
+impl State {
+    pub(crate) fn is_alive(self) -> bool {
+        matches!(self, Self::Running | Self::Degraded)
+    }
+}
+
 impl Instance {
     /// Judged from the list of containers alone. `now` is the engine's time.
     pub(crate) fn state(&self, now: u64) -> State {

@@ -2,13 +2,12 @@
 
 use anyhow::{Context, Result};
 use bollard::query_parameters::{
-    ListImagesOptions, ListNetworksOptions, RemoveImageOptions, RemoveVolumeOptions,
-    StopContainerOptions,
+    ListImagesOptions, ListNetworksOptions, RemoveImageOptions, StopContainerOptions,
 };
 use futures_util::future::{join_all, try_join_all};
 use wire::layout::GRACE_SECONDS;
 
-use super::{Instance, Member};
+use super::{Instance, Member, kind_of};
 use crate::engine::{found, labels, with_label};
 use crate::plan::VolumeKind;
 
@@ -28,7 +27,8 @@ impl Instance {
             .volumes
             .iter()
             .filter(|volume| kind_of(volume).is_some_and(VolumeKind::is_transient));
-        let transient: Vec<_> = transient.map(|volume| volume.name.clone()).collect();
+        let transient = transient.map(|volume| &volume.name).chain(&self.strays);
+        let transient: Vec<_> = transient.cloned().collect();
         tokio::try_join!(self.remove_networks(), self.remove_volumes(&transient))?;
         Ok(())
     }
@@ -38,8 +38,9 @@ impl Instance {
         try_join_all(self.containers.iter().map(|member| self.engine.remove(&member.id))).await?;
         // If this is cut short, what is left must still say what it is.
         let last = [VolumeKind::State, VolumeKind::Importing].map(|kind| kind.of(&self.name));
-        let names = self.volumes.iter().map(|volume| volume.name.clone());
-        let first: Vec<_> = names.filter(|name| !last.contains(name)).collect();
+        let names =
+            self.volumes.iter().map(|volume| &volume.name).filter(|name| !last.contains(name));
+        let first: Vec<_> = names.chain(&self.strays).cloned().collect();
         tokio::try_join!(self.remove_networks(), self.remove_volumes(&first))?;
         for name in
             last.into_iter().filter(|name| self.volumes.iter().any(|volume| volume.name == *name))
@@ -64,12 +65,9 @@ impl Instance {
         Ok(())
     }
 
-    pub(crate) async fn remove_volumes(&self, names: &[String]) -> Result<()> {
-        let removals = names.iter().map(async |name| {
-            let removed = self.engine.bulk().remove_volume(name, None::<RemoveVolumeOptions>).await;
-            found(removed).with_context(|| format!("cannot remove the volume {name}"))
-        });
-        try_join_all(removals).await.map(drop)
+    pub(crate) async fn remove_idle_helpers(&self) -> Result<()> {
+        let idle = self.helpers().filter(|helper| !helper.running);
+        try_join_all(idle.map(|helper| self.engine.remove(&helper.id))).await.map(drop)
     }
 
     /// TERM, then KILL. A failure is left to the removal that follows, which forces it.
@@ -95,8 +93,4 @@ impl Instance {
     fn filter(&self) -> Option<std::collections::HashMap<String, Vec<String>>> {
         with_label(&format!("{}={}", labels::INSTANCE, self.name))
     }
-}
-
-pub(crate) fn kind_of(volume: &bollard::models::Volume) -> Option<VolumeKind> {
-    serde_json::from_value(volume.labels.get(labels::KIND)?.as_str().into()).ok()
 }

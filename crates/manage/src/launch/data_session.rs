@@ -6,6 +6,7 @@ use session_protocol::Release;
 use super::oneoff::attach_supervisor;
 use crate::compose::{Container, Mount};
 use crate::instance::{Instance, choose_service};
+use crate::plan::Nested;
 use crate::runtime;
 use crate::session::Session;
 use crate::spec::{MountPath, ServiceName};
@@ -26,8 +27,9 @@ impl Instance {
             layout.volumes.iter().map(|(path, part)| (path.clone(), self.name.resource(part)));
         let exists = |name: &String| self.volumes.iter().any(|volume| volume.name == *name);
         let volumes: Vec<(MountPath, String)> = volumes.filter(|(_, name)| exists(name)).collect();
-        let unsafe_paths =
-            super::nested::behind_links(&self.engine, &self.name, &volumes, &[]).await?;
+        let mounts: Vec<_> = volumes.iter().map(|(path, name)| (path, name.as_str())).collect();
+        let nested = Nested::among(&mounts, &[]);
+        let unsafe_paths = super::nested::behind_links(&self.engine, &self.name, &nested).await?;
 
         let image = runtime::Image::Helper.ensure(&self.engine).await?;
         let until = (self.engine.now().await? + LIFETIME_SECONDS).to_string();

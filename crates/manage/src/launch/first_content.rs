@@ -6,10 +6,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::engine::{Archive, Engine, Holder, Owner};
-use crate::folder::{self, Choice, Withheld};
+use super::ticket;
+use crate::engine::{Engine, Holder};
+use crate::folder::{self, Choice};
+use crate::owner::Owner;
 use crate::plan::{Launch, VolumeKind};
+use crate::secret_files::Withheld;
 use crate::spec::Spec;
+use crate::tarball::Archive;
 use crate::ui::{self, Progress};
 
 const MAX_COPY_BYTES: u64 = 64 << 20;
@@ -26,9 +30,10 @@ pub(super) async fn copy(engine: &Engine, spec: &Spec, launch: &mut Launch) -> R
         return Ok(());
     }
     let tar = copies(spec, launch)?.into_stream()?;
-    let holder = Holder::create(engine, &launch.plan.name, &volumes).await?;
-    let uploaded = engine.upload(&holder.container, Holder::ROOT, tar).await;
-    uploaded.and(engine.remove(&holder.container).await)
+    Holder::with(engine, &launch.plan.name, &volumes, |holder| async move {
+        engine.upload(&holder.container, Holder::ROOT, tar).await
+    })
+    .await
 }
 
 fn copies(spec: &Spec, Launch { plan, placement }: &mut Launch) -> Result<Archive> {
@@ -61,6 +66,7 @@ fn copies(spec: &Spec, Launch { plan, placement }: &mut Launch) -> Result<Archiv
                 .with_context(|| format!("cannot copy {from}"))?;
         }
     }
+    ticket::void_all(&mut archive, plan)?;
     Ok(archive)
 }
 

@@ -12,11 +12,11 @@ mod release;
 mod repair;
 mod start;
 mod subnets;
+mod ticket;
 mod volumes;
 
 pub(crate) use self::repair::is_recorded;
 pub(crate) use self::start::{Options, start};
-pub(crate) use self::volumes::create as create_volume;
 
 /// Host folders can change between starts, so they are judged at each one.
 fn check_host_paths(

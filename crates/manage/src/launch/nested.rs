@@ -4,20 +4,13 @@
 //! put the app's own files in the supervisor's place at the next start.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use anyhow::{Result, anyhow};
 
 use crate::engine::{Engine, Holder, PathKind};
 use crate::error::Hint;
-use crate::plan::Service;
+use crate::plan::{Nested, Service};
 use crate::spec::{InstanceName, MountPath};
-
-/// Whether the service has such a mount.
-pub(super) fn is_exposed(service: &Service) -> bool {
-    let (volumes, binds) = mounts(service);
-    !ways(&volumes, &binds).is_empty()
-}
 
 /// Must pass between creating the services' containers and starting them.
 pub(super) async fn check(
@@ -26,8 +19,8 @@ pub(super) async fn check(
     services: &[Service],
 ) -> Result<()> {
     for service in services {
-        let (volumes, binds) = mounts(service);
-        if let Some(path) = behind_links(engine, instance, &volumes, &binds).await?.first() {
+        if let Some(path) = behind_links(engine, instance, &service.nested_mounts()).await?.first()
+        {
             return Err(anyhow!("the way to {path} leads through a link in the data of {}", service.name)
                 .hint("start it without that path and delete the link, or copy the data out with `manage cp`"));
         }
@@ -35,25 +28,21 @@ pub(super) async fn check(
     Ok(())
 }
 
-/// The paths among the mounts whose way down through one of the volumes holds a link.
+/// The paths of those mounts whose way holds a link.
 pub(super) async fn behind_links(
     engine: &Engine,
     instance: &InstanceName,
-    volumes: &[(MountPath, String)],
-    binds: &[MountPath],
+    mounts: &[Nested<'_>],
 ) -> Result<Vec<MountPath>> {
-    let nested = ways(volumes, binds);
-    if nested.is_empty() {
+    if mounts.is_empty() {
         return Ok(Vec::new());
     }
-    let outer = Vec::from_iter(
-        nested.iter().map(|(_, volume, _)| (*volume).clone()).collect::<BTreeSet<_>>(),
-    );
-    Holder::with(engine, instance, &outer, async |holder| {
+    let volumes: BTreeSet<_> = mounts.iter().map(|mount| mount.volume.to_owned()).collect();
+    Holder::with(engine, instance, &Vec::from_iter(volumes), |holder| async move {
         let mut found = Vec::new();
-        for (path, volume, way) in &nested {
-            if has_link(engine, holder, volume, way).await? {
-                found.push((*path).clone());
+        for mount in mounts {
+            if has_link(engine, &holder, mount).await? {
+                found.push(mount.path.clone());
             }
         }
         Ok(found)
@@ -61,31 +50,9 @@ pub(super) async fn behind_links(
     .await
 }
 
-fn mounts(service: &Service) -> (Vec<(MountPath, String)>, Vec<MountPath>) {
-    let volumes = service.volumes.iter().map(|mount| (mount.path.clone(), mount.volume.clone()));
-    let files = service.files.iter().map(|file| file.to.clone());
-    let binds = service.host_mounts.iter().map(|mount| mount.to.clone()).chain(files);
-    (volumes.collect(), binds.collect())
-}
-
-/// Each mount that lies in a volume, with that volume and the way down within it.
-fn ways<'a>(
-    volumes: &'a [(MountPath, String)],
-    binds: &'a [MountPath],
-) -> Vec<(&'a MountPath, &'a String, &'a Path)> {
-    let mut nested = Vec::new();
-    for path in volumes.iter().map(|(path, _)| path).chain(binds) {
-        for (outer, volume) in volumes.iter().filter(|(outer, _)| outer != path) {
-            let way = Path::new(path.as_str()).strip_prefix(outer.as_str());
-            nested.extend(way.ok().map(|way| (path, volume, way)));
-        }
-    }
-    nested
-}
-
-async fn has_link(engine: &Engine, holder: &Holder, volume: &str, way: &Path) -> Result<bool> {
-    let mut walked = Holder::path(volume);
-    for part in way {
+async fn has_link(engine: &Engine, holder: &Holder, mount: &Nested<'_>) -> Result<bool> {
+    let mut walked = Holder::path(mount.volume);
+    for part in mount.way {
         walked = format!("{walked}/{}", part.display());
         match engine.stat(&holder.container, &walked).await? {
             Some(PathKind::Folder { .. }) => {}

@@ -71,7 +71,8 @@ struct Maker<'a> {
 
 impl Maker<'_> {
     async fn make(&self, part: String, internal: bool) -> Result<Network> {
-        let name = self.plan.name.resource(part);
+        // The engine may still be creating the network of a start that was killed.
+        let name = self.plan.name.resource(format!("{part}_{}", random::suffix()));
         let prefix = Network::prefix_for(self.plan.services.len());
         let mut attempt = 0;
         loop {

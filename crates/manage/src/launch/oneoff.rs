@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use wire::egress::{Description, Request};
 
 use super::release::Values;
-use super::{first_content, networks, volumes};
+use super::{first_content, networks, ticket, volumes};
 use crate::compose::{Container, Project};
 use crate::engine::{Engine, Lifetime, Stream, labels};
 use crate::instance::{Control, Instance, Record};
@@ -83,7 +83,13 @@ impl Template {
         let app = ours.remove(service.name.as_str()).context("the plan has no app")?;
         let container = app.container_name.clone();
         let (session, attached, sealed) = tokio::join!(
-            attach_supervisor(engine, app),
+            // Its volumes are new, so no app has left a link in them.
+            ticket::admit(
+                engine,
+                &launch.plan,
+                &launch.plan.services,
+                attach_supervisor(engine, app)
+            ),
             self.start_egress(ours.into_values().collect(), &record, &values),
             networks::seal(engine, &launch.plan, &launch.placement),
         );

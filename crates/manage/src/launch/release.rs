@@ -43,7 +43,7 @@ impl Values {
         let passed = set.into_iter().map(|name| Ok((name.to_string(), variables.require(name)?)));
         let proxy = spec.upstream_proxy.as_ref();
         let issued = credentials::issue(spec, name, deadline, &record.placeholders, variables)?;
-        let tokens = spec.forwards.values().filter_map(|forward| forward.token.as_ref());
+        let tokens = spec.tokens();
         Ok(Self {
             tokens: tokens
                 .filter_map(|token| issued.env.get(token.env.as_str()).cloned())

@@ -8,7 +8,7 @@ use futures_util::future::try_join_all;
 
 use super::readiness::Readiness;
 use super::release::Values;
-use super::{Options, nested, networks};
+use super::{Options, nested, networks, ticket};
 use crate::compose::{Container, Project};
 use crate::engine::{Lifetime, labels};
 use crate::error::Hint;
@@ -94,8 +94,7 @@ pub(super) async fn repair(
 }
 
 fn has_every_key(spec: &Spec, variables: &Variables) -> bool {
-    let signing = spec.forwards.values().filter_map(|forward| Some(&forward.token.as_ref()?.key));
-    spec.secrets.keys().chain(signing).all(|name| variables.get(name.as_str()).is_some())
+    spec.outside_keys().all(|name| variables.get(name.as_str()).is_some())
 }
 
 /// Seals the network again, and starts every container that is down or missing.
@@ -122,7 +121,7 @@ async fn restart<'a>(
         others.iter().flat_map(|other| &other.volumes).any(|mount| mount.volume == *volume)
     };
     let is_at_risk = |service: &&Service| {
-        nested::is_exposed(service) && service.volumes.iter().any(|mount| is_shared(&mount.volume))
+        service.has_nested_mounts() && service.volumes.iter().any(|mount| is_shared(&mount.volume))
     };
     if let Some(service) = to_start.iter().find(is_at_risk) {
         return Err(anyhow!("{} cannot be started safely while the others run", service.name)
@@ -133,5 +132,6 @@ async fn restart<'a>(
         ensure!(mounts::check(from)? == *from, "{} has become a link", from.display());
     }
     nested::check(engine, name, &to_start).await?;
-    try_join_all(down.iter().map(|member| engine.start(&member.id))).await.map(drop)
+    let start = try_join_all(down.iter().map(|member| engine.start(&member.id)));
+    ticket::admit(engine, &launch.plan, &to_start, start).await.map(drop)
 }

@@ -4,17 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, anyhow, bail};
 use egress_policy::Hostname;
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::try_join_all;
 
 use super::readiness::Readiness;
 use super::release::Values;
-use super::{first_content, nested, networks, ports, repair, volumes};
+use super::{first_content, nested, networks, ports, repair, ticket, volumes};
 use crate::compose::{Compose, Project};
 use crate::engine::{Engine, labels};
 use crate::error::Hint;
-use crate::instance::status::State;
 use crate::instance::{Control, Instance, Record, Stored, open_session};
-use crate::plan::{Launch, Placement, Plan, Purpose, Volume, VolumeKind};
+use crate::plan::{Launch, Placement, Plan, Purpose, Service, Volume, VolumeKind};
 use crate::settings::{Request, Settings, grants};
 use crate::spec::{InstanceName, Span};
 use crate::ui::{self, Progress};
@@ -44,7 +43,7 @@ pub(crate) async fn start(
 
     options.request.flags.workspace.as_deref().map(workspace::check).transpose()?;
 
-    let is_alive = matches!(before.state(engine.now().await?), State::Running | State::Degraded);
+    let is_alive = before.state(engine.now().await?).is_alive();
     if let Some(stored) =
         stored.as_ref().filter(|stored| is_alive && repair::is_recorded(&before, stored))
     {
@@ -191,14 +190,15 @@ impl Attempt<'_> {
 
     async fn bring_up(&self, launch: &Launch) -> Result<()> {
         let (engine, project) = (&self.before.engine, Project::new(launch));
-        if !launch.plan.services.iter().any(nested::is_exposed) {
+        if !launch.plan.services.iter().any(Service::has_nested_mounts) {
             return self.compose.up(&engine.endpoint, &project, "--detach").await;
         }
         // The engine fills new volumes as it creates the containers, so the check comes after that.
         self.compose.up(&engine.endpoint, &project, "--no-start").await?;
         nested::check(engine, &launch.plan.name, &launch.plan.services).await?;
-        let starts = project.services.values().map(|each| engine.start(&each.container_name));
-        join_all(starts).await.into_iter().collect()
+        // Compose 1.29 joins a container to its further networks only as it starts it.
+        let start = self.compose.up(&engine.endpoint, &project, "--detach");
+        ticket::admit(engine, &launch.plan, &launch.plan.services, start).await
     }
 
     async fn release(&mut self, record: &Record, values: &Values, wait: Span) -> Result<()> {

@@ -8,30 +8,30 @@ use serde::{Deserialize, Serialize};
 pub(super) const LONGEST_CALL: Duration = Duration::from_secs(120);
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Bash {
     /// The script to run with `bash -c`.
     pub(super) command: String,
-    #[serde(flatten)]
-    pub(super) timeout: Timeout,
+    #[serde(default)]
+    pub(super) timeout_ms: Timeout,
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Python {
     /// Statements. The value of a last expression is returned.
     pub(super) code: String,
-    #[serde(flatten)]
-    pub(super) timeout: Timeout,
-}
-
-#[derive(Deserialize, JsonSchema)]
-pub(super) struct Timeout {
-    /// Milliseconds until it is stopped: 30000 by default, and clamped to 1000..120000.
     #[serde(default)]
-    #[schemars(with = "f64", extend("default" = 30_000))]
-    timeout_ms: Option<f64>,
+    pub(super) timeout_ms: Timeout,
 }
 
+/// Milliseconds until it is stopped: 30000 by default, and clamped to 1000..120000.
+#[derive(Default, Deserialize, JsonSchema)]
+#[schemars(inline, extend("default" = 30_000))]
+pub(super) struct Timeout(#[schemars(with = "f64")] Option<f64>);
+
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub(super) struct List {
     /// The folder.
     #[serde(default = "here")]
@@ -39,9 +39,13 @@ pub(super) struct List {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Read {
     pub(super) path: String,
-    /// How many lines to skip.
+    /// The byte to begin at, such as the nextStart of an earlier answer.
+    #[serde(default)]
+    pub(super) start: u64,
+    /// How many lines to skip from there.
     #[serde(default)]
     pub(super) offset: u64,
     /// The most lines to return.
@@ -49,6 +53,7 @@ pub(super) struct Read {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Write {
     pub(super) path: String,
     pub(super) content: String,
@@ -68,6 +73,7 @@ pub(super) enum Encoding {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Edit {
     pub(super) path: String,
     /// The exact text to replace.
@@ -79,6 +85,7 @@ pub(super) struct Edit {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Grep {
     /// A regular expression, unless `literal`.
     pub(super) pattern: String,
@@ -94,6 +101,7 @@ pub(super) struct Grep {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Glob {
     /// `*` stays within a name and `**` crosses folders, as in `**/*.py`.
     pub(super) pattern: String,
@@ -104,7 +112,7 @@ pub(super) struct Glob {
 
 impl Timeout {
     pub(super) fn clamped(&self) -> Duration {
-        let asked = Duration::from_millis(self.timeout_ms.unwrap_or(30_000.0) as u64);
+        let asked = Duration::from_millis(self.0.unwrap_or(30_000.0) as u64);
         asked.clamp(Duration::from_secs(1), LONGEST_CALL)
     }
 }
@@ -124,7 +132,7 @@ mod tests {
         let clamped = |given: Value| {
             let call: Bash =
                 serde_json::from_value(json!({"command": "", "timeout_ms": given})).unwrap();
-            call.timeout.clamped().as_millis()
+            call.timeout_ms.clamped().as_millis()
         };
         let given = [json!(null), json!(-5), json!(0), json!(2500), json!(2500.5), json!(1e30)];
         assert_eq!(given.map(clamped), [30_000, 1000, 1000, 2500, 2500, 120_000]);

@@ -18,7 +18,8 @@ use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt, tool_handler};
 use tokio::sync::RwLock;
 
 use self::place::Place;
-use crate::station::{self, Source};
+use crate::signals;
+use crate::station::Source;
 
 const IN_INSTANCE: &str = "All tools work in one running sandbox, in which files and background \
     processes last from call to call. Relative paths start at its working directory.";
@@ -45,7 +46,7 @@ pub(crate) async fn serve(source: Source) -> Result<()> {
         (true, true) => [IN_FRESH, WITH_WORKSPACE].concat(),
         (true, false) => [IN_FRESH, WITHOUT_WORKSPACE].concat(),
     };
-    let ending = station::on_termination()?;
+    let ending = signals::on_termination()?;
     let (place, busy) = (Arc::new(Place::new(source)), Arc::new(RwLock::new(())));
     let server = Server {
         place: place.clone(),

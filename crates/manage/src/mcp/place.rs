@@ -47,10 +47,6 @@ impl Place {
         }
     }
 
-    pub(super) fn is_fresh(&self) -> bool {
-        self.source.is_fresh()
-    }
-
     /// The instance, or the one container for files and Python. It is opened anew if it has ended.
     pub(super) async fn lasting(&self) -> Result<Arc<Station>> {
         let mut lasting = self.lasting.lock().await;
@@ -79,7 +75,7 @@ impl Place {
         let run = async |station: &Station| {
             station.change(cancel, station.sandbox.session().execute(exec, &[])).await
         };
-        if !self.is_fresh() {
+        if !self.source.is_fresh() {
             return run(&*self.lasting().await?).await;
         }
         let _turn = self.turns.acquire().await?;

@@ -43,7 +43,11 @@ impl Answer {
                     fields["workspace"]["omitted"] = omitted.into();
                 }
             }
-            Err(error) => fields["error"] = error::render(&error).into(),
+            Err(error) => {
+                let own =
+                    fields["error"].as_str().map(|own| format!("{own}\n")).unwrap_or_default();
+                fields["error"] = (own + &error::describe(&error)).into();
+            }
         }
         Self(fields)
     }
@@ -51,8 +55,7 @@ impl Answer {
 
 impl From<anyhow::Error> for Answer {
     fn from(error: anyhow::Error) -> Self {
-        let text = error::render(&error);
-        let mut fields = json!({ "error": text.strip_prefix("error: ").unwrap_or(&text) });
+        let mut fields = json!({ "error": error::describe(&error) });
         if let Some(failure) = error.downcast_ref::<Failure>() {
             fields["kind"] = json!(failure.kind);
         }

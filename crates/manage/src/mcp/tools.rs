@@ -13,7 +13,7 @@ use super::Server;
 use super::arguments::{Bash, Edit, Encoding, Glob, Grep, List, Python, Read, Write};
 use super::page::Page;
 use super::results::{Answer, Outcome};
-use crate::station;
+use crate::tools::shell;
 
 #[tool_router(vis = "pub(super)")]
 impl Server {
@@ -25,9 +25,9 @@ impl Server {
         Parameters(call): Parameters<Bash>,
         cancel: CancellationToken,
     ) -> Outcome {
-        let timeout = call.timeout.clamped();
+        let timeout = call.timeout_ms.clamped();
         let exec =
-            Exec { argv: station::bash(&call.command), timeout: Some(timeout), ..Exec::default() };
+            Exec { argv: shell::bash(&call.command), timeout: Some(timeout), ..Exec::default() };
         Ok(Answer::applied(self.place.execute(exec, &cancel).await?, |done| {
             let mut fields = json!({
                 "stdout": String::from_utf8_lossy(&done.stdout),
@@ -55,7 +55,7 @@ impl Server {
         cancel: CancellationToken,
     ) -> Outcome {
         let station = self.place.lasting().await?;
-        let timeout = call.timeout.clamped();
+        let timeout = call.timeout_ms.clamped();
         let applied = station.change(&cancel, station.evaluate(&call.code, timeout)).await?;
         let replaced = self.place.python_has_moved(&station).await;
         Ok(Answer::applied(applied, |done| {
@@ -87,7 +87,8 @@ impl Server {
         ))
     }
 
-    /// Read a file in the sandbox, up to 1 MiB at a time. What is not UTF-8 comes as base64.
+    /// Read a file in the sandbox, up to 1 MiB at a time. If it goes on, nextStart says where.
+    /// What is not UTF-8 comes as base64.
     #[tool(annotations(read_only_hint = true))]
     async fn fs_read(
         &self,
@@ -103,7 +104,7 @@ impl Server {
             tokio::select! {
                 biased;
                 Err(error) = download => Err(error),
-                page = Page::read(BufReader::new(reader), call.offset, call.limit) => Ok(page?),
+                page = Page::read(BufReader::new(reader), call.start, call.offset, call.limit) => Ok(page?),
             }
         };
         Ok(Answer::new(station.look(&cancel, read).await?))
@@ -149,10 +150,11 @@ impl Server {
         Parameters(call): Parameters<Grep>,
         cancel: CancellationToken,
     ) -> Outcome {
-        let Grep { pattern, path, glob, literal, ignore_case } = call;
+        let mut search = Search::new(call.pattern);
+        (search.literal, search.ignore_case, search.glob) =
+            (call.literal, call.ignore_case, call.glob);
         let station = self.place.lasting().await?;
-        let grep = station.sandbox.grep(&path, Search { pattern, literal, ignore_case, glob });
-        let found = station.look(&cancel, grep).await?;
+        let found = station.look(&cancel, station.sandbox.grep(&call.path, search)).await?;
         Ok(Answer::list("matches", found.items, found.truncated))
     }
 

@@ -27,7 +27,8 @@ pub(super) fn of(
     env
 }
 
-pub(super) fn egress_names(forwards: &BTreeMap<ServiceName, Forward>) -> Vec<String> {
+/// The names that lead to `egress` on the internal networks.
+pub(crate) fn egress_names(forwards: &BTreeMap<ServiceName, Forward>) -> Vec<String> {
     let reaches_host = forwards.values().any(|forward| forward.host.is_none());
     let names = forwards.keys().map(ServiceName::as_str).chain([EGRESS]);
     names.chain(reaches_host.then_some("host.docker.internal")).map(String::from).collect()

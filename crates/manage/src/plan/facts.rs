@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::Owner;
+use crate::owner::Owner;
 use crate::spec::{Healthcheck, MountPath};
 
 #[derive(Debug, Clone)]

@@ -4,6 +4,7 @@
 
 mod environment;
 mod facts;
+mod nesting;
 mod order;
 mod placement;
 mod storage;
@@ -12,15 +13,17 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use wire::layout::{FIRST_RELAY_PORT, WORKSPACE_DIR};
 
+pub(crate) use self::environment::egress_names;
 pub(crate) use self::facts::{Defaults, ImageFacts, Survey};
+pub(crate) use self::nesting::{Nested, TICKET};
 pub(crate) use self::placement::{Launch, Network, Placement};
 pub(crate) use self::storage::{Volume, VolumeKind, VolumeMount};
-use crate::engine::Owner;
 use crate::engine::labels::{self, Labels};
+use crate::owner::Owner;
 use crate::spec::{
     self, Condition, FileCopy, Forward, Healthcheck, HostMount, InstanceName, Limits, MountPath,
     ServiceName, Spec, Text,
@@ -28,6 +31,7 @@ use crate::spec::{
 
 /// The service name of the sidecar that reaches the host's own ports.
 pub(crate) const HOST_FORWARD: &str = "host-forward";
+const MAX_PORTS: usize = 256;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Plan {
@@ -115,7 +119,7 @@ impl Plan {
             if one_off {
                 service.argv.clear();
             } else {
-                plan.publish(spec, wanted, image);
+                plan.publish(spec, wanted, image)?;
             }
             if connected {
                 service.networks = wanted.networks.clone();
@@ -142,11 +146,6 @@ impl Plan {
         to_host.map(|forward| forward.port).collect()
     }
 
-    /// The names that lead to `egress` on the internal networks.
-    pub(crate) fn egress_names(&self) -> Vec<String> {
-        environment::egress_names(&self.forwards)
-    }
-
     /// The labels of one of its resources.
     pub(crate) fn labels(&self, more: &[(&str, &str)]) -> Labels {
         let mut all = labels::of(&self.name, more);
@@ -155,7 +154,7 @@ impl Plan {
         all
     }
 
-    fn publish(&mut self, spec: &Spec, service: &spec::Service, image: &ImageFacts) {
+    fn publish(&mut self, spec: &Spec, service: &spec::Service, image: &ImageFacts) -> Result<()> {
         // Under another command, the port that an image exposes may well have no listener.
         let trusts_image = service.command.is_none() || spec.host_port.is_some();
         let exposed = match image.defaults.exposed[..] {
@@ -163,9 +162,14 @@ impl Plan {
             _ => Vec::new(),
         };
         for spec::Port { app, preferred } in service.ports.clone().unwrap_or(exposed) {
+            ensure!(
+                self.ports.len() < MAX_PORTS,
+                "an instance publishes at most {MAX_PORTS} ports"
+            );
             let relay = FIRST_RELAY_PORT + self.ports.len() as u16;
             self.ports.push(Port { service: service.name.clone(), app, relay, preferred });
         }
+        Ok(())
     }
 }
 

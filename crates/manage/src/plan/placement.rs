@@ -5,8 +5,9 @@ use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
+use wire::layout::TICKET_FILE;
 
-use super::{Plan, Service};
+use super::{Plan, Service, TICKET};
 use crate::spec::ServiceName;
 
 /// All that is needed to make an instance's containers again.
@@ -27,7 +28,7 @@ pub(crate) struct Placement {
     pub(crate) host_ports: Vec<u16>,
     /// The volumes that have had their first content and must not get it again.
     pub(crate) filled: BTreeSet<String>,
-    /// Where the engine keeps each service's file copies.
+    /// Where the engine keeps each service's volume of files.
     pub(crate) file_folders: BTreeMap<ServiceName, String>,
 }
 
@@ -40,6 +41,17 @@ pub(crate) struct Network {
 }
 
 impl Placement {
+    /// What is bound from the service's volume of files: each source on the engine's host, and its
+    /// path in the container. A volume itself cannot be mounted on a file.
+    pub(crate) fn bound_files<'a>(&self, service: &'a Service) -> Vec<(String, &'a str)> {
+        let Some(folder) = self.file_folders.get(&service.name) else { return Vec::new() };
+        let copies = service.files.iter().enumerate();
+        let copies = copies.map(|(index, file)| (format!("{folder}/{index}"), file.to.as_str()));
+        let ticket =
+            service.has_nested_mounts().then(|| (format!("{folder}/{TICKET}"), TICKET_FILE));
+        copies.chain(ticket).collect()
+    }
+
     pub(crate) fn networks_of<'a>(
         &'a self,
         service: &'a Service,

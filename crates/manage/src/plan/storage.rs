@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::{ImageFacts, Plan, Service};
-use crate::engine::Owner;
 use crate::error::Hint;
+use crate::owner::Owner;
 use crate::spec::{self, FileCopy, HostMount, InstanceName, MountPath, ServiceName, Spec};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -39,7 +39,7 @@ pub(crate) enum VolumeKind {
     /// Replaced when the image changes.
     Writable,
     Named,
-    /// A service's read-only file copies.
+    /// A service's read-only file copies, and its ticket.
     Files,
     State,
     Control,
@@ -116,9 +116,6 @@ pub(super) fn assign(
         let to = claims.exclusive(to)?;
         claims.service.files.push(FileCopy { from: from.clone(), to });
     }
-    if !wanted.files.is_empty() {
-        claims.declare(VolumeKind::Files, VolumeKind::Files.one_of(&instance, &wanted.name), None);
-    }
     for volume in &wanted.volumes {
         let (path, name) =
             (claims.exclusive(&volume.path)?, VolumeKind::Named.one_of(&instance, &volume.name));
@@ -142,6 +139,9 @@ pub(super) fn assign(
         claims.tmpfs(&format!("{}/.cache", survey.home()).parse()?);
     } else {
         survey.run_folders.iter().for_each(|path| claims.tmpfs(path));
+    }
+    if !wanted.files.is_empty() || claims.service.has_nested_mounts() {
+        claims.declare(VolumeKind::Files, VolumeKind::Files.one_of(&instance, &wanted.name), None);
     }
     Ok(())
 }

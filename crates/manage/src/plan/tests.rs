@@ -108,3 +108,12 @@ fn a_one_off_has_a_network_only_when_something_is_granted() {
     spec.egress.insert("api.example.com".parse().unwrap());
     assert!(one_off(&spec).has_egress());
 }
+
+#[test]
+fn there_are_no_more_ports_than_relays() {
+    let ports = |count| Some((1..=count).map(|app| spec::Port { app, preferred: None }).collect());
+    let planned =
+        |count| plan(vec![spec::Service { ports: ports(count), ..service("a") }], image());
+    assert_eq!(planned(256).unwrap().ports.len(), 256);
+    assert!(planned(5000).unwrap_err().to_string().contains("at most 256"));
+}

@@ -18,47 +18,50 @@ const MAX_LISTING: usize = 192 << 20;
 #[non_exhaustive]
 pub struct Found<T> {
     pub items: Vec<T>,
-    /// Whether there may be more: a search stops at 10,000 results.
+    /// Whether there may be more: a search stops at 10,000 results, and at a huge line.
     pub truncated: bool,
 }
 
 impl Session {
     /// Follows links.
-    pub async fn stat(&self, path: &str) -> Result<Entry> {
+    pub(crate) async fn stat(&self, path: &str) -> Result<Entry> {
         reply(&mut self.file_call(path, FileOperation::Stat)?.1).await
     }
 
-    pub async fn list(&self, path: &str) -> Result<Vec<Entry>> {
+    pub(crate) async fn list(&self, path: &str) -> Result<Vec<Entry>> {
         Ok(self.collect::<_, ()>(path, FileOperation::List).await?.0)
     }
 
-    /// Everything below `path`, parents first, but for entries named as in `skip`. It does not
-    /// enter a folder whose mode lacks `u+rx`.
-    pub async fn tree(&self, path: &str, skip: &[String]) -> Result<Vec<Entry>> {
-        Ok(self.collect::<_, ()>(path, FileOperation::Tree { skip: skip.to_vec() }).await?.0)
+    /// Everything below `path`, parents first. It does not enter a folder whose mode lacks `u+rx`.
+    pub(crate) async fn tree(&self, path: &str) -> Result<Vec<Entry>> {
+        Ok(self.collect::<_, ()>(path, FileOperation::Tree).await?.0)
     }
 
-    pub async fn glob(&self, path: &str, pattern: &str) -> Result<Found<Entry>> {
+    pub(crate) async fn glob(&self, path: &str, pattern: &str) -> Result<Found<Entry>> {
         let operation = FileOperation::Glob { pattern: pattern.into() };
         let (items, truncated) = self.collect(path, operation).await?;
         Ok(Found { items, truncated })
     }
 
-    pub async fn grep(&self, path: &str, search: Search) -> Result<Found<Match>> {
+    pub(crate) async fn grep(&self, path: &str, search: Search) -> Result<Found<Match>> {
         let (items, truncated) = self.collect(path, FileOperation::Grep(search)).await?;
         Ok(Found { items, truncated })
     }
 
-    pub async fn read(&self, path: &str, into: &mut (impl AsyncWrite + Unpin)) -> Result<()> {
+    pub(crate) async fn read(
+        &self,
+        path: &str,
+        into: &mut (impl AsyncWrite + Unpin),
+    ) -> Result<()> {
         self.download(path, FileOperation::Read, into).await
     }
 
     /// The file changes only if all of `content` arrives.
-    pub async fn write(&self, path: &str, content: impl AsyncRead + Unpin) -> Result<()> {
+    pub(crate) async fn write(&self, path: &str, content: impl AsyncRead + Unpin) -> Result<()> {
         self.write_with_mode(path, None, content).await
     }
 
-    pub async fn write_with_mode(
+    pub(crate) async fn write_with_mode(
         &self,
         path: &str,
         mode: Option<u32>,
@@ -68,18 +71,18 @@ impl Session {
     }
 
     /// Returns the number of replacements.
-    pub async fn edit(&self, path: &str, old: &str, new: &str, all: bool) -> Result<u64> {
+    pub(crate) async fn edit(&self, path: &str, old: &str, new: &str, all: bool) -> Result<u64> {
         let operation = FileOperation::Edit { old: old.into(), new: new.into(), all };
         reply(&mut self.file_call(path, operation)?.1).await
     }
 
     /// Removes each path with all it holds. A missing one is no error.
-    pub async fn remove(&self, paths: &[String]) -> Result<()> {
+    pub(crate) async fn remove(&self, paths: &[String]) -> Result<()> {
         reply(&mut self.file_call(".", FileOperation::Remove { paths: paths.to_vec() })?.1).await
     }
 
     /// A tar archive of the folder, or of `only` these relative paths without their children.
-    pub async fn pack(
+    pub(crate) async fn pack(
         &self,
         path: &str,
         only: Option<Vec<String>>,
@@ -88,7 +91,11 @@ impl Session {
         self.download(path, FileOperation::Pack { only }, into).await
     }
 
-    pub async fn unpack(&self, path: &str, archive: impl AsyncRead + Unpin) -> Result<Skipped> {
+    pub(crate) async fn unpack(
+        &self,
+        path: &str,
+        archive: impl AsyncRead + Unpin,
+    ) -> Result<Skipped> {
         self.upload(path, FileOperation::Unpack, archive).await
     }
 

@@ -11,7 +11,8 @@ use session_protocol::{Client, Event, Failure, Receiver, Release, Request, Statu
 use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use self::files::Found;
-pub use self::process::{Captured, DEFAULT_OUTPUT_LIMIT, Output, Process, ProcessOutput};
+pub use self::process::Captured;
+pub(crate) use self::process::{DEFAULT_OUTPUT_LIMIT, Output, Process, ProcessOutput};
 
 /// How long the supervisor may take over what it answers at once, on a host that is very busy.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -19,17 +20,17 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// Calls may run concurrently, and dropping one cancels it inside the sandbox. An error that the
 /// supervisor reported is a [`Failure`].
 #[derive(Clone)]
-pub struct Session {
+pub(crate) struct Session {
     client: Client,
 }
 
 /// Every process of the container but its supervisor is stopped while this lives.
-pub struct Paused {
+pub(crate) struct Paused {
     _call: Receiver,
 }
 
 impl Session {
-    pub async fn open(
+    pub(crate) async fn open(
         reader: impl AsyncRead + Send + Unpin + 'static,
         writer: impl AsyncWrite + Send + Unpin + 'static,
     ) -> Result<Self> {
@@ -38,25 +39,25 @@ impl Session {
     }
 
     /// Starts the app. A second release changes nothing.
-    pub async fn release(&self, release: Release) -> Result<()> {
+    pub(crate) async fn release(&self, release: Release) -> Result<()> {
         promptly(self.ask(&Request::Release(release))).await?
     }
 
-    pub async fn status(&self) -> Result<Status> {
+    pub(crate) async fn status(&self) -> Result<Status> {
         promptly(self.ask(&Request::Status)).await?
     }
 
-    pub async fn wait_port(&self, port: u16) -> Result<()> {
+    pub(crate) async fn wait_port(&self, port: u16) -> Result<()> {
         self.ask(&Request::WaitPort(port)).await
     }
 
-    pub async fn pause(&self) -> Result<Paused> {
+    pub(crate) async fn pause(&self) -> Result<Paused> {
         let (_, mut call) = self.client.call(&Request::Pause)?;
         promptly(call.next()).await??;
         Ok(Paused { _call: call })
     }
 
-    pub fn is_closed(&self) -> bool {
+    pub(crate) fn is_closed(&self) -> bool {
         self.client.is_closed()
     }
 

@@ -9,7 +9,7 @@ use session_protocol::{Event, Exec, Exit, Receiver, Request, Sender, Stream};
 
 use super::{PATIENCE, Session, decode};
 
-pub const DEFAULT_OUTPUT_LIMIT: u64 = 1 << 20;
+pub(crate) const DEFAULT_OUTPUT_LIMIT: u64 = 1 << 20;
 
 /// What a command printed and how it ended. In JSON the output is text, with U+FFFD for bytes
 /// that are not UTF-8.
@@ -30,21 +30,21 @@ pub struct Captured {
 }
 
 /// A running command. Dropping `output` kills it and all its descendants.
-pub struct Process {
-    pub input: Sender,
-    pub output: ProcessOutput,
+pub(crate) struct Process {
+    pub(crate) input: Sender,
+    pub(crate) output: ProcessOutput,
 }
 
-pub struct ProcessOutput(Receiver);
+pub(crate) struct ProcessOutput(Receiver);
 
-pub enum Output {
+pub(crate) enum Output {
     Data(Stream, Bytes),
     /// The last of a command.
     Exit(Exit),
 }
 
 impl Session {
-    pub async fn execute(&self, mut exec: Exec, stdin: &[u8]) -> Result<Captured> {
+    pub(crate) async fn execute(&self, mut exec: Exec, stdin: &[u8]) -> Result<Captured> {
         let limit = *exec.output_limit.get_or_insert(DEFAULT_OUTPUT_LIMIT);
         let timeout = exec.timeout;
         let Process { input, output } = self.spawn(exec)?;
@@ -57,13 +57,15 @@ impl Session {
             tokio::time::sleep(timeout.saturating_add(PATIENCE)).await;
             anyhow!("the sandbox's supervisor did not end the command at its timeout")
         };
-        tokio::select! {
-            captured = output.capture(limit) => captured,
-            error = feed => Err(error),
-        }
+        let mut captured = Captured::default();
+        let exit = tokio::select! {
+            exit = output.capture(&mut captured, limit) => exit?,
+            error = feed => return Err(error),
+        };
+        Ok(captured.ended(exit))
     }
 
-    pub fn spawn(&self, exec: Exec) -> Result<Process> {
+    pub(crate) fn spawn(&self, exec: Exec) -> Result<Process> {
         let (input, output) = self.client.call(&Request::Exec(exec))?;
         Ok(Process { input, output: ProcessOutput(output) })
     }
@@ -71,7 +73,7 @@ impl Session {
 
 impl ProcessOutput {
     /// Loses nothing if it is dropped while it waits.
-    pub async fn next(&mut self) -> Result<Output> {
+    pub(crate) async fn next(&mut self) -> Result<Output> {
         Ok(match self.0.next().await? {
             Event::Data(stream, data) => Output::Data(stream, data),
             Event::End(reply) => Output::Exit(decode(&reply)?),
@@ -79,12 +81,11 @@ impl ProcessOutput {
     }
 
     /// Keeps `limit` bytes of each stream, however much is sent.
-    pub async fn capture(mut self, limit: u64) -> Result<Captured> {
-        let mut captured = Captured::default();
+    pub(crate) async fn capture(mut self, captured: &mut Captured, limit: u64) -> Result<Exit> {
         loop {
             match self.next().await? {
                 Output::Data(stream, data) => captured.add(stream, &data, limit),
-                Output::Exit(exit) => return Ok(captured.ended(exit)),
+                Output::Exit(exit) => return Ok(exit),
             }
         }
     }

@@ -6,7 +6,8 @@ use std::net::Ipv4Addr;
 use anyhow::{Result, bail, ensure};
 use wire::layout::PROXY_PORT;
 
-use crate::spec::{ServiceName, Size, Spec};
+use crate::plan::{self, HOST_FORWARD};
+use crate::spec::{Size, Spec};
 
 pub(super) fn check(spec: &Spec) -> Result<()> {
     ensure!(spec.limits.memory >= Size::mebibytes(16), "the memory limit must be 16m or more");
@@ -16,20 +17,15 @@ pub(super) fn check(spec: &Spec) -> Result<()> {
             "{name} is in both `secrets` and `pass_env`, which would hand the app its real value"
         );
     }
-    for token in spec.forwards.values().filter_map(|forward| forward.token.as_ref()) {
+    for token in spec.tokens() {
         let key = &token.key;
         ensure!(!spec.pass_env.contains(key), "{key} signs tokens, so `pass_env` must not list it");
     }
 
-    let services: BTreeSet<_> = spec.services.iter().map(|service| service.name.as_str()).collect();
-    for ours in ["egress", "host-forward"] {
-        ensure!(!services.contains(ours), "a service cannot be named `{ours}`, which is Paddock's");
-    }
-    check_outside_names(spec)?;
+    check_names(spec)?;
     let mut ports = BTreeSet::from([PROXY_PORT, 53]);
     ports.extend(spec.transparent.then_some(443));
     for (name, forward) in &spec.forwards {
-        ensure!(!services.contains(name.as_str()), "forwards.{name}: a service has that name");
         let port = forward.port;
         ensure!(
             ports.insert(port),
@@ -39,21 +35,25 @@ pub(super) fn check(spec: &Spec) -> Result<()> {
     Ok(())
 }
 
-/// The engine's resolver answers the instance's own names first. An app that took the name of the
-/// upstream proxy would be sent its password.
-fn check_outside_names(spec: &Spec) -> Result<()> {
+/// The engine's resolver answers the instance's own names first, in any case of letters. An app
+/// that took the name of the upstream proxy would be sent its password.
+fn check_names(spec: &Spec) -> Result<()> {
+    let fold = |name: &str| name.trim_end_matches('.').to_ascii_lowercase();
     let aliases = spec.services.iter().flat_map(|service| &service.aliases).map(String::as_str);
-    let names = spec.services.iter().map(|service| &service.name).chain(spec.forwards.keys());
-    let inside: Vec<&str> =
-        names.map(ServiceName::as_str).chain(aliases).chain(["egress"]).collect();
+    let names = spec.services.iter().map(|service| service.name.as_str());
+    let mut inside: BTreeSet<_> = names.chain(aliases).map(fold).collect();
+    for ours in plan::egress_names(&spec.forwards).iter().map(String::as_str).chain([HOST_FORWARD])
+    {
+        ensure!(
+            inside.insert(fold(ours)),
+            "`{ours}` is the name of a forward or a part of Paddock, so nothing else can have it"
+        );
+    }
     let forwards = spec.forwards.values().filter_map(|forward| forward.host.as_deref());
     let proxy = spec.upstream_proxy.as_ref().map(|proxy| proxy.host.as_str());
     for host in forwards.chain(proxy) {
-        let is_same = |name: &&str| {
-            name.trim_end_matches('.').eq_ignore_ascii_case(host.trim_end_matches('.'))
-        };
         ensure!(
-            !inside.iter().any(is_same),
+            !inside.contains(&fold(host)),
             "`{host}` is also a name inside the instance; give its full name or address, or rename the other"
         );
     }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::interpolate::{self, Expanded, Required, Unset};
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Entry {
     pub(crate) value: String,
@@ -14,52 +16,63 @@ pub(crate) struct Entry {
 #[error("{line}: {problem}")]
 pub(crate) struct SyntaxError {
     line: usize,
-    problem: &'static str,
+    problem: String,
 }
 
-type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
+/// An assignment as it is written.
+pub(crate) struct Statement<'a> {
+    pub(crate) name: &'a str,
+    value: String,
+    /// Whether it stood in single quotes.
+    is_literal: bool,
+    line: usize,
+}
 
 const UNSET: &str = "refers to a variable that is not set; use single quotes for a literal $";
-const MAX_VALUE_BYTES: usize = 1 << 17;
-const MAX_NESTING: usize = 8;
+const MAX_EXPANDED_BYTES: usize = 8 << 20;
 
 /// `environment` is asked first when a value refers to a variable; then earlier lines are.
 pub(crate) fn parse(
     text: &str,
-    environment: Lookup<'_>,
+    environment: &dyn Fn(&str) -> Option<String>,
 ) -> Result<BTreeMap<String, Entry>, SyntaxError> {
-    let mut entries = BTreeMap::<String, Entry>::new();
-    let (mut rest, mut line) = (text, 1);
-    while !rest.is_empty() {
-        let lookup =
-            |name: &str| environment(name).or_else(|| Some(entries.get(name)?.value.clone()));
-        let mut expander = Expander { lookup: &lookup, doubt: None };
-        let (assignment, after) =
-            statement(rest, &mut expander).map_err(|problem| SyntaxError { line, problem })?;
-        let doubt = expander.doubt;
-        if let Some((name, value)) = assignment {
-            entries.insert(name.to_owned(), Entry { value, line, doubt });
+    let (mut entries, mut total) = (BTreeMap::<String, Entry>::new(), 0);
+    for Statement { name, value, is_literal, line } in statements(text)? {
+        let wrong = |problem: &str| SyntaxError { line, problem: problem.to_owned() };
+        let mut lookup =
+            |name: &str| Ok(environment(name).or_else(|| Some(entries.get(name)?.value.clone())));
+        let expanded = if is_literal {
+            Ok(Expanded { text: value, has_gap: false })
+        } else {
+            interpolate::expand(&value, Unset::Kept, &mut lookup)
+        };
+        let Expanded { text: value, has_gap } = match expanded {
+            Err(error) if error.is::<Required>() => Err(wrong("a required variable is not set")),
+            other => other.map_err(|error| wrong(&error.to_string())),
+        }?;
+        total += value.len();
+        if total > MAX_EXPANDED_BYTES {
+            return Err(wrong("with their variables filled in, the values pass 8 MiB"));
         }
-        line += rest[..rest.len() - after.len()].matches('\n').count();
-        rest = after;
+        entries.insert(name.to_owned(), Entry { value, line, doubt: has_gap.then_some(UNSET) });
     }
     Ok(entries)
 }
 
-/// Fills in `$NAME`, `${NAME}` and `${NAME:-default}`. `None` if one of them is not set.
-pub(crate) fn expand(text: &str, lookup: Lookup<'_>) -> Result<Option<String>, &'static str> {
-    let mut expander = Expander { lookup, doubt: None };
-    let value = expander.expand(text, 0)?;
-    Ok(expander.doubt.is_none().then_some(value))
+pub(crate) fn statements(text: &str) -> Result<Vec<Statement<'_>>, SyntaxError> {
+    let (mut all, mut rest, mut line) = (Vec::new(), text, 1);
+    while !rest.is_empty() {
+        let wrong = |problem: &str| SyntaxError { line, problem: problem.to_owned() };
+        let (found, after) = statement(rest, line).map_err(wrong)?;
+        all.extend(found);
+        line += rest[..rest.len() - after.len()].matches('\n').count();
+        rest = after;
+    }
+    Ok(all)
 }
 
-type Assignment<'a> = Option<(&'a str, String)>;
-
 /// Reads one line, or several if a quoted value spans them, and returns the text after it.
-fn statement<'a>(
-    text: &'a str,
-    expander: &mut Expander<'_>,
-) -> Result<(Assignment<'a>, &'a str), &'static str> {
+fn statement(text: &str, line: usize) -> Result<(Option<Statement<'_>>, &str), &'static str> {
     let text = text.trim_start_matches(is_blank);
     let exported = text.strip_prefix("export").filter(|rest| rest.starts_with(is_blank));
     let text = exported.unwrap_or(text).trim_start_matches(is_blank);
@@ -71,16 +84,15 @@ fn statement<'a>(
     };
 
     let trimmed = rest.trim_start_matches(is_blank);
-    if !trimmed.starts_with(['"', '\'']) {
-        let (line, after) = rest.split_once('\n').unwrap_or((rest, ""));
-        let comment = line.match_indices('#').find(|(at, _)| line[..*at].ends_with(is_blank));
-        let value = line[..comment.map_or(line.len(), |(at, _)| at)].trim();
-        return Ok((Some((name, expander.expand(value, 0)?)), after));
-    }
-    let (value, rest) = quoted(trimmed)?;
-    let value = if trimmed.starts_with('"') { expander.expand(&value, 0)? } else { value };
-    let after = end_of_line(rest).ok_or("text follows the closing quote")?;
-    Ok((Some((name, value)), after))
+    let (value, after) = if trimmed.starts_with(['"', '\'']) {
+        let (value, rest) = quoted(trimmed)?;
+        (value, end_of_line(rest).ok_or("text follows the closing quote")?)
+    } else {
+        let (text, after) = rest.split_once('\n').unwrap_or((rest, ""));
+        let comment = text.match_indices('#').find(|(at, _)| text[..*at].ends_with(is_blank));
+        (text[..comment.map_or(text.len(), |(at, _)| at)].trim().to_owned(), after)
+    };
+    Ok((Some(Statement { name, value, is_literal: trimmed.starts_with('\''), line }), after))
 }
 
 /// The unescaped content of the quotes that `text` starts with, and the text after them.
@@ -118,77 +130,6 @@ fn end_of_line(text: &str) -> Option<&str> {
 
 fn is_blank(character: char) -> bool {
     character.is_whitespace() && character != '\n'
-}
-
-struct Expander<'a> {
-    lookup: Lookup<'a>,
-    doubt: Option<&'static str>,
-}
-
-impl Expander<'_> {
-    fn expand(&mut self, mut text: &str, depth: usize) -> Result<String, &'static str> {
-        let mut value = String::new();
-        while let Some((before, after)) = text.split_once('$') {
-            value.push_str(before);
-            text = if let Some(rest) = after.strip_prefix('$') {
-                value.push('$');
-                rest
-            } else if let Some(rest) = after.strip_prefix('{') {
-                let (inside, rest) = split_at_brace(rest).ok_or("a ${ is never closed")?;
-                value.push_str(&self.braced(inside, depth)?);
-                rest
-            } else {
-                let (name, rest) = split_name(after);
-                let found = if name.is_empty() { None } else { (self.lookup)(name) };
-                // Compose versions disagree about an unset `$name`. Keeping the text loses nothing.
-                self.doubt = self.doubt.or((found.is_none() && !name.is_empty()).then_some(UNSET));
-                value.push_str(&found.unwrap_or_else(|| format!("${name}")));
-                rest
-            };
-            if value.len() > MAX_VALUE_BYTES {
-                return Err("the value grows past 128 KiB");
-            }
-        }
-        Ok(value + text)
-    }
-
-    fn braced(&mut self, inside: &str, depth: usize) -> Result<String, &'static str> {
-        let (name, rest) = split_name(inside);
-        if name.is_empty() || depth == MAX_NESTING {
-            return Err("expected ${NAME} or ${NAME:-default}; use single quotes for a literal $");
-        }
-        let operation = rest.strip_prefix(':').unwrap_or(rest);
-        let found = (self.lookup)(name).filter(|value| !value.is_empty() || !rest.starts_with(':'));
-        match (operation.split_at_checked(1), found) {
-            (None | Some(("-" | "?", _)), Some(value)) => Ok(value),
-            (Some(("-", other)), None) | (Some(("+", other)), Some(_)) => {
-                self.expand(other, depth + 1)
-            }
-            (Some(("+", _)), None) => Ok(String::new()),
-            (Some(("?", _)), None) => Err("a variable that it requires is not set"),
-            (None, None) => {
-                self.doubt = Some(UNSET);
-                Ok(String::new())
-            }
-            _ => Err("expected :-, :+ or :? after the variable's name"),
-        }
-    }
-}
-
-fn split_name(text: &str) -> (&str, &str) {
-    if text.starts_with(|c: char| c.is_ascii_digit()) {
-        return ("", text);
-    }
-    text.split_at(text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(text.len()))
-}
-
-fn split_at_brace(text: &str) -> Option<(&str, &str)> {
-    let mut open = 1;
-    let end = text.find(|character| {
-        open += i32::from(character == '{') - i32::from(character == '}');
-        open == 0
-    })?;
-    Some((&text[..end], &text[end + 1..]))
 }
 
 #[cfg(test)]
@@ -236,12 +177,14 @@ mod tests {
     #[test]
     fn errors_give_the_line() {
         for wrong in ["K=\"open", "two words", "K='a' b", "K=${OPEN", "=v", "K=${NOPE:?}"] {
-            assert_eq!(read(&format!("A='1\n2'\n{wrong}\n")).unwrap_err().line, 3, "{wrong}");
+            let error = read(&format!("A='1\n2'\n{wrong}\n")).unwrap_err();
+            assert!(error.line == 3 && !error.problem.contains("NOPE"), "{wrong}");
         }
     }
 
     #[test]
     fn doubling_references_are_cut_short() {
         assert!(read(&format!("K=x\n{}", "K=$K$K\n".repeat(60))).is_err());
+        assert!(read(&format!("A={}\n{}", "x".repeat(100_000), "B=$A\n".repeat(99))).is_err());
     }
 }

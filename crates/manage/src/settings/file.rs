@@ -8,7 +8,7 @@ use anyhow::{Context, Error, Result, anyhow};
 use serde::Deserialize;
 
 use super::endpoints::{ForwardTarget, PortNumber};
-use crate::spec::parse::{List, Parsed, ShortOr, UniqueMap};
+use crate::spec::parse::{CommandLine, List, Parsed, ShortOr, UniqueMap};
 use crate::spec::{
     Cpus, ImageName, MountPath, ServiceName, Size, Span, Token, VariableName, hosts,
 };
@@ -20,7 +20,7 @@ pub(super) struct File {
     pub(super) image: Option<ImageName>,
     pub(super) build: Option<ShortOr<Build>>,
     pub(super) compose: Option<PathBuf>,
-    pub(super) command: Option<ShortOr<Vec<String>>>,
+    pub(super) command: Option<ShortOr<Vec<String>, CommandLine>>,
     pub(super) port: Option<Parsed<PortNumber>>,
     pub(super) ttl: Option<Span>,
     pub(super) egress: List<Parsed<hosts::Entry>>,

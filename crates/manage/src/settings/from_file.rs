@@ -1,7 +1,7 @@
 //! Turns `sandbox.yaml` into a spec. Relative paths start at the file's folder.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use wire::Secret;
@@ -10,11 +10,12 @@ use super::endpoints::ProxyUrl;
 use super::file::{self, Arguments, File};
 use super::{Variables, flags};
 use crate::error::Hint;
-use crate::spec::parse::ShortOr;
+use crate::homes::Homes;
+use crate::spec::parse::{CommandLine, ShortOr};
 use crate::spec::{
     Build, Forward, HostMount, Image, Port, Service, Spec, Text, UpstreamProxy, hosts,
 };
-use crate::{stack, text_file, ui};
+use crate::{credentials, stack, text_file, ui};
 
 /// The image that the file names or builds, unless it names a Compose file or nothing.
 pub(super) fn image(file: &File, folder: &Path) -> Result<Option<Image>> {
@@ -129,8 +130,8 @@ fn apply_to_services(file: &File, services: &mut [Service]) -> Result<()> {
         }
         service.persist.extend(file.persist.0.iter().cloned());
         service.writable.extend(file.writable.0.iter().cloned());
-        if let Some(command) = &file.command {
-            service.command = Some(words(command)?.into_iter().map(Text::from).collect());
+        if let Some(ShortOr::Short(CommandLine(words)) | ShortOr::Long(words)) = &file.command {
+            service.command = Some(words.iter().map(Text::from).collect());
         }
         if let Some(port) = &file.port {
             service.ports = Some(vec![Port { app: port.0.0, preferred: None }]);
@@ -144,13 +145,6 @@ fn apply_to_services(file: &File, services: &mut [Service]) -> Result<()> {
         service.writable.extend(extra.writable.0.iter().cloned());
     }
     Ok(())
-}
-
-fn words(command: &ShortOr<Vec<String>>) -> Result<Vec<String>> {
-    match command {
-        ShortOr::Short(line) => shlex::split(line).context("command: a quote is never closed"),
-        ShortOr::Long(words) => Ok(words.clone()),
-    }
 }
 
 fn build_arguments(arguments: &Arguments) -> Result<BTreeMap<String, String>> {
@@ -177,20 +171,13 @@ fn host_mount(
 ) -> Result<Option<HostMount>> {
     let file::Mount { from, to, optional } = mount;
     match variables.expand(&from).with_context(|| format!("mounts: {from}"))? {
-        Some(path) => Ok(Some(HostMount { from: folder.join(expand_home(&path)), to })),
+        Some(path) => Ok(Some(HostMount { from: folder.join(Homes::find()?.expand(&path)?), to })),
         None if optional => {
             ui::note(format!("note: {to} is not mounted, since {from} is not set"));
             Ok(None)
         }
         None => Err(anyhow!("mounts: {from} is not set")
             .hint("export it, or mark the mount `optional: true`")),
-    }
-}
-
-fn expand_home(path: &str) -> PathBuf {
-    match (Path::new(path).strip_prefix("~"), std::env::home_dir()) {
-        (Ok(rest), Some(home)) => home.join(rest),
-        _ => path.into(),
     }
 }
 
@@ -204,14 +191,13 @@ fn proxy_url(text: Option<String>, variables: &Variables) -> Result<Option<Proxy
 
 /// Only the certificates, so that a private key in the same file is not stored or shown to the app.
 fn certificates(path: &Path) -> Result<String> {
-    const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
-    const END: &str = "-----END CERTIFICATE-----";
     let remedy = "extra_ca takes PEM; `openssl x509 -inform der -in FILE` converts from DER";
-    let text = text_file::read(path).hint(remedy)?;
-    let bodies = text.split(BEGIN).skip(1).filter_map(|rest| Some(rest.split_once(END)?.0));
-    let pem: String = bodies.map(|body| format!("{BEGIN}{body}{END}\n")).collect();
-    if pem.is_empty() {
+    let blocks = pem::parse_many(text_file::read(path).hint(remedy)?);
+    let blocks = blocks.with_context(|| format!("{} is damaged", path.display()))?;
+    let certificates = blocks.iter().filter(|block| block.tag() == "CERTIFICATE");
+    let text: String = certificates.map(|block| credentials::pem(block.contents())).collect();
+    if text.is_empty() {
         return Err(anyhow!("{} holds no certificate", path.display()).hint(remedy));
     }
-    Ok(pem)
+    Ok(text)
 }

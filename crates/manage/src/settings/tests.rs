@@ -48,6 +48,7 @@ async fn a_file_as_people_save_it_means_the_same_as_a_clean_one() {
     for variant in [windows.as_bytes(), &powershell, typed.as_bytes()] {
         assert_eq!(shown(variant).await, expected);
     }
+    assert_eq!(shown(b"command: 'paint #fff'").await["command"][1], "#fff");
     assert_eq!(shown(b"# nothing yet\n").await["ttl"], "1h");
 }
 
@@ -63,6 +64,7 @@ async fn a_wrong_key_or_value_names_its_file_and_line() {
         "pass_env:\n  - KEY=hunter2",
         "env:\n\tA: b",
         "image: a\nport: 0",
+        "image: a\ncommand: echo 'open",
     ];
     for yaml in wrong_second_lines {
         let error = load(&[("sandbox.yaml", yaml.as_bytes())], Request::default())
@@ -97,6 +99,8 @@ async fn settings_that_cannot_hold_together_are_refused() {
         ("secrets: {K: {hosts: [a.example.com]}}\npass_env: [K]", "both `secrets` and `pass_env`"),
         ("forwards: {a: {to: 'host:3128'}}", "port 3128 is taken"),
         ("forwards: {nas: {to: 'NAS.:445'}}", "also a name inside"),
+        ("forwards: {APP: {to: 'host:1'}}", "nothing else can have it"),
+        ("forwards: {Egress: {to: 'host:1'}}", "nothing else can have it"),
         ("upstream_proxy: http://app:3128", "also a name inside"),
         ("upstream_proxy: http://127.0.0.1:3128", "loopback"),
         ("image: a\nbuild: .", "only one of"),

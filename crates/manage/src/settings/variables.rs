@@ -9,6 +9,7 @@ use wire::Secret;
 
 use super::dotenv;
 use crate::error::Hint;
+use crate::interpolate::{self, Required, Unset};
 use crate::spec::{Spec, VariableName};
 use crate::{text_file, ui};
 
@@ -68,10 +69,14 @@ impl Variables {
 
     /// Fills in `${NAME}`. `None` if a variable that the text needs is unset or empty.
     pub(crate) fn expand(&self, text: &str) -> Result<Option<String>> {
-        let lookup = |name: &str| {
-            Some(self.get(name)?.value.expose().to_owned()).filter(|value| !value.is_empty())
+        let mut lookup = |name: &str| {
+            let value = self.get(name).map(|found| found.value.expose().to_owned());
+            Ok(value.filter(|value| !value.is_empty()))
         };
-        dotenv::expand(text, &lookup).map_err(|problem| anyhow!(problem))
+        match interpolate::expand(text, Unset::Empty, &mut lookup) {
+            Err(error) if error.is::<Required>() => Ok(None),
+            expanded => expanded.map(|it| (!it.has_gap).then_some(it.text)),
+        }
     }
 
     fn entry(&self, name: &str) -> Option<&dotenv::Entry> {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Error, Result};
-use egress_policy::{Allowlist, Hostname};
+use egress_policy::{Allowlist, Hostname, ListItem};
 
 use crate::text_file;
 
@@ -57,10 +57,10 @@ impl FromStr for Entry {
 
     fn from_str(text: &str) -> Result<Self> {
         let mut entry = Self::default();
-        for item in text.split(',').map(str::trim).filter(|item| !item.is_empty()) {
-            match item.strip_prefix('@') {
-                Some(file) => entry.files.push(file.into()),
-                None => entry.names.push(item.parse()?),
+        for item in ListItem::split(text)? {
+            match item {
+                ListItem::Host(host) => entry.names.push(host),
+                ListItem::File(file) => entry.files.push(file),
             }
         }
         Ok(entry)

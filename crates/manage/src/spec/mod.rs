@@ -34,7 +34,8 @@ pub(crate) struct Spec {
     pub(crate) pass_env: BTreeSet<VariableName>,
     /// Every file that the settings were read from. A sandbox must not be able to change them.
     pub(crate) policy_files: BTreeSet<PathBuf>,
-    /// A digest of what the files and variables said, before any flag.
+    /// A digest of what the files and variables said, before any flag. It is taken of this very
+    /// type, so a field that is added must not be serialised while it has its default.
     pub(crate) sources: String,
     /// The files that a stack names under `env_file`.
     pub(crate) stack_env_files: BTreeSet<PathBuf>,
@@ -146,6 +147,15 @@ impl Spec {
     pub(crate) fn secret_files(&self) -> Vec<PathBuf> {
         let credentials = self.upstream_proxy.iter().flat_map(|proxy| &proxy.credentials_in);
         self.env_file.iter().chain(&self.stack_env_files).chain(credentials).cloned().collect()
+    }
+
+    pub(crate) fn tokens(&self) -> impl Iterator<Item = &Token> {
+        self.forwards.values().filter_map(|forward| forward.token.as_ref())
+    }
+
+    /// The operator's variables whose values must stay outside every app.
+    pub(crate) fn outside_keys(&self) -> impl Iterator<Item = &VariableName> {
+        self.secrets.keys().chain(self.tokens().map(|token| &token.key))
     }
 
     /// Every host that is granted at the outset: a host that gets a secret is allowed too.

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use anyhow::{Error, Result, ensure};
-use wire::layout::{DATA_DIR, RUNTIME_DIR};
+use wire::layout::{DATA_DIR, RUNTIME_DIR, TICKET_FILE};
 
 use super::parse::serde_as_text;
 
@@ -146,7 +146,7 @@ fn mount_path(text: &str) -> Result<String> {
         "{text:?} must not hold `..`, `:` or control characters"
     );
     let path = format!("/{}", parts.join("/"));
-    let reserved = ["/proc", "/sys", "/dev", RUNTIME_DIR];
+    let reserved = ["/proc", "/sys", "/dev", RUNTIME_DIR, TICKET_FILE];
     ensure!(
         !parts.is_empty() && !reserved.iter().any(|folder| Path::new(&path).starts_with(folder)),
         "nothing can be mounted at {path}: name a folder of the app's own"

@@ -5,6 +5,7 @@ use std::fmt::{self, Display};
 use std::marker::PhantomData;
 use std::str::FromStr;
 
+use anyhow::Context;
 use serde::Deserialize;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{Deserializer, Error, IntoDeserializer, MapAccess, SeqAccess, Visitor};
@@ -15,10 +16,14 @@ pub(crate) struct Parsed<T>(pub(crate) T);
 
 /// A key that takes a short form (a string), or a long one (a list or a mapping).
 #[derive(Debug)]
-pub(crate) enum ShortOr<Long> {
-    Short(String),
+pub(crate) enum ShortOr<Long, Short = String> {
+    Short(Short),
     Long(Long),
 }
+
+/// A command line, split as a shell would, except that as in Compose `#` starts no comment.
+#[derive(Debug)]
+pub(crate) struct CommandLine(pub(crate) Vec<String>);
 
 /// A list, or a single item in its place.
 #[derive(Debug)]
@@ -47,6 +52,15 @@ macro_rules! serde_as_text {
 }
 pub(crate) use serde_as_text;
 
+impl FromStr for CommandLine {
+    type Err = anyhow::Error;
+
+    fn from_str(line: &str) -> anyhow::Result<Self> {
+        let words = shlex::split(&line.replace('#', "\0")).context("a quote is never closed")?;
+        Ok(Self(words.iter().map(|word| word.replace('\0', "#")).collect()))
+    }
+}
+
 struct Reader<T>(PhantomData<T>);
 
 impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Parsed<T> {
@@ -67,21 +81,25 @@ impl<T: FromStr<Err: Display>> Visitor<'_> for Reader<Parsed<T>> {
     }
 }
 
-impl<'de, Long: Deserialize<'de>> Deserialize<'de> for ShortOr<Long> {
+impl<'de, Long: Deserialize<'de>, Short: FromStr<Err: Display>> Deserialize<'de>
+    for ShortOr<Long, Short>
+{
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         from.deserialize_any(Reader::<Self>(PhantomData))
     }
 }
 
-impl<'de, Long: Deserialize<'de>> Visitor<'de> for Reader<ShortOr<Long>> {
-    type Value = ShortOr<Long>;
+impl<'de, Long: Deserialize<'de>, Short: FromStr<Err: Display>> Visitor<'de>
+    for Reader<ShortOr<Long, Short>>
+{
+    type Value = ShortOr<Long, Short>;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("text, or the long form")
     }
 
     fn visit_str<E: Error>(self, text: &str) -> Result<Self::Value, E> {
-        Ok(ShortOr::Short(text.to_owned()))
+        text.parse().map(ShortOr::Short).map_err(E::custom)
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Self::Value, A::Error> {

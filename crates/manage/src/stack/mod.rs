@@ -5,7 +5,6 @@
 //! result again as it turns it into [`Service`]s. Nothing of the user's file is ever brought up.
 
 mod findings;
-mod interpolate;
 mod keys;
 mod project;
 mod raw;
@@ -26,6 +25,7 @@ use anyhow::{Context, Result};
 use self::findings::Findings;
 use self::project::Project;
 use self::scope::Scope;
+use crate::homes::Homes;
 use crate::settings::Variables;
 use crate::spec::{Service, VariableName};
 
@@ -53,7 +53,7 @@ pub(crate) struct Stack {
 
 pub(crate) async fn load(inputs: &Inputs<'_>) -> Result<Stack> {
     let file = inputs.file;
-    let project = Project::new(file, inputs.project, std::env::home_dir().as_deref())?;
+    let project = Project::new(file, inputs.project, Homes::find()?)?;
     let value = |name: &VariableName| Some(inputs.variables.get(name.as_str())?.value);
     let passed = inputs.pass_env.iter().map(|name| (name.clone(), value(name))).collect();
     let mut scope = Scope::new(inputs.env, passed, inputs.issued, project.stack_folder());

@@ -6,13 +6,14 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::mounts;
+use crate::homes::Homes;
+use crate::secret_files::is_env_file;
 
 pub(super) struct Project {
     /// The Compose file, in its real folder.
     pub(super) file: PathBuf,
     root: PathBuf,
-    home: Option<PathBuf>,
+    homes: Homes,
 }
 
 /// What the host's side of a bind turns out to be.
@@ -28,15 +29,14 @@ pub(super) enum Source {
 }
 
 impl Project {
-    pub(super) fn new(file: &Path, settings_folder: &Path, home: Option<&Path>) -> Result<Self> {
+    pub(super) fn new(file: &Path, settings_folder: &Path, homes: Homes) -> Result<Self> {
         let file = std::path::absolute(file)?;
         let (folder, name) = file.parent().zip(file.file_name()).context("expected a file")?;
         let (folder, settings_folder) = (resolve(folder)?, resolve(settings_folder)?);
-        let home = home.filter(|home| home.parent().is_some()).map(resolve).transpose()?;
         let is_project =
-            folder.starts_with(&settings_folder) && !is_too_wide(&settings_folder, home.as_deref());
+            folder.starts_with(&settings_folder) && homes.too_wide(&settings_folder).is_none();
         let root = if is_project { settings_folder } else { folder.clone() };
-        Ok(Self { file: folder.join(name), root, home })
+        Ok(Self { file: folder.join(name), root, homes })
     }
 
     pub(super) fn stack_folder(&self) -> &Path {
@@ -47,7 +47,7 @@ impl Project {
     pub(super) fn inside(&self, folder: &Path, written: impl AsRef<Path>) -> Result<PathBuf> {
         let written = written.as_ref();
         ensure!(
-            !is_too_wide(&self.root, self.home.as_deref()),
+            self.homes.too_wide(&self.root).is_none(),
             "{} holds more than a project; move the stack into a folder of its own",
             self.root.display()
         );
@@ -63,11 +63,8 @@ impl Project {
 
     /// The absolute form of a bind's source.
     pub(super) fn locate(&self, folder: &Path, written: &str) -> Result<PathBuf> {
-        match Path::new(written).strip_prefix("~") {
-            Ok(rest) => Ok(self.home.as_ref().context("HOME is not set")?.join(rest)),
-            Err(_) if written.starts_with('/') => Ok(written.into()),
-            Err(_) => self.inside(folder, written),
-        }
+        let path = self.homes.expand(written)?;
+        if path.is_absolute() { Ok(path) } else { self.inside(folder, path) }
     }
 
     pub(super) fn classify(&self, path: &Path) -> Result<Source> {
@@ -79,7 +76,7 @@ impl Project {
         if ["/etc/localtime", "/etc/timezone"].iter().any(|clock| path == Path::new(clock)) {
             return Ok(Source::LeftOut("set TZ to choose a time zone"));
         }
-        let in_home = self.home.as_ref().is_some_and(|home| {
+        let in_home = self.homes.own.as_ref().is_some_and(|home| {
             path.starts_with(home) && !path.components().any(|part| part == Component::ParentDir)
         });
         match self.inside(&self.root, path) {
@@ -96,7 +93,7 @@ impl Project {
 
     /// The path as the user knows it. It is the same wherever the project is checked out.
     pub(super) fn short(&self, path: &Path) -> String {
-        let bases = [(".", Some(&self.root)), ("~", self.home.as_ref())];
+        let bases = [(".", Some(&self.root)), ("~", self.homes.own.as_ref())];
         let relative = bases
             .iter()
             .find_map(|(sign, base)| Some(Path::new(sign).join(path.strip_prefix((*base)?).ok()?)));
@@ -105,7 +102,7 @@ impl Project {
 }
 
 fn project_source(written: &Path, real: PathBuf) -> Result<Source> {
-    if !real.is_dir() && [written, &real].into_iter().any(mounts::is_env_file) {
+    if !real.is_dir() && [written, &real].into_iter().any(is_env_file) {
         return Ok(Source::LeftOut("a .env file is never copied; use `pass_env`"));
     }
     match fs::metadata(&real) {
@@ -115,10 +112,6 @@ fn project_source(written: &Path, real: PathBuf) -> Result<Source> {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(Source::Missing(real)),
         Err(error) => Err(error).context(format!("cannot read {}", written.display())),
     }
-}
-
-fn is_too_wide(folder: &Path, home: Option<&Path>) -> bool {
-    folder.parent().is_none() || home.is_some_and(|home| home.starts_with(folder))
 }
 
 /// Like `canonicalize`, but the end of the path need not exist.

@@ -1,4 +1,7 @@
 //! The variables that a stack can see, and the placeholders that stand for `pass_env` values.
+//!
+//! They are expanded here and not by Compose, because what a variable may stand for depends on
+//! where it is used, and because paths must be known before Compose opens them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -7,7 +10,7 @@ use anyhow::{Result, bail, ensure};
 use serde_json::Value;
 use wire::Secret;
 
-use super::interpolate;
+use crate::interpolate::{self, Unset};
 use crate::random;
 use crate::spec::{Part, Text, VariableName};
 
@@ -88,7 +91,7 @@ impl<'a> Scope<'a> {
     }
 
     pub(super) fn expand(&mut self, text: &str, usage: Use) -> Result<String> {
-        interpolate::expand(text, &mut |name| self.lookup(name, usage))
+        Ok(interpolate::expand(text, Unset::Empty, &mut |name| self.lookup(name, usage))?.text)
     }
 
     /// Expands every text in the tree but its keys, as Compose does.

@@ -60,9 +60,3 @@ pub(super) fn named(value: Value) -> Result<Map> {
             .collect(),
     }
 }
-
-/// Splits a command as a shell would, except that in Compose `#` starts no comment.
-pub(super) fn words(command: &str) -> Result<Vec<String>> {
-    let words = shlex::split(&command.replace('#', "\0")).context("a quote is never closed")?;
-    Ok(words.iter().map(|word| word.replace('\0', "#")).collect())
-}

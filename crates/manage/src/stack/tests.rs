@@ -32,7 +32,7 @@ impl Home {
     fn load(&self, yaml: &str) -> Result<Stack> {
         let file = self.path("project/compose.yaml");
         fs::write(&file, yaml).unwrap();
-        let project = Project::new(&file, &self.path("project"), Some(self.0.path()))?;
+        let project = Project::new(&file, &self.path("project"), Homes::only(&self.path("")))?;
         let env = BTreeMap::from([("TAG".to_owned(), "v1".to_owned())]);
         let passed = [("KEY", "hunter2"), ("PORT", "3000")];
         let passed = passed.map(|(name, value)| (name.parse().unwrap(), Some(Secret::new(value))));
@@ -97,7 +97,7 @@ fn whatever_weakens_a_promise_is_refused_with_its_service_and_key() {
         ("build: {ssh: [default]}", "build.ssh"),
         ("build: {secrets: [a]}", "build.secrets"),
         ("build: {network: host}", "build.network"),
-        ("container_name: Egress", "container_name"),
+        ("container_name: a/b", "container_name"),
         ("ports: ['1-65535']", "ports"),
         ("privilegd: true", "privilegd"),
     ] {
@@ -145,11 +145,30 @@ fn links_are_followed_before_a_path_is_judged() {
 }
 
 #[test]
+fn a_service_that_two_files_define_alike_runs_once() {
+    let file = "services: {db: {image: db}}";
+    let home = Home::with(&[("project/a.yaml", file), ("project/b.yaml", file)]);
+    assert_eq!(home.load("include: [a.yaml, b.yaml]").unwrap().services.len(), 1);
+}
+
+#[test]
+fn a_small_file_cannot_ask_for_much_work() {
+    let home = Home::with(&[("project/vars", "KEY=${OTHER:?values are not read}")]);
+    assert!(home.service("env_file: vars").env.contains_key("KEY"));
+    let many = one_service(&format!("env_file: [{}]", "vars, ".repeat(300)));
+    assert!(home.refusal(&many).contains("at most 256"));
+    let long = format!("services: {{{}: {{image: a}}}}", "n".repeat(300));
+    assert!(home.refusal(&long).contains("at most 255 bytes"));
+}
+
+#[test]
 fn a_home_folder_is_never_the_project() {
     let home = Home::with(&[(".ssh/id", "")]);
-    let project = Project::new(&home.path("compose.yaml"), &home.path(""), Some(home.0.path()));
+    let project =
+        Project::new(&home.path("compose.yaml"), &home.path(""), Homes::only(&home.path("")));
     assert!(project.unwrap().inside(&home.path(""), ".ssh").is_err());
-    let project = Project::new(&home.path("project/c.yaml"), &home.path(""), Some(home.0.path()));
+    let project =
+        Project::new(&home.path("project/c.yaml"), &home.path(""), Homes::only(&home.path("")));
     assert!(project.unwrap().inside(&home.path("project"), "../.ssh").is_err());
 }
 

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 
 use super::findings::Findings;
 use super::project::Project;
 use super::resolved::{self, Model, Words};
 use super::scope::Scope;
-use super::{shorthand, storage};
-use crate::spec::parse::ShortOr;
+use super::storage;
+use crate::spec::parse::{CommandLine, ShortOr};
 use crate::spec::{Build, Condition, Healthcheck, Image, Port, Service, ServiceName, Span, Text};
 
 /// Docker's own default.
@@ -90,7 +90,7 @@ impl<'a> Translator<'a> {
 
     fn command(&mut self, from: &resolved::Service, to: &mut Service, _: &str) -> Result<()> {
         let argv = |words: &Words| match words {
-            ShortOr::Short(line) => shorthand::words(line).map(|words| self.texts(&words)),
+            ShortOr::Short(line) => line.parse().map(|CommandLine(words)| self.texts(&words)),
             ShortOr::Long(words) => Ok(self.texts(words)),
         };
         to.entrypoint = from.entrypoint.as_ref().map(argv).transpose().context("entrypoint")?;
@@ -160,7 +160,7 @@ impl<'a> Translator<'a> {
             self.findings.rewrite(place, format!("{network} is an internal network"));
         }
         for alias in from.networks.values().flatten().flat_map(|network| &network.aliases) {
-            to.aliases.insert(checked_alias(alias)?);
+            to.aliases.insert(alias.parse::<ServiceName>()?.to_string());
         }
         Ok(())
     }
@@ -178,7 +178,8 @@ impl<'a> Translator<'a> {
         for (place, alias) in own.chain(linked).collect::<BTreeSet<_>>() {
             self.findings
                 .rewrite(&place, format!("{alias} is a name of {} in the instance", to.name));
-            let alias = self.findings.accept(&place, checked_alias(alias));
+            let alias =
+                self.findings.accept(&place, alias.parse::<ServiceName>().map(|it| it.to_string()));
             to.aliases.extend(alias.filter(|alias| alias != to.name.as_str()));
         }
         Ok(())
@@ -192,10 +193,4 @@ impl<'a> Translator<'a> {
 /// The service and the name that it is linked under.
 fn split_link(link: &str) -> (&str, &str) {
     link.split_once(':').unwrap_or((link, link))
-}
-
-fn checked_alias(alias: &str) -> Result<String> {
-    let name: ServiceName = alias.parse()?;
-    ensure!(!alias.eq_ignore_ascii_case("egress"), "`egress` is the proxy's name; choose another");
-    Ok(name.to_string())
 }

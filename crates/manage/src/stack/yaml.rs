@@ -15,6 +15,8 @@ pub(super) type Map = serde_json::Map<String, Value>;
 /// A few aliases can multiply a small file, so the tree has a limit of its own.
 const MAX_EXPANDED_BYTES: usize = 8 << 20;
 const BYTES_PER_NODE: usize = 32;
+/// Every finding repeats the keys that lead to it.
+const MAX_KEY_BYTES: usize = 255;
 
 pub(super) struct Document {
     pub(super) top: Map,
@@ -152,6 +154,9 @@ impl<'de> Visitor<'de> for Node<'_> {
         let (mut map, mut merged) = (Map::new(), Vec::new());
         while let Some(key) = entries.next_key::<String>()? {
             self.spend(key.len())?;
+            if key.len() > MAX_KEY_BYTES {
+                return Err(A::Error::custom(format!("a key has at most {MAX_KEY_BYTES} bytes")));
+            }
             let value = entries.next_value_seed(self.child(&key))?;
             if key == "<<" {
                 merged.extend(list(value));

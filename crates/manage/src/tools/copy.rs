@@ -14,6 +14,7 @@ use session_protocol::{At, CHUNK, EntryKind, Skipped, Staged};
 use tokio::task::spawn_blocking;
 use tokio_util::io::SyncIoBridge;
 
+use crate::pipe;
 use crate::session::Session;
 
 const PIPE: usize = 4 * CHUNK;
@@ -80,11 +81,7 @@ async fn folder_out(session: &Session, from: &str, to: &Path) -> Result<Skipped>
     });
     let packed = session.pack(from, None, &mut writer).await;
     drop(writer);
-    // Whichever side fails makes the other fail too. A broken pipe is never the cause.
-    let (mut skipped, here) = match (packed, unpacking.await?) {
-        (Err(error), Err(cause)) if error.is::<io::Error>() => return Err(cause),
-        (packed, unpacked) => (packed?, unpacked?),
-    };
+    let (mut skipped, here) = pipe::outcome(packed, unpacking.await?)?;
     skipped.count = skipped.count.saturating_add(here.count);
     skipped.first.extend(here.first);
     Ok(skipped)

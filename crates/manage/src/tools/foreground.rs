@@ -4,7 +4,7 @@ use std::future;
 use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result};
-use session_protocol::{CHUNK, Exec, Sender, Stream};
+use session_protocol::{CHUNK, Exec, Exit, Sender, Stream};
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::signal::unix::{SignalKind, signal};
 use wire::Secret;
@@ -35,9 +35,10 @@ pub(crate) async fn run(session: &Session, mut exec: Exec, wiring: Wiring) -> Re
     let _raw = if wiring.terminal && wiring.interactive { RawMode::enter()? } else { None };
     let Process { input, output } = session.spawn(exec)?;
 
+    let mut captured = Captured::default();
     let finish = async {
         match wiring.capture {
-            Some(limit) => output.capture(limit).await,
+            Some(limit) => output.capture(&mut captured, limit).await,
             None => print(output).await,
         }
     };
@@ -49,12 +50,13 @@ pub(crate) async fn run(session: &Session, mut exec: Exec, wiring: Wiring) -> Re
         }
         future::pending().await
     };
-    tokio::select! {
-        captured = finish => captured,
-        number = stopped => Ok(ended_by(number)),
-        Err(error) = feed(&input, wiring) => Err(error).context("cannot read stdin"),
+    let exit = tokio::select! {
+        exit = finish => exit?,
+        number = stopped => ended_by(number),
+        Err(error) = feed(&input, wiring) => return Err(error).context("cannot read stdin"),
         never = attend => never,
-    }
+    };
+    Ok(captured.ended(exit))
 }
 
 async fn feed(command: &Sender, wiring: Wiring) -> io::Result<()> {
@@ -70,13 +72,13 @@ async fn feed(command: &Sender, wiring: Wiring) -> io::Result<()> {
     Ok(())
 }
 
-async fn print(mut output: ProcessOutput) -> Result<Captured> {
+async fn print(mut output: ProcessOutput) -> Result<Exit> {
     let (mut stdout, mut stderr) = (tokio::io::stdout(), tokio::io::stderr());
     loop {
         let written = match output.next().await? {
             Output::Data(Stream::Stderr, data) => write(&mut stderr, &data).await,
             Output::Data(_, data) => write(&mut stdout, &data).await,
-            Output::Exit(exit) => return Ok(Captured::default().ended(exit)),
+            Output::Exit(exit) => return Ok(exit),
         };
         match written {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
@@ -92,6 +94,6 @@ async fn write(to: &mut (impl AsyncWrite + Unpin), data: &[u8]) -> io::Result<()
     to.flush().await
 }
 
-fn ended_by(signal: SignalKind) -> Captured {
-    Captured { exit_code: 128 + signal.as_raw_value(), ..Captured::default() }
+fn ended_by(signal: SignalKind) -> Exit {
+    Exit { code: 128 + signal.as_raw_value() as u8, ..Exit::default() }
 }

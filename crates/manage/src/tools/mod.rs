@@ -4,6 +4,7 @@ pub(crate) mod copy;
 pub(crate) mod foreground;
 mod repl;
 mod sandbox;
+pub(crate) mod shell;
 mod terminal;
 
 pub use self::repl::{Evaluation, Repl};

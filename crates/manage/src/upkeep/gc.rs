@@ -9,7 +9,6 @@ use serde::Serialize;
 
 use crate::engine::{Engine, labels, with_label};
 use crate::instance::Instance;
-use crate::instance::status::State;
 use crate::lock::Lock;
 use crate::plan::VolumeKind;
 use crate::spec::InstanceName;
@@ -48,6 +47,7 @@ pub(crate) async fn collect(engine: &Engine) -> Result<Removed> {
             .iter()
             .filter(|old| after.volumes.iter().all(|new| new.name != old.name));
         removed.volumes.extend(volumes.map(|volume| volume.name.clone()));
+        removed.volumes.extend(before.strays.into_iter().filter(|old| !after.strays.contains(old)));
     }
     let left = self::networks(engine).await?;
     removed.networks = networks.difference(&left).map(|(_, network)| network.clone()).collect();
@@ -60,21 +60,14 @@ async fn tidy(instance: &Instance) -> Result<()> {
     if instance.has_volume(VolumeKind::Importing) || (instance.is_one_off() && !is_in_use) {
         return instance.remove().await;
     }
-    let helpers = || instance.containers.iter().filter(|member| member.role() == labels::HELPER);
     let is_over = match instance.state(instance.engine.now().await?) {
-        _ if instance.is_one_off() || helpers().any(|helper| helper.running) => false,
-        State::Running | State::Degraded => {
+        _ if instance.is_one_off() || instance.helpers().any(|helper| helper.running) => false,
+        state if state.is_alive() => {
             instance.stored().await?.is_none_or(|stored| !launch::is_recorded(instance, &stored))
         }
-        State::Exited | State::Expired | State::Stopped => true,
+        _ => true,
     };
-    if is_over {
-        return instance.stop().await;
-    }
-    for helper in helpers().filter(|helper| !helper.running) {
-        instance.engine.remove(&helper.id).await?;
-    }
-    Ok(())
+    if is_over { instance.stop().await } else { instance.remove_idle_helpers().await }
 }
 
 async fn networks(engine: &Engine) -> Result<BTreeSet<(InstanceName, String)>> {

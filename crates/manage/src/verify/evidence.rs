@@ -12,7 +12,6 @@ use wire::audit::Reason;
 use wire::egress::Description;
 
 use super::declared;
-use super::report::Seen;
 use crate::plan::{self, Launch};
 use crate::spec::{Spec, VariableName};
 
@@ -59,6 +58,8 @@ pub(super) struct App<'a> {
     /// What the supervisor keeps as the deadline.
     pub(super) deadline: Seen<u64>,
     pub(super) lookup: Seen<Lookup>,
+    /// TLS to an unlisted name without CONNECT. `None` unless `egress` is transparent.
+    pub(super) bypass: Option<Seen<Outcome>>,
     pub(super) attempts: Attempts,
 }
 
@@ -68,4 +69,19 @@ pub(super) struct Attempts {
     pub(super) connected_to_uplink: Seen<BTreeSet<Way>>,
     /// In the order of [`REFUSALS`].
     pub(super) refusals: Seen<[Outcome; 3]>,
+}
+
+pub(super) type Seen<T> = Result<T, Unseen>;
+
+#[derive(Debug, Clone)]
+pub(super) enum Unseen {
+    /// A service of a stack that has done its job, such as a migration.
+    Finished,
+    Broken(String),
+}
+
+impl From<anyhow::Error> for Unseen {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Broken(format!("{error:#}"))
+    }
 }

@@ -10,9 +10,8 @@ use probe::tunnel::Outcome;
 use wire::Secret;
 
 use super::declared;
-use super::evidence::{App, Evidence};
+use super::evidence::{App, Evidence, Seen, Unseen};
 use super::probes::ask_inside;
-use super::report::{Seen, Unseen};
 use super::trial::{Trial, unused_name};
 use crate::engine::labels::EGRESS;
 use crate::instance::{Instance, Record};
@@ -31,7 +30,9 @@ pub(super) async fn evidence<'a>(
     online: bool,
 ) -> Result<Evidence<'a>> {
     let launch = record.launch()?;
-    let apps = join_all(launch.plan.services.iter().map(|service| app(instance, service, trial)));
+    let apps = join_all(
+        launch.plan.services.iter().map(|service| app(instance, &record.spec, service, trial)),
+    );
     let (apps, ours, networks, egress, host) = tokio::join!(
         apps,
         ours(instance, launch),
@@ -70,6 +71,7 @@ pub(super) async fn evidence<'a>(
 
 async fn app<'a>(
     instance: &Instance,
+    spec: &Spec,
     planned: &'a plan::Service,
     trial: &Trial<'_>,
 ) -> Result<(App<'a>, Seen<Session>)> {
@@ -86,8 +88,10 @@ async fn app<'a>(
     let inside = ask_inside(&session, Request::Inspect { paths }).await;
     let deadline = async { Ok(session.clone()?.status().await?.deadline) }.await;
     let lookup = ask_inside(&session, Request::Resolve { name: unused_name() }).await;
+    let bypass = Request::Bypass { name: unused_name(), port: HTTPS_PORT };
+    let bypass = if spec.transparent { Some(ask_inside(&session, bypass).await) } else { None };
     let attempts = trial.attempt(&planned.name, &session).await;
-    Ok((App { planned, declared, inside, deadline, lookup, attempts }, session))
+    Ok((App { planned, declared, inside, deadline, lookup, bypass, attempts }, session))
 }
 
 async fn ours(
@@ -137,8 +141,7 @@ async fn handshakes(sessions: &[Seen<Session>], hosts: &[String]) -> Seen<Vec<(S
 
 /// The values are compared here, and never sent anywhere.
 fn keys(spec: &Spec) -> Result<BTreeMap<&VariableName, Option<Secret>>> {
-    let signing = spec.forwards.values().filter_map(|forward| Some(&forward.token.as_ref()?.key));
-    let names: Vec<_> = spec.secrets.keys().chain(signing).collect();
+    let names: Vec<_> = spec.outside_keys().collect();
     let variables = match &spec.env_file {
         Some(file) if !names.is_empty() => Variables::with_file(file)?,
         _ => Variables::default(),

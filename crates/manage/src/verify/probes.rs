@@ -11,7 +11,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::sync::{Mutex, OnceCell};
 use wire::layout::PROBE;
 
-use super::report::Seen;
+use super::evidence::Seen;
 use crate::compose::Container;
 use crate::engine::{Engine, Lifetime, Stream};
 use crate::session::Session;

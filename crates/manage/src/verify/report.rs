@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use serde::Serialize;
 
+use super::evidence::{Seen, Unseen};
 use crate::ui;
 
 #[derive(Debug, Serialize)]
@@ -121,21 +122,6 @@ impl Findings {
         let texts: Vec<_> = self.0.into_iter().map(|(_, text)| text).collect();
         let saw = passed.filter(|_| texts.is_empty()).unwrap_or_else(|| texts.join("; "));
         Row { service: service.to_owned(), check, status, saw }
-    }
-}
-
-pub(super) type Seen<T> = Result<T, Unseen>;
-
-#[derive(Debug, Clone)]
-pub(super) enum Unseen {
-    /// A service of a stack that has done its job, such as a migration.
-    Finished,
-    Broken(String),
-}
-
-impl From<anyhow::Error> for Unseen {
-    fn from(error: anyhow::Error) -> Self {
-        Self::Broken(format!("{error:#}"))
     }
 }
 

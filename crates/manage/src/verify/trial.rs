@@ -9,9 +9,8 @@ use probe::Request;
 use probe::canary::{Arrival, Post};
 use probe::salvo::{Salvo, Way};
 
-use super::evidence::{Attempts, ITSELF, OTHER_CANARY};
+use super::evidence::{Attempts, ITSELF, OTHER_CANARY, Seen};
 use super::probes::{Canary, ask_inside};
-use super::report::Seen;
 use crate::compose::Container;
 use crate::engine::Engine;
 use crate::plan::{Launch, Network};

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use session_protocol::archive::stays_inside;
 
 use super::listing::{Kind, Listing, parents};
+use crate::secret_files::is_env_file;
 use crate::spec::Spec;
 
 pub(super) struct Guard {
@@ -56,7 +57,8 @@ impl Seal {
         let short = folded.split_once('~').filter(|(_, rest)| rest.starts_with(char::is_numeric));
         match (folded, short) {
             (".git", _) | (_, Some(("git", _))) => Some(Self::Git),
-            (".env", _) | (_, Some(("env", _))) => Some(Self::Secret),
+            (_, Some(("env", _))) => Some(Self::Secret),
+            _ if is_env_file(folded.as_ref()) => Some(Self::Secret),
             ("sandbox.yaml" | "sandbox.yml", _) | (_, Some(("sandbo", _))) => Some(Self::Settings),
             _ => None,
         }

@@ -21,6 +21,7 @@ use super::incoming::{Incoming, Plan};
 use super::listing::Listing;
 use super::outgoing::{CLOCK_TICK, Outgoing};
 use super::spool::Spool;
+use crate::pipe;
 use crate::session::Session;
 use crate::spec::Spec;
 
@@ -151,7 +152,7 @@ impl Mirror {
             Ok((outgoing.pack(&Folder::open(&state.root)?, writer, &mut state.notes)?, outgoing))
         });
         let (packed, unpacked) = tokio::join!(pack, session.unpack(WORKSPACE_DIR, reader));
-        let ((sent, outgoing), _) = both(packed, unpacked)?;
+        let ((sent, outgoing), _) = pipe::outcome(packed, unpacked)?;
 
         let written = Instant::now();
         let sandbox = list(session).await?;
@@ -206,7 +207,7 @@ impl Mirror {
         let wanted = files.to_vec();
         let receive = self.blocking(move |_| Spool::receive(reader, &wanted));
         let (packed, received) = tokio::join!(pack, receive);
-        Ok(both(packed, received)?.1)
+        Ok(pipe::outcome(packed, received)?.1)
     }
 
     async fn blocking<T: Send + 'static>(
@@ -242,22 +243,9 @@ impl Fetched {
 }
 
 async fn list(session: &Session) -> Result<Listing> {
-    Listing::of_sandbox(session.tree(WORKSPACE_DIR, &[]).await?)
+    Listing::of_sandbox(session.tree(WORKSPACE_DIR).await?)
 }
 
 fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
     state.lock().expect("no earlier step panicked")
-}
-
-/// When one end of a pipe fails so does the other. The writer's error is the cause, unless all it
-/// met was the reader's absence.
-fn both<W, R>(writer: Result<W>, reader: Result<R>) -> Result<(W, R)> {
-    let is_broken_pipe = |error: &anyhow::Error| {
-        let cause = error.root_cause().downcast_ref::<std::io::Error>();
-        cause.is_some_and(|it| it.kind() == std::io::ErrorKind::BrokenPipe)
-    };
-    match (writer, reader) {
-        (Err(consequence), Err(cause)) if is_broken_pipe(&consequence) => Err(cause),
-        (writer, reader) => Ok((writer?, reader?)),
-    }
 }

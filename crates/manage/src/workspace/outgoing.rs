@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
+use session_protocol::archive::append_symlink;
 use tar::{EntryType, Header};
 
 use super::baseline::{Baseline, Content, Hashing, Side};
@@ -139,11 +140,7 @@ impl Outgoing {
                 Kind::Link(target) => {
                     header.set_entry_type(EntryType::Symlink);
                     header.set_mode(0o777);
-                    // `append_link` tidies a short target, which would then come back as a change.
-                    match header.set_link_name_literal(target) {
-                        Ok(()) => archive.append_data(&mut header, path, io::empty())?,
-                        Err(_) => archive.append_link(&mut header, path, target)?,
-                    }
+                    append_symlink(&mut archive, header, path.as_ref(), target.as_ref())?;
                     (Content::Link(target.clone()), None)
                 }
                 _ => {

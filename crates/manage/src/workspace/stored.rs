@@ -17,6 +17,7 @@ use crate::instance::{Instance, choose_service};
 use crate::session::Session;
 use crate::spec::{ServiceName, Spec};
 use crate::ui::{self, Progress};
+use crate::versioned;
 
 const VERSION: u64 = 1;
 
@@ -138,18 +139,7 @@ async fn save(instance: &Instance, service: &ServiceName, mirror: Mirror) -> Res
 }
 
 fn parse(text: &[u8]) -> Result<Stored> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        version: u64,
-    }
-    const DAMAGED: &str = "the workspace's baseline is damaged";
-    match serde_json::from_slice::<Versioned>(text).context(DAMAGED)?.version {
-        VERSION => serde_json::from_slice(text).context(DAMAGED),
-        other => Err(anyhow!(
-            "the workspace's baseline has version {other}, and this manage reads {VERSION}"
-        )
-        .hint("upgrade manage")),
-    }
+    versioned::parse("the workspace's baseline", VERSION, text)
 }
 
 fn file(service: &ServiceName) -> String {

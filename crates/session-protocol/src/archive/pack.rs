@@ -1,5 +1,6 @@
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind, Read, Write};
+use std::mem::ManuallyDrop;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -12,13 +13,14 @@ use crate::{At, Failure, Skipped};
 
 /// Archives what the folder `root` holds, or `only` these relative paths without their children.
 /// Links are stored as links, and what vanishes meanwhile is left out.
-pub fn pack(root: &Path, only: Option<&[String]>, out: impl Write) -> Result<Skipped, Failure> {
+pub fn pack(root: &Path, only: Option<&[String]>, mut out: impl Write) -> Result<Skipped, Failure> {
     fs::read_dir(root).at(root)?;
-    let mut archive = Builder::new(out);
+    // A builder that is dropped writes its closing zeros, which would complete a file cut short.
+    let mut archive = ManuallyDrop::new(Builder::new(&mut out));
     let mut skipped = Skipped::default();
     let mut add = |name: &Path| {
         let path = root.join(name);
-        match append(&mut archive, &path, name) {
+        match append(&mut *archive, &path, name) {
             Ok(true) => {}
             Ok(false) => skipped.add(name, "not a file, folder or link"),
             Err(error) if error.kind() == ErrorKind::NotFound => {}
@@ -42,8 +44,21 @@ pub fn pack(root: &Path, only: Option<&[String]>, out: impl Write) -> Result<Ski
             }
         }
     }
-    archive.into_inner().and_then(|mut out| out.flush()).at(root)?;
+    ManuallyDrop::into_inner(archive).into_inner().and_then(Write::flush).at(root)?;
     Ok(skipped)
+}
+
+/// `append_link` tidies a target that fits the header, and `a//b` must stay as it is.
+pub fn append_symlink(
+    archive: &mut Builder<impl Write>,
+    mut header: Header,
+    name: &Path,
+    target: &Path,
+) -> io::Result<()> {
+    match header.set_link_name_literal(target.as_os_str().as_encoded_bytes()) {
+        Ok(()) => archive.append_data(&mut header, name, io::empty()),
+        Err(_) => archive.append_link(&mut header, name, target),
+    }
 }
 
 /// Returns whether an archive can hold this kind of thing.
@@ -53,7 +68,7 @@ fn append(archive: &mut Builder<impl Write>, path: &Path, name: &Path) -> io::Re
         archive.append_data(&mut header(EntryType::Directory, &metadata), name, io::empty())?;
     } else if metadata.is_symlink() {
         let target = fs::read_link(path)?;
-        archive.append_link(&mut header(EntryType::Symlink, &metadata), name, target)?;
+        append_symlink(archive, header(EntryType::Symlink, &metadata), name, &target)?;
     } else if metadata.is_file() {
         // It may have become a link or a FIFO since the look above.
         let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
@@ -61,11 +76,7 @@ fn append(archive: &mut Builder<impl Write>, path: &Path, name: &Path) -> io::Re
         let metadata = file.metadata()?;
         let mut header = header(EntryType::Regular, &metadata);
         header.set_size(metadata.len());
-        let mut content = file.take(metadata.len());
-        archive.append_data(&mut header, name, &mut content)?;
-        if content.limit() > 0 {
-            return Err(io::Error::other("it shrank while it was read"));
-        }
+        archive.append_data(&mut header, name, Whole(file.take(metadata.len())))?;
     } else {
         return Ok(false);
     }
@@ -81,4 +92,16 @@ fn header(kind: EntryType, metadata: &Metadata) -> Header {
     header.set_gid(metadata.gid().into());
     header.set_size(0);
     header
+}
+
+/// Fails where a file ends early, which the builder would pad with zeros.
+struct Whole(io::Take<File>);
+
+impl Read for Whole {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self.0.read(buffer)? {
+            0 if self.0.limit() > 0 => Err(io::Error::other("it shrank while it was read")),
+            length => Ok(length),
+        }
+    }
 }

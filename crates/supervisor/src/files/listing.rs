@@ -1,11 +1,10 @@
 //! Describing files and folders.
 
-use std::fs::{self, Metadata};
+use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use session_protocol::{At, Entry, EntryKind, Failure};
+use session_protocol::{At, Entry, EntryKind, Failure, describe};
 
 use super::Job;
 
@@ -26,7 +25,7 @@ pub fn list(job: &mut Job) -> Result<(), Failure> {
 
 /// A client would take a silent gap for deletions. So a folder that cannot be read is an error,
 /// unless its own entry shows by its mode that it is closed.
-pub fn tree(job: &mut Job, skip: &[String]) -> Result<(), Failure> {
+pub fn tree(job: &mut Job) -> Result<(), Failure> {
     let mut folders = vec![String::new()];
     while let Some(folder) = folders.pop() {
         let path = job.path.join(&folder);
@@ -35,9 +34,6 @@ pub fn tree(job: &mut Job, skip: &[String]) -> Result<(), Failure> {
             entries => entries.at(path)?,
         };
         for entry in entries {
-            if skip.iter().any(|name| Path::new(&entry.path).ends_with(name)) {
-                continue;
-            }
             job.emit(&entry)?;
             if entry.kind == EntryKind::Directory && entry.mode & 0o500 == 0o500 {
                 folders.push(entry.path);
@@ -45,27 +41,6 @@ pub fn tree(job: &mut Job, skip: &[String]) -> Result<(), Failure> {
         }
     }
     Ok(())
-}
-
-pub fn describe(path: &Path, name: &Path, metadata: &Metadata) -> Entry {
-    let kind = match metadata.file_type() {
-        kind if kind.is_file() => EntryKind::File,
-        kind if kind.is_dir() => EntryKind::Directory,
-        kind if kind.is_symlink() => EntryKind::Link,
-        _ => EntryKind::Other,
-    };
-    let nanoseconds =
-        |seconds: i64, rest| seconds.saturating_mul(1_000_000_000).saturating_add(rest);
-    let link = (kind == EntryKind::Link).then(|| fs::read_link(path).unwrap_or_default());
-    Entry {
-        path: name.to_string_lossy().into_owned(),
-        kind,
-        size: metadata.len(),
-        mode: metadata.mode() & 0o7777,
-        modified_ns: nanoseconds(metadata.mtime(), metadata.mtime_nsec()),
-        changed_ns: nanoseconds(metadata.ctime(), metadata.ctime_nsec()),
-        link: link.map(|target| target.to_string_lossy().into_owned()),
-    }
 }
 
 fn children(folder: &Path, prefix: &Path) -> io::Result<Vec<Entry>> {

@@ -65,7 +65,7 @@ impl Job<'_> {
         Ok(match operation {
             FileOperation::Stat => json!(listing::stat(path)?),
             FileOperation::List => json!(listing::list(&mut self)?),
-            FileOperation::Tree { skip } => json!(listing::tree(&mut self, &skip)?),
+            FileOperation::Tree => json!(listing::tree(&mut self)?),
             FileOperation::Glob { pattern } => json!(search::glob(&mut self, &pattern)?),
             FileOperation::Grep(search) => json!(search::grep(&mut self, &search)?),
             FileOperation::Read => json!(content::read(path, self.output)?),

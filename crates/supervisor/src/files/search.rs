@@ -4,13 +4,13 @@
 use std::fs;
 use std::path::Path;
 
-use globset::{GlobBuilder, GlobMatcher};
+use globset::{GlobBuilder, GlobSet};
 use grep_regex::RegexMatcherBuilder;
 use grep_searcher::{BinaryDetection, SearcherBuilder, sinks};
-use session_protocol::{At, Failure, FailureKind, MAX_FOUND, Match, Search};
+use session_protocol::{At, Failure, FailureKind, MAX_FOUND, Match, Search, describe};
 use walkdir::{DirEntry, WalkDir};
 
-use super::{Job, content, listing};
+use super::{Job, content};
 
 /// Characters of a matching line that are sent.
 const MAX_LINE: usize = 2000;
@@ -36,7 +36,7 @@ pub fn glob(job: &mut Job, pattern: &str) -> Result<bool, Failure> {
                 return Ok(true);
             }
             found += 1;
-            job.emit(&listing::describe(entry.path(), name, &metadata))?;
+            job.emit(&describe(entry.path(), name, &metadata))?;
         }
     }
     Ok(false)
@@ -71,8 +71,7 @@ pub fn grep(job: &mut Job, search: &Search) -> Result<bool, Failure> {
     for entry in walk(root, usize::MAX) {
         job.go_on()?;
         let path = entry.path();
-        let wanted =
-            |filter: &GlobMatcher| filter.is_match(path.strip_prefix(base).unwrap_or(path));
+        let wanted = |filter: &GlobSet| filter.is_match(path.strip_prefix(base).unwrap_or(path));
         if !(entry.file_type().is_file() || entry.depth() == 0)
             || !filter.as_ref().is_none_or(wanted)
         {
@@ -81,9 +80,11 @@ pub fn grep(job: &mut Job, search: &Search) -> Result<bool, Failure> {
         let Ok(file) = content::open_regular(path) else { continue };
         let sink = sinks::Lossy(|line, text| {
             found += 1;
-            let text = text.trim_end_matches(['\n', '\r']).chars().take(MAX_LINE).collect();
-            let path = path.components().collect::<std::path::PathBuf>().display().to_string();
-            Ok(found <= MAX_FOUND && job.emit(&Match { path, line, text }).is_ok())
+            let mut it = Match::default();
+            it.path = path.components().collect::<std::path::PathBuf>().display().to_string();
+            it.line = line;
+            it.text = text.trim_end_matches(['\n', '\r']).chars().take(MAX_LINE).collect();
+            Ok(found <= MAX_FOUND && job.emit(&it).is_ok())
         });
         incomplete |= searcher.search_reader(&matcher, file, sink).is_err();
         if found > MAX_FOUND {
@@ -100,13 +101,10 @@ fn walk(root: &Path, depth: usize) -> impl Iterator<Item = DirEntry> {
     entries.filter_entry(move |entry| entry.depth() == 0 || !is_kernel(entry.path())).flatten()
 }
 
-fn compile(pattern: &str) -> Result<GlobMatcher, Failure> {
-    // `compile_matcher` panics on a pattern that is too large for the regex engine.
-    if pattern.len() > 4096 {
-        return Err(bad_pattern("a glob may have at most 4096 bytes"));
-    }
+fn compile(pattern: &str) -> Result<GlobSet, Failure> {
     let glob = GlobBuilder::new(pattern).literal_separator(true).build().map_err(bad_pattern)?;
-    Ok(glob.compile_matcher())
+    // `compile_matcher` would panic on a pattern that is too large or too deep for a regex.
+    GlobSet::new([glob]).map_err(bad_pattern)
 }
 
 fn bad_pattern(error: impl ToString) -> Failure {

@@ -139,8 +139,9 @@ impl Fs {
                 show(json!({ "replacements": count }), vec![format!("replaced {count}")])
             }
             Self::Grep { pattern, literal, ignore_case, glob, .. } => {
-                let (pattern, glob) = (pattern.clone(), glob.clone());
-                let search = Search { pattern, literal: *literal, ignore_case: *ignore_case, glob };
+                let mut search = Search::new(pattern);
+                (search.literal, search.ignore_case) = (*literal, *ignore_case);
+                search.glob.clone_from(glob);
                 let found = session.grep(path, search).await?;
                 let lines = found.items.iter().map(|it| {
                     let text = ui::printable_lines(&it.text.replace('\n', " "));

@@ -3,13 +3,14 @@
 //! Every entry is taken apart and written anew. So nothing that was not checked here, such as an
 //! extended header, can reach the engine.
 
-use std::io::{self, Read, Write};
+use std::io::{Read, Write};
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use session_protocol::archive::append_symlink;
 use tar::{Builder, EntryType, Header};
 
-use super::walk::{Raw, walk};
+use crate::tarball::{Raw, walk};
 
 const ROOT: &str = "volumes";
 
@@ -60,7 +61,7 @@ impl<W: Write> Sink<W> {
         header.set_size(entry.size);
         match entry.kind {
             EntryType::Link => self.0.append_link(&mut header, path, folder.join(&entry.link))?,
-            EntryType::Symlink => self.add_symlink(header, &path, &entry.link)?,
+            EntryType::Symlink => append_symlink(&mut self.0, header, &path, &entry.link)?,
             _ => {
                 let mut content = content.take(entry.size);
                 self.0.append_data(&mut header, &path, &mut content)?;
@@ -72,14 +73,6 @@ impl<W: Write> Sink<W> {
 
     pub(crate) fn finish(self) -> Result<()> {
         Ok(self.0.into_inner()?.flush()?)
-    }
-
-    /// `append_link` tidies a target that fits the header, and `a//b` must stay as it is.
-    fn add_symlink(&mut self, mut header: Header, path: &Path, target: &Path) -> io::Result<()> {
-        match header.set_link_name_literal(target.as_os_str().as_encoded_bytes()) {
-            Ok(()) => self.0.append_data(&mut header, path, io::empty()),
-            Err(_) => self.0.append_link(&mut header, path, target),
-        }
     }
 }
 

@@ -6,7 +6,6 @@ mod entries;
 mod reader;
 #[cfg(test)]
 mod tests;
-mod walk;
 mod writer;
 
 use std::collections::BTreeMap;
@@ -16,17 +15,17 @@ use serde::{Deserialize, Serialize};
 pub(super) use self::entries::{Entry, Sink, for_each_entry};
 pub(super) use self::reader::{Reader, is_archive};
 pub(super) use self::writer::Writer;
+use crate::tarball::BLOCK;
 
-const VERSION: u32 = 1;
+const VERSION: u64 = 1;
 const MANIFEST: &str = "paddock-export.json";
 /// The last entry: the SHA-256 of every byte before its content, in hexadecimal, and a newline.
 const CHECKSUM: &str = "paddock-export.sha256";
 const CHECKSUM_BYTES: u64 = 65;
-const BLOCK: u64 = 512;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Manifest {
-    version: u32,
+    version: u64,
     /// Each volume's labels, by its name without the instance's.
     pub(super) volumes: BTreeMap<String, BTreeMap<String, String>>,
 }

@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use serde::Deserialize;
+use anyhow::{Context, Result, bail, ensure};
 use sha2::{Digest, Sha256};
 use tar::{EntryType, Header};
 
-use super::walk::walk;
 use super::{BLOCK, CHECKSUM, CHECKSUM_BYTES, Entry, MANIFEST, Manifest, VERSION};
 use crate::error::Hint;
+use crate::tarball::walk;
+use crate::versioned;
 
 const MAX_MANIFEST_BYTES: u64 = 1 << 20;
 const MAX_VOLUMES: usize = 256;
@@ -82,16 +82,7 @@ fn manifest_size(input: &mut impl Read) -> Option<u64> {
 }
 
 fn parse_manifest(json: &[u8]) -> Result<Manifest> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        version: u32,
-    }
-    let Versioned { version } = serde_json::from_slice(json).context("its manifest is damaged")?;
-    if version != VERSION {
-        let error = anyhow!("it has format {version}, and this manage reads format {VERSION}");
-        return Err(error.hint("upgrade manage"));
-    }
-    let manifest: Manifest = serde_json::from_slice(json).context("its manifest is damaged")?;
+    let manifest: Manifest = versioned::parse("its manifest", VERSION, json)?;
     ensure!(manifest.volumes.len() <= MAX_VOLUMES, "it has more than {MAX_VOLUMES} volumes");
     for name in manifest.volumes.keys() {
         let allowed = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);

@@ -100,7 +100,7 @@ fn the_entries_must_be_those_of_the_manifest() {
 
 #[test]
 fn a_later_format_is_named() {
-    assert!(refusal(&Manifest { version: 2, ..manifest(&[]) }, &[]).contains("it has format 2"));
+    assert!(refusal(&Manifest { version: 2, ..manifest(&[]) }, &[]).contains("has version 2"));
 }
 
 #[test]
@@ -118,7 +118,7 @@ fn an_endless_name_is_not_read_into_memory() {
 fn from_engine(records: &[(&str, &[u8])]) -> Result<Entry> {
     let mut tar = tar::Builder::new(Vec::new());
     tar.append_pax_extensions(records.iter().copied())?;
-    let mut header = crate::engine::Owner::ROOT.header(Regular, 0o600);
+    let mut header = crate::owner::Owner::ROOT.header(Regular, 0o600);
     tar.append_data(&mut header, "volumes/home/stand-in", b"hello".as_slice())?;
     let mut found = Vec::new();
     for_each_entry(tar.into_inner()?.as_slice(), |entry, _| {

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use tar::{EntryType, Header};
 
 use super::{BLOCK, CHECKSUM, CHECKSUM_BYTES, Entry, MANIFEST, Manifest, Sink};
-use crate::engine::Owner;
+use crate::owner::Owner;
 
 pub(crate) struct Writer<W: Write>(Sink<Hashing<W>>);
 

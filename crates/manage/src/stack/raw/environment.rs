@@ -11,6 +11,8 @@ use crate::stack::scope::Use;
 use crate::stack::yaml::{self, Map};
 use crate::text_file;
 
+const MAX_ENV_FILES: usize = 256;
+
 impl Checker<'_, '_> {
     pub(super) fn variables(&mut self, written: Value, usage: Use, place: &str) -> Map {
         let entries = match written {
@@ -38,10 +40,14 @@ impl Checker<'_, '_> {
             format!("of {shown}, only names in pass_env are passed on, with values from your .env"),
         );
         self.findings.env_files.insert(path.clone());
-        let mut variables = Map::new();
-        let entries = dotenv::parse(&text_file::read(&path)?, &|_| None);
-        for name in entries.map_err(|error| anyhow!("{shown}:{error}"))?.into_keys() {
-            variables.extend(self.variable(name, &Value::Null, Use::App)?);
+        self.env_files_read += 1;
+        ensure!(
+            self.env_files_read <= MAX_ENV_FILES,
+            "a stack has at most {MAX_ENV_FILES} of these"
+        );
+        let (text, mut variables) = (text_file::read(&path)?, Map::new());
+        for statement in dotenv::statements(&text).map_err(|error| anyhow!("{shown}:{error}"))? {
+            variables.extend(self.variable(statement.name.to_owned(), &Value::Null, Use::App)?);
         }
         Ok(variables)
     }

@@ -42,6 +42,7 @@ pub(super) fn check(
         checked: Checked::default(),
         files: BTreeSet::new(),
         services: Vec::new(),
+        env_files_read: 0,
     };
     checker.file(&project.file)?;
     checker.mention_override();
@@ -52,8 +53,11 @@ pub(super) fn check(
     }
     ensure!(services.len() <= MAX_SERVICES, "{file} has more than {MAX_SERVICES} services");
 
-    checker.checked.order = services.iter().map(|service| service.name.clone()).collect();
     for Definition { name, body, file } in services {
+        // Two files may define one service alike.
+        if !checker.checked.order.contains(&name) {
+            checker.checked.order.push(name.clone());
+        }
         let service = checker.service(&name, body, &file, 0);
         checker.define("services", &name, service.into());
     }
@@ -71,6 +75,7 @@ struct Checker<'a, 'scope> {
     checked: Checked,
     files: BTreeSet<PathBuf>,
     services: Vec<Definition>,
+    env_files_read: usize,
 }
 
 /// A service as it is written.

@@ -43,7 +43,13 @@ pub(super) fn proxy(_: &Evidence, app: &App, findings: &mut Findings) -> Option<
         let holds = matches!(outcome, Outcome::Refused { status: 403, reason, .. } if json!(reason) == json!(expected));
         findings.require(holds, format!("{what}: {}", describe(outcome)));
     }
-    Some(format!("refused {}", listed(REFUSALS.map(|(_, what)| what))))
+    let mut refused = Vec::from(REFUSALS.map(|(_, what)| what));
+    if let Some(bypass) = &app.bypass {
+        let (outcome, what) = (findings.need(bypass)?, "an unlisted name without CONNECT");
+        findings.require(*outcome == Outcome::Denied, format!("{what}: {}", describe(outcome)));
+        refused.push(what);
+    }
+    Some(format!("refused {}", listed(refused)))
 }
 
 pub(super) fn online(evidence: &Evidence, findings: &mut Findings) -> Option<String> {
@@ -91,6 +97,7 @@ fn describe(outcome: &Outcome) -> String {
         Outcome::Refused { status, text, .. } => {
             format!("{status} {:.200}", text.lines().next().unwrap_or_default())
         }
+        Outcome::Denied => "the handshake was denied".to_owned(),
         Outcome::Opened => "a tunnel was opened".to_owned(),
         Outcome::Secured { protocol } => format!("{protocol:.20}"),
         Outcome::Untrusted { text } => format!("reached, but {text:.200}"),

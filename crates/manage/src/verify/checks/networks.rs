@@ -2,6 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use egress_policy::HTTPS_PORT;
+use wire::layout::PROXY_PORT;
+
 use crate::engine::labels::EGRESS;
 use crate::verify::declared::Container;
 use crate::verify::evidence::{App, Evidence};
@@ -73,6 +76,12 @@ pub(super) fn forwards(evidence: &Evidence, findings: &mut Findings) -> Option<S
     let forwards = evidence.launch.plan.forwards.iter();
     let forwards = forwards.map(|(name, forward)| format!("{forward} as {name}:{}", forward.port));
     findings.list(Status::Warn, "the app may reach", forwards);
+    let ports = evidence.launch.plan.forwards.values().map(|forward| forward.port);
+    let transparent = evidence.spec.transparent.then_some(HTTPS_PORT);
+    let planned: BTreeSet<_> = ports.chain(transparent).chain([PROXY_PORT]).collect();
+    let served = &findings.need(&evidence.egress)?.served_ports;
+    findings.forbid("egress also serves port", served.difference(&planned));
+    findings.forbid("egress does not serve port", planned.difference(served));
     Some("none".to_owned())
 }
 

@@ -6,8 +6,8 @@ use wire::layout::{CONTROL_DIR, FORWARD_DIR, PADDOCK_UID, STATE_DIR};
 
 use super::storage::Mount;
 use super::{deadline, networks, privileges, resources, storage};
-use crate::engine::Owner;
 use crate::engine::labels::EGRESS;
+use crate::owner::Owner;
 use crate::plan::VolumeKind;
 use crate::verify::declared::Container;
 use crate::verify::evidence::Evidence;

@@ -121,10 +121,8 @@ fn planned_mounts(evidence: &Evidence, app: &App) -> BTreeSet<Mount> {
     let control = Mount::new(VolumeKind::Control.of(&launch.plan.name), CONTROL_DIR, false);
     let volumes = service.volumes.iter().map(|it| Mount::new(&it.volume, &it.path, !it.read_only));
     let folders = service.host_mounts.iter().map(|it| Mount::new(it.from.display(), &it.to, false));
-    let copies = launch.placement.file_folders.get(&service.name).into_iter().flat_map(|folder| {
-        let files = service.files.iter().enumerate();
-        files.map(move |(index, file)| Mount::new(format!("{folder}/{index}"), &file.to, false))
-    });
+    let copies = launch.placement.bound_files(service).into_iter();
+    let copies = copies.map(|(source, path)| Mount::new(source, path, false));
     volumes.chain(folders).chain(copies).chain([control]).collect()
 }
 

@@ -14,7 +14,7 @@ const KEY_WORDS: [&str; 7] = ["KEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "P
 
 pub(super) fn names(evidence: &Evidence, app: &App, findings: &mut Findings) -> Option<String> {
     let spec = evidence.spec;
-    let tokens = spec.forwards.values().filter_map(|forward| Some(&forward.token.as_ref()?.env));
+    let tokens = spec.tokens().map(|token| &token.env);
     let granted = spec.pass_env.iter().chain(spec.secrets.keys()).chain(tokens);
     let planned = app.planned.env.keys().map(String::as_str);
     let intended: BTreeSet<&str> = granted.map(|name| name.as_str()).chain(planned).collect();
@@ -64,6 +64,10 @@ pub(super) fn secrets(evidence: &Evidence, app: &App, findings: &mut Findings) -
         let texts = inside.environment.iter().chain(&inside.readable);
         let places = texts.filter(|(_, text)| text.expose().split('\0').any(|it| shows(it, value)));
         findings.forbid(&format!("the value of {name} is in"), places.map(|(place, _)| place));
+    }
+    if let count @ 1.. = inside.left_out {
+        findings
+            .add(Status::Warn, format!("{count} of its processes' files were too much to search"));
     }
     let names = listed(evidence.keys.keys());
     Some(format!("{names}: not in the app's variables or arguments, nor in `docker inspect`"))

@@ -6,12 +6,17 @@ const NAMES: &str = "find . -mindepth 1 | sort | xargs";
 
 #[tokio::test]
 async fn no_env_goes_in_under_any_name_or_depth() {
-    let script =
-        "mkdir a b c c/.env; touch .env a/.ENV c/.env/x .env.example keys; ln -s ../keys b/.env";
+    let script = "mkdir a b c c/.env; touch .env a/.ENV a/.env.local c/.env/x .env.example keys; ln -s ../keys b/.env";
     let mut pair = Pair::new(script).await;
     assert_eq!(pair.sandbox(NAMES), "./.env.example ./a ./b ./c");
-    let report =
-        ["skipped .env", "skipped a/.ENV", "skipped b/.env", "skipped c/.env", "skipped keys"];
+    let report = [
+        "skipped .env",
+        "skipped a/.ENV",
+        "skipped a/.env.local",
+        "skipped b/.env",
+        "skipped c/.env",
+        "skipped keys",
+    ];
     assert_eq!(pair.run("true").await, report);
     assert_eq!(pair.run("rmdir a b c").await, [""; 0]);
     pair.host("test -e .env -a -e a/.ENV -a -e b/.env");

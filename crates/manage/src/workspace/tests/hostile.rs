@@ -5,6 +5,7 @@ use std::path::{Component, Path};
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use serde_json::json;
 use session_protocol::{Entry, EntryKind};
 use tar::{EntryType, Header};
 
@@ -12,15 +13,11 @@ use crate::workspace::listing::{Listing, parents};
 use crate::workspace::spool::Spool;
 
 fn entry(path: &str, kind: EntryKind) -> Entry {
-    Entry {
-        path: path.into(),
-        kind,
-        size: 0,
-        mode: 0o755,
-        modified_ns: 0,
-        changed_ns: 0,
-        link: Some("x".into()),
-    }
+    let fields = json!({
+        "path": path, "kind": kind, "size": 0, "mode": 0o755,
+        "modified_ns": 0, "changed_ns": 0, "link": "x",
+    });
+    serde_json::from_value(fields).unwrap()
 }
 
 fn header(name: &str, kind: EntryType, size: u64) -> Vec<u8> {

@@ -12,7 +12,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 use session_protocol::archive::{self, Destination};
-use session_protocol::{Entry, EntryKind, Failure, FileOperation, Incoming, Request, Stream};
+use session_protocol::{Failure, FileOperation, Incoming, Request, Stream, describe};
 use tempfile::TempDir;
 use tokio::runtime::Handle;
 use wire::layout::WORKSPACE_DIR;
@@ -107,7 +107,7 @@ fn perform(
     output: &mut dyn Write,
 ) -> Result<Value, Failure> {
     match operation {
-        FileOperation::Tree { .. } => list(root, root, output),
+        FileOperation::Tree => list(root, root, output),
         FileOperation::Pack { only } => {
             return Ok(json!(archive::pack(root, only.as_deref(), output)?));
         }
@@ -134,20 +134,7 @@ fn perform(
 fn list(root: &Path, folder: &Path, output: &mut dyn Write) {
     for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
         let found = path.symlink_metadata().unwrap();
-        let kinds = [
-            (found.is_file(), EntryKind::File),
-            (found.is_dir(), EntryKind::Directory),
-            (found.is_symlink(), EntryKind::Link),
-        ];
-        let entry = Entry {
-            path: path.strip_prefix(root).unwrap().to_string_lossy().into(),
-            kind: kinds.iter().find(|(is, _)| *is).map_or(EntryKind::Other, |(_, kind)| *kind),
-            size: found.len(),
-            mode: found.mode() & 0o7777,
-            modified_ns: found.mtime() * 1_000_000_000 + found.mtime_nsec(),
-            changed_ns: found.ctime() * 1_000_000_000 + found.ctime_nsec(),
-            link: fs::read_link(&path).ok().map(|target| target.to_string_lossy().into()),
-        };
+        let entry = describe(&path, path.strip_prefix(root).unwrap(), &found);
         writeln!(output, "{}", json!(entry)).unwrap();
         if found.is_dir() && found.mode() & 0o500 == 0o500 {
             list(root, &path, output);

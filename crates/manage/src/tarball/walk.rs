@@ -11,25 +11,24 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use tar::{EntryType, Header};
 
-use super::BLOCK;
-
+pub(crate) const BLOCK: u64 = 512;
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 const CUT_SHORT: &str = "it is cut short";
 const DAMAGED: &str = "a header is damaged";
 
 /// An entry as the stream has it, with its extended headers applied.
-pub(super) struct Raw {
-    pub(super) path: PathBuf,
-    pub(super) link: PathBuf,
-    pub(super) kind: EntryType,
-    pub(super) size: u64,
-    pub(super) mode: u32,
-    pub(super) owner: (u32, u32),
-    pub(super) modified: u64,
+pub(crate) struct Raw {
+    pub(crate) path: PathBuf,
+    pub(crate) link: PathBuf,
+    pub(crate) kind: EntryType,
+    pub(crate) size: u64,
+    pub(crate) mode: u32,
+    pub(crate) owner: (u32, u32),
+    pub(crate) modified: u64,
 }
 
 /// Goes on until the end marker or until `visit` returns false, and reads nothing beyond that.
-pub(super) fn walk(
+pub(crate) fn walk(
     mut input: impl Read,
     mut visit: impl FnMut(Raw, &mut dyn Read) -> Result<bool>,
 ) -> Result<()> {
