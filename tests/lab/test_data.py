@@ -10,7 +10,7 @@ import tarfile
 import time
 
 import pytest
-from harness import engine, images
+from harness import engine, images, lab
 from harness.shell import run, wait_for
 
 FILL = """
@@ -278,3 +278,13 @@ def test_memory_does_not_grow_with_the_data(manage):
         assert peak_mib(*arguments) < empty + 40
     assert (manage.cwd / "data.tar").stat().st_size > mebibytes << 20
     (manage.cwd / "data.tar").unlink()
+
+
+def test_an_export_of_format_1_opens_whole(manage):
+    box = manage.instance()
+    manage("import", box, lab.REPO / "crates/manage/tests/formats/export-v1.tar")
+    assert "cdn.example.com" in manage("egress", box).stdout
+    manage("start", box)
+    assert manage("status", box, "--json").json()["egress"] == ["api.example.com", "b.example.com"]
+    for path in ["/home/agent/workspace/note", "/reports/note"]:
+        assert manage("fs", "read", box, path).stdout == path

@@ -173,6 +173,7 @@ def test_start_repairs_a_service_that_only_it_can_start(manage):
     services = {"plain": plain, "nested": {**plain, "volumes": ["/data", "/data/a/b"]}}
     manage.write("compose.yaml", {"services": services})
     box = manage.start(config={"compose": "compose.yaml"})
+    manage("verify", box)
     for _ in range(2):
         engine.docker("restart", box.container("nested"), code=1)
         assert "Repairing" in manage("start", box).stderr

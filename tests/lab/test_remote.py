@@ -1,19 +1,17 @@
 """An engine on another machine. With LAB_REMOTE=1 every other test uses one too."""
 
-import socket
-import subprocess
 from dataclasses import replace
 
 import pytest
-from harness import images, lab
-from harness.shell import run, wait_for
+from harness import engine, images, lab
+from harness.shell import run
 
 CERTIFY = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
 
 
 @pytest.fixture
 def secured(manage):
-    """`manage` on the neighbour, and the engine behind TLS that wants a client's certificate."""
+    """`manage` on the neighbour, and an engine that wants a client's certificate."""
     folder = manage.cwd
     authority = "-subj /CN=ca -addext keyUsage=keyCertSign -keyout ca.key -out ca.pem"
     signed = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE"
@@ -21,18 +19,17 @@ def secured(manage):
     client = "-subj /CN=client -keyout key.pem -out cert.pem"
     for options in [authority, f"{signed} {server}", f"{signed} {client}"]:
         run(*CERTIFY.split(), *options.split(), cwd=folder)
-    listen = f"OPENSSL-LISTEN:2376,bind={lab.HOST_IP},reuseaddr,fork,nodelay"
-    keys = "cert=s.pem,key=s.key,cafile=ca.pem,verify=1"
-    front = ["socat", "-t", "60", f"{listen},{keys}", "UNIX-CONNECT:/run/docker.sock"]
-    process = subprocess.Popen(front, cwd=folder, stderr=subprocess.DEVNULL)
-    manage.cleanup.callback(process.wait)
-    manage.cleanup.callback(process.terminate)
-    wait_for(lambda: socket.socket().connect_ex((lab.HOST_IP, 2376)) == 0, "socat")
-    tls = {"DOCKER_TLS_VERIFY": "1", "DOCKER_CERT_PATH": str(folder)}
-    env = {**manage.env, **tls, "DOCKER_HOST": f"tcp://{lab.HOST_IP}:2376"}
-    return replace(manage.remote(), env=env)
+    files = {"cacert": "ca.pem", "cert": "s.pem", "key": "s.key"}
+    engine.stop()
+    manage.cleanup.callback(engine.restart)
+    engine.start(["--tlsverify", *(f"--tls{key}={folder / name}" for key, name in files.items())])
+    remote = manage.remote()
+    return replace(
+        remote, env={**remote.env, "DOCKER_TLS_VERIFY": "1", "DOCKER_CERT_PATH": str(folder)}
+    )
 
 
+@pytest.mark.alone
 def test_the_main_job_works_over_tls(secured):
     secured.write("app/Dockerfile", f"FROM {images.busybox()}\nRUN echo built > /note")
     box = secured.start(config={"build": "app", "command": "sleep 600"})

@@ -31,7 +31,7 @@ CMD ["node"]
 @cache
 def toolbox() -> str:
     """Puts the image in the lab, and returns what `--image` calls it."""
-    recipe = images.DEBIAN_PACKAGES + BASE + DOCKERFILE.read_text()
+    recipe = images.debian_tar().name + BASE + DOCKERFILE.read_text()
     tag = f"lab-toolbox:{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
     saved = images.cached("toolbox.tar", recipe, lambda out: _build(tag, out))
     images.ensure(tag, lambda _: docker("load", "--input", saved, timeout=images.SLOW))

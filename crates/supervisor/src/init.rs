@@ -7,7 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::{DumpableBehavior, getpid, getuid, set_dumpable_behavior};
+use rustix::process::{
+    DumpableBehavior, Resource, Rlimit, getpid, getrlimit, getuid, set_dumpable_behavior, setrlimit,
+};
 use tokio::io::Interest;
 use tokio::task::{LocalSet, spawn_local};
 use wire::layout::{EXIT_EXPIRED, PADDOCK_UID};
@@ -22,6 +24,7 @@ use crate::{relay, sessions};
 
 /// Time for the last replies to leave before the container ends at its deadline.
 const FAREWELL: Duration = Duration::from_millis(100);
+const MAX_DESCRIPTORS: u64 = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Sessions {
@@ -48,6 +51,7 @@ pub fn run(until: u64, sessions: Sessions) -> Result<()> {
     ensure!(getpid().is_init(), "`init` must be PID 1 of a container");
     ensure!(getuid().as_raw() != PADDOCK_UID, "user {PADDOCK_UID} is reserved for Paddock");
     set_dumpable_behavior(DumpableBehavior::NotDumpable).context("cannot forbid tracing")?;
+    bound_descriptors().context("cannot limit descriptors")?;
     let signals = sys::capture_signals().context("cannot capture signals")?;
     let deadline = Deadline::keep(until).context("cannot keep the deadline")?;
 
@@ -63,6 +67,14 @@ pub fn run(until: u64, sessions: Sessions) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let code = LocalSet::new().block_on(&runtime.context("cannot start")?, serve(init, signals))?;
     sys::exit(code)
+}
+
+/// Some engines hand down a billion, and programs loop over or allocate by that number. The
+/// container's own settings cannot say "at most", and fail on a host that allows fewer.
+fn bound_descriptors() -> rustix::io::Result<()> {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let bound = |limit: Option<u64>| Some(limit.unwrap_or(u64::MAX).min(MAX_DESCRIPTORS));
+    setrlimit(Resource::Nofile, Rlimit { current: bound(current), maximum: bound(maximum) })
 }
 
 async fn serve(init: Rc<Init>, signals: OwnedFd) -> Result<u8> {

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -37,11 +38,12 @@ def remove_all(**labels: str) -> None:
             docker(kind, "rm", *names)
 
 
-def start() -> None:
+def start(tls: Sequence[str] = ("--tls=false",)) -> None:
+    """`tls` holds the options for its TCP port."""
     command = [
         *("setsid", "--fork", "dockerd", "--config-file", str(lab.RUN / "daemon.json")),
         *("--data-root", str(lab.DIR / "data"), "--cgroup-parent", f"/paddock-lab-{lab.NAME}"),
-        *("--host", "unix:///run/docker.sock", "--host", lab.REMOTE_DOCKER_HOST, "--tls=false"),
+        *("--host", "unix:///run/docker.sock", "--host", lab.REMOTE_DOCKER_HOST, *tls),
         *("--exec-opt", "native.cgroupdriver=cgroupfs"),
     ]
     environment = {"PATH": f"{lab.RUN}/engine:{os.environ['PATH']}"}

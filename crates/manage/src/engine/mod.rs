@@ -23,6 +23,7 @@ pub(crate) use self::containers::Lifetime;
 pub(crate) use self::endpoint::Endpoint;
 pub(crate) use self::holder::Holder;
 pub(crate) use self::stream::Stream;
+use crate::error::Hint;
 
 /// How long the engine may take to answer an ordinary request.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(60);
@@ -66,9 +67,12 @@ impl Engine {
         Ok(now.duration_since(UNIX_EPOCH)?.as_secs())
     }
 
+    pub(crate) async fn is_rootless(&self) -> Result<bool> {
+        Ok(self.info().await?.security_options.iter().flatten().any(|it| it == "name=rootless"))
+    }
+
     /// Fails, saying what was refused, unless the engine runs on this machine.
     pub(crate) fn require_local(&self, feature: &str) -> Result<()> {
-        use crate::error::Hint;
         if self.endpoint.is_local() {
             return Ok(());
         }

@@ -10,6 +10,8 @@ use wire::layout::EXIT_EXPIRED;
 use super::{Instance, Member, open_session};
 use crate::engine::labels;
 
+const KILLED: i64 = 128 + 9;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum State {
@@ -84,8 +86,12 @@ impl Instance {
         let state = self.engine.docker.inspect_container(&member.id, None).await?.state;
         Ok(match (state.and_then(|state| state.oom_killed), member.exit_code) {
             (_, None) => "was never started".to_owned(),
+            (Some(true), Some(KILLED)) => {
+                format!("ran out of memory and exited with code {KILLED}")
+            }
+            // The engine's flag stays set after any process of the container was killed.
             (Some(true), Some(code)) if code != 0 => {
-                format!("ran out of memory and exited with code {code}")
+                format!("exited with code {code}, after a process in it had run out of memory")
             }
             (_, Some(code)) => format!("exited with code {code}"),
         })

@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use wire::egress::{Description, Request};
 
 use super::release::Values;
-use super::{first_content, networks, ticket, volumes};
+use super::{first_content, host, networks, ticket, volumes};
 use crate::compose::{Container, Project};
 use crate::engine::{Engine, Lifetime, Stream, labels};
 use crate::instance::{Control, Instance, Record};
@@ -39,14 +39,14 @@ pub(crate) struct OneOff {
 
 impl Template {
     pub(crate) async fn new(engine: &Engine, mut settings: Settings) -> Result<Self> {
-        super::check_host_paths(engine, &mut settings.spec)?;
         let options = image::Options { rebuild: true, ..image::Options::default() };
         let name = "run".parse()?;
-        let (images, ()) = tokio::try_join!(
+        let (spec, (), images) = tokio::try_join!(
+            host::fit(engine, settings.spec.clone()),
+            engine.require_protections(),
             image::prepare_all(engine, &name, &settings.spec, &options),
-            engine.require_protections()
         )?;
-        settings.spec.limits = engine.fit(settings.spec.limits).await?;
+        settings.spec = spec;
         Ok(Self { engine: engine.clone(), settings, images })
     }
 

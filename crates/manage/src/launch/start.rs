@@ -8,7 +8,7 @@ use futures_util::future::try_join_all;
 
 use super::readiness::Readiness;
 use super::release::Values;
-use super::{first_content, nested, networks, ports, repair, ticket, volumes};
+use super::{first_content, host, nested, networks, ports, repair, ticket, volumes};
 use crate::compose::{Compose, Project};
 use crate::engine::{Engine, labels};
 use crate::error::Hint;
@@ -124,9 +124,7 @@ impl Attempt<'_> {
 
     async fn plan(&self) -> Result<Plan> {
         let Instance { engine, name, volumes, .. } = self.before;
-        let mut spec = self.settings.spec.clone();
-        super::check_host_paths(engine, &mut spec)?;
-        spec.limits = engine.fit(spec.limits).await?;
+        let spec = host::fit(engine, self.settings.spec.clone()).await?;
         let owners = spec.services.iter().filter_map(|service| {
             let home = volumes
                 .iter()

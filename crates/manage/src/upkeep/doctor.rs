@@ -63,9 +63,7 @@ async fn describe(engine: &Engine) -> Result<String> {
     let info = engine.info().await?;
     let version = info.server_version.as_deref().unwrap_or_default();
     let cgroups = info.cgroup_version.map(|version| version.to_string()).unwrap_or_default();
-    let is_rootless =
-        info.security_options.iter().flatten().any(|option| option == "name=rootless");
-    let rootless = if is_rootless { ", rootless" } else { "" };
+    let rootless = if engine.is_rootless().await? { ", rootless" } else { "" };
     Ok(format!("Docker {version} at {}, cgroup v{cgroups}{rootless}", engine.endpoint.host))
 }
 
