@@ -152,7 +152,7 @@ def test_a_damaged_or_foreign_archive_changes_nothing(manage, archive):
         (good[:middle], "ends in the middle"),
         (good[:-2048], "cut short"),
         (good[:middle] + bytes([good[middle] ^ 1]) + good[middle + 1 :], "checksum"),
-        (good.replace(b'"version": 1', b'"version": 9', 1), "format 9"),
+        (good.replace(b'"version": 1', b'"version": 9', 1), "version 9"),
         (rewritten(archive, escape), "not in a volume"),
         (rewritten(archive, relabel), "not a volume that can be imported"),
     ]:

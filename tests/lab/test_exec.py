@@ -108,8 +108,10 @@ def test_a_vanished_client_takes_its_tree_along(box, how):
 
 
 def test_an_interrupt_keeps_the_output_so_far(box):
-    client = box.manage.spawn("exec", box, "--json", "--", "sh", "-c", "echo so far; sleep 704")
-    wait_for(lambda: sleepers(box, 704) == "1")
+    client = box.manage.spawn(
+        "exec", box, "--json", "--", "sh", "-c", "echo so far; sleep $((705))"
+    )
+    wait_for(lambda: sleepers(box, 705) == "1")
     box.exec("true")
     client.send_signal(signal.SIGINT)
     report = json.load(client.stdout)

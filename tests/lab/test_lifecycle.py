@@ -344,3 +344,26 @@ def test_a_persistent_folder_begins_with_the_images_very_names(manage):
     )
     box = manage.start(config={"image": image, "command": "sleep 600", "persist": ["/d"]})
     assert box.sh(f'test -f "/d/{name}"; readlink /d/l').stdout == "a//b\n"
+
+
+def test_an_empty_list_that_is_stated_takes_back_what_a_flag_allowed(manage):
+    config = f"image: {images.busybox()}\ncommand: sleep 600\n"
+    manage.write(".env", "SANDBOX_EGRES_HOSTS=")
+    box = manage.start("--allow", "api.lab.example", config=config)
+    assert "SANDBOX_EGRES_HOSTS in .env is none of" in box.started.stderr
+    manage("stop", box)
+    assert "its log went with its containers" in manage("logs", box, code=1).stderr
+    manage.write("sandbox.yaml", config + "egress: []")
+    manage("start", box)
+    assert manage("status", box, "--json").json()["egress"] == []
+
+
+def test_a_ttl_that_runs_out_during_the_start_is_named(manage):
+    config = {"image": images.busybox(), "command": "sleep 600", "port": 80, "ttl": "1s"}
+    assert "give a longer --ttl" in manage.start(config=config, code=1).started.stderr
+
+
+def test_a_missing_key_is_reported_before_the_build(manage):
+    manage.write("Dockerfile", "FROM never-built")
+    config = {"build": ".", "secrets": {"UNSET_KEY": {"hosts": ["api.lab.example"]}}}
+    assert "error: UNSET_KEY is not set" in manage.start(config=config, code=1).started.stderr

@@ -6,6 +6,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
+/// What word processors and chat programs put in place of quotes.
+pub(crate) const CURLY_QUOTES: [char; 5] = ['“', '”', '„', '‘', '’'];
 const MAX_BYTES: u64 = 1 << 20;
 
 /// The file as text with `\n` line ends. A byte order mark chooses the encoding; UTF-8 otherwise.

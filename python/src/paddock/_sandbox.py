@@ -56,7 +56,7 @@ class Sandbox:
         self._bridge = Bridge(
             os.fspath(manage or os.environ.get("PADDOCK_MANAGE", "manage")),
             arguments if name is None else [*arguments, "--", name],
-            os.environ if ttl is None else {**os.environ, "SANDBOX_TTL": ttl},
+            os.environ if ttl is None else {**os.environ, "SANDBOX_TTL": str(ttl)},
         )
         weakref.finalize(self, self._bridge.hang_up)
 

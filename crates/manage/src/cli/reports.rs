@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::process::ExitCode;
 use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use bollard::query_parameters::LogsOptions;
 use futures_util::TryStreamExt;
 use serde::Serialize;
@@ -137,6 +137,11 @@ async fn list(engine: &Engine, json: bool) -> Result<()> {
 }
 
 async fn logs(instance: &Instance, service: Option<&ServiceName>, follow: bool) -> Result<()> {
+    ensure!(
+        instance.apps().next().is_some(),
+        "{} is stopped, and its log went with its containers",
+        instance.name
+    );
     let apps: Vec<_> = match service {
         None if instance.apps().count() > 1 => instance.apps().collect(),
         _ => vec![instance.app(service)?],

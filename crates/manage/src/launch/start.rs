@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use egress_policy::Hostname;
 use futures_util::future::try_join_all;
 
@@ -102,6 +102,12 @@ struct Attempt<'a> {
 
 impl Attempt<'_> {
     async fn run(&mut self, wait: Span) -> Result<()> {
+        // A missing key must not wait for a long build.
+        let Settings { spec, variables, .. } = &self.settings;
+        if let Some(key) = spec.outside_keys().find(|key| variables.get(key.as_str()).is_none()) {
+            variables.require(key)?;
+        }
+
         let mut interrupted = std::pin::pin!(signals::stop_requested()?);
         let plan = tokio::select! {
             plan = self.plan() => plan?,
@@ -114,11 +120,19 @@ impl Attempt<'_> {
                 break created;
             }
         };
-        tokio::select! {
+        let released = tokio::select! {
             biased;
             _ = &mut interrupted => bail!("interrupted"),
-            released = self.release(&record, &values, wait) => released?,
+            released = self.release(&record, &values, wait) => released,
+        };
+        if released.is_err()
+            && self.before.engine.now().await? >= record.launch()?.placement.deadline
+        {
+            return released
+                .context("the ttl ran out while it started")
+                .hint("give a longer --ttl");
         }
+        released?;
         self.drop_superseded(&record.launch()?.plan).await
     }
 

@@ -10,8 +10,12 @@ use crate::plan::{self, HOST_FORWARD};
 use crate::spec::{Size, Spec};
 
 pub(super) fn check(spec: &Spec) -> Result<()> {
-    ensure!(spec.limits.memory >= Size::mebibytes(16), "the memory limit must be 16m or more");
-    ensure!(spec.limits.tmp >= Size::mebibytes(1), "the tmp limit must be 1m or more");
+    for (key, size, least) in [("memory", spec.limits.memory, 16), ("tmp", spec.limits.tmp, 1)] {
+        ensure!(
+            size >= Size::mebibytes(least),
+            "the {key} limit must be {least}m or more; a number without a unit is bytes"
+        );
+    }
     if let Some(name) = spec.secrets.keys().find(|name| spec.pass_env.contains(name)) {
         bail!(
             "{name} is in both `secrets` and `pass_env`, which would hand the app its real value"

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::interpolate::{self, Expanded, Required, Unset};
+use crate::text_file::CURLY_QUOTES;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Entry {
@@ -29,6 +30,7 @@ pub(crate) struct Statement<'a> {
 }
 
 const UNSET: &str = "refers to a variable that is not set; use single quotes for a literal $";
+const CURLY: &str = "begins with a curly quote, which is part of its value; use straight ones";
 const MAX_EXPANDED_BYTES: usize = 8 << 20;
 
 /// `environment` is asked first when a value refers to a variable; then earlier lines are.
@@ -54,7 +56,8 @@ pub(crate) fn parse(
         if total > MAX_EXPANDED_BYTES {
             return Err(wrong("with their variables filled in, the values pass 8 MiB"));
         }
-        entries.insert(name.to_owned(), Entry { value, line, doubt: has_gap.then_some(UNSET) });
+        let doubt = has_gap.then_some(UNSET).or(value.starts_with(CURLY_QUOTES).then_some(CURLY));
+        entries.insert(name.to_owned(), Entry { value, line, doubt });
     }
     Ok(entries)
 }
@@ -172,6 +175,11 @@ mod tests {
     fn an_unquoted_password_keeps_its_dollar_and_is_doubted() {
         let entry = &read("\nK=pa$word").unwrap()["K"];
         assert_eq!((entry.value.as_str(), entry.line, entry.doubt), ("pa$word", 2, Some(UNSET)));
+    }
+
+    #[test]
+    fn curly_quotes_are_doubted() {
+        assert_eq!(read("K=“sk-1”").unwrap()["K"].doubt, Some(CURLY));
     }
 
     #[test]

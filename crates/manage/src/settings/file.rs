@@ -23,7 +23,7 @@ pub(super) struct File {
     pub(super) command: Option<ShortOr<Vec<String>, CommandLine>>,
     pub(super) port: Option<Parsed<PortNumber>>,
     pub(super) ttl: Option<Span>,
-    pub(super) egress: List<Parsed<hosts::Entry>>,
+    pub(super) egress: Option<List<Parsed<hosts::Entry>>>,
     pub(super) env: UniqueMap<VariableName, String>,
     pub(super) pass_env: List<VariableName>,
     pub(super) persist: List<MountPath>,

@@ -72,13 +72,14 @@ pub(super) async fn stack(
 pub(super) fn apply(file: File, path: &Path, variables: &Variables, spec: &mut Spec) -> Result<()> {
     let folder = path.parent().unwrap_or(path);
     apply_to_services(&file, &mut spec.services)?;
-    let lists = file.secrets.0.values().map(|secret| &secret.hosts).chain([&file.egress]);
+    let egress = file.egress.unwrap_or_default();
+    let lists = file.secrets.0.values().map(|secret| &secret.hosts).chain([&egress]);
     spec.policy_files
         .extend(hosts::files(lists.flat_map(|list| &list.0).map(|entry| &entry.0), folder));
     spec.policy_files
         .extend(file.compose.iter().chain(&file.extra_ca).map(|name| folder.join(name)));
     spec.policy_files.insert(path.to_owned());
-    spec.egress = hosts::expand(file.egress.0.iter().map(|entry| &entry.0), folder)?;
+    spec.egress = hosts::expand(egress.0.iter().map(|entry| &entry.0), folder)?;
     spec.pass_env.extend(file.pass_env.0);
     for mount in file.mounts.0 {
         spec.mounts.extend(host_mount(mount, folder, variables)?);
@@ -183,8 +184,8 @@ fn host_mount(
 
 fn proxy_url(text: Option<String>, variables: &Variables) -> Result<Option<ProxyUrl>> {
     let read = |text: String| {
-        let url = variables.expand(&text)?;
-        url.context("it refers to a variable that is not set; write a literal $ as %24")?.parse()
+        let url = variables.expand(&text)?.context("it refers to a variable that is not set");
+        url.hint("export that variable or put it in .env; write a literal $ as %24")?.parse()
     };
     text.map(read).transpose().context("upstream_proxy is wrong")
 }

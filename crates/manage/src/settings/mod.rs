@@ -16,7 +16,7 @@ mod variables;
 use std::collections::BTreeMap;
 use std::path::{self, Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use sha2::{Digest, Sha256};
 
 pub(crate) use self::endpoints::PortNumber;
@@ -50,10 +50,11 @@ pub(crate) struct Settings {
 }
 
 const FILE_NAMES: [&str; 2] = ["sandbox.yaml", "sandbox.yml"];
+const STORED: &str = "stored settings";
+const DEFAULT: &str = "default";
 
 impl Settings {
-    /// For `start`. `stored` holds unless the app is named anew: by `-f` or `--image`, or by files
-    /// and variables that say something else than they did when it was stored.
+    /// For `start`, with the settings that the instance has `stored`, if any.
     pub(crate) async fn for_instance(request: &Request, stored: Option<&Spec>) -> Result<Self> {
         let flags = &request.flags;
         let found = FILE_NAMES.map(PathBuf::from).into_iter().find(|path| path.exists());
@@ -66,20 +67,11 @@ impl Settings {
         let defaults = Spec::instance(vec![Service::new(ServiceName::app(), Image::Demo)]);
         let mut settings = Self::read(defaults, path.as_deref(), flags, variables).await?;
 
-        let names_app = settings.has_file || settings.origins.contains_key("image");
-        let is_unchanged = |stored: &Spec| stored.sources == settings.spec.sources;
-        let stored = stored.filter(|_| flags.file.is_none() && flags.image.is_none());
-        if let Some(stored) = stored.filter(|stored| is_unchanged(stored) || !names_app) {
-            let (is_unchanged, has_file) = (is_unchanged(stored), settings.has_file);
-            settings = Self { has_file, ..Self::stored(stored, settings.variables) };
-            if !is_unchanged {
-                settings.apply_variables()?;
-            }
-            if !request.no_config {
-                settings.variables = settings.variables.or_those_of(stored)?;
-            }
+        if let Some(stored) = stored.filter(|_| flags.image.is_none()) {
+            settings = settings.over(stored, request)?;
         }
         settings.apply_flags(request)?;
+        settings.warn_of_unknown_variables();
         settings.spec.env_file = settings.variables.file().map(Path::to_owned);
         Ok(settings)
     }
@@ -98,7 +90,7 @@ impl Settings {
     }
 
     pub(crate) fn stored(spec: &Spec, variables: Variables) -> Self {
-        let (origins, base_origin) = (BTreeMap::new(), "stored settings".to_owned());
+        let (origins, base_origin) = (BTreeMap::new(), STORED.to_owned());
         Self {
             spec: spec.clone(),
             variables,
@@ -113,6 +105,39 @@ impl Settings {
         self.origins.get(key).unwrap_or(&self.base_origin)
     }
 
+    /// What holds when an instance starts again: what it has `stored`, until the files and the
+    /// variables say something else than they did then.
+    fn over(mut self, stored: &Spec, request: &Request) -> Result<Self> {
+        let is_unchanged = stored.sources == self.spec.sources && request.flags.file.is_none();
+        let names_app = self.origins.contains_key("image");
+        if !is_unchanged && (names_app || self.has_file) {
+            if !names_app {
+                self.keep_image_of(stored)?;
+            }
+            return Ok(self);
+        }
+        let mut kept = Self { has_file: self.has_file, ..Self::stored(stored, self.variables) };
+        if !is_unchanged && !self.origins.is_empty() {
+            kept.apply_variables()?;
+            kept.spec.sources = self.spec.sources;
+        }
+        if !request.no_config {
+            kept.variables = kept.variables.or_those_of(stored)?;
+        }
+        Ok(kept)
+    }
+
+    /// The demo must not take the place of an app.
+    fn keep_image_of(&mut self, stored: &Spec) -> Result<()> {
+        match &stored.services[..] {
+            [only] if only.name == ServiceName::app() => {
+                self.set("image", STORED).services[0].image = only.image.clone();
+                Ok(())
+            }
+            _ => bail!("{} has no `compose`, and the instance is a stack", self.base_origin),
+        }
+    }
+
     /// All but the flags, which only help to resolve a Compose file here.
     async fn read(
         defaults: Spec,
@@ -120,15 +145,17 @@ impl Settings {
         flags: &Flags,
         variables: Variables,
     ) -> Result<Self> {
-        let (has_file, base_origin) = (path.is_some(), "default".to_owned());
+        let (has_file, base_origin) = (path.is_some(), DEFAULT.to_owned());
         let mut settings =
             Self { is_stored: false, has_file, base_origin, ..Self::stored(&defaults, variables) };
         if let Some(path) = path {
             settings.apply_file(&path::absolute(path)?, flags).await?;
         }
         settings.apply_variables()?;
-        settings.spec.sources =
-            format!("{:.32x}", Sha256::digest(serde_json::to_vec(&settings.spec)?));
+        // To state a default, such as an empty list of hosts, is to say something too.
+        let stated = settings.origins.iter().filter(|(_, origin)| *origin != DEFAULT);
+        let said = (&settings.spec, Vec::from_iter(stated.map(|(key, _)| key)));
+        settings.spec.sources = format!("{:.32x}", Sha256::digest(serde_json::to_vec(&said)?));
         Ok(settings)
     }
 
@@ -137,12 +164,16 @@ impl Settings {
         let wrong = || format!("{} has a wrong setting", path.display());
         self.base_origin = path.display().to_string();
         for key in ["ttl", "memory", "cpus", "pids", "tmp"] {
-            self.origins.insert(key.to_owned(), "default".to_owned());
+            self.origins.insert(key.to_owned(), DEFAULT.to_owned());
         }
         if let Some(ttl) = file.ttl {
             self.set("ttl", &path.display().to_string()).ttl = ttl;
         }
         self.apply_limits(file.limits.unwrap_or_default(), |_| path.display().to_string());
+        let names_app = file.image.is_some() || file.build.is_some() || file.compose.is_some();
+        for (key, is_stated) in [("image", names_app), ("egress", file.egress.is_some())] {
+            self.origins.extend(is_stated.then(|| (key.to_owned(), path.display().to_string())));
+        }
         if let Some(image) = from_file::image(&file, folder).with_context(wrong)? {
             self.spec.services[0].image = image;
         }

@@ -10,6 +10,10 @@ use super::file::Limits;
 use super::{PortNumber, Request, Settings, conflicts};
 use crate::spec::parse::Parsed;
 use crate::spec::{Image, ImageName, Text, hosts};
+use crate::ui;
+
+const VARIABLES: [&str; 4] =
+    ["SANDBOX_IMAGE", "SANDBOX_TTL", "SANDBOX_PORT", "SANDBOX_EGRESS_HOSTS"];
 
 impl Settings {
     pub(super) fn apply_variables(&mut self) -> Result<()> {
@@ -30,6 +34,15 @@ impl Settings {
             self.set_hosts(&[entry], &folder, &found.origin)?;
         }
         Ok(())
+    }
+
+    pub(super) fn warn_of_unknown_variables(&self) {
+        let used = || self.spec.pass_env.iter().chain(self.spec.outside_keys());
+        for name in self.variables.names_in_file().filter(|name| name.starts_with("SANDBOX_")) {
+            if !VARIABLES.contains(&name) && used().all(|other| other.as_str() != name) {
+                ui::warn(format!("{name} in .env is none of {}", VARIABLES.join(", ")));
+            }
+        }
     }
 
     pub(super) fn apply_flags(&mut self, request: &Request) -> Result<()> {

@@ -111,3 +111,35 @@ async fn settings_that_cannot_hold_together_are_refused() {
         assert!(error.to_string().contains(expected), "{error}");
     }
 }
+
+/// Starts again, in a folder with these files, an instance that has `stored`.
+async fn restart(stored: &Spec, yaml: Option<&str>, env: &str) -> Result<Spec> {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, env_file) = (folder.path().join("sandbox.yaml"), folder.path().join(".env"));
+    fs::write(&path, yaml.unwrap_or_default()).unwrap();
+    fs::write(&env_file, env).unwrap();
+    let defaults = Spec::instance(vec![Service::new(ServiceName::app(), Image::Demo)]);
+    let (path, request) = (yaml.and(Some(path.as_path())), Request::default());
+    let read = Settings::read(defaults, path, &request.flags, Variables::with_file(&env_file)?);
+    Ok(read.await?.over(stored, &request)?.spec)
+}
+
+#[tokio::test]
+async fn a_restart_obeys_each_change_of_a_variable_even_to_its_default() {
+    let mut spec = Spec::instance(vec![Service::new(ServiceName::app(), Image::Toolbox)]);
+    let [none, one] = ["SANDBOX_EGRESS_HOSTS=", "SANDBOX_EGRESS_HOSTS=a.example.com"];
+    for (env, hosts) in [(none, 0), (one, 1), ("", 1), (none, 0), (one, 1), (none, 0)] {
+        spec = restart(&spec, None, env).await.unwrap();
+        assert_eq!((spec.egress.len(), &spec.services[0].image), (hosts, &Image::Toolbox), "{env}");
+    }
+}
+
+#[tokio::test]
+async fn a_file_that_names_no_app_never_puts_the_demo_in_its_place() {
+    let mut spec = Spec::instance(vec![Service::new(ServiceName::app(), Image::Toolbox)]);
+    spec.egress.insert("a.example.com".parse().unwrap());
+    let spec = restart(&spec, Some("egress: []"), "").await.unwrap();
+    assert_eq!((spec.egress.len(), &spec.services[0].image), (0, &Image::Toolbox));
+    let stack = Spec::instance(vec![Service::new("web".parse().unwrap(), Image::Toolbox)]);
+    assert!(restart(&stack, Some("ttl: 2h"), "").await.is_err());
+}

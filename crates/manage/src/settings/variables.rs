@@ -46,6 +46,10 @@ impl Variables {
         self.file.as_deref()
     }
 
+    pub(super) fn names_in_file(&self) -> impl Iterator<Item = &str> {
+        self.entries.keys().map(String::as_str)
+    }
+
     pub(crate) fn get(&self, name: &str) -> Option<Found> {
         if let Ok(value) = env::var(name) {
             return Some(Found { value: Secret::new(value), origin: "the environment".to_owned() });

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use anyhow::{Context, Error, Result};
+use anyhow::{Context, Error, Result, ensure};
 use egress_policy::{Allowlist, Hostname, ListItem};
 
-use crate::text_file;
+use crate::text_file::{self, CURLY_QUOTES};
 
 /// One flag, variable or list item.
 #[derive(Debug, Clone, Default)]
@@ -56,6 +56,7 @@ impl FromStr for Entry {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
+        ensure!(!text.starts_with(CURLY_QUOTES), "{text} has curly quotes; use straight ones");
         let mut entry = Self::default();
         for item in ListItem::split(text)? {
             match item {
