@@ -78,6 +78,8 @@ fn append(
         archive.0.append_data(&mut header, name, io::Read::take(content, metadata.len()))
     } else if metadata.is_dir() {
         header.set_entry_type(EntryType::Directory);
+        // Its owner must be able to remove the copy.
+        header.set_mode(metadata.mode() & 0o777 | 0o700);
         archive.0.append_data(&mut header, name, io::empty())
     } else if metadata.is_symlink() {
         header.set_entry_type(EntryType::Symlink);

@@ -124,8 +124,9 @@ def choose_programs() -> None:
         for program in ("dockerd", "docker-proxy", "containerd", "containerd-shim-runc-v2"):
             (found,) = Path(root).glob(f"usr/*bin/{program}")
             (lab.RUN / "engine" / program).symlink_to(found)
-    if compose := os.environ.get("LAB_COMPOSE"):
-        (plugins / "docker-compose").symlink_to(Path(compose).resolve(strict=True))
+    for plugin in ("compose", "buildx"):
+        if program := os.environ.get(f"LAB_{plugin.upper()}"):
+            (plugins / f"docker-{plugin}").symlink_to(Path(program).resolve(strict=True))
 
 
 if __name__ == "__main__":

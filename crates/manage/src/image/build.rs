@@ -1,29 +1,31 @@
 //! Builds images with the Docker client, so that BuildKit is used where it is installed.
 
 use std::collections::VecDeque;
+use std::fs::Permissions;
+use std::io::BufReader;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Stdio;
 
 use anyhow::{Context, Result, bail};
 use sha2::{Digest, Sha256};
-use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::io::AsyncBufReadExt;
 
 use super::dockerignore::Rules;
 use crate::engine::{Engine, labels};
 use crate::error::Hint;
+use crate::folder::{self, Choice};
 use crate::lock::Lock;
 use crate::owner::Owner;
+use crate::process;
 use crate::secret_files::Withheld;
 use crate::spec::{Build, InstanceName, Spec};
 use crate::tarball::Archive;
 use crate::ui::{self, Progress};
-use crate::{folder, process};
 
 const TOOLBOX: &str = include_str!("../../../../sandbox/Dockerfile");
 /// A toolbox that the operator built, on a base of their choice.
 const LOCAL_TOOLBOX: &str = "paddock-toolbox:local";
-/// The Dockerfile's name in the context that we send; the real one may lie outside or be ignored.
-const DOCKERFILE: &str = ".paddock.Dockerfile";
 
 pub(super) async fn toolbox(engine: &Engine) -> Result<String> {
     if super::inspect(engine, LOCAL_TOOLBOX).await?.is_some() {
@@ -32,7 +34,7 @@ pub(super) async fn toolbox(engine: &Engine) -> Result<String> {
     let tag = format!("paddock-toolbox:{:.12x}", Sha256::digest(TOOLBOX));
     let _lock = Lock::acquire(engine, &tag).await?;
     if super::inspect(engine, &tag).await?.is_none() {
-        let built = run(engine, &tag, with_dockerfile(TOOLBOX.as_bytes())?, Vec::new()).await;
+        let built = run(engine, &tag, TOOLBOX.as_bytes(), Archive::new()?, Vec::new()).await;
         built.hint(format!(
             "with no registry at hand, build {LOCAL_TOOLBOX} as docs/agents.md shows"
         ))?;
@@ -55,50 +57,48 @@ pub(super) async fn from_folder(
         .refuse(&dockerfile)
         .and_then(|()| Ok(std::fs::read(&dockerfile)?));
     let recipe = recipe.with_context(|| format!("cannot read {}", dockerfile.display()))?;
-    let mut context = with_dockerfile(&recipe)?;
+    let mut context = Archive::new()?;
     let rules = Rules::for_build(&build.context, &dockerfile)?;
-    let ours = |path: &Path| path == Path::new(".dockerignore") || path == Path::new(DOCKERFILE);
-    let choose =
-        |path: &Path| if ours(path) { folder::Choice::Exclude } else { rules.choose(path) };
+    // The builder must not apply it a second time, in place of the Dockerfile's own.
+    let is_rules = |path: &Path| path == Path::new(".dockerignore");
+    let choose = |path: &Path| if is_rules(path) { Choice::Exclude } else { rules.choose(path) };
     folder::pack(&mut context, &build.context, Path::new(""), Owner::ROOT, spec, choose)?;
 
     let labels =
         labels::of(instance, &[]).into_iter().map(|(key, value)| format!("--label={key}={value}"));
     let values = build.args.iter().map(|(name, value)| format!("--build-arg={name}={value}"));
     let target = build.target.iter().map(|target| format!("--target={target}"));
-    run(engine, tag, context, labels.chain(values).chain(target).collect()).await
+    run(engine, tag, &recipe, context, labels.chain(values).chain(target).collect()).await
 }
 
-fn with_dockerfile(recipe: &[u8]) -> Result<Archive> {
-    let mut context = Archive::new()?;
-    context.file(DOCKERFILE, Owner::ROOT, 0o644, recipe)?;
-    // This makes the builder drop both files before any COPY sees them.
-    context.file(
-        ".dockerignore",
-        Owner::ROOT,
-        0o644,
-        format!("{DOCKERFILE}\n.dockerignore\n").as_bytes(),
-    )?;
-    Ok(context)
-}
-
-async fn run(engine: &Engine, tag: &str, context: Archive, options: Vec<String>) -> Result<()> {
+async fn run(
+    engine: &Engine,
+    tag: &str,
+    recipe: &[u8],
+    context: Archive,
+    options: Vec<String>,
+) -> Result<()> {
     let _progress = Progress::start(format!("Building {tag}"));
+    // An archive on stdin would have to hold the Dockerfile, and BuildKit would let COPY see it.
+    let folder = tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir()?;
+    std::fs::write(folder.path().join("Dockerfile"), recipe)?;
+    tar::Archive::new(BufReader::new(context.into_file()?))
+        .unpack(folder.path().join("context"))
+        .context("cannot copy the build's context")?;
+
     let (reader, writer) = std::io::pipe()?;
     let mut command = process::command("docker");
     engine.endpoint.aim(&mut command);
-    command
-        .args(["build", "--force-rm", "--file", DOCKERFILE, "--tag", tag])
-        .args(options)
-        .arg("-");
-    command.stdin(context.into_file()?).stdout(writer.try_clone()?).stderr(Stdio::from(writer));
+    command.args(["build", "--force-rm", "--file", "Dockerfile", "--tag", tag]);
+    command.args(options).arg("context").current_dir(folder.path());
+    command.stdout(writer.try_clone()?).stderr(Stdio::from(writer));
     let spawned = command.spawn().context("cannot run docker");
     let mut child = spawned.hint("building an image needs the `docker` client on PATH")?;
     // The command holds the pipe's other end until it is dropped.
     drop(command);
 
     let output = tokio::net::unix::pipe::Receiver::from_owned_fd(reader.into())?;
-    let (mut lines, mut last) = (BufReader::new(output).split(b'\n'), VecDeque::new());
+    let (mut lines, mut last) = (tokio::io::BufReader::new(output).split(b'\n'), VecDeque::new());
     while let Some(line) = lines.next_segment().await? {
         let line = ui::without_colours(&String::from_utf8_lossy(&line));
         let is_step = line.starts_with("Step ") || (line.starts_with('#') && line.contains(" ["));
