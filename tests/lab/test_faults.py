@@ -3,8 +3,10 @@
 import os
 import random
 import signal
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 from harness import engine, images
@@ -121,7 +123,8 @@ def test_concurrent_starts_share_nothing(manage, config):
 
 @pytest.mark.parametrize("fault", [["kill"], ["restart"], ["rm", "--force"]], ids=lambda f: f[0])
 def test_without_egress_there_is_no_way_out_until_start_repairs_it(manage, config, fault):
-    box = manage.start()
+    # No other test's instance takes this port in the middle of the restart.
+    box = manage.start("--port", 14001 + ["kill", "restart", "rm"].index(fault[0]))
     deadline = status(box)["deadline"]
     engine.docker(*fault, box.egress())
     assert "200" not in box.sh(CONNECT.format("api.lab.example"), code=None).stdout
@@ -132,6 +135,21 @@ def test_without_egress_there_is_no_way_out_until_start_repairs_it(manage, confi
     assert (status(box)["state"], status(box)["deadline"], runs(box)) == ("running", deadline, 1)
     assert "403" in box.sh(CONNECT.format("other.lab.example")).stdout
     assert box.get() == "up\n"
+
+
+def test_a_repair_moves_a_port_that_was_taken_meanwhile(manage, config):
+    box = manage.start()
+    (port,) = box.ports()
+    engine.docker("kill", box.egress())
+    with socket.socket() as squatter:
+        # Another test's instance may have been quicker, to the same effect.
+        with suppress(OSError):
+            squatter.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            squatter.bind(("127.0.0.1", port))
+            squatter.listen()
+        url = manage("start", box).stdout
+    assert url == f"http://127.0.0.1:{box.ports()[0]}\n" and (box.get(), runs(box)) == ("up\n", 1)
+    manage("verify", box)
 
 
 def test_egress_out_of_memory_is_reported_and_repaired(manage, config):

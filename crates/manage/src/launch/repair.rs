@@ -6,17 +6,21 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::future::try_join_all;
 
+use super::ports::{self, Reserved};
 use super::readiness::Readiness;
 use super::release::Values;
 use super::{Options, nested, networks, ticket};
 use crate::compose::{Container, Project};
 use crate::engine::{Lifetime, labels};
 use crate::error::Hint;
-use crate::instance::{Instance, Stored};
+use crate::instance::{Instance, Record, Stored};
 use crate::plan::{Launch, Service};
 use crate::settings::{Settings, Variables};
 use crate::spec::Spec;
 use crate::{mounts, ui, workspace};
+
+/// The containers that a repair makes do not have this label.
+const COMPOSE_PROJECT: &str = "com.docker.compose.project";
 
 /// Whether the record describes these very containers. After a start that was killed it does not.
 pub(crate) fn is_recorded(instance: &Instance, stored: &Stored) -> bool {
@@ -33,18 +37,10 @@ pub(super) async fn repair(
     options: &Options,
 ) -> Result<()> {
     let (name, record) = (&instance.name, &stored.record);
-    let launch = record.launch()?;
     let mut problems = instance.problems().await?;
-    let project = Project::new(launch);
-    let is_missing =
-        |service: &&String| instance.members().all(|member| member.service() != *service);
-    let missing: Vec<_> = project.services.keys().filter(is_missing).cloned().collect();
-    problems.extend(
-        missing
-            .iter()
-            .filter(|service| *service != labels::EGRESS)
-            .map(|service| format!("{service} is missing")),
-    );
+    let missing = missing(instance, record.launch()?).into_keys();
+    let missing = missing.filter(|service| service != labels::EGRESS);
+    problems.extend(missing.map(|service| format!("{service} is missing")));
 
     if problems.is_empty() {
         ui::note(format!("{name} is already running"));
@@ -75,9 +71,13 @@ pub(super) async fn repair(
         gathered => gathered?,
     };
 
+    let mut record = record.clone();
     if !problems.is_empty() {
-        restart(instance, launch, missing.iter().map(|service| &project.services[service])).await?;
+        let reserved = place_ports(instance, &mut record).await?;
+        restart(&instance.refresh().await?, record.launch()?).await?;
+        drop(reserved);
     }
+    let (record, launch) = (&record, record.launch()?);
     let instance = &instance.refresh().await?;
     instance.control().await?.ask(&values.provision(record, &stored.hosts)?).await?;
     if problems.is_empty() {
@@ -97,15 +97,37 @@ fn has_every_key(spec: &Spec, variables: &Variables) -> bool {
     spec.outside_keys().all(|name| variables.get(name.as_str()).is_some())
 }
 
+/// While `egress` was down, something may have taken its ports. Those of a container cannot
+/// change, so it is then removed, to be made anew.
+async fn place_ports(instance: &Instance, record: &mut Record) -> Result<Option<Reserved>> {
+    let Some(Launch { plan, placement }) = &mut record.launch else { return Ok(None) };
+    // An earlier repair may have moved them, and been killed before it recorded that.
+    if let Some(egress) = instance.egress().filter(|egress| egress.running) {
+        placement.host_ports.clone_from(&egress.host_ports);
+        return Ok(None);
+    }
+    let (chosen, earlier) = (record.spec.host_port, &placement.host_ports);
+    let reserved = ports::reserve(&instance.engine, plan, chosen, earlier, &[]).await?;
+    if let Some(egress) = instance.egress()
+        && (reserved.ports != *earlier || egress.label(COMPOSE_PROJECT).is_empty())
+    {
+        instance.engine.remove(&egress.id).await?;
+    }
+    placement.host_ports.clone_from(&reserved.ports);
+    Ok(Some(reserved))
+}
+
+fn missing(instance: &Instance, launch: &Launch) -> BTreeMap<String, Container> {
+    let mut planned = Project::new(launch).services;
+    planned.retain(|service, _| instance.members().all(|member| member.service() != service));
+    planned
+}
+
 /// Seals the network again, and starts every container that is down or missing.
-async fn restart<'a>(
-    instance: &Instance,
-    launch: &Launch,
-    missing: impl Iterator<Item = &'a Container>,
-) -> Result<()> {
+async fn restart(instance: &Instance, launch: &Launch) -> Result<()> {
     let (engine, name) = (&instance.engine, &instance.name);
     networks::seal(engine, &launch.plan, &launch.placement).await?;
-    for container in missing {
+    for container in missing(instance, launch).values() {
         engine.create(container, Lifetime::UntilRemoved).await?;
     }
     let instance = instance.refresh().await?;
