@@ -12,6 +12,7 @@ use crate::lock::Lock;
 use crate::plan::Plan;
 
 const DEFAULT_PORT: u16 = 15173;
+const MAX_REFUSED: usize = 8;
 
 /// The locks keep concurrent starts off these ports until the engine has bound them.
 pub(super) struct Reserved {
@@ -57,11 +58,15 @@ pub(super) async fn reserve(
     Ok(Reserved { ports, _locks: locks })
 }
 
-/// The port that the engine could not bind. On a remote one, nothing shows sooner that it is taken.
-pub(super) fn refused(error: &anyhow::Error, ports: &[u16]) -> Option<u16> {
+/// Adds to `refused` the port that the engine could not bind, and returns whether to try again.
+/// On a remote engine, nothing shows sooner that a port is taken.
+pub(super) fn note_refusal(outcome: &Result<()>, ports: &[u16], refused: &mut Vec<u16>) -> bool {
+    let Err(error) = outcome else { return false };
     let text = format!("{error:#}");
     let is_refused = text.contains("address already in use") || text.contains("already allocated");
-    ports.iter().copied().find(|port| is_refused && text.contains(&format!("127.0.0.1:{port}")))
+    let port = ports.iter().find(|port| is_refused && text.contains(&format!("127.0.0.1:{port}")));
+    refused.extend(port);
+    port.is_some() && refused.len() <= MAX_REFUSED
 }
 
 fn taken(port: u16) -> anyhow::Error {

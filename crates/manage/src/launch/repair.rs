@@ -73,9 +73,15 @@ pub(super) async fn repair(
 
     let mut record = record.clone();
     if !problems.is_empty() {
-        let reserved = place_ports(instance, &mut record).await?;
-        restart(&instance.refresh().await?, record.launch()?).await?;
-        drop(reserved);
+        let mut refused = Vec::new();
+        loop {
+            let _reserved = place_ports(&instance.refresh().await?, &mut record, &refused).await?;
+            let launch = record.launch()?;
+            let outcome = restart(&instance.refresh().await?, launch).await;
+            if !ports::note_refusal(&outcome, &launch.placement.host_ports, &mut refused) {
+                break outcome?;
+            }
+        }
     }
     let (record, launch) = (&record, record.launch()?);
     let instance = &instance.refresh().await?;
@@ -99,7 +105,11 @@ fn has_every_key(spec: &Spec, variables: &Variables) -> bool {
 
 /// While `egress` was down, something may have taken its ports. Those of a container cannot
 /// change, so it is then removed, to be made anew.
-async fn place_ports(instance: &Instance, record: &mut Record) -> Result<Option<Reserved>> {
+async fn place_ports(
+    instance: &Instance,
+    record: &mut Record,
+    refused: &[u16],
+) -> Result<Option<Reserved>> {
     let Some(Launch { plan, placement }) = &mut record.launch else { return Ok(None) };
     // An earlier repair may have moved them, and been killed before it recorded that.
     if let Some(egress) = instance.egress().filter(|egress| egress.running) {
@@ -107,7 +117,7 @@ async fn place_ports(instance: &Instance, record: &mut Record) -> Result<Option<
         return Ok(None);
     }
     let (chosen, earlier) = (record.spec.host_port, &placement.host_ports);
-    let reserved = ports::reserve(&instance.engine, plan, chosen, earlier, &[]).await?;
+    let reserved = ports::reserve(&instance.engine, plan, chosen, earlier, refused).await?;
     if let Some(egress) = instance.egress()
         && (reserved.ports != *earlier || egress.label(COMPOSE_PROJECT).is_empty())
     {

@@ -19,8 +19,6 @@ use crate::spec::{InstanceName, Span};
 use crate::ui::{self, Progress};
 use crate::{image, runtime, signals, workspace};
 
-const MAX_REFUSED_PORTS: usize = 8;
-
 pub(crate) struct Options {
     pub(crate) request: Request,
     pub(crate) wait: Span,
@@ -190,9 +188,7 @@ impl Attempt<'_> {
             self.bring_up(&launch),
             networks::seal(engine, &launch.plan, &launch.placement),
         );
-        let refused = up.as_ref().err().and_then(|error| ports::refused(error, &reserved.ports));
-        if let Some(port) = refused.filter(|_| refused_ports.len() < MAX_REFUSED_PORTS) {
-            refused_ports.push(port);
+        if ports::note_refusal(&up, &reserved.ports, refused_ports) {
             return Ok(None);
         }
         up.and(sealed)?;
