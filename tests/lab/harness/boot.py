@@ -125,8 +125,8 @@ def choose_programs() -> None:
             (found,) = Path(root).glob(f"usr/*bin/{program}")
             (lab.RUN / "engine" / program).symlink_to(found)
     for plugin in ("compose", "buildx"):
-        if program := os.environ.get(f"LAB_{plugin.upper()}"):
-            (plugins / f"docker-{plugin}").symlink_to(Path(program).resolve(strict=True))
+        if binary := os.environ.get(f"LAB_{plugin.upper()}"):
+            (plugins / f"docker-{plugin}").symlink_to(Path(binary).resolve(strict=True))
 
 
 if __name__ == "__main__":
