@@ -6,7 +6,8 @@ import urllib.request
 
 import pytest
 from harness import lab
-from playwright.sync_api import expect, sync_playwright
+from harness.browser import chromium, url_of
+from playwright.sync_api import expect
 
 LISTED = "demo.origin.lab.example"
 
@@ -20,22 +21,18 @@ def demo(module_manage):
 @pytest.fixture(scope="module")
 def browser():
     expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path="/usr/bin/chromium")
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture
 def page(browser, demo):
     errors = []
-    with browser.new_page() as page:
+    with url_of(demo.ports()[0]) as url, browser.new_page() as page:
         page.on("pageerror", lambda error: errors.append(error))
-        page.goto(url(demo))
+        page.goto(url)
         yield page
     assert errors == []
-
-
-def url(demo):
-    return f"http://127.0.0.1:{demo.ports()[0]}"
 
 
 def try_host(page, host):
@@ -91,8 +88,9 @@ def test_a_report_can_be_downloaded_and_outlasts_stop(page, demo):
     demo.manage("stop", demo)
     expect(page.locator("#clock-note")).to_have_text("the instance has ended")
     demo.manage("start", demo)
-    page.goto(url(demo))
-    assert download() == report
+    with url_of(demo.ports()[0]) as url:
+        page.goto(url)
+        assert download() == report
 
 
 @pytest.mark.parametrize(
@@ -101,4 +99,4 @@ def test_a_report_can_be_downloaded_and_outlasts_stop(page, demo):
 )
 def test_it_serves_no_other_file_and_takes_no_form(demo, path, form, status):
     with pytest.raises(urllib.error.HTTPError, match=str(status)):
-        urllib.request.urlopen(url(demo) + path, form)
+        urllib.request.urlopen(f"http://127.0.0.1:{demo.ports()[0]}{path}", form)
