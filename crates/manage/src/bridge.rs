@@ -226,13 +226,20 @@ fn reply(value: impl Serialize) -> Result<Reply> {
 
 fn with_changes(applied: Applied<impl Serialize>) -> Result<Reply> {
     let mut reply = reply(applied.value)?;
-    reply.result["workspace"] = serde_json::to_value(applied.changes?)?;
+    let changes = applied.changes?;
+    // To fail the call would lose its output.
+    if let Err(error) = changes.iter().try_for_each(Changes::ensure_applied) {
+        ui::warn(error.to_string());
+    }
+    reply.result["workspace"] = serde_json::to_value(changes)?;
     Ok(reply)
 }
 
 /// For a result that has no room for the changes.
 fn with_warnings(applied: Applied<impl Serialize>) -> Result<Reply> {
-    warn_of(applied.changes?);
+    let changes = applied.changes?;
+    changes.iter().try_for_each(Changes::ensure_applied)?;
+    warn_of(changes);
     reply(applied.value)
 }
 

@@ -8,7 +8,8 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::error::Hint;
 use crate::homes::Homes;
-use crate::secret_files::is_env_file;
+use crate::secret_files::{WHY_WITHHELD, Withheld, is_env_file};
+use crate::spec::Spec;
 
 const MAX_ENTRIES: usize = 500_000;
 
@@ -22,12 +23,12 @@ const REPOSITORY_MARKS: [&str; 4] = [".git", ".hg", ".jj", ".svn"];
 const KEY_FOLDERS: [&str; 5] = [".aws", ".docker", ".gnupg", ".kube", ".ssh"];
 
 /// The folder's real path, if it is fit to be shown to an app that nobody has reviewed.
-pub(crate) fn check(from: &Path) -> Result<PathBuf> {
+pub(crate) fn check(from: &Path, spec: &Spec) -> Result<PathBuf> {
     let refusal = || format!("cannot mount {}", from.display());
     let folder = from.canonicalize().with_context(refusal)?;
     Host::this()
         .and_then(|host| host.judge(&folder))
-        .and_then(|()| judge_contents(&folder, MAX_ENTRIES))
+        .and_then(|()| judge_contents(&folder, &Withheld::new(spec, &folder), MAX_ENTRIES))
         .with_context(refusal)
         .hint("mount a folder that holds only what the app needs, or a copy of those files")?;
     Ok(folder)
@@ -71,7 +72,7 @@ impl Host {
 }
 
 /// Links are not followed: in the container they lead to the container's own files.
-fn judge_contents(folder: &Path, max_entries: usize) -> Result<()> {
+fn judge_contents(folder: &Path, withheld: &Withheld, max_entries: usize) -> Result<()> {
     let mut pending = vec![folder.to_owned()];
     let mut seen = 0;
     while let Some(current) = pending.pop() {
@@ -92,6 +93,7 @@ fn judge_contents(folder: &Path, max_entries: usize) -> Result<()> {
             if let Some(danger) = danger(&path, kind) {
                 bail!("{} is {danger}", path.display());
             }
+            ensure!(!withheld.holds_entry(&entry), "{} {WHY_WITHHELD}", path.display());
             if kind.is_dir() {
                 pending.push(path);
             }
@@ -139,6 +141,10 @@ mod tests {
             fs::write(file, "").unwrap();
         }
         folder
+    }
+
+    fn check(folder: &Path) -> Result<PathBuf> {
+        super::check(folder, &Spec::instance(Vec::new()))
     }
 
     fn refusal(folder: impl AsRef<Path>) -> String {
@@ -218,7 +224,18 @@ mod tests {
     #[test]
     fn a_folder_too_large_to_check_is_refused() {
         let folder = folder_with(&["a", "b/c"]);
-        assert!(judge_contents(folder.path(), 3).is_ok());
-        assert!(judge_contents(folder.path(), 2).is_err());
+        let withheld = Withheld::in_folder(folder.path());
+        assert!(judge_contents(folder.path(), &withheld, 3).is_ok());
+        assert!(judge_contents(folder.path(), &withheld, 2).is_err());
+    }
+
+    #[test]
+    fn the_env_file_is_found_under_another_name() {
+        let project = folder_with(&["config/prod.env"]);
+        let env_file = project.path().join(".env");
+        symlink("config/prod.env", &env_file).unwrap();
+        let spec = Spec { env_file: Some(env_file), ..Spec::instance(Vec::new()) };
+        let error = super::check(&project.path().join("config"), &spec).unwrap_err();
+        assert!(format!("{error:#}").contains("prod.env holds your variables"));
     }
 }

@@ -1,9 +1,10 @@
 //! A container as a long-lived client uses it: a session, a Python session and a workspace.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use tokio::sync::{Mutex, OnceCell};
+use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use crate::engine::Engine;
@@ -15,6 +16,8 @@ use crate::spec::{InstanceName, ServiceName};
 use crate::tools::{Evaluation, Repl, Sandbox};
 use crate::ui;
 use crate::workspace::{self, Changes, Mirror};
+
+const TIME_TO_COPY: Duration = Duration::from_secs(60);
 
 /// Where stations come from.
 pub(crate) enum Source {
@@ -35,6 +38,7 @@ pub(crate) struct Station {
     mirror: Option<Mutex<Mirror>>,
     /// `None` in an instance, which is not ours to end.
     one_off: Mutex<Option<OneOff>>,
+    /// When work must end: at the container's deadline, less the time to copy a workspace back.
     deadline: Option<Instant>,
 }
 
@@ -88,7 +92,8 @@ impl Fresh {
         let template = self.template.get_or_try_init(prepare).await?;
 
         let lifetime = Duration::from_secs(spec.ttl.seconds());
-        let deadline = Some(Instant::now() + lifetime);
+        let margin = mirror.as_ref().map_or(Duration::ZERO, |_| TIME_TO_COPY.min(lifetime / 10));
+        let deadline = Some(Instant::now() + lifetime - margin);
         let one_off = template.start(lifetime).await?;
         let bare = Station::new(one_off.session.clone());
         let station = Station {
@@ -113,6 +118,12 @@ impl Station {
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
         self.send().await?;
+        let work = async {
+            let Some(deadline) = self.deadline else { return work.await };
+            let expired = || anyhow!("the sandbox reached its deadline");
+            ensure!(Instant::now() < deadline, expired());
+            timeout_at(deadline, work).await.map_err(|_| expired())?
+        };
         cancel.run_until_cancelled(work).await.ok_or(anyhow!("the call was cancelled"))?
     }
 

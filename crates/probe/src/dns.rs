@@ -20,7 +20,8 @@ pub enum Lookup {
 }
 
 const NXDOMAIN: u8 = 3;
-const PATIENCE: Duration = Duration::from_secs(3);
+/// The query passes through the engine, which may be busy. The sink itself answers at once.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 pub fn look_up(name: &str) -> io::Result<Lookup> {
     let settings = crate::read("/etc/resolv.conf")?;

@@ -40,7 +40,7 @@ pub(crate) fn survey() -> io::Result<Network> {
     let ipv6_interfaces = ipv6.lines().filter_map(|line| line.split_whitespace().last());
     Ok(Network {
         routes: routes()?,
-        addresses: local_addresses(&read("/proc/net/fib_trie")?),
+        addresses: steady_addresses()?,
         ipv6_interfaces: ipv6_interfaces.filter(|&name| name != "lo").map(Into::into).collect(),
     })
 }
@@ -62,6 +62,20 @@ fn parse_route(line: &str) -> Option<Route> {
         prefix: address(7)?.to_bits().count_ones().try_into().ok()?,
         gateway: Some(address(2)?).filter(|gateway| !gateway.is_unspecified()),
     })
+}
+
+/// The file is read in pieces, and an entry is skipped if another goes away between two of them.
+fn steady_addresses() -> io::Result<BTreeSet<Ipv4Addr>> {
+    const ATTEMPTS: usize = 10;
+    let mut addresses = BTreeSet::new();
+    for _ in 0..ATTEMPTS {
+        let again = local_addresses(&read("/proc/net/fib_trie")?);
+        if again == addresses {
+            break;
+        }
+        addresses = again;
+    }
+    Ok(addresses)
 }
 
 /// The trie lists each address, and below it a line for each route that starts there.

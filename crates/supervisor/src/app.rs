@@ -18,8 +18,8 @@ use crate::sys::Setup;
 pub struct App {
     /// `None` if the container only serves sessions.
     pub pid: Option<Pid>,
-    pub cwd: PathBuf,
     pub relay_ports: Vec<u16>,
+    cwd: PathBuf,
     env: BTreeMap<String, Secret>,
 }
 
@@ -59,12 +59,23 @@ pub fn expired() -> Failure {
 }
 
 impl App {
+    /// No shell expands the `~` in a tool's path, and nobody means a folder of that name.
+    pub fn locate(&self, path: &Path) -> PathBuf {
+        let text = path.to_str().unwrap_or_default();
+        let in_home =
+            text.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/'));
+        match (in_home, self.env.get("HOME")) {
+            (Some(rest), Some(home)) => self.cwd.join([home.expose(), rest].concat()),
+            _ => self.cwd.join(path),
+        }
+    }
+
     /// A command in the app's environment, whose `PATH` is also where the program is looked for.
     pub fn command(&self, argv: &[String], cwd: Option<&str>) -> Result<Command, Failure> {
         let Some((program, arguments)) = argv.split_first() else {
             return Err(Failure::new(FailureKind::Invalid, "no command was given"));
         };
-        let cwd = cwd.map_or(self.cwd.clone(), |cwd| self.cwd.join(cwd));
+        let cwd = cwd.map_or(self.cwd.clone(), |cwd| self.locate(cwd.as_ref()));
         // A spawn gives one error for the folder and the program alike.
         rustix::fs::access(cwd.join("."), Access::EXEC_OK).at(&cwd).map_err(|failure| {
             Failure::new(failure.kind, format!("the working directory {failure}"))

@@ -12,7 +12,7 @@ use rustix::process::{
 };
 use tokio::io::Interest;
 use tokio::task::{LocalSet, spawn_local};
-use wire::layout::{EXIT_EXPIRED, PADDOCK_UID};
+use wire::layout::{EXIT_EXPIRED, LAST_WORDS_MEMORY, LAST_WORDS_PROCESSES, PADDOCK_UID};
 
 use crate::app::App;
 use crate::cgroup::Cgroup;
@@ -24,6 +24,8 @@ use crate::{relay, sessions};
 
 /// Time for the last replies to leave before the container ends at its deadline.
 const FAREWELL: Duration = Duration::from_millis(100);
+/// In place of 0, which would pass a server that was stopped off as a job that has finished.
+const EXIT_STOPPED: u8 = 128 + libc::SIGTERM as u8;
 const MAX_DESCRIPTORS: u64 = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -95,6 +97,7 @@ async fn serve(init: Rc<Init>, signals: OwnedFd) -> Result<u8> {
 /// Returns the container's exit code.
 async fn handle_signals(init: &Init, signals: OwnedFd) -> Result<u8> {
     let signals = sys::watch(signals, Interest::READABLE)?;
+    let mut was_stopped = false;
     loop {
         let mut record = [0; Received::SIZE];
         signals.async_io(Interest::READABLE, |it| Ok(rustix::io::read(it, &mut record)?)).await?;
@@ -109,16 +112,23 @@ async fn handle_signals(init: &Init, signals: OwnedFd) -> Result<u8> {
                 }
                 if let Some(code) = app_code.filter(|_| !init.deadline.is_expiring()) {
                     if code != 0 && init.cgroup.pids_limit_hits() > 0 {
-                        crate::report("the limit on processes was reached");
+                        crate::report(LAST_WORDS_PROCESSES);
                     }
-                    return Ok(code);
+                    // The engine's own flag is lost if it hears of the exit first.
+                    if code != 0 && init.cgroup.oom_kills() > 0 {
+                        crate::report(LAST_WORDS_MEMORY);
+                    }
+                    return Ok(if code == 0 && was_stopped { EXIT_STOPPED } else { code });
                 }
             }
             // Our own writes raise these.
             (libc::SIGPIPE | libc::SIGXFSZ, _) if !signal.from_outside => {}
-            (libc::SIGTERM, Some(app)) => init.children.stop(app, init.deadline.stop_signal()),
+            (libc::SIGTERM, Some(app)) => {
+                was_stopped |= signal.from_outside;
+                init.children.stop(app, init.deadline.stop_signal());
+            }
             (number, Some(app)) => sys::kill(app.as_raw_pid(), number),
-            (_, None) if signal.from_outside => return Ok(0),
+            (_, None) if signal.from_outside => return Ok(EXIT_STOPPED),
             (_, None) => {}
         }
         // A flood of signals must not starve the sessions.

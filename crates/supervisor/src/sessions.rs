@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::path::Path;
 use std::rc::Rc;
 
 use rustix::stdio::{dup2_stdin, dup2_stdout, stderr, stdin, stdout};
@@ -49,8 +50,9 @@ async fn answer(init: Rc<Init>, Incoming { request, input, output, mut controls 
             output.reply(exit);
         }
         Request::File { path, operation } => {
-            let base = init.app.get().map_or("/".as_ref(), |app| app.cwd.as_path());
-            let reply = files::run(base.join(path), operation, input, output.clone(), controls);
+            let path = Path::new(&path);
+            let path = init.app.get().map_or(Path::new("/").join(path), |app| app.locate(path));
+            let reply = files::run(path, operation, input, output.clone(), controls);
             output.reply(reply.await);
         }
     }

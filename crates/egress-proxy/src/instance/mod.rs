@@ -96,13 +96,21 @@ impl Instance {
             Request::Provision(provision) => self.provision(*provision, &mut server).await?,
             Request::Describe => {}
             Request::Allow { hosts } => {
-                let (stored, more) = (self.store.read_hosts()?, parse(&hosts)?);
-                self.set_hosts(stored.iter().chain(more.iter()).cloned().collect()).await?;
+                // The stored list may still have a host that was revoked on a full disk.
+                let now =
+                    if server.is_some() { self.hosts.list() } else { self.store.read_hosts()? };
+                self.set_hosts(now.iter().chain(parse(&hosts)?.iter()).cloned().collect()).await?;
             }
             Request::Revoke { hosts } => {
                 let (stored, revoked) = (self.store.read_hosts()?, parse(&hosts)?);
-                let kept = stored.iter().filter(|host| !revoked.contains(host));
-                self.set_hosts(kept.cloned().collect()).await?;
+                let less = |list: &Allowlist| {
+                    list.iter().filter(|host| !revoked.contains(host)).cloned().collect()
+                };
+                // First, since the app may have filled the disk.
+                self.hosts.replace(less(&self.hosts.list())).await;
+                let stored = self.store.write_hosts(&less(&stored));
+                stored
+                    .context("it is revoked for now, but that cannot be stored; repeat it later")?;
             }
             Request::Extend { seconds } => self.deadline.extend(seconds)?,
         }

@@ -81,3 +81,8 @@ async fn draining_does_not_wait_for_ever() {
     let _open = rig.tunnel(HOST).await;
     soon(rig.server.drain()).await;
 }
+
+#[test]
+fn a_tunnel_may_idle_for_half_an_hour_at_least() {
+    assert!(egress_proxy::Limits::default().idle.as_secs() >= 30 * 60);
+}

@@ -128,6 +128,18 @@ async fn the_list_and_record_outlast_a_restart_which_gains_no_time_and_is_unprov
 }
 
 #[tokio::test]
+async fn a_host_is_revoked_even_if_that_cannot_be_stored() {
+    let volumes = Volumes::new();
+    let running = volumes.start(now() + 600);
+    let hosts = json!({"hosts": ["api.example.com"]});
+    volumes.ask(json!({"allow": hosts})).await.unwrap();
+    fs::create_dir(volumes.path(STATE_DIR).join(".draft")).unwrap();
+    assert!(volumes.ask(json!({"revoke": hosts})).await.unwrap_err().contains("cannot be stored"));
+    assert!(volumes.ask(json!("describe")).await.unwrap().hosts.is_empty());
+    running.stop().await;
+}
+
+#[tokio::test]
 async fn a_refused_request_changes_nothing_and_quotes_no_key() {
     let volumes = Volumes::new();
     let _running = volumes.start(now() + 600);

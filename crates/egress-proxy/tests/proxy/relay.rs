@@ -112,7 +112,7 @@ async fn an_idle_tunnel_is_closed() {
 async fn an_origin_that_answers_and_hangs_up_during_an_upload_is_still_heard() {
     let rig = Rig::new().await;
     let (mut client, mut origin) = rig.tunnel(HOST).await;
-    write_until_stalled(&mut client, &vec![0; 32 << 20]).await;
+    write_until_stalled(&mut client, &vec![0; 64 << 20]).await;
     origin.write_all(b"413").await.unwrap();
     drop(origin);
     let mut answer = [0; 3];

@@ -105,6 +105,5 @@ async fn pull(options: PullOptions) -> Result<ExitCode> {
     } else {
         ui::out(lines.join("\n"))?;
     }
-    let failed = !dry_run && (changes.failures > 0 || !changes.conflicts.is_empty());
-    Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    Ok(if dry_run || changes.is_complete() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -29,6 +29,14 @@ struct ServiceReport {
     name: String,
     running: bool,
     exit_code: Option<i64>,
+    ports: Vec<PortReport>,
+}
+
+#[derive(Serialize)]
+struct PortReport {
+    /// The service's own.
+    port: u16,
+    url: String,
 }
 
 #[derive(Serialize)]
@@ -61,12 +69,19 @@ async fn gather(instance: &Instance) -> Result<Report> {
         summary.state = State::Degraded;
     }
 
+    let planned = stored.iter().flat_map(|stored| &stored.record.launch);
+    let published: Vec<_> =
+        planned.flat_map(|launch| &launch.plan.ports).zip(&summary.urls).collect();
     let mut services: Vec<_> = instance
         .apps()
         .map(|app| ServiceReport {
             name: app.service().to_owned(),
             running: app.running,
             exit_code: app.exit_code,
+            ports: (published.iter())
+                .filter(|(port, _)| port.service.as_str() == app.service())
+                .map(|(port, url)| PortReport { port: port.app, url: url.to_string() })
+                .collect(),
         })
         .collect();
     services.sort_by(|a, b| a.name.cmp(&b.name));
@@ -101,7 +116,13 @@ impl Report {
         let left =
             seconds_left.map(|left| format!(" ({} left)", ui::duration(left))).unwrap_or_default();
         rows.extend(deadline.iter().map(|deadline| ("deadline", format!("{deadline}{left}"))));
-        rows.extend(urls.iter().map(|url| ("url", url.clone())));
+        rows.extend(urls.iter().map(|url| {
+            let target = self.services.iter().filter(|_| urls.len() > 1).find_map(|service| {
+                let found = service.ports.iter().find(|port| port.url == *url)?;
+                Some(format!(" to {}:{}", service.name, found.port))
+            });
+            ("url", url.clone() + &target.unwrap_or_default())
+        }));
         rows.extend(images.iter().map(|image| ("image", image.clone())));
         rows.extend(self.services.iter().map(|service| match service.exit_code {
             Some(code) => ("service", format!("{}: exited with code {code}", service.name)),

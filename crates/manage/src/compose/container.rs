@@ -15,6 +15,8 @@ use crate::spec::InstanceName;
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Container {
     pub(crate) container_name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) hostname: Option<String>,
     pub(crate) image: String,
     pub(crate) labels: Labels,
     pub(crate) entrypoint: Vec<String>,
@@ -163,6 +165,10 @@ impl Mount {
 
     pub(super) fn read_only_bind(source: String, target: &str) -> Self {
         Self { source: Some(source), target: target.to_owned(), ..template::read_only_bind() }
+    }
+
+    pub(crate) fn is_filled_from_image(&self) -> bool {
+        self.kind == MountKind::Volume && self.volume.as_ref().is_none_or(|volume| !volume.nocopy)
     }
 
     /// Keeps the engine from filling an empty volume from the image, and from giving it its owner.

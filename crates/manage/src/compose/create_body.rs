@@ -18,6 +18,7 @@ impl Container {
         let Self {
             container_name: _,
             networks: _,
+            hostname,
             image,
             labels,
             entrypoint,
@@ -82,6 +83,7 @@ impl Container {
             ..HostConfig::default()
         };
         ContainerCreateBody {
+            hostname,
             image: Some(image),
             labels: Some(labels.into_iter().collect()),
             entrypoint: Some(entrypoint),

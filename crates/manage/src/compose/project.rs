@@ -59,6 +59,7 @@ fn app(launch: &Launch, service: &plan::Service) -> Container {
         named(template::base("app"), launch, labels::APP, service.name.as_str(), "init");
     container.image = service.image.clone();
     container.labels.insert(labels::IMAGE.to_owned(), service.image_name.clone());
+    container.hostname = service.hostname.as_ref().map(ToString::to_string);
     container.user = service.owner.to_string();
     container.environment = environment(&service.env);
     container.mem_limit = plan.limits.memory.bytes().cast_signed();
@@ -135,7 +136,7 @@ fn egress(launch: &Launch) -> Container {
         .map(|network| attach(network, plan::egress_names(&plan.forwards)));
     let uplink = placement.uplink.iter().map(|network| attach(network, Vec::new()));
     container.networks = internal.chain(uplink).collect();
-    for (port, host_port) in plan.ports.iter().zip(&placement.host_ports) {
+    for (port, host_port) in launch.published() {
         container.ports.push(format!("127.0.0.1:{host_port}:{}", port.relay));
     }
     container

@@ -115,6 +115,7 @@ fn without_grants(spec: Spec) -> (Spec, Vec<&'static str>) {
         policy_files: _,
         sources: _,
         stack_env_files: _,
+        stack_flags: _,
         env_file: _,
         pass_env,
         workspace,
@@ -170,7 +171,12 @@ mod tests {
             hides_image: true,
             seed: Some(HOST.into()),
         });
-        let proxy = UpstreamProxy { host: "a".into(), port: 1, credentials_in: Some(HOST.into()) };
+        let proxy = UpstreamProxy {
+            host: "a".into(),
+            port: 1,
+            credentials_in: Some(HOST.into()),
+            secret_variables: [].into(),
+        };
         Record::new(Spec {
             host_port: Some(8000),
             policy_files: [HOST.into()].into(),

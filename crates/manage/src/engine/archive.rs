@@ -1,16 +1,16 @@
 //! Files in and out of a container that need not be running, as tar archives.
 
-use std::io::{self, BufReader, Read, Seek, Write};
+use std::io::{self, BufReader, ErrorKind, Read, Seek, Write};
 
 use anyhow::{Context, Result, ensure};
 use bollard::query_parameters::{
     ContainerArchiveInfoOptions, DownloadFromContainerOptions, UploadToContainerOptions,
 };
 use bytes::Bytes;
-use futures_util::stream::BoxStream;
+use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 
-use super::{Engine, found};
+use super::{Engine, TIMEOUT, found};
 use crate::tarball::{self, Raw};
 
 const MAX_FILE_BYTES: u64 = 256 << 20;
@@ -54,7 +54,15 @@ impl Engine {
     ) -> BoxStream<'static, io::Result<Bytes>> {
         let options = DownloadFromContainerOptions { path: path.to_owned() };
         let chunks = self.docker.download_from_container(container, Some(options));
-        chunks.map_err(io::Error::other).boxed()
+        let chunks = chunks.map_err(io::Error::other).boxed();
+        stream::try_unfold(chunks, async |mut chunks| {
+            let stalled = |_| io::Error::new(ErrorKind::TimedOut, "the engine stopped sending");
+            let chunk =
+                tokio::time::timeout(TIMEOUT, chunks.try_next()).await.map_err(stalled)??;
+            Ok(chunk.map(|chunk| (chunk, chunks)))
+        })
+        .fuse()
+        .boxed()
     }
 
     /// Visits the entries of that stream, once all of it has arrived.

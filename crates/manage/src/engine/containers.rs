@@ -9,7 +9,7 @@ use bollard::query_parameters::{CreateContainerOptions, LogsOptions, RemoveConta
 use futures_util::{StreamExt, TryStreamExt};
 
 use super::{Engine, TIMEOUT, found, has_status};
-use crate::compose::Container;
+use crate::compose::{Container, Mount};
 
 impl Engine {
     /// Creates a container without Compose, from the same description. Returns its name.
@@ -23,7 +23,10 @@ impl Engine {
         body.host_config.get_or_insert_default().auto_remove = Some(attached);
 
         let options = CreateContainerOptions { name: Some(name.clone()), ..Default::default() };
-        let created = self.bulk().create_container(Some(options), body).await;
+        // The engine fills a new volume from the image as it creates the container.
+        let fills = container.volumes.iter().any(Mount::is_filled_from_image);
+        let client = if fills { self.bulk() } else { self.docker.clone() };
+        let created = client.create_container(Some(options), body).await;
         created.with_context(|| format!("cannot create {name}"))?;
         // Before API 1.44, a container is created with one network only.
         for (network, endpoint) in container.endpoints().skip(1) {

@@ -2,10 +2,11 @@
 
 use anyhow::Result;
 use session_protocol::Release;
+use wire::Secret;
 
 use super::oneoff::attach_supervisor;
 use crate::compose::{Container, Mount};
-use crate::instance::{Instance, choose_service};
+use crate::instance::{Instance, Record, choose_service};
 use crate::plan::Nested;
 use crate::runtime;
 use crate::session::Session;
@@ -20,9 +21,10 @@ impl Instance {
         if self.app(service).is_ok_and(|app| app.running) {
             return self.session(service).await;
         }
-        let layouts = self.record().await?.layouts;
+        let Record { layouts, launch, .. } = self.record().await?;
         let names: Vec<_> = layouts.keys().map(ServiceName::as_str).collect();
-        let layout = &layouts[&choose_service(&self.name, &names, service)?.parse()?];
+        let service = choose_service(&self.name, &names, service)?.parse()?;
+        let layout = &layouts[&service];
         let volumes =
             layout.volumes.iter().map(|(path, part)| (path.clone(), self.name.resource(part)));
         let exists = |name: &String| self.volumes.iter().any(|volume| volume.name == *name);
@@ -41,8 +43,15 @@ impl Instance {
         container.volumes =
             safe.map(|(path, name)| Mount::volume(name, path.as_str()).without_copy()).collect();
         let session = attach_supervisor(&self.engine, container).await?;
-        // With no command this runs nothing, and only says where relative paths start.
-        session.release(Release { cwd: layout.working_dir.clone(), ..Release::default() }).await?;
+        let home =
+            launch.as_ref().and_then(|it| it.plan.service(&service)?.env.get("HOME")?.literal());
+        let env =
+            [("HOME".to_owned(), Secret::new(home.unwrap_or(MountPath::data_dir().as_str())))]
+                .into();
+        // With no command this runs nothing, and only says where paths start.
+        session
+            .release(Release { cwd: layout.working_dir.clone(), env, ..Release::default() })
+            .await?;
         Ok(session)
     }
 }

@@ -5,9 +5,10 @@ use std::path::Path;
 
 use egress_policy::Hostname;
 use session_protocol::Status;
+use wire::layout::{LAST_WORDS_MEMORY, LAST_WORDS_PROCESSES};
 
 use crate::plan::{Launch, Service};
-use crate::spec::MountPath;
+use crate::spec::{MountPath, ServiceName};
 
 pub(super) struct Evidence<'a> {
     pub(super) launch: &'a Launch,
@@ -34,23 +35,36 @@ impl Evidence<'_> {
 
     fn read_only(&self) -> Option<String> {
         let folders = unwritable_folders(self.output, &self.service.working_dir)?;
+        let is_file_in_root = |path: &&String| {
+            let path = Path::new(path);
+            path.parent() == Some(Path::new("/")) && path.extension().is_some()
+        };
+        if let Some(file) = folders.iter().find(is_file_in_root) {
+            return Some(format!("no file in / can be written; have it put {file} in /tmp"));
+        }
         let list = if folders.is_empty() {
             "/the/folder".to_owned()
         } else {
             Vec::from_iter(folders).join(", ")
         };
-        let line = match self.service.name.as_str() {
-            "app" if self.launch.plan.services.len() == 1 => format!("writable: [{list}]"),
-            name => format!("services: {{{name}: {{writable: [{list}]}}}}"),
+        let line = if self.is_single_app() {
+            format!("writable: [{list}]")
+        } else {
+            format!("services: {{{}: {{writable: [{list}]}}}}", self.service.name)
         };
         Some(format!(
             "the image is read-only; add `{line}` to sandbox.yaml (`persist` keeps it across images)"
         ))
     }
 
+    fn is_single_app(&self) -> bool {
+        self.service.name == ServiceName::app() && self.launch.plan.services.len() == 1
+    }
+
     fn memory(&self) -> Option<String> {
-        let was_killed =
-            self.out_of_memory || self.status.as_ref().is_some_and(|status| status.oom_kills > 0);
+        let was_killed = self.out_of_memory
+            || self.output.contains(LAST_WORDS_MEMORY)
+            || self.status.as_ref().is_some_and(|status| status.oom_kills > 0);
         was_killed.then(|| {
             format!(
                 "it reached the memory limit of {}; raise it with --memory",
@@ -60,7 +74,7 @@ impl Evidence<'_> {
     }
 
     fn processes(&self) -> Option<String> {
-        let was_refused = self.output.contains("the limit on processes was reached")
+        let was_refused = self.output.contains(LAST_WORDS_PROCESSES)
             || self.status.as_ref().is_some_and(|status| status.pids_limit_hits > 0);
         was_refused.then(|| {
             format!(
@@ -85,9 +99,10 @@ impl Evidence<'_> {
         let awaited =
             self.launch.plan.ports.iter().find(|port| port.service == self.service.name)?;
         Some(match status.listening.iter().find(|port| **port != awaited.app) {
-            Some(other) => {
+            Some(other) if self.is_single_app() => {
                 format!("it listens on port {other}; if that is the one, set `port: {other}`")
             }
+            Some(other) => format!("it listens on port {other}; see `ports` in the Compose file"),
             None => "if it only needs longer, raise --wait".to_owned(),
         })
     }
@@ -96,7 +111,8 @@ impl Evidence<'_> {
         let hosts = self.denied.iter().filter_map(|name| name.parse::<Hostname>().ok());
         let flags: Vec<_> = hosts.take(5).map(|host| format!("--allow {host}")).collect();
         (!flags.is_empty()).then(|| {
-            format!("it was refused a host; if you trust it, start with {}", flags.join(" "))
+            let flags = flags.join(" ");
+            format!("it was refused a host; if you trust it, add it to `egress`, or start with {flags}, which replaces that list")
         })
     }
 }

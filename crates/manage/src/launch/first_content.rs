@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::ticket;
 use crate::engine::{Engine, Holder};
+use crate::error::Hint;
 use crate::folder::{self, Choice};
 use crate::owner::Owner;
 use crate::plan::{Launch, VolumeKind};
@@ -51,7 +52,8 @@ fn copies(spec: &Spec, Launch { plan, placement }: &mut Launch) -> Result<Archiv
             )?;
             folder::pack(&mut archive, seed, volume.name.as_ref(), volume.owner, spec, |_| {
                 Choice::Include
-            })?;
+            })
+            .hint("if another container left its data there, move that folder aside")?;
         }
     }
     for service in &plan.services {

@@ -10,9 +10,9 @@ use crate::spec::Spec;
 /// The spec with the real paths of its mounts, and limits that the engine takes. Folders can
 /// change between starts, so they are judged at each one.
 pub(super) async fn fit(engine: &Engine, mut spec: Spec) -> Result<Spec> {
-    for mount in &mut spec.mounts {
+    for index in 0..spec.mounts.len() {
         engine.require_local("`mounts`")?;
-        mount.from = mounts::check(&mount.from)?;
+        spec.mounts[index].from = mounts::check(&spec.mounts[index].from, &spec)?;
     }
     if let Some((name, _)) = spec.forwards.iter().find(|(_, forward)| forward.host.is_none())
         && engine.is_rootless().await?

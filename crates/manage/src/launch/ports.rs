@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow};
 use crate::engine::Engine;
 use crate::error::Hint;
 use crate::lock::Lock;
-use crate::plan::Plan;
+use crate::plan::{Launch, Plan};
 
 const DEFAULT_PORT: u16 = 15173;
 const MAX_REFUSED: usize = 8;
@@ -20,12 +20,13 @@ pub(super) struct Reserved {
     _locks: Vec<Lock>,
 }
 
-/// `chosen` is the user's own choice for the first port. `earlier` is what the last start had.
+/// `chosen` is the user's own choice for the first port. A port that is as it was in `earlier`
+/// stays where it was, if it can.
 pub(super) async fn reserve(
     engine: &Engine,
     plan: &Plan,
     chosen: Option<u16>,
-    earlier: &[u16],
+    earlier: Option<&Launch>,
     refused: &[u16],
 ) -> Result<Reserved> {
     let (mut ports, mut locks) = (Vec::new(), Vec::new());
@@ -34,11 +35,12 @@ pub(super) async fn reserve(
     published.extend(refused);
     for (index, port) in plan.ports.iter().enumerate() {
         let exact = chosen.filter(|_| index == 0);
-        let usual = earlier
-            .get(index)
-            .copied()
-            .into_iter()
-            .chain(port.preferred.unwrap_or(DEFAULT_PORT)..=u16::MAX);
+        let before = earlier.into_iter().flat_map(Launch::published);
+        let same = before.filter(|(old, _)| {
+            (&old.service, old.app, old.preferred) == (&port.service, port.app, port.preferred)
+        });
+        let usual =
+            same.map(|(_, host)| host).chain(port.preferred.unwrap_or(DEFAULT_PORT)..=u16::MAX);
         let candidates: Vec<u16> =
             exact.map_or_else(|| usual.take(2000).collect(), |port| vec![port]);
         for candidate in

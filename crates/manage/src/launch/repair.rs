@@ -77,7 +77,7 @@ pub(super) async fn repair(
         loop {
             let _reserved = place_ports(&instance.refresh().await?, &mut record, &refused).await?;
             let launch = record.launch()?;
-            let outcome = restart(&instance.refresh().await?, launch).await;
+            let outcome = restart(&instance.refresh().await?, &record.spec, launch).await;
             if !ports::note_refusal(&outcome, &launch.placement.host_ports, &mut refused) {
                 break outcome?;
             }
@@ -95,7 +95,7 @@ pub(super) async fn repair(
             sessions.insert(service.name.clone(), instance.session(Some(&service.name)).await?);
         }
     }
-    workspace::fill(instance, &record.spec, &sessions, |_| false).await?;
+    workspace::fill(instance, record, &sessions, |_| false).await?;
     Readiness { instance, launch, values: &values, sessions }.release_and_wait(options.wait).await
 }
 
@@ -110,20 +110,21 @@ async fn place_ports(
     record: &mut Record,
     refused: &[u16],
 ) -> Result<Option<Reserved>> {
-    let Some(Launch { plan, placement }) = &mut record.launch else { return Ok(None) };
+    let Some(launch) = &mut record.launch else { return Ok(None) };
     // An earlier repair may have moved them, and been killed before it recorded that.
     if let Some(egress) = instance.egress().filter(|egress| egress.running) {
-        placement.host_ports.clone_from(&egress.host_ports);
+        launch.placement.host_ports.clone_from(&egress.host_ports);
         return Ok(None);
     }
-    let (chosen, earlier) = (record.spec.host_port, &placement.host_ports);
-    let reserved = ports::reserve(&instance.engine, plan, chosen, earlier, refused).await?;
+    let (engine, chosen) = (&instance.engine, record.spec.host_port);
+    let reserved = ports::reserve(engine, &launch.plan, chosen, Some(launch), refused).await?;
+    let has_moved = reserved.ports != launch.placement.host_ports;
     if let Some(egress) = instance.egress()
-        && (reserved.ports != *earlier || egress.label(COMPOSE_PROJECT).is_empty())
+        && (has_moved || egress.label(COMPOSE_PROJECT).is_empty())
     {
-        instance.engine.remove(&egress.id).await?;
+        engine.remove(&egress.id).await?;
     }
-    placement.host_ports.clone_from(&reserved.ports);
+    launch.placement.host_ports.clone_from(&reserved.ports);
     Ok(Some(reserved))
 }
 
@@ -134,7 +135,7 @@ fn missing(instance: &Instance, launch: &Launch) -> BTreeMap<String, Container> 
 }
 
 /// Seals the network again, and starts every container that is down or missing.
-async fn restart(instance: &Instance, launch: &Launch) -> Result<()> {
+async fn restart(instance: &Instance, spec: &Spec, launch: &Launch) -> Result<()> {
     let (engine, name) = (&instance.engine, &instance.name);
     networks::seal(engine, &launch.plan, &launch.placement).await?;
     for container in missing(instance, launch).values() {
@@ -161,7 +162,7 @@ async fn restart(instance: &Instance, launch: &Launch) -> Result<()> {
     }
     for mount in to_start.iter().flat_map(|service| &service.host_mounts) {
         let from = &mount.from;
-        ensure!(mounts::check(from)? == *from, "{} has become a link", from.display());
+        ensure!(mounts::check(from, spec)? == *from, "{} has become a link", from.display());
     }
     nested::check(engine, name, &to_start).await?;
     let start = try_join_all(down.iter().map(|member| engine.start(&member.id)));

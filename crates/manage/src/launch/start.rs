@@ -173,7 +173,6 @@ impl Attempt<'_> {
         let _progress = Progress::start("Creating the containers");
         self.before.refresh().await?.stop().await?;
         let earlier = self.stored.as_ref().and_then(|stored| stored.record.launch.as_ref());
-        let earlier = earlier.map_or(&[][..], |launch| &launch.placement.host_ports);
         let reserved =
             ports::reserve(engine, &plan, spec.host_port, earlier, refused_ports).await?;
         let (host_ports, filled) = (reserved.ports.clone(), self.filled());
@@ -224,8 +223,7 @@ impl Attempt<'_> {
         let (_, sessions) = tokio::try_join!(provisioned, try_join_all(sessions))?;
         let sessions = BTreeMap::from_iter(sessions);
         let filled = self.filled();
-        let is_fresh = |service: &_| !filled.contains(&Volume::home_of(name, service));
-        workspace::fill(self.before, &record.spec, &sessions, is_fresh).await?;
+        workspace::fill(self.before, record, &sessions, |volume| !filled.contains(volume)).await?;
         self.released = true;
         Readiness { instance: self.before, launch, values, sessions }.release_and_wait(wait).await
     }
@@ -254,6 +252,18 @@ impl Attempt<'_> {
     /// nobody asked for that, so its old content is kept.
     async fn drop_superseded(&self, plan: &Plan) -> Result<()> {
         let existed = |name: &str| self.before.volumes.iter().any(|volume| volume.name == name);
+        let earlier = self.stored.iter().flat_map(|stored| stored.record.layouts.iter());
+        for (service, layout) in earlier.filter(|(service, _)| plan.service(service).is_some()) {
+            for (path, part) in &layout.volumes {
+                let old = self.before.name.resource(part);
+                let is_kept = |new: &Volume| new.name == old || new.supersedes(&old);
+                if existed(&old) && !plan.volumes.iter().any(is_kept) {
+                    ui::note(format!(
+                        "note: what {service} had in {path} is no longer mounted, and stays in the volume {old}"
+                    ));
+                }
+            }
+        }
         let mut dropped = Vec::new();
         for old in self.before.volumes.iter().map(|volume| &volume.name) {
             match plan.volumes.iter().find(|new| new.supersedes(old)) {

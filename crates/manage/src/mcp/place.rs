@@ -50,8 +50,13 @@ impl Place {
     /// The instance, or the one container for files and Python. It is opened anew if it has ended.
     pub(super) async fn lasting(&self) -> Result<Arc<Station>> {
         let mut lasting = self.lasting.lock().await;
-        if let Some(station) = lasting.as_ref().filter(|station| !station.is_closed()) {
+        if let Some(station) = lasting.as_ref().filter(|station| station.will_last(Duration::ZERO))
+        {
             return Ok(station.clone());
+        }
+        // This also waits for a copy that is under way.
+        if let Some(ending) = lasting.as_ref().filter(|station| !station.is_closed()) {
+            ending.apply_back().await?;
         }
         let station = Arc::new(self.source.open().await?);
         if let Some(ended) = lasting.replace(station.clone()) {

@@ -34,20 +34,18 @@ impl Answer {
     /// If the changes could not be applied, the call fails but keeps its output.
     pub(super) fn applied<T>(applied: Applied<T>, describe: impl FnOnce(T) -> Value) -> Self {
         let mut fields = describe(applied.value);
-        match applied.changes {
-            Ok(None) => {}
-            Ok(Some(mut changes)) => {
-                let omitted = changes.shorten(MAX_CHANGES);
-                fields["workspace"] = json!(changes);
-                if omitted > 0 {
-                    fields["workspace"]["omitted"] = omitted.into();
-                }
+        let outcome = applied.changes.and_then(|changes| {
+            let Some(mut changes) = changes else { return Ok(()) };
+            let omitted = changes.shorten(MAX_CHANGES);
+            fields["workspace"] = json!(changes);
+            if omitted > 0 {
+                fields["workspace"]["omitted"] = omitted.into();
             }
-            Err(error) => {
-                let own =
-                    fields["error"].as_str().map(|own| format!("{own}\n")).unwrap_or_default();
-                fields["error"] = (own + &error::describe(&error)).into();
-            }
+            changes.ensure_applied()
+        });
+        if let Err(error) = outcome {
+            let own = fields["error"].as_str().map(|own| format!("{own}\n")).unwrap_or_default();
+            fields["error"] = (own + &error::describe(&error)).into();
         }
         Self(fields)
     }

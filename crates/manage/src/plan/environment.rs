@@ -6,8 +6,9 @@ use wire::layout::PROXY_PORT;
 
 use super::ImageFacts;
 use crate::engine::labels::EGRESS;
-use crate::spec::{Forward, Service, ServiceName, Spec, Text};
+use crate::spec::{Forward, Part, Service, ServiceName, Spec, Text};
 
+const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 pub(super) fn of(
@@ -54,8 +55,10 @@ fn add_proxy(env: &mut BTreeMap<String, Text>, spec: &Spec) {
     let java = ["https", "http"]
         .map(|scheme| format!("-D{scheme}.proxyHost={EGRESS} -D{scheme}.proxyPort={PROXY_PORT}"));
     let java = format!("{} -Dhttp.nonProxyHosts={}", java.join(" "), direct.join("|"));
-    let options = env.entry("JAVA_TOOL_OPTIONS".to_owned()).or_insert_with(|| "".into());
-    if let Text::Literal(own) = options {
-        *own = format!("{own} {java}").trim_start().to_owned();
+    let passed = spec.pass_env.iter().find(|name| name.as_str() == JAVA_OPTIONS);
+    let passed = passed.map(|name| Text::Parts(vec![Part::Variable { variable: name.clone() }]));
+    match env.entry(JAVA_OPTIONS.to_owned()).or_insert(passed.unwrap_or("".into())) {
+        Text::Literal(own) => *own = format!("{own} {java}").trim_start().to_owned(),
+        Text::Parts(parts) => parts.push(Part::Literal(format!(" {java}"))),
     }
 }

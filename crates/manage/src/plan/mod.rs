@@ -70,6 +70,8 @@ pub(crate) struct Service {
     pub(crate) files: Vec<FileCopy>,
     pub(crate) networks: BTreeSet<ServiceName>,
     pub(crate) aliases: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) hostname: Option<ServiceName>,
     pub(crate) depends_on: BTreeMap<ServiceName, Condition>,
     pub(crate) healthcheck: Option<Healthcheck>,
 }
@@ -111,7 +113,7 @@ impl Plan {
         };
         for (index, (wanted, image)) in (0..).zip(spec.services.iter().zip(images)) {
             let mut service = Service::new(index, wanted, image);
-            if spec.workspace.is_some() && service.working_dir == "/" {
+            if spec.workspace.is_some() && (one_off || service.working_dir == "/") {
                 service.working_dir = WORKSPACE_DIR.to_owned();
             }
             service.env = environment::of(spec, wanted, image, connected);
@@ -198,6 +200,7 @@ impl Service {
             files: Vec::new(),
             networks: BTreeSet::new(),
             aliases: wanted.aliases.clone(),
+            hostname: wanted.hostname.clone(),
             depends_on: wanted.depends_on.clone(),
             healthcheck: healthcheck.filter(|check| !check.argv.is_empty()).cloned(),
         }

@@ -7,7 +7,7 @@ use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 use wire::layout::TICKET_FILE;
 
-use super::{Plan, Service, TICKET};
+use super::{Plan, Port, Service, TICKET};
 use crate::spec::ServiceName;
 
 /// All that is needed to make an instance's containers again.
@@ -38,6 +38,13 @@ pub(crate) struct Network {
     /// The bridge's name on the engine's host.
     pub(crate) bridge: String,
     pub(crate) subnet: Ipv4Net,
+}
+
+impl Launch {
+    /// Each port of the plan, with the host's port that leads to it.
+    pub(crate) fn published(&self) -> impl Iterator<Item = (&Port, u16)> {
+        self.plan.ports.iter().zip(self.placement.host_ports.iter().copied())
+    }
 }
 
 impl Placement {

@@ -25,6 +25,12 @@ pub(super) fn check(spec: &Spec) -> Result<()> {
         let key = &token.key;
         ensure!(!spec.pass_env.contains(key), "{key} signs tokens, so `pass_env` must not list it");
     }
+    for name in spec.upstream_proxy.iter().flat_map(|proxy| &proxy.secret_variables) {
+        ensure!(
+            !spec.pass_env.contains(name),
+            "{name} is part of the upstream proxy's login, so `pass_env` must not list it"
+        );
+    }
 
     check_names(spec)?;
     let mut ports = BTreeSet::from([PROXY_PORT, 53]);

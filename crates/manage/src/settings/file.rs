@@ -1,5 +1,6 @@
 //! The shape of `sandbox.yaml`.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -54,7 +55,7 @@ pub(super) struct Build {
 #[serde(untagged, expecting = "a mapping, or a list of K=V")]
 pub(super) enum Arguments {
     List(Vec<String>),
-    Map(std::collections::BTreeMap<String, serde_yaml::Value>),
+    Map(BTreeMap<String, serde_yaml::Value>),
 }
 
 #[derive(Debug, Clone, Copy, Default, Deserialize)]
@@ -101,6 +102,20 @@ pub(super) struct SecretHosts {
 pub(crate) struct Pids(pub(super) u32);
 
 impl File {
+    /// How many of `image`, `build` and `compose` it has.
+    pub(super) fn apps_named(&self) -> usize {
+        let given = [self.image.is_some(), self.build.is_some(), self.compose.is_some()];
+        given.into_iter().filter(|given| *given).count()
+    }
+
+    /// Its lists of hosts, and its `extra_ca`.
+    pub(super) fn granting_files(&self, folder: &Path) -> BTreeSet<PathBuf> {
+        let lists = self.secrets.0.values().map(|secret| &secret.hosts).chain(&self.egress);
+        let mut files = hosts::files(lists.flat_map(|list| &list.0).map(|entry| &entry.0), folder);
+        files.extend(self.extra_ca.iter().map(|name| folder.join(name)));
+        files
+    }
+
     pub(super) fn read(path: &Path) -> Result<Self> {
         let text = text_file::read(path)?;
         serde_yaml::from_str::<Option<Self>>(&text).map(Option::unwrap_or_default).map_err(

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use crate::spec::{Cpus, ImageName, Size, VariableName, hosts};
+use crate::spec::{Cpus, ImageName, Size, StackFlags, VariableName, hosts};
 
 #[derive(Debug, Clone, Default, clap::Args)]
 #[command(next_help_heading = "Settings")]
@@ -39,6 +39,11 @@ pub(crate) struct Flags {
 }
 
 impl Flags {
+    pub(super) fn for_stack(&self) -> Result<StackFlags> {
+        let (env, pass_env) = (self.env.iter().cloned().collect(), self.passed_names()?);
+        Ok(StackFlags { env, pass_env: pass_env.into_iter().collect() })
+    }
+
     /// Checked here and not by clap, which would quote a value typed in place of a name.
     pub(super) fn passed_names(&self) -> Result<Vec<VariableName>> {
         self.pass_env.iter().map(|name| name.parse().context("--pass-env is wrong")).collect()

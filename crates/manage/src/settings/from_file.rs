@@ -1,6 +1,6 @@
 //! Turns `sandbox.yaml` into a spec. Relative paths start at the file's folder.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -13,17 +13,14 @@ use crate::error::Hint;
 use crate::homes::Homes;
 use crate::spec::parse::{CommandLine, ShortOr};
 use crate::spec::{
-    Build, Forward, HostMount, Image, Port, Service, Spec, Text, UpstreamProxy, hosts,
+    Build, Forward, HostMount, Image, Port, Service, Spec, StackFlags, Text, UpstreamProxy,
+    VariableName, hosts,
 };
 use crate::{credentials, stack, text_file, ui};
 
 /// The image that the file names or builds, unless it names a Compose file or nothing.
 pub(super) fn image(file: &File, folder: &Path) -> Result<Option<Image>> {
-    let given = [file.image.is_some(), file.build.is_some(), file.compose.is_some()];
-    ensure!(
-        given.into_iter().filter(|given| *given).count() <= 1,
-        "give only one of `image`, `build` and `compose`"
-    );
+    ensure!(file.apps_named() <= 1, "give only one of `image`, `build` and `compose`");
     let build = match &file.build {
         None => return Ok(file.image.clone().map(Image::named)),
         Some(ShortOr::Short(context)) => Build { context: context.into(), ..Build::default() },
@@ -40,45 +37,46 @@ pub(super) fn image(file: &File, folder: &Path) -> Result<Option<Image>> {
     Ok(Some(Image::Build(Build { context, ..build })))
 }
 
-/// Gives `spec` the services of the Compose file at `path`. Prints what was rewritten in them.
+/// Gives `spec` the services of the Compose file at `path`. Returns what was rewritten in them.
 pub(super) async fn stack(
     path: &Path,
     project: &Path,
     file: &File,
-    flags: &flags::Flags,
+    flags: &StackFlags,
     variables: &Variables,
     spec: &mut Spec,
-) -> Result<()> {
+) -> Result<Option<String>> {
     let env = file.env.0.iter().map(|(name, value)| (name.to_string(), value.clone()));
-    let tokens = file.forwards.0.values().filter_map(|forward| forward.token.as_ref());
+    let tokens = || file.forwards.0.values().filter_map(|forward| forward.token.as_ref());
     let inputs = stack::Inputs {
         file: path,
         project,
-        env: &env.chain(flags.env.iter().cloned()).collect(),
-        pass_env: &file.pass_env.0.iter().cloned().chain(flags.passed_names()?).collect(),
-        issued: &file.secrets.0.keys().chain(tokens.map(|token| &token.env)).cloned().collect(),
+        env: &env.chain(flags.env.clone()).collect(),
+        pass_env: &file.pass_env.0.iter().chain(&flags.pass_env).cloned().collect(),
+        issued: &file.secrets.0.keys().chain(tokens().map(|token| &token.env)).cloned().collect(),
+        withheld: &tokens()
+            .map(|token| token.key.clone())
+            .chain(proxy_variables(file, variables))
+            .collect(),
         variables,
     };
     let stack::Stack { services, rewrites, files, env_files } = stack::load(&inputs).await?;
-    if !rewrites.is_empty() {
-        let lines = rewrites.join("\n").replace('\n', "\n  ");
-        ui::note(format!("For the sandbox, {} is changed:\n  {lines}", path.display()));
-    }
+    spec.stack_flags = flags.clone();
     (spec.services, spec.stack_env_files) = (services, env_files);
     spec.policy_files.extend(files);
-    Ok(())
+    let lines = rewrites.join("\n").replace('\n', "\n  ");
+    let note = format!("For the sandbox, {} is changed:\n  {lines}", path.display());
+    Ok((!rewrites.is_empty()).then_some(note))
 }
 
 pub(super) fn apply(file: File, path: &Path, variables: &Variables, spec: &mut Spec) -> Result<()> {
     let folder = path.parent().unwrap_or(path);
     apply_to_services(&file, &mut spec.services)?;
-    let egress = file.egress.unwrap_or_default();
-    let lists = file.secrets.0.values().map(|secret| &secret.hosts).chain([&egress]);
-    spec.policy_files
-        .extend(hosts::files(lists.flat_map(|list| &list.0).map(|entry| &entry.0), folder));
-    spec.policy_files
-        .extend(file.compose.iter().chain(&file.extra_ca).map(|name| folder.join(name)));
+    spec.policy_files.extend(file.granting_files(folder));
+    spec.policy_files.extend(file.compose.iter().map(|name| folder.join(name)));
     spec.policy_files.insert(path.to_owned());
+    let proxy_variables = proxy_variables(&file, variables);
+    let egress = file.egress.unwrap_or_default();
     spec.egress = hosts::expand(egress.0.iter().map(|entry| &entry.0), folder)?;
     spec.pass_env.extend(file.pass_env.0);
     for mount in file.mounts.0 {
@@ -96,6 +94,7 @@ pub(super) fn apply(file: File, path: &Path, variables: &Variables, spec: &mut S
     spec.upstream_proxy = proxy_url(file.upstream_proxy, variables)?.map(|url| UpstreamProxy {
         host: url.host,
         port: url.port,
+        secret_variables: url.credentials.iter().flat_map(|_| proxy_variables.clone()).collect(),
         credentials_in: url.credentials.map(|_| path.to_owned()),
     });
     spec.extra_ca = file.extra_ca.map(|ca| certificates(&folder.join(ca))).transpose()?;
@@ -180,6 +179,10 @@ fn host_mount(
         None => Err(anyhow!("mounts: {from} is not set")
             .hint("export it, or mark the mount `optional: true`")),
     }
+}
+
+fn proxy_variables(file: &File, variables: &Variables) -> BTreeSet<VariableName> {
+    variables.referred_to(file.upstream_proxy.as_deref().unwrap_or_default())
 }
 
 fn proxy_url(text: Option<String>, variables: &Variables) -> Result<Option<ProxyUrl>> {

@@ -6,6 +6,7 @@ mod endpoints;
 mod file;
 mod flags;
 mod from_file;
+mod granting_files;
 pub(crate) mod grants;
 mod overrides;
 pub(crate) mod shown;
@@ -23,8 +24,10 @@ pub(crate) use self::endpoints::PortNumber;
 use self::file::File;
 pub(crate) use self::flags::{Flags, assignment};
 pub(crate) use self::from_file::proxy_credentials;
+pub(crate) use self::granting_files::granting_files;
 pub(crate) use self::variables::Variables;
-use crate::spec::{Image, Service, ServiceName, Span, Spec};
+use crate::spec::{Image, Service, ServiceName, Span, Spec, StackFlags};
+use crate::ui;
 
 /// Everything on the command line of `start` that shapes the spec.
 #[derive(Debug, Clone, Default)]
@@ -47,6 +50,8 @@ pub(crate) struct Settings {
     /// Where each setting came from that did not come from `base_origin`.
     origins: BTreeMap<String, String>,
     base_origin: String,
+    /// What was changed in a stack, as a note for the user.
+    rewrites: Option<String>,
 }
 
 const FILE_NAMES: [&str; 2] = ["sandbox.yaml", "sandbox.yml"];
@@ -65,9 +70,28 @@ impl Settings {
         let variables =
             if request.no_config { Variables::default() } else { Variables::with_file(&env_file)? };
         let defaults = Spec::instance(vec![Service::new(ServiceName::app(), Image::Demo)]);
-        let mut settings = Self::read(defaults, path.as_deref(), flags, variables).await?;
+        let read = async |flags: &StackFlags| {
+            Self::read(defaults.clone(), path.as_deref(), flags, variables.clone()).await
+        };
 
-        if let Some(stored) = stored.filter(|_| flags.image.is_none()) {
+        // Only under the flags that it had can a stack's files say the same as they did.
+        let (stored, given) = (stored.filter(|_| flags.image.is_none()), flags.for_stack()?);
+        let mut unchanged = None;
+        if let Some(stored) = stored.filter(|it| flags.file.is_none() && !it.stack_flags.is_empty())
+        {
+            let mut both = stored.stack_flags.clone();
+            both.env.retain(|name, _| given.pass_env.iter().all(|it| it.as_str() != name));
+            both.env.extend(given.env.clone());
+            both.pass_env.extend(given.pass_env.clone());
+            unchanged = read(&both).await.ok().filter(|it| it.spec.sources == stored.sources);
+        }
+        let mut settings = match unchanged {
+            Some(settings) => settings,
+            None => read(&given).await?,
+        };
+        settings.rewrites.iter().for_each(ui::note);
+
+        if let Some(stored) = stored {
             settings = settings.over(stored, request)?;
         }
         settings.apply_flags(request)?;
@@ -79,8 +103,9 @@ impl Settings {
     /// For `run` and `mcp`, which read no file but the one given with `-f`.
     pub(crate) async fn for_one_off(flags: &Flags) -> Result<Self> {
         let defaults = Spec::one_off(vec![Service::new(ServiceName::app(), Image::Toolbox)]);
-        let mut settings =
-            Self::read(defaults, flags.file.as_deref(), flags, Variables::default()).await?;
+        let (path, given) = (flags.file.as_deref(), flags.for_stack()?);
+        let mut settings = Self::read(defaults, path, &given, Variables::default()).await?;
+        settings.rewrites.iter().for_each(ui::note);
         settings.apply_flags(&Request { flags: flags.clone(), ..Request::default() })?;
         ensure!(
             settings.spec.services.len() == 1,
@@ -98,6 +123,7 @@ impl Settings {
             has_file: false,
             origins,
             base_origin,
+            rewrites: None,
         }
     }
 
@@ -142,7 +168,7 @@ impl Settings {
     async fn read(
         defaults: Spec,
         path: Option<&Path>,
-        flags: &Flags,
+        flags: &StackFlags,
         variables: Variables,
     ) -> Result<Self> {
         let (has_file, base_origin) = (path.is_some(), DEFAULT.to_owned());
@@ -154,12 +180,13 @@ impl Settings {
         settings.apply_variables()?;
         // To state a default, such as an empty list of hosts, is to say something too.
         let stated = settings.origins.iter().filter(|(_, origin)| *origin != DEFAULT);
-        let said = (&settings.spec, Vec::from_iter(stated.map(|(key, _)| key)));
+        let unflagged = Spec { stack_flags: StackFlags::default(), ..settings.spec.clone() };
+        let said = (unflagged, Vec::from_iter(stated.map(|(key, _)| key)));
         settings.spec.sources = format!("{:.32x}", Sha256::digest(serde_json::to_vec(&said)?));
         Ok(settings)
     }
 
-    async fn apply_file(&mut self, path: &Path, flags: &Flags) -> Result<()> {
+    async fn apply_file(&mut self, path: &Path, flags: &StackFlags) -> Result<()> {
         let (file, folder) = (File::read(path)?, path.parent().unwrap_or(path));
         let wrong = || format!("{} has a wrong setting", path.display());
         self.base_origin = path.display().to_string();
@@ -170,7 +197,7 @@ impl Settings {
             self.set("ttl", &path.display().to_string()).ttl = ttl;
         }
         self.apply_limits(file.limits.unwrap_or_default(), |_| path.display().to_string());
-        let names_app = file.image.is_some() || file.build.is_some() || file.compose.is_some();
+        let names_app = file.apps_named() > 0;
         for (key, is_stated) in [("image", names_app), ("egress", file.egress.is_some())] {
             self.origins.extend(is_stated.then(|| (key.to_owned(), path.display().to_string())));
         }
@@ -178,7 +205,7 @@ impl Settings {
             self.spec.services[0].image = image;
         }
         if let Some(compose) = &file.compose {
-            from_file::stack(
+            self.rewrites = from_file::stack(
                 &folder.join(compose),
                 folder,
                 &file,

@@ -9,26 +9,29 @@ use anyhow::{Result, anyhow, bail};
 use super::file::Limits;
 use super::{PortNumber, Request, Settings, conflicts};
 use crate::spec::parse::Parsed;
-use crate::spec::{Image, ImageName, Text, hosts};
+use crate::spec::{Image, ImageName, ServiceName, Text, hosts};
 use crate::ui;
 
-const VARIABLES: [&str; 4] =
-    ["SANDBOX_IMAGE", "SANDBOX_TTL", "SANDBOX_PORT", "SANDBOX_EGRESS_HOSTS"];
+const IMAGE: &str = "SANDBOX_IMAGE";
+const TTL: &str = "SANDBOX_TTL";
+const PORT: &str = "SANDBOX_PORT";
+pub(super) const HOSTS: &str = "SANDBOX_EGRESS_HOSTS";
+const VARIABLES: [&str; 4] = [IMAGE, TTL, PORT, HOSTS];
 
 impl Settings {
     pub(super) fn apply_variables(&mut self) -> Result<()> {
-        if let Some((image, origin)) = self.variable("SANDBOX_IMAGE")? {
+        if let Some((image, origin)) = self.variable(IMAGE)? {
             self.set_image(image, &origin)?;
         }
-        if let Some((ttl, origin)) = self.variable("SANDBOX_TTL")? {
+        if let Some((ttl, origin)) = self.variable(TTL)? {
             self.set("ttl", &origin).ttl = ttl;
         }
-        if let Some((PortNumber(port), origin)) = self.variable("SANDBOX_PORT")? {
+        if let Some((PortNumber(port), origin)) = self.variable(PORT)? {
             self.set("port", &origin).host_port = Some(port);
         }
         // Unlike the others, it means something when empty: that everything is denied.
-        if let Some(found) = self.variables.get("SANDBOX_EGRESS_HOSTS") {
-            let entry = self.variable("SANDBOX_EGRESS_HOSTS")?.unwrap_or_default().0;
+        if let Some(found) = self.variables.get(HOSTS) {
+            let entry = self.variable(HOSTS)?.unwrap_or_default().0;
             let env_file = self.variables.file().filter(|_| found.origin != "the environment");
             let folder = env_file.and_then(Path::parent).unwrap_or(Path::new("")).to_owned();
             self.set_hosts(&[entry], &folder, &found.origin)?;
@@ -70,6 +73,12 @@ impl Settings {
             self.set("workspace", "--workspace").workspace = Some(path::absolute(folder)?);
         }
         for name in flags.passed_names()? {
+            // The flag beats `env`. In a stack, each service keeps what the Compose file gives it.
+            if let [only] = &mut self.spec.services[..]
+                && only.name == ServiceName::app()
+            {
+                only.env.retain(|set, text| set != name.as_str() || text.literal().is_none());
+            }
             self.set(&format!("pass_env {name}"), "--pass-env").pass_env.insert(name);
         }
         for (name, value) in &flags.env {

@@ -103,6 +103,7 @@ async fn settings_that_cannot_hold_together_are_refused() {
         ("forwards: {Egress: {to: 'host:1'}}", "nothing else can have it"),
         ("upstream_proxy: http://app:3128", "also a name inside"),
         ("upstream_proxy: http://127.0.0.1:3128", "loopback"),
+        ("upstream_proxy: http://a:${PW:-b}@example.com:1\npass_env: [PW]", "proxy's login"),
         ("image: a\nbuild: .", "only one of"),
     ];
     for (yaml, expected) in cases {
@@ -120,7 +121,8 @@ async fn restart(stored: &Spec, yaml: Option<&str>, env: &str) -> Result<Spec> {
     fs::write(&env_file, env).unwrap();
     let defaults = Spec::instance(vec![Service::new(ServiceName::app(), Image::Demo)]);
     let (path, request) = (yaml.and(Some(path.as_path())), Request::default());
-    let read = Settings::read(defaults, path, &request.flags, Variables::with_file(&env_file)?);
+    let flags = StackFlags::default();
+    let read = Settings::read(defaults, path, &flags, Variables::with_file(&env_file)?);
     Ok(read.await?.over(stored, &request)?.spec)
 }
 

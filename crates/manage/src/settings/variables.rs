@@ -1,6 +1,6 @@
 //! The operator's variables: the environment, then `.env`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::path::{Path, PathBuf};
 
@@ -50,6 +50,10 @@ impl Variables {
         self.entries.keys().map(String::as_str)
     }
 
+    pub(super) fn in_file(&self, name: &str) -> Option<&str> {
+        self.entry(name).map(|entry| entry.value.as_str())
+    }
+
     pub(crate) fn get(&self, name: &str) -> Option<Found> {
         if let Ok(value) = env::var(name) {
             return Some(Found { value: Secret::new(value), origin: "the environment".to_owned() });
@@ -73,14 +77,24 @@ impl Variables {
 
     /// Fills in `${NAME}`. `None` if a variable that the text needs is unset or empty.
     pub(crate) fn expand(&self, text: &str) -> Result<Option<String>> {
-        let mut lookup = |name: &str| {
-            let value = self.get(name).map(|found| found.value.expose().to_owned());
-            Ok(value.filter(|value| !value.is_empty()))
-        };
-        match interpolate::expand(text, Unset::Empty, &mut lookup) {
+        match interpolate::expand(text, Unset::Empty, &mut |name| Ok(self.non_empty(name))) {
             Err(error) if error.is::<Required>() => Ok(None),
             expanded => expanded.map(|it| (!it.has_gap).then_some(it.text)),
         }
+    }
+
+    /// The variables that [`expand`](Self::expand) would look at.
+    pub(super) fn referred_to(&self, text: &str) -> BTreeSet<VariableName> {
+        let mut names = BTreeSet::new();
+        let _reported_by_expand = interpolate::expand(text, Unset::Empty, &mut |name| {
+            names.extend(name.parse::<VariableName>());
+            Ok(self.non_empty(name))
+        });
+        names
+    }
+
+    fn non_empty(&self, name: &str) -> Option<String> {
+        self.get(name).map(|found| found.value.expose().to_owned()).filter(|it| !it.is_empty())
     }
 
     fn entry(&self, name: &str) -> Option<&dotenv::Entry> {

@@ -36,7 +36,7 @@ pub(crate) fn expand<'a>(
 pub(crate) fn files<'a>(
     entries: impl IntoIterator<Item = &'a Entry>,
     folder: &Path,
-) -> Vec<PathBuf> {
+) -> BTreeSet<PathBuf> {
     let files = entries.into_iter().flat_map(|entry| &entry.files);
     files.flat_map(|file| std::path::absolute(folder.join(file))).collect()
 }

@@ -39,6 +39,8 @@ pub(crate) struct Spec {
     pub(crate) sources: String,
     /// The files that a stack names under `env_file`.
     pub(crate) stack_env_files: BTreeSet<PathBuf>,
+    #[serde(default, skip_serializing_if = "StackFlags::is_empty")]
+    pub(crate) stack_flags: StackFlags,
     /// The `.env` that supplied values, which is read again when the instance restarts.
     pub(crate) env_file: Option<PathBuf>,
     pub(crate) limits: Limits,
@@ -51,6 +53,13 @@ pub(crate) struct Spec {
     /// PEM certificates.
     pub(crate) extra_ca: Option<String>,
     pub(crate) dns: Vec<Ipv4Addr>,
+}
+
+/// The `--env` and `--pass-env` flags with which a stack was resolved.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct StackFlags {
+    pub(crate) env: BTreeMap<String, String>,
+    pub(crate) pass_env: BTreeSet<VariableName>,
 }
 
 /// What each service may use.
@@ -93,12 +102,21 @@ pub(crate) struct UpstreamProxy {
     pub(crate) port: u16,
     /// The settings file whose URL holds credentials. They are read from it at each start.
     pub(crate) credentials_in: Option<PathBuf>,
+    /// The variables that a URL with credentials refers to.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) secret_variables: BTreeSet<VariableName>,
 }
 
 impl std::fmt::Display for Forward {
     /// As the `to` key spells it.
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(formatter, "{}:{}", self.host.as_deref().unwrap_or("host"), self.port)
+    }
+}
+
+impl StackFlags {
+    pub(crate) fn is_empty(&self) -> bool {
+        *self == Self::default()
     }
 }
 
@@ -114,6 +132,7 @@ impl Spec {
             policy_files: BTreeSet::new(),
             sources: String::new(),
             stack_env_files: BTreeSet::new(),
+            stack_flags: StackFlags::default(),
             env_file: None,
             limits: Limits {
                 memory: Size::mebibytes(2048),

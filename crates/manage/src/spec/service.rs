@@ -31,6 +31,9 @@ pub(crate) struct Service {
     pub(crate) networks: BTreeSet<ServiceName>,
     /// Names that it answers to, beside its own.
     pub(crate) aliases: BTreeSet<String>,
+    /// Some servers name their data after it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) hostname: Option<ServiceName>,
     pub(crate) depends_on: BTreeMap<ServiceName, Condition>,
     /// `None` leaves it to the image.
     pub(crate) healthcheck: Option<Healthcheck>,
@@ -130,6 +133,7 @@ impl Service {
             files: Vec::new(),
             networks: BTreeSet::from([ServiceName::default_network()]),
             aliases: BTreeSet::new(),
+            hostname: None,
             depends_on: BTreeMap::new(),
             healthcheck: None,
         }

@@ -38,6 +38,8 @@ pub(crate) struct Inputs<'a> {
     pub(crate) pass_env: &'a BTreeSet<VariableName>,
     /// The variables in which the app gets a placeholder or a token.
     pub(crate) issued: &'a BTreeSet<VariableName>,
+    /// The operator's variables that no app may get, however much the stack asks for them.
+    pub(crate) withheld: &'a BTreeSet<VariableName>,
     pub(crate) variables: &'a Variables,
 }
 
@@ -64,5 +66,5 @@ pub(crate) async fn load(inputs: &Inputs<'_>) -> Result<Stack> {
         .await
         .with_context(|| format!("cannot resolve {}", file.display()))
         .map(|model| translate::services(&model, &checked.order, &project, &scope, &mut findings));
-    findings.conclude(file, services, scope.advice())
+    findings.conclude(file, services, scope.advice(inputs.withheld))
 }

@@ -134,9 +134,9 @@ impl<'a> Scope<'a> {
     }
 
     /// What to add to `sandbox.yaml` so that the stack gets the variables it asked for.
-    pub(super) fn advice(&self) -> Vec<String> {
+    pub(super) fn advice(&self, withheld: &BTreeSet<VariableName>) -> Vec<String> {
         let mut advice = Vec::new();
-        let for_app = &self.wanted_in_pass_env - &self.wanted_in_env;
+        let for_app = &(&self.wanted_in_pass_env - &self.wanted_in_env) - withheld;
         if !for_app.is_empty() {
             let all: BTreeSet<_> = self.passed.keys().chain(&for_app).collect();
             let all: Vec<_> = all.into_iter().map(VariableName::as_str).collect();

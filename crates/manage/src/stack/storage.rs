@@ -1,6 +1,6 @@
 //! A stack's mounts, as volumes of the instance and copies. Nothing of the host is ever mounted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
@@ -60,6 +60,28 @@ pub(super) fn secrets(
     place: &str,
 ) -> Result<()> {
     add_grants(translator, &from.secrets, &translator.model.secrets, "/run/secrets", to, place)
+}
+
+/// Mounts that work, but not as they do under Compose.
+pub(super) fn mention_surprises(translator: &mut Translator<'_>, services: &[Service]) {
+    let Translator { project, findings, .. } = translator;
+    let volumes = services.iter().flat_map(|service| &service.volumes);
+    let seeds: BTreeSet<_> = volumes.filter_map(|volume| volume.seed.as_deref()).collect();
+    for inner in &seeds {
+        if let Some(outer) = inner.ancestors().skip(1).find(|outer| seeds.contains(outer)) {
+            let change = format!("its volume is not part of the one from {}", project.short(outer));
+            findings.rewrite(&project.short(inner), change);
+        }
+    }
+    for service in services.iter().filter(|service| !service.env.contains_key("HOME")) {
+        let files = service.files.iter().map(|file| &file.to);
+        let mut paths = service.volumes.iter().map(|volume| &volume.path).chain(files);
+        if let Some(path) = paths.find(|path| Path::new(path.as_str()).starts_with("/root")) {
+            let change =
+                format!("HOME is not /root; if it looks for {path} there, set `HOME: /root`");
+            findings.rewrite(&format!("{}.environment", service.name), change);
+        }
+    }
 }
 
 /// Returns what to tell the user, if the mount is not quite what the stack asked for.

@@ -28,7 +28,7 @@ impl Home {
         self.0.path().canonicalize().unwrap().join(name)
     }
 
-    /// `KEY` and `PORT` are in `pass_env`, `TOKEN` is issued, and `TAG` is in `env`.
+    /// `KEY` and `PORT` are in `pass_env`, `TOKEN` is issued, `LOGIN` is withheld, and `TAG` is in `env`.
     fn load(&self, yaml: &str) -> Result<Stack> {
         let file = self.path("project/compose.yaml");
         fs::write(&file, yaml).unwrap();
@@ -45,7 +45,11 @@ impl Home {
         let services = serde_yaml::from_str(&serde_json::to_string(&checked.top)?).map(|model| {
             translate::services(&model, &checked.order, &project, &scope, &mut findings)
         });
-        findings.conclude(&file, services.map_err(Into::into), scope.advice())
+        findings.conclude(
+            &file,
+            services.map_err(Into::into),
+            scope.advice(&["LOGIN".parse()?].into()),
+        )
     }
 
     fn service(&self, keys: &str) -> Service {
@@ -198,7 +202,7 @@ fn binds_become_volumes_and_copies() {
 
 #[test]
 fn a_passed_variable_is_kept_as_a_reference() {
-    let home = Home::with(&[("project/.env", "KEY=hunter2\nOTHER=hunter2")]);
+    let home = Home::with(&[("project/.env", "KEY=hunter2\nOTHER=hunter2\nLOGIN=hunter2")]);
     let keys = "env_file: .env, environment: ['URL=a:${KEY}@$$b', PATH, 'D=${UNSET:-d}$TAG']";
     let Stack { services, rewrites, .. } = home.load(&one_service(keys)).unwrap();
     let key = || Part::Variable { variable: "KEY".parse().unwrap() };
@@ -250,6 +254,24 @@ fn the_habits_of_real_stacks_are_understood() {
     assert_eq!((&zeta.user, &zeta.aliases), (&None, &["z".to_owned()].into()));
     assert_eq!(alpha.command, Some(["paint", "--color", "#fff", "a b"].map(Text::from).into()));
     assert_eq!(Vec::from_iter(alpha.depends_on.keys()), [&zeta.name]);
+}
+
+#[test]
+fn an_optional_dependency_holds_wherever_it_stands_in_the_file() {
+    let yaml = "services:
+  web: {image: a, entrypoint: [''], depends_on: {db: {condition: service_healthy, required: false}}}
+  db: {image: b}";
+    let web = Home::with(&[]).load(yaml).unwrap().services.remove(0);
+    assert_eq!((web.depends_on.len(), web.entrypoint), (1, Some(Vec::new())));
+}
+
+#[test]
+fn binds_that_act_otherwise_than_under_compose_are_mentioned() {
+    let home = Home::with(&[("project/.env", "WANTED=hunter2"), ("project/data/inner/a", "")]);
+    let keys = "volumes: ['./.env:/app/.env', './data:/a', './data/inner:/b']";
+    let rewrites = home.load(&one_service(keys)).unwrap().rewrites.join("\n");
+    assert!(rewrites.contains("./data/inner: its volume is not part of the one from ./data"));
+    assert!(rewrites.ends_with("pass_env: [KEY, PORT, WANTED]"), "{rewrites}");
 }
 
 #[test]

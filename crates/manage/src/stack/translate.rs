@@ -23,7 +23,9 @@ pub(super) fn services(
     findings: &mut Findings,
 ) -> Vec<Service> {
     let mut translator = Translator { model, project, scope, findings };
-    order.iter().filter_map(|name| translator.service(name)).collect()
+    let services: Vec<_> = order.iter().filter_map(|name| translator.service(name)).collect();
+    storage::mention_surprises(&mut translator, &services);
+    services
 }
 
 pub(super) struct Translator<'a> {
@@ -94,6 +96,10 @@ impl<'a> Translator<'a> {
             ShortOr::Long(words) => Ok(self.texts(words)),
         };
         to.entrypoint = from.entrypoint.as_ref().map(argv).transpose().context("entrypoint")?;
+        // This is how Docker spells "none".
+        if let Some(words) = to.entrypoint.as_mut().filter(|words| **words == ["".into()]) {
+            words.clear();
+        }
         to.command = from.command.as_ref().map(argv).transpose()?;
         Ok(())
     }
@@ -166,6 +172,7 @@ impl<'a> Translator<'a> {
     }
 
     fn aliases(&mut self, from: &resolved::Service, to: &mut Service, _: &str) -> Result<()> {
+        to.hostname = from.hostname.as_ref().and_then(|name| name.parse().ok());
         let own = [("container_name", &from.container_name), ("hostname", &from.hostname)];
         let own = own.into_iter().filter_map(|(key, alias)| {
             Some((format!("{}.{key}", to.name), alias.as_deref().filter(|it| !it.is_empty())?))

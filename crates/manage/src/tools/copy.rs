@@ -14,7 +14,9 @@ use session_protocol::{At, CHUNK, EntryKind, Skipped, Staged};
 use tokio::task::spawn_blocking;
 use tokio_util::io::SyncIoBridge;
 
+use crate::error::Hint;
 use crate::pipe;
+use crate::secret_files::{WHY_WITHHELD, Withheld, is_env_file};
 use crate::session::Session;
 
 const PIPE: usize = 4 * CHUNK;
@@ -30,6 +32,11 @@ pub(crate) async fn copy_in(session: &Session, from: &Path, to: &str) -> Result<
         _ => to.to_owned(),
     };
     if !source.is_dir() {
+        if source.is_file() {
+            (Withheld::in_folder(from.parent().unwrap_or(from)).refuse(from))
+                .with_context(|| format!("cannot copy {}", from.display()))
+                .hint("use `pass_env`, or to insist, `manage fs write NAME PATH < FILE`")?;
+        }
         let file = tokio::fs::File::open(from).await.at(from)?;
         session.write_with_mode(&to, Some(source.permissions().mode()), file).await?;
         return Ok(Skipped::default());
@@ -39,7 +46,13 @@ pub(crate) async fn copy_in(session: &Session, from: &Path, to: &str) -> Result<
     let (from, mut writer) = (from.to_owned(), SyncIoBridge::new(writer));
     // The writer comes back open, so that a failed archive is cancelled and does not just end.
     let packing = spawn_blocking(move || {
-        (archive::pack(&from, None, BufWriter::with_capacity(CHUNK, &mut writer)), writer)
+        let withheld = Withheld::in_folder(&from);
+        let objection = |path: &Path| {
+            let file = fs::symlink_metadata(path).ok().filter(|found| !found.is_dir())?;
+            (is_env_file(path) || withheld.holds(&file)).then_some(WHY_WITHHELD)
+        };
+        let out = BufWriter::with_capacity(CHUNK, &mut writer);
+        (archive::pack_unless(&from, None, objection, out), writer)
     });
     let pack = async { Ok(packing.await?.0?) };
     Ok(tokio::try_join!(pack, session.unpack(&to, &mut reader))?.0)

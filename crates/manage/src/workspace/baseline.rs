@@ -45,12 +45,13 @@ impl Baseline {
         self.0.get(path)?.content.as_ref()
     }
 
+    pub(super) fn stamp(&self, side: Side, path: &str) -> Option<Stamp> {
+        self.0.get(path)?.stamp(side)
+    }
+
     /// The paths that may have changed on this side, parents first.
     pub(super) fn touched(&self, side: Side, now: &Listing) -> BTreeSet<String> {
-        let stamp = |known: &Known| match side {
-            Side::Host => known.host,
-            Side::Sandbox => known.sandbox,
-        };
+        let stamp = |known: &Known| known.stamp(side);
         let mut touched = BTreeSet::new();
         let mut still_there = 0;
         for (path, node) in now.iter() {
@@ -82,11 +83,25 @@ impl Baseline {
         self.update(path, |known| *known = Known { content, host: stamp, sandbox: stamp });
     }
 
+    /// For paths that are no longer the ones that were agreed on, and are not deleted either.
+    pub(super) fn forget(&mut self, is_covered: impl Fn(&str) -> bool) {
+        self.0.retain(|path, _| !is_covered(path));
+    }
+
     fn update(&mut self, path: &str, change: impl FnOnce(&mut Known)) {
         let known = self.0.entry(path.to_owned()).or_default();
         change(known);
         if *known == Known::default() {
             self.0.remove(path);
+        }
+    }
+}
+
+impl Known {
+    fn stamp(&self, side: Side) -> Option<Stamp> {
+        match side {
+            Side::Host => self.host,
+            Side::Sandbox => self.sandbox,
         }
     }
 }

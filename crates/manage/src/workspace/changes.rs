@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use anyhow::{Result, bail};
 use serde::Serialize;
 
 use crate::ui;
@@ -15,9 +16,14 @@ pub(crate) struct Changes {
     /// Changed on both sides. The host's version stays.
     pub(crate) conflicts: BTreeSet<String>,
     pub(crate) skipped: BTreeSet<Skipped>,
-    /// How many of the skipped paths were allowed back, but the host failed to take them.
+    /// How many of the skipped paths were allowed back, but did not arrive.
     #[serde(skip)]
-    pub(crate) failures: usize,
+    failures: usize,
+    /// Those of the skipped paths that stay as they were, lest a move lose them.
+    #[serde(skip)]
+    pub(super) held_back: BTreeSet<String>,
+    #[serde(skip)]
+    first_failure: Option<String>,
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -66,9 +72,26 @@ impl Changes {
         lists.map(|list| cut(list, most)).iter().sum::<usize>() + cut(&mut self.skipped, most)
     }
 
-    pub(super) fn fail(&mut self, path: &str, error: &std::io::Error) {
+    /// Whether all came back that may.
+    pub(crate) fn is_complete(&self) -> bool {
+        self.failures == 0 && self.conflicts.is_empty() && self.held_back.is_empty()
+    }
+
+    /// For a container that goes away, and its work with it.
+    pub(crate) fn ensure_applied(&self) -> Result<()> {
+        let Some(first) = &self.first_failure else { return Ok(()) };
+        let (count, first) = (self.failures, ui::printable(first));
+        bail!("{count} of the changes could not be applied to the workspace, such as {first}")
+    }
+
+    pub(super) fn refused_by_host(&mut self, path: &str, error: &std::io::Error) {
+        self.fail(path, &format!("cannot be changed on the host: {error}"));
+    }
+
+    pub(super) fn fail(&mut self, path: &str, reason: &str) {
         self.failures += 1;
-        self.skip(path, format!("cannot be changed on the host: {error}"));
+        self.first_failure.get_or_insert_with(|| format!("{path} ({reason})"));
+        self.skip(path, reason);
     }
 
     pub(super) fn skip(&mut self, path: &str, reason: impl ToString) {

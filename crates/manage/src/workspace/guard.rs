@@ -8,9 +8,11 @@ use std::path::{self, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use session_protocol::archive::stays_inside;
+use wire::layout::WORKSPACE_DIR;
 
 use super::listing::{Kind, Listing, parents};
 use crate::secret_files::is_env_file;
+use crate::settings;
 use crate::spec::Spec;
 
 pub(super) struct Guard {
@@ -26,6 +28,8 @@ pub(super) struct Guard {
 pub(super) struct Reserved {
     pub(super) settings: BTreeSet<PathBuf>,
     pub(super) secrets: BTreeSet<PathBuf>,
+    /// The paths in the workspace at which something is mounted read-only.
+    mounted: BTreeSet<String>,
 }
 
 /// Where several apply, the last one counts.
@@ -33,6 +37,7 @@ pub(super) struct Reserved {
 pub(super) enum Seal {
     Git,
     Settings,
+    Mounted,
     Secret,
 }
 
@@ -40,6 +45,17 @@ impl Reserved {
     pub(super) fn add(&mut self, spec: &Spec) {
         self.settings.extend(spec.policy_files.iter().flat_map(path::absolute));
         self.secrets.extend(spec.secret_files().iter().flat_map(path::absolute));
+        spec.workspace.iter().for_each(|folder| self.add_settings_of(folder));
+        let copies = spec.services.iter().flat_map(|service| &service.files).map(|file| &file.to);
+        let targets = spec.mounts.iter().map(|mount| &mount.to).chain(copies);
+        let inside =
+            targets.filter_map(|to| to.as_str().strip_prefix(WORKSPACE_DIR)?.strip_prefix('/'));
+        self.mounted = inside.map(String::from).collect();
+    }
+
+    /// The sandbox may have been started without the folder's own settings, or before they changed.
+    pub(super) fn add_settings_of(&mut self, folder: &Path) {
+        self.settings.extend(settings::granting_files(folder));
     }
 }
 
@@ -47,6 +63,7 @@ impl Seal {
     pub(super) fn reason(self) -> &'static str {
         match self {
             Self::Git => "changes to git's own files never come back",
+            Self::Mounted => "a read-only mount lies there",
             Self::Secret => "a file of secrets never goes in or comes back",
             Self::Settings => "changes to the sandbox's settings never come back",
         }
@@ -74,6 +91,7 @@ impl Guard {
         {
             files.iter().for_each(|file| guard.seal_trail(root, file, seal));
         }
+        guard.sealed.extend(reserved.mounted.iter().map(|path| (fold_path(path), Seal::Mounted)));
         let links: Vec<_> = host
             .iter()
             .filter_map(|(path, node)| match &node.kind {
@@ -104,8 +122,9 @@ impl Guard {
         self.seals(path).next()
     }
 
-    pub(super) fn is_secret(&self, path: &str) -> bool {
-        self.seals(path).any(|(_, seal)| seal == Seal::Secret)
+    /// Why `path` does not go in, if it does not.
+    pub(super) fn keeps_out(&self, path: &str) -> Option<Seal> {
+        self.seals(path).map(|(_, seal)| seal).max().filter(|seal| *seal >= Seal::Mounted)
     }
 
     pub(super) fn allows_link(&self, path: &str, target: &str) -> bool {

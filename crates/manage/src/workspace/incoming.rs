@@ -6,15 +6,18 @@ use super::baseline::{Baseline, Content, Side};
 use super::changes::Changes;
 use super::folder::Folder;
 use super::guard::Guard;
-use super::listing::{Kind, Listing, Stamp, parents};
+use super::listing::{Kind, Listing, SPECIAL, Stamp, parents};
+use super::losses::Losses;
 use super::spool::{MAX_BYTES, Spool, TOO_MUCH};
 
 /// The touched paths that the guard lets through.
+#[derive(Default)]
 pub(super) struct Incoming {
     /// The files among them, whose contents are needed.
     pub(super) wanted: Vec<String>,
     admitted: Vec<String>,
     problems: Changes,
+    losses: Losses,
 }
 
 /// What to do on the host.
@@ -35,22 +38,28 @@ pub(super) struct Step {
 
 impl Incoming {
     pub(super) fn admit(touched: &BTreeSet<String>, sandbox: &Listing, guard: &Guard) -> Self {
-        let mut this =
-            Self { wanted: Vec::new(), admitted: Vec::new(), problems: Changes::default() };
+        let mut this = Self::default();
         let mut room = MAX_BYTES;
         for path in touched {
             if let Some((part, seal)) = guard.seal(path) {
                 this.problems.skip(part, seal.reason());
+                this.losses.by_rule(path, sandbox.stamp(path));
                 continue;
             }
             let shown = sandbox.hiding(path).unwrap_or(path);
             match sandbox.get(shown).map(|node| (&node.kind, node.stamp)) {
-                Some((Kind::Unusable(reason), _)) => this.problems.skip(shown, reason),
+                Some((kind @ Kind::Unusable(reason), stamp)) => {
+                    this.problems.skip(shown, reason);
+                    if *kind != SPECIAL {
+                        this.losses.by_accident(shown, Some(stamp));
+                    }
+                }
                 Some((Kind::Link(target), _)) if !guard.allows_link(path, target) => {
                     this.problems.skip(path, "a link that could lead out or to a protected file");
                 }
-                Some((Kind::File, Stamp(size, ..))) if size > room => {
-                    this.problems.skip(path, TOO_MUCH)
+                Some((Kind::File, stamp @ Stamp(size, ..))) if size > room => {
+                    this.problems.fail(path, TOO_MUCH);
+                    this.losses.by_accident(path, Some(stamp));
                 }
                 Some((Kind::File, Stamp(size, ..))) => {
                     room -= size;
@@ -72,6 +81,9 @@ impl Incoming {
         [host, sandbox]: [&Listing; 2],
     ) -> Plan {
         let mut plan = Plan { steps: BTreeMap::new(), spool, problems: self.problems };
+        let mut losses = self.losses;
+        let gone = self.admitted.iter().filter(|path| sandbox.get(path).is_none());
+        let gone: HashSet<_> = gone.map(|path| path.to_lowercase()).collect();
         for path in self.admitted {
             let node = sandbox.get(&path);
             let (mode, stamp) = (node.map_or(0, |node| node.mode), sandbox.stamp(&path));
@@ -91,9 +103,12 @@ impl Incoming {
                 continue;
             }
             let old = match folder.look(&path) {
+                // After `mv a A`, a disk that ignores case shows the old file under the new name.
+                Ok(_) if host.get(&path).is_none() && gone.contains(&path.to_lowercase()) => None,
                 Ok(found) => found.map(|found| (found.content, found.stamp)),
                 Err(error) => {
-                    plan.problems.fail(&path, &error);
+                    plan.problems.refused_by_host(&path, &error);
+                    losses.by_accident(&path, stamp);
                     continue;
                 }
             };
@@ -108,9 +123,14 @@ impl Incoming {
                 let old = old.and_then(|(content, stamp)| Some((content?, stamp)));
                 plan.steps.insert(path, Step { old, new, mode, stamp });
             } else {
+                losses.by_rule(&path, stamp);
                 plan.problems.conflicts.insert(path);
             }
         }
+        plan.steps.retain(|path, step| {
+            let heir = losses.heir(baseline.stamp(Side::Sandbox, path), step.new.is_none());
+            heir.inspect(|heir| step.hold_back(path, heir, &mut plan.problems)).is_none()
+        });
         plan.spare_occupied_folders(baseline, host);
         plan
     }
@@ -149,6 +169,14 @@ impl Step {
     pub(super) fn leaves(&self) -> [Option<&Content>; 2] {
         let old = self.old.as_ref().map(|(content, _)| content);
         [old, self.new.as_ref()].map(|content| content.filter(|it| **it != Content::Folder))
+    }
+
+    /// The host's file stays, since it may have been moved to `heir`.
+    pub(super) fn hold_back(&self, path: &str, heir: &str, changes: &mut Changes) {
+        if let [Some(_), _] = self.leaves() {
+            changes.skip(path, format!("kept as it was, since {heir} did not come back"));
+            changes.held_back.insert(path.to_owned());
+        }
     }
 
     pub(super) fn report(&self, path: &str, changes: &mut Changes) {

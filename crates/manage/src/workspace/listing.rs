@@ -35,7 +35,7 @@ pub(super) enum Kind {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Stamp(pub(super) u64, pub(super) i64, pub(super) i64);
 
-const SPECIAL: Kind = Kind::Unusable("not a file, folder or link");
+pub(super) const SPECIAL: Kind = Kind::Unusable("not a file, folder or link");
 const UNREADABLE: Kind = Kind::Unusable("cannot be read");
 const NOT_TEXT: Kind = Kind::Unusable("the name is not UTF-8");
 

@@ -77,7 +77,7 @@ impl Mirror {
                 changes = self.apply(session, sandbox.clone()).await?;
             }
             let state = &mut *self.state();
-            for path in &changes.conflicts {
+            for path in changes.conflicts.union(&changes.held_back) {
                 state.baseline.agree(path, Some(Content::Disputed));
             }
             for path in touched.iter().filter(|path| sandbox.hiding(path).is_none()) {

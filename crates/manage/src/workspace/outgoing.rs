@@ -45,7 +45,9 @@ impl Outgoing {
         let mut this = Self { host, listed_at, guard, paths: BTreeSet::new() };
         for path in touched {
             let refusal = match this.host.get(&path).map(|node| &node.kind) {
-                Some(_) if this.guard.is_secret(&path) => Some(Seal::Secret.reason().to_owned()),
+                Some(_) if let Some(seal) = this.guard.keeps_out(&path) => {
+                    Some(seal.reason().to_owned())
+                }
                 Some(Kind::Unusable(reason)) => Some(format!("not copied in: {reason}")),
                 _ => None,
             };

@@ -11,7 +11,8 @@ use super::baseline::{Content, Hashing};
 
 /// The most that comes back at once. A sandbox can make a sparse file of any size for free.
 pub(super) const MAX_BYTES: u64 = 2 << 30;
-pub(super) const TOO_MUCH: &str = "more than 2 GiB changed at once; copy it with `manage cp`";
+pub(super) const TOO_MUCH: &str =
+    "more than 2 GiB changed at once; from an instance, `manage cp` copies it";
 /// `tar` reads a long name whole into memory.
 const MAX_HEADER: u64 = 64 << 10;
 

@@ -10,12 +10,14 @@ use serde::{Deserialize, Serialize};
 use wire::layout::STATE_DIR;
 
 use super::baseline::Baseline;
+use super::ground::Ground;
 use super::guard::Reserved;
 use super::{Changes, Mirror, diff};
 use crate::error::Hint;
-use crate::instance::{Instance, choose_service};
+use crate::instance::{Instance, Record, choose_service};
+use crate::plan::Volume;
 use crate::session::Session;
-use crate::spec::{ServiceName, Spec};
+use crate::spec::ServiceName;
 use crate::ui::{self, Progress};
 use crate::versioned;
 
@@ -27,6 +29,7 @@ pub(crate) struct Pull<'a> {
     service: ServiceName,
     session: Session,
     mirror: Mirror,
+    ground: Ground,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -34,18 +37,19 @@ struct Stored {
     version: u64,
     folder: PathBuf,
     reserved: Reserved,
+    ground: Ground,
     baseline: Baseline,
 }
 
 /// Gives each service that is not yet released what changed on the host since the last start or
-/// pull, and keeps its work. `is_fresh` tells whether a data volume was only just created.
+/// pull, and keeps its work. `is_new` tells whether a volume was only just created.
 pub(crate) async fn fill(
     instance: &Instance,
-    spec: &Spec,
+    record: &Record,
     sessions: &BTreeMap<ServiceName, Session>,
-    is_fresh: impl Fn(&ServiceName) -> bool,
+    is_new: impl Fn(&str) -> bool,
 ) -> Result<()> {
-    let Some(folder) = &spec.workspace else { return Ok(()) };
+    let Some(folder) = &record.spec.workspace else { return Ok(()) };
     if !folder.exists() {
         ui::warn(format!("{} is gone, so the workspace stays as it was", folder.display()));
         return Ok(());
@@ -56,14 +60,15 @@ pub(crate) async fn fill(
             continue;
         }
         let _progress = Progress::start("Copying the workspace");
-        let mut mirror = resume(&instance, service, &folder, is_fresh(service)).await?;
-        mirror.state().reserved.add(spec);
+        let ground = Ground::of(&instance, record, service);
+        let mut mirror = resume(&instance, service, &folder, &ground, &is_new).await?;
+        mirror.state().reserved.add(&record.spec);
         for path in mirror.send(session).await? {
             let (name, path) = (&instance.name, ui::printable(&path));
             ui::warn(format!("{name} keeps its own {path}, which also changed on the host"));
         }
         mirror.state().notes.note();
-        save(&instance, service, mirror).await?;
+        save(&instance, service, mirror, ground).await?;
     }
     Ok(())
 }
@@ -74,24 +79,27 @@ impl<'a> Pull<'a> {
         service: Option<&ServiceName>,
     ) -> Result<Self> {
         let name = &instance.name;
-        let layouts = instance.record().await?.layouts;
-        let services: Vec<_> = layouts.keys().map(ServiceName::as_str).collect();
+        let record = instance.record().await?;
+        let services: Vec<_> = record.layouts.keys().map(ServiceName::as_str).collect();
         let service = choose_service(name, &services, service)?.parse()?;
-        let Some(stored) = load(instance, &service).await? else {
+        let ground = Ground::of(instance, &record, &service);
+        let Some(mut stored) = load(instance, &service).await? else {
             return Err(anyhow!("{name} has no workspace").hint(format!(
                 "start it with --workspace DIR, or copy with `manage cp {name}:PATH DEST`"
             )));
         };
+        ground.reconcile(&stored.ground, &mut stored.baseline);
+        stored.reserved.add_settings_of(&stored.folder);
         let mirror = Mirror::resume(&stored.folder, stored.baseline, false)
             .hint(format!("if it has moved, stop {name} and start it with the new --workspace"))?;
         mirror.state().reserved = stored.reserved;
         let session = instance.data_session(Some(&service)).await?;
-        Ok(Self { instance, service, session, mirror })
+        Ok(Self { instance, service, session, mirror, ground })
     }
 
     pub(crate) async fn apply(mut self) -> Result<Changes> {
         let changes = self.mirror.pull(&self.session).await.context("cannot pull the workspace")?;
-        save(self.instance, &self.service, self.mirror).await?;
+        save(self.instance, &self.service, self.mirror, self.ground).await?;
         Ok(changes)
     }
 
@@ -108,17 +116,23 @@ async fn resume(
     instance: &Instance,
     service: &ServiceName,
     folder: &Path,
-    is_fresh: bool,
+    ground: &Ground,
+    is_new: impl Fn(&str) -> bool,
 ) -> Result<Mirror> {
     // Against the baseline of a volume that was lost, every file would count as deleted.
+    let is_fresh = is_new(&Volume::home_of(&instance.name, service));
     let stored = if is_fresh { None } else { load(instance, service).await? };
-    let Some(stored) = stored else { return Mirror::resume(folder, Baseline::default(), is_fresh) };
+    let Some(mut stored) = stored else {
+        return Mirror::resume(folder, Baseline::default(), is_fresh);
+    };
     // If the old folder is gone, this is the same one after a move.
     if stored.folder.canonicalize().is_ok_and(|old| old != folder) {
         let (name, old) = (&instance.name, stored.folder.display());
         return Err(anyhow!("{name} holds the workspace {old}, and two folders never mix")
             .hint(format!("start it with `--workspace {old}`, or use another name")));
     }
+    let earlier = stored.ground.after_restart(|part| is_new(&instance.name.resource(part)));
+    ground.reconcile(&earlier, &mut stored.baseline);
     let mirror = Mirror::resume(folder, stored.baseline, false)?;
     mirror.state().reserved = stored.reserved;
     Ok(mirror)
@@ -128,11 +142,17 @@ async fn load(instance: &Instance, service: &ServiceName) -> Result<Option<Store
     instance.read_state(&file(service)).await?.as_deref().map(parse).transpose()
 }
 
-async fn save(instance: &Instance, service: &ServiceName, mirror: Mirror) -> Result<()> {
+async fn save(
+    instance: &Instance,
+    service: &ServiceName,
+    mirror: Mirror,
+    ground: Ground,
+) -> Result<()> {
     let stored = {
         let state = &mut *mirror.state();
         let (folder, reserved) = (state.root.clone(), state.reserved.clone());
-        Stored { version: VERSION, folder, reserved, baseline: std::mem::take(&mut state.baseline) }
+        let baseline = std::mem::take(&mut state.baseline);
+        Stored { version: VERSION, folder, reserved, ground, baseline }
     };
     let written = instance.write_state(&file(service), &serde_json::to_vec(&stored)?).await;
     written.context("cannot store the workspace's baseline")
@@ -153,8 +173,8 @@ mod tests {
 
     #[test]
     fn version_one_is_read_and_a_later_one_is_refused() {
-        let text = r#"{"version": 1, "folder": "/p", 
-            "reserved": {"settings": [], "secrets": []}, "baseline": {
+        let text = r#"{"version": 1, "folder": "/p", "ground": {"/home/agent": "home_app", "/tmp": null},
+            "reserved": {"settings": [], "secrets": [], "mounted": []}, "baseline": {
             "d": {"content": "folder", "host": [0, 0, 0], "sandbox": null},
             "f": {"content": {"file": {"sha256": "00", "executable": true}}, "host": null, "sandbox": [1, 2, 3]},
             "l": {"content": {"link": "f"}, "host": null, "sandbox": null}}}"#;

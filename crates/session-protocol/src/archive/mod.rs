@@ -6,7 +6,7 @@ mod unpack;
 
 use std::path::Path;
 
-pub use pack::{append_symlink, pack};
+pub use pack::{append_symlink, pack, pack_unless};
 pub use unpack::{Destination, stays_inside, unpack};
 
 use crate::Skipped;

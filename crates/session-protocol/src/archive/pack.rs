@@ -13,13 +13,27 @@ use crate::{At, Failure, Skipped};
 
 /// Archives what the folder `root` holds, or `only` these relative paths without their children.
 /// Links are stored as links, and what vanishes meanwhile is left out.
-pub fn pack(root: &Path, only: Option<&[String]>, mut out: impl Write) -> Result<Skipped, Failure> {
+pub fn pack(root: &Path, only: Option<&[String]>, out: impl Write) -> Result<Skipped, Failure> {
+    pack_unless(root, only, |_| None, out)
+}
+
+/// The same, but for the files to which `objection` gives a reason.
+pub fn pack_unless(
+    root: &Path,
+    only: Option<&[String]>,
+    objection: impl Fn(&Path) -> Option<&'static str>,
+    mut out: impl Write,
+) -> Result<Skipped, Failure> {
     fs::read_dir(root).at(root)?;
     // A builder that is dropped writes its closing zeros, which would complete a file cut short.
     let mut archive = ManuallyDrop::new(Builder::new(&mut out));
     let mut skipped = Skipped::default();
     let mut add = |name: &Path| {
         let path = root.join(name);
+        if let Some(reason) = objection(&path) {
+            skipped.add(name, reason);
+            return Ok(());
+        }
         match append(&mut *archive, &path, name) {
             Ok(true) => {}
             Ok(false) => skipped.add(name, "not a file, folder or link"),

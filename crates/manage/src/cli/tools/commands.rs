@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde::Serialize;
 use wire::Secret;
 
@@ -107,12 +107,10 @@ impl Run {
 
     async fn run_in(&self, container: &OneOff, mut mirror: Option<Mirror>) -> Result<ExitCode> {
         let (session, invocation) = (&container.session, &self.invocation);
-        let mut request = invocation.request();
         if let Some(mirror) = &mut mirror {
             mirror.send(session).await?;
-            request.cwd = Some(wire::layout::WORKSPACE_DIR.into());
         }
-        let command = foreground::run(session, request, invocation.wiring()).await;
+        let command = foreground::run(session, invocation.request(), invocation.wiring()).await;
         let applied = match &mut mirror {
             Some(mirror) => apply_back(mirror, session).await.map(Some),
             None => Ok(None),
@@ -121,8 +119,7 @@ impl Run {
         let hosts = hosts.map(|it| Hosts { allowed: it.reached, denied: it.denied });
         let workspace = applied.as_ref().ok().and_then(Option::as_ref);
         let code = invocation.report(&Report { command, workspace, hosts })?;
-        let failures = applied?.map_or(0, |changes| changes.failures);
-        ensure!(failures == 0, "{failures} of the changes could not be applied to the workspace");
+        applied?.iter().try_for_each(Changes::ensure_applied)?;
         Ok(code)
     }
 }

@@ -40,6 +40,14 @@ impl Checker<'_, '_> {
             format!("of {shown}, only names in pass_env are passed on, with values from your .env"),
         );
         self.findings.env_files.insert(path.clone());
+        self.names_in(&path)
+    }
+
+    /// Looks up each name that a file of variables sets.
+    pub(super) fn names_in(&mut self, path: &Path) -> Result<Map> {
+        let path = self.project.inside(self.project.stack_folder(), path)?;
+        let shown = self.project.short(&path);
+        ensure!(path.is_file(), "{shown} is not a file");
         self.env_files_read += 1;
         ensure!(
             self.env_files_read <= MAX_ENV_FILES,

@@ -53,11 +53,13 @@ pub(super) fn check(
     }
     ensure!(services.len() <= MAX_SERVICES, "{file} has more than {MAX_SERVICES} services");
 
-    for Definition { name, body, file } in services {
+    for Definition { name, .. } in &services {
         // Two files may define one service alike.
-        if !checker.checked.order.contains(&name) {
+        if !checker.checked.order.contains(name) {
             checker.checked.order.push(name.clone());
         }
+    }
+    for Definition { name, body, file } in services {
         let service = checker.service(&name, body, &file, 0);
         checker.define("services", &name, service.into());
     }

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::{Checker, base_file, folder_of};
+use crate::secret_files::is_env_file;
 use crate::stack::scope::Use;
 use crate::stack::yaml::{self, Map};
 use crate::stack::{keys, shorthand};
@@ -175,6 +176,10 @@ impl Checker<'_, '_> {
             (Some("bind"), source) => {
                 let source = source.context("a bind's `source` is missing")?;
                 let source = self.project.locate(folder_of(file), source)?;
+                if is_env_file(&source) {
+                    // The bind is dropped, so the app needs the file's variables another way.
+                    let _unreadable = self.names_in(&source);
+                }
                 checked["source"] = source.to_string_lossy().into();
             }
             (Some("volume"), source) => {

@@ -193,3 +193,47 @@ proptest! {
         });
     }
 }
+
+#[tokio::test]
+async fn a_move_whose_new_half_stays_behind_deletes_nothing() {
+    for damage in ["truncate -s 3G new/a", "chmod 0 new/a", r#"mv new/a "new/$(printf '\377')""#] {
+        let mut pair = Pair::new("mkdir old; echo 0 | tee old/a old/b").await;
+        let report = pair.run(&format!("mv old new; {damage}")).await;
+        assert!(report.contains(&"skipped old/a".to_owned()), "{report:?}");
+        assert_eq!(pair.host("cat old/a old/b new/b"), "0\n0\n0");
+    }
+}
+
+#[tokio::test]
+async fn a_move_onto_a_protected_or_disputed_name_keeps_only_that_file() {
+    for (script, problem) in [
+        ("mv a .env", "skipped .env"),
+        ("mv a disputed", "conflict disputed"),
+        ("mv a .env; echo other >a", "skipped .env"),
+    ] {
+        let mut pair = Pair::new("echo moved >a; echo 0 >b").await;
+        pair.host("echo mine >disputed");
+        let report = pair.run(&format!("{script}; rm b")).await;
+        assert_eq!(report, [problem, "skipped a", "deleted b"]);
+        pair.send().await;
+        assert_eq!([pair.host("cat a"), pair.sandbox("cat a")], ["moved"; 2]);
+    }
+}
+
+#[tokio::test]
+async fn a_move_deletes_only_after_its_new_half_is_written() {
+    let mut pair = Pair::new("echo 0 >a").await;
+    pair.sandbox("mv a b");
+    let (plan, folder) = pair.mirror.plan(&pair.session).await.unwrap();
+    pair.host("echo mine >b");
+    let changes = crate::workspace::apply::apply(plan, &folder, &mut pair.mirror.state().baseline);
+    assert_eq!(super::brief(changes.lines()), ["conflict b", "skipped a"]);
+    assert_eq!(pair.host("cat a b"), "0\nmine");
+}
+
+#[tokio::test]
+async fn a_name_can_change_its_case_alone() {
+    let mut pair = Pair::new("mkdir dir; echo 0 >dir/a").await;
+    assert_eq!(pair.run("mv dir Dir").await, ["created Dir/a", "deleted dir/a"]);
+    assert_eq!(pair.host("grep -r ."), "Dir/a:0");
+}
