@@ -4,21 +4,17 @@ import base64
 import hashlib
 import io
 import json
-import sys
 import threading
 import zipfile
 
 import pytest
-from harness import images, lab
+from harness import lab
 from harness.origin import Echo
 from harness.shell import run
+from large_images import sdks
 
 KEY = "sk-lab-3f9c1d7e5b2a48c6a0d4"
 WORDS = ["one", "at", "a", "time"]
-PACKAGES = [
-    *("anthropic==2.25.0", "httpx==0.29.0", "openai==3.76.1"),
-    *("requests==2.34.2", "websockets==17.4"),
-]
 WHEEL = "tiny-1.0-py3-none-any.whl"
 
 
@@ -147,19 +143,6 @@ class Vendor(Echo):
         self.reply(wheel.getvalue(), "application/zip")
 
 
-def image_with_sdks():
-    def pack(out):
-        folder = out.with_name("packages")
-        target = ["--target", folder, "--python-version=3.11", "--only-binary=:all:"]
-        install = [sys.executable, "-m", "pip", "install", "--no-compile", *target, *PACKAGES]
-        run(*lab.OUTSIDE, *install, timeout=images.SLOW)
-        run("tar", "-C", folder, "-cf", out, ".")
-
-    layer = images.cached("sdks.tar", " ".join(PACKAGES), pack)
-    dockerfile = f"FROM {images.debian()}\nADD sdks.tar /opt/sdks\nENV PYTHONPATH=/opt/sdks"
-    return images.build(dockerfile, {"sdks.tar": layer})
-
-
 @pytest.fixture(scope="module")
 def vendor(module_site):
     return module_site.serve(Vendor)
@@ -168,7 +151,7 @@ def vendor(module_site):
 @pytest.fixture(scope="module")
 def box(module_manage, module_site, vendor):
     config = {
-        "image": image_with_sdks(),
+        "image": sdks(),
         "command": ["sleep", "999"],
         "env": {"HOST": module_site.name, "URL": f"https://{module_site.name}"},
         "secrets": {"KEY": {"hosts": [module_site.name]}},

@@ -1,28 +1,31 @@
-"""The toolbox image for the lab, from the real sandbox/Dockerfile.
-
-The build needs Debian's mirror, which the lab cannot reach, so it runs on the machine's own engine,
-once for each version of the Dockerfile.
-"""
+"""The toolbox image for the lab, from the real sandbox/Dockerfile."""
 
 import hashlib
 from functools import cache
-from pathlib import Path
 
 from harness import images, lab
 from harness.engine import docker, find
-from harness.shell import run, wait_for
+from harness.shell import wait_for
 
 DOCKERFILE = lab.REPO / "sandbox/Dockerfile"
 #: `manage` uses an image of this name instead of building its own.
 LOCAL_TAG = "paddock-toolbox:local"
 
-#: Like the node images, this has npm, a user with uid 1000, an entrypoint and a command.
+#: The lab reaches no mirror, so the base holds one, of the packages that the Dockerfile asks for.
+MIRROR = """
+    mkdir -p /mirror/partial; cd /mirror
+    apt-get install --yes --no-install-recommends --download-only -o Dir::Cache::archives=$PWD {}
+    for file in *.deb; do
+        dpkg-deb --field $file
+        printf 'Filename: %s\\nSize: %s\\n' $file $(stat --format=%s $file)
+        printf 'SHA256: %.64s\\n\\n' "$(sha256sum $file)"
+    done >Packages
+    echo 'deb [trusted=yes] file:/mirror ./' >/etc/apt/sources.list
+"""
+#: Like the node images, it has npm, a user with uid 1000, an entrypoint and a command.
 BASE = """
-ARG DEBIAN
-FROM ${DEBIAN}
-RUN apt-get update \
-    && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends npm \
-    && useradd --uid 1000 --create-home node
+FROM {}
+RUN useradd --uid 1000 --create-home node
 ENTRYPOINT ["env"]
 CMD ["node"]
 """
@@ -31,11 +34,17 @@ CMD ["node"]
 @cache
 def toolbox() -> str:
     """Puts the image in the lab, and returns what `--image` calls it."""
-    recipe = images.debian_tar().name + BASE + DOCKERFILE.read_text()
-    tag = f"lab-toolbox:{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
-    saved = images.cached("toolbox.tar", recipe, lambda out: _build(tag, out))
-    images.ensure(tag, lambda _: docker("load", "--input", saved, timeout=images.SLOW))
-    docker("tag", tag, LOCAL_TAG)
+    recipe = DOCKERFILE.read_text()
+    packages = recipe.partition("--no-install-recommends")[2].partition("&&")[0]
+    mirror = MIRROR.format(" ".join(packages.replace("\\", "").split()))
+    base = images.build(BASE.format(images.debian_with("npm", then=mirror)))
+
+    def build(tag: str) -> None:
+        options = ["--network=none", "--force-rm", "--build-arg", f"BASE={base}", "--tag", tag]
+        docker("build", *options, "-", input=recipe, timeout=images.SLOW)
+
+    version = hashlib.sha256(f"{base} {recipe}".encode()).hexdigest()[:12]
+    docker("tag", images.ensure(f"lab-toolbox:{version}", build), LOCAL_TAG)
     return "toolbox"
 
 
@@ -47,19 +56,3 @@ def container_running(command: str) -> str:
         return next((it for it in names if command in docker("top", it, code=None).stdout), None)
 
     return wait_for(look, command)
-
-
-def _build(tag: str, out: Path) -> None:
-    def outside(*arguments: object, input: str = "") -> None:
-        run(*lab.OUTSIDE, "docker", *arguments, input=input, timeout=images.SLOW)
-
-    def build(name: str, argument: str, dockerfile: str) -> None:
-        options = ["--network=host", "--force-rm", "--build-arg", argument, "--tag", name]
-        outside("build", *options, "-", input=dockerfile)
-
-    debian, base = f"{tag}-debian", f"{tag}-base"
-    outside("import", "--change", f"ENV PATH={images.PATH}", images.debian_tar(), debian)
-    build(base, f"DEBIAN={debian}", BASE)
-    build(tag, f"BASE={base}", DOCKERFILE.read_text())
-    outside("save", "--output", out, tag)
-    outside("image", "rm", tag, base, debian)

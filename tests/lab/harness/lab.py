@@ -38,12 +38,9 @@ SITES = range(100, 164)
 
 Place = Literal["world", "neighbour"]
 
-#: Prefix for a command that must fetch packages, on the machine's own network and engine.
+#: Prefix for a command that must fetch packages, on the machine's own network.
 #: The lab's first process holds that machine's namespaces open.
-OUTSIDE = [
-    *("nsenter", f"--net={RUN}/outside-net", f"--mount={RUN}/outside-mnt"),
-    *("env", "-u", "DOCKER_HOST", "-u", "DOCKER_CONFIG"),
-]
+OUTSIDE = ["nsenter", f"--net={RUN}/outside-net", f"--mount={RUN}/outside-mnt"]
 
 
 def at(place: Place) -> list[str]:
