@@ -6,12 +6,13 @@ import tempfile
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
 from statistics import median
 
 from clocks import seconds
 from harness.engine import docker
-from harness.manage import BINARY, Manage
+from harness.manage import BINARY, Instance, Manage
 from mcp import Client, StdioServerParameters
 from paddock import Sandbox
 from toolbox import LOCAL_TAG, toolbox
@@ -25,6 +26,9 @@ HARDENED = [
     *("--security-opt=no-new-privileges", "--memory=512m", "--cpus=1", "--pids-limit=100"),
     *("--tmpfs=/tmp:size=64m", "--tmpfs=/home/agent/.cache:size=64m"),
 ]
+
+#: Our seconds and the baseline's, for each round.
+Rounds = list[tuple[float, float]]
 
 
 def main() -> None:
@@ -50,19 +54,19 @@ def beside_docker(manage: Manage, folder: Path) -> None:
         lambda: docker("run", "--rm", *HARDENED, LOCAL_TAG, *TRUE),
         lambda: manage("run", "--workspace", folder, "--", *TRUE),
     )
-    with Sandbox(workspace=folder, manage=BINARY) as sandbox:
-        (python,) = alternate(ROUNDS * OFTEN, lambda: execute(sandbox, "true"))
-    named = asyncio.run(over_mcp(manage, [box.name], ROUNDS * OFTEN, 0))
-    fresh = asyncio.run(over_mcp(manage, ["--workspace", folder], ROUNDS, 1))
+    open_clients = asyncio.run(in_turns(manage, box, folder))
+    fresh = asyncio.run(in_fresh_containers(manage, folder))
 
     print("| `bash -c true` | Ours | Docker | Ratio | Target |\n|---|---|---|---|---|")
-    for name, ours, peer, theirs, target in [
-        ("Python, open client", python, "exec", docker_exec, 15),
-        ("MCP, in an instance", named, "exec", docker_exec, 15),
-        ("MCP, a fresh container each second", fresh, "run --rm", docker_run, 10),
-    ]:
-        ratio = f"{theirs / ours:.1f}× faster | {target}× faster"
-        print(f"| {name} | {ours:.1f} ms | `{peer}` {theirs:.0f} ms | {ratio} |")
+    for name, rounds in zip(
+        ["Python, open client", "MCP, in an instance"], open_clients, strict=True
+    ):
+        ours, theirs = (median(times) * 1000 for times in zip(*rounds, strict=True))
+        ratio = f"{median(slow / fast for fast, slow in rounds):.1f}× faster | 15× faster"
+        print(f"| {name} | {ours:.1f} ms | `exec` {theirs:.0f} ms | {ratio} |")
+    times = f"{fresh:.1f} ms | `run --rm` {docker_run:.0f} ms"
+    ratio = f"{docker_run / fresh:.1f}× faster | 10× faster"
+    print(f"| MCP, a fresh container each second | {times} | {ratio} |")
     for name, ours, peer, theirs in [
         ("exec", manage_exec, "exec", docker_exec),
         ("run", manage_run, "run --rm", docker_run),
@@ -102,16 +106,34 @@ def large_workspace(manage: Manage, folder: Path) -> None:
         print(f"| {name} | {ours:.0f} ms | {copy:.0f} ms | {copy / ours:.1f}× faster |")
 
 
-async def over_mcp(manage: Manage, arguments: list[object], calls: int, period: float) -> float:
+async def in_turns(manage: Manage, box: Instance, folder: Path) -> tuple[Rounds, Rounds]:
+    """Python and MCP, each beside the `docker exec` of the same round, as the load drifts."""
+    python, named = Rounds(), Rounds()
+    baseline = partial(docker, "exec", box.container(), *TRUE)
+    with Sandbox(workspace=folder, manage=BINARY) as sandbox:
+        call = partial(execute, sandbox, "true")
+        async with connect(manage, [box.name]) as client:
+            for _ in range(ROUNDS):
+                theirs = median(seconds(baseline) for _ in range(3))
+                python.append((median(seconds(call) for _ in range(OFTEN)), theirs))
+                named.append((median([await bash(client) for _ in range(OFTEN)]), theirs))
+    return python, named
+
+
+async def in_fresh_containers(manage: Manage, folder: Path) -> float:
     times = []
-    async with connect(manage, arguments) as client:
-        for _ in range(1 + calls):
-            began = time.perf_counter()
-            result = await client.call_tool("bash_execute", {"command": "true"})
-            times.append(time.perf_counter() - began)
-            assert result.structured_content["exitCode"] == 0, result
-            await asyncio.sleep(period - times[-1])
+    async with connect(manage, ["--workspace", folder]) as client:
+        for _ in range(1 + ROUNDS):
+            times.append(await bash(client))
+            await asyncio.sleep(1 - times[-1])
     return median(times[1:]) * 1000
+
+
+async def bash(client: Client) -> float:
+    began = time.perf_counter()
+    result = await client.call_tool("bash_execute", {"command": "true"})
+    assert result.structured_content["exitCode"] == 0, result
+    return time.perf_counter() - began
 
 
 @asynccontextmanager

@@ -25,7 +25,8 @@ ENV PATH=/home/agent/workspace/node_modules/.bin:/home/agent/.local/bin:${PATH} 
     NPM_CONFIG_UPDATE_NOTIFIER=false \
     PIP_BREAK_SYSTEM_PACKAGES=1 \
     PIP_DISABLE_PIP_VERSION_CHECK=1 \
-    LANG=C.UTF-8
+    LANG=C.UTF-8 \
+    SHELL=/bin/bash
 
 # Debian's /etc/profile gives a login shell a PATH of its own.
 RUN echo "export PATH=${PATH}" > /etc/profile.d/toolbox.sh

@@ -116,7 +116,10 @@ def test_a_fork_runs_beside_its_source_and_goes_its_own_way(manage, source):
     assert not {*fork.resources("volume")} & {*source.resources("volume")}
 
 
+@pytest.mark.alone
 def test_status_shows_the_disk_in_use(source):
+    """The engine measures for one caller at a time."""
+
     def measured():
         return source.manage("status", source, "--json").json()["disk_bytes"]
 
@@ -205,7 +208,9 @@ def test_after_a_kill_the_copy_is_whole_or_absent(manage, source, archive, comma
         process.kill()
         process.wait()
         if copy.name not in listed(manage):
-            manage(*argv)
+            # The engine may yet carry out the killed one's last request.
+            again = manage(*argv, code=None)
+            assert again.code == 0 or "already exists" in again.stderr, again
         assert manage("fs", "read", copy, "/srv/kept/twin").stdout_bytes == blob
     wait_for(lambda: "T" not in states(source), "the source to go on")
 
@@ -239,7 +244,7 @@ def test_the_app_is_paused_during_an_export_and_a_kill_lets_it_go_on(manage, sou
 
 
 def test_the_deadline_holds_during_an_export_and_the_data_outlives_it(manage):
-    box = manage.start("--image", images.busybox(), "--ttl", "20s", "--", *TICKING)
+    box = manage.start("--image", images.busybox(), "--ttl", "30s", "--", *TICKING)
     box.sh("head -c 3000000 /dev/zero > /home/agent/blob")
     export = stalled_export(manage, box)
     wait_for(lambda: not engine.inspect(box.container())["State"]["Running"], "the deadline")

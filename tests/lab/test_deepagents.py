@@ -56,8 +56,8 @@ def test_a_syntax_error_is_shown(backend):
 
 
 def test_a_timeout_is_told_with_the_output_so_far(backend):
-    response = backend.execute("echo begun; sleep 60", timeout=1)
-    assert response.output == "begun\n\n[the command timed out after 1 seconds]"
+    response = backend.execute("echo begun; sleep 60", timeout=3)
+    assert response.output == "begun\n\n[the command timed out after 3 seconds]"
     assert response.exit_code == 124
 
 

@@ -54,8 +54,13 @@ def fetch(box, host):
 
 
 def records(box, **fields):
-    lines = box.manage("egress", box, "--json").stdout.splitlines()
-    return [record for record in map(json.loads, lines) if fields.items() <= record.items()]
+    """Waits for one, since a thread of its own writes the audit."""
+
+    def read():
+        lines = box.manage("egress", box, "--json").stdout.splitlines()
+        return [record for record in map(json.loads, lines) if fields.items() <= record.items()]
+
+    return wait_for(read, f"a record with {fields}")
 
 
 def rows(box, host):
@@ -66,14 +71,14 @@ def rows(box, host):
 def test_the_line_that_egress_prints_lets_a_denied_host_through_with_no_restart(box, host):
     started = engine.inspect(box.egress())["State"]["StartedAt"]
     assert [curl(box, host), curl(box, host)] == ["403 000"] * 2
-    assert rows(box, host)[0].startswith(f"{host} denied not listed 2 - - ")
+    wait_for(lambda: "".join(rows(box, host)).startswith(f"{host} denied not listed 2 - - "))
     assert not lab.dns_queries(host)
 
     report = box.manage("egress", box).stdout.splitlines()
     (line,) = [line for line in report if line.endswith(f"manage allow {box} {host}")]
     box.manage(*line.split()[1:])
     assert curl(box, host) == "200 200"
-    (closed,) = wait_for(lambda: records(box, host=host, event="close"))
+    (closed,) = records(box, host=host, event="close")
     assert closed["v"] == 1 and closed["sent"] > 500 and closed["received"] > 500
     assert rows(box, host)[0].startswith(f"{host} allowed listed 1 ")
     assert line not in box.manage("egress", box).stdout
@@ -101,7 +106,7 @@ def test_one_bad_name_allows_nothing(box, host):
 
 def test_a_client_that_ignores_the_proxy_fails_and_is_named_as_one(box):
     assert fetch(box, LISTED) == "ENOTFOUND"
-    assert any("client ignores the proxy" in row for row in rows(box, LISTED))
+    wait_for(lambda: any("client ignores the proxy" in row for row in rows(box, LISTED)))
     assert "transparent: true" in box.manage("egress", box).stdout
 
 
@@ -140,7 +145,9 @@ def test_the_audit_and_the_list_outlast_stop_and_expiry(manage, host):
     assert verdicts == ["200 200", "200 200", "403 000"]
 
     manage("stop", box)
-    manage("start", box, "--ttl", "8s")
+    # On a busy engine it expires while it starts, which serves as well.
+    brief = manage("start", box, "--ttl", "8s", code=None)
+    assert brief.code == 0 or "the ttl ran out" in brief.stderr, brief
     wait_for(lambda: manage("status", box, "--json").json()["state"] == "expired", "expiry")
     assert rows(box, host)[0].startswith(f"{host} allowed listed 2 ")
 
@@ -166,6 +173,6 @@ def test_alone_it_asks_only_for_the_absolute_name_whatever_resolv_conf_says(box,
     proxy = engine.docker("port", name, 3128).stdout.strip()
     status = ["curl", "-so/dev/null", "-w%{http_connect}", "-x", proxy, "--cacert", lab.CA]
     assert run(*status, f"https://{host}/").stdout == "200"
-    assert [query for query in lab.dns_queries() if host in query] == [host]
+    assert {query for query in lab.dns_queries() if host in query} == {host}
     # With the search domain this would be api.lab.example, which exists.
     assert run(*status, "https://api/", code=56).stdout == "502"

@@ -129,8 +129,8 @@ def test_a_hoard_meets_a_refusal_and_leaves_nothing_behind(box, origin, module_s
         "exec", "-i", box, "--", "python3", "-c", script, module_site.name
     ) as app:
         assert app.stdout.readline() == b"HTTP/1.1 503\n"
-        assert "bulk" in box.get("/")
         own, queued = memory(pid)
+        assert "bulk" in box.get("/")
     wait_for(lambda: sockets(pid) <= baseline, "the descriptors to return")
 
     print(f"{kind}: {own >> 20} MiB, and {queued >> 20} MiB in sockets")

@@ -6,9 +6,10 @@ import random
 import signal
 import termios
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
-from harness import images
+from harness import engine, images
 from harness.shell import wait_for
 from terminal import Terminal
 
@@ -120,7 +121,7 @@ def test_an_interrupt_keeps_the_output_so_far(box):
 
 def test_a_reader_that_stalls_delays_no_timeout_and_one_that_leaves_ends_the_call(box):
     script = "sleep 703 & echo started; yes"
-    stalled = box.manage.spawn("exec", box, "--timeout", "1s", "--", "sh", "-c", script)
+    stalled = box.manage.spawn("exec", box, "--timeout", "3s", "--", "sh", "-c", script)
     assert stalled.stdout.readline() == b"started\n"
     wait_for(lambda: sleepers(box, 703) == "0")
     stalled.stdout.close()
@@ -144,10 +145,9 @@ import os, time
 if os.fork() == 0:
     os.setsid()
     time.sleep(0.5)
-    for _ in range(200):
-        if not os.path.exists("/tmp/full"):
-            try: os.posix_spawn("/bin/sleep", ["sleep", "704"], {})
-            except OSError: open("/tmp/full", "w")
+    try:
+        for _ in range(200): os.posix_spawn("/bin/sleep", ["sleep", "704"], {})
+    except OSError: pass
     time.sleep(99)
 """
 
@@ -160,8 +160,11 @@ def test_the_instance_is_usable_after_a_fork_bomb(box):
     box.manage("exec", box, "--timeout", "2s", "--", "bash", "-c", bomb, code=124)
     assert box.exec("pgrep", "-x", "bash", code=1).stdout == ""
 
+    pid = engine.inspect(box.container())["State"]["Pid"]
+    (refusals,) = Path(f"/proc/{pid}/root/sys/fs/cgroup").glob("**/pids.events")
+    before = refusals.read_text()
     box.exec("python3", "-c", HOLDING_BOMB)
-    wait_for(lambda: box.exec("test", "-e", "/tmp/full", code=None).code == 0)
+    wait_for(lambda: refusals.read_text() != before, "the limit to be reached")
     wait_for(has_room)
     assert (sleepers(box, 704), sleepers(box, 999)) == ("0", "1")
 

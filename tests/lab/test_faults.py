@@ -14,7 +14,7 @@ from harness.relay import LateEngine
 from harness.shell import wait_for
 
 COUNT_RUNS = "echo run >> ~/runs; echo up > /tmp/index.html; exec httpd -f -h /tmp -p 8000"
-CONNECT = r"printf 'CONNECT {}:443 HTTP/1.1\r\n\r\n' | nc -w 2 egress 3128 | head -1"
+CONNECT = r"printf 'CONNECT {}:443 HTTP/1.1\r\n\r\n' | nc -w {} egress 3128 | head -1"
 
 
 @pytest.fixture
@@ -112,6 +112,7 @@ def test_a_killed_imports_helper_may_appear_during_the_next(manage, config, mome
     assert runs(again) == 1
 
 
+@pytest.mark.alone
 def test_concurrent_starts_share_nothing(manage, config):
     boxes = [manage.instance() for _ in range(10)]
     with ThreadPoolExecutor(11) as pool:
@@ -127,13 +128,13 @@ def test_without_egress_there_is_no_way_out_until_start_repairs_it(manage, confi
     box = manage.start("--port", 14001 + ["kill", "restart", "rm"].index(fault[0]))
     deadline = status(box)["deadline"]
     engine.docker(*fault, box.egress())
-    assert "200" not in box.sh(CONNECT.format("api.lab.example"), code=None).stdout
+    assert "200" not in box.sh(CONNECT.format("api.lab.example", 2), code=None).stdout
     broken = status(box)
     assert broken["state"] == "degraded" and "egress" in broken["problems"][0]
 
     assert "Repairing" in manage("start", box).stderr
     assert (status(box)["state"], status(box)["deadline"], runs(box)) == ("running", deadline, 1)
-    assert "403" in box.sh(CONNECT.format("other.lab.example")).stdout
+    assert "403" in box.sh(CONNECT.format("other.lab.example", 30)).stdout
     assert box.get() == "up\n"
 
 
@@ -168,8 +169,8 @@ def test_egress_out_of_memory_is_reported_and_repaired(manage, config):
         return not engine.inspect(box.egress())["State"]["Running"]
 
     wait_for(is_killed, "egress to be killed")
-    fetch = ["curl", "--silent", "--max-time", "3", "--cacert", "/lab-ca.pem"]
-    assert box.exec(*fetch, "https://api.lab.example", code=None).code != 0
+    fetch = ["curl", "--silent", "--cacert", "/lab-ca.pem"]
+    assert box.exec(*fetch, "--max-time", "3", "https://api.lab.example", code=None).code != 0
     broken = status(box)
     assert broken["state"] == "degraded" and "egress ran out of memory" in broken["problems"][0]
     manage("start", box)
@@ -261,6 +262,7 @@ def test_an_engine_that_hangs_gives_a_timeout(manage):
 
 @pytest.mark.alone
 def test_gc_removes_leftovers_and_nothing_else(manage, config):
+    manage("gc")
     alive = manage.start()
     posing = images.build(f"FROM {images.busybox()}\nLABEL paddock.one-off=true")
     crashed = manage.start("--image", posing)

@@ -182,3 +182,25 @@ def test_a_stopped_instance_is_read_without_running_its_app(manage):
     assert kind_of_error(box, "write", "/tmp/would-vanish") == "permission_denied"
     wait_for(lambda: not box.resources("container"))
     box.exec("true", code=125)
+
+
+def test_a_tilde_is_the_apps_home(box):
+    fs(box, "write", "~/tilde/note", input="at home")
+    assert box.sh("cat ~/tilde/note; test ! -e './~'").stdout == "at home"
+    assert box.manage("exec", box, "--cwd", "~/tilde", "--", "pwd").stdout == f"{HOME}/tilde\n"
+
+
+def test_cp_takes_no_env_file_in(box):
+    for name in ("kept", ".env.example", "deep/.env.local", "real.txt"):
+        box.manage.write(f"keys/{name}", "KEY=1")
+    (box.manage.cwd / "keys/.env").symlink_to("real.txt")
+    assert ".env.local" in box.manage("cp", "keys", f"{box}:").stderr
+    assert "never enter" in box.manage("cp", "keys/.env", f"{box}:keys", code=1).stderr
+    assert box.sh("find keys ! -type d | sort").stdout == "keys/.env.example\nkeys/kept\n"
+
+
+def test_a_tilde_is_the_home_of_a_stopped_app_too(manage):
+    box = manage.start("--image", images.busybox(), "--", "sleep", "99")
+    box.sh("echo hi > ~/a")
+    manage("stop", box)
+    assert fs(box, "read", "~/a").stdout == "hi\n"

@@ -8,7 +8,7 @@ import tarfile
 from http.server import BaseHTTPRequestHandler
 
 from harness import lab
-from harness.shell import run
+from harness.shell import run, wait_for
 from toolbox import toolbox
 
 GIT = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com"]
@@ -32,7 +32,7 @@ def test_a_coding_agent_on_a_repository(manage):
         sed -i s/1/2/ app.py; {" ".join(GIT)} commit --all --message='Print two'
     """
     box.sh(agent, input=lab.CA.read_bytes())
-    assert "api.lab.example" in manage("egress", box).stdout
+    wait_for(lambda: "api.lab.example" in manage("egress", box).stdout, "the audit")
     manage("allow", box, "other.lab.example")
     manage("extend", box, "1h")
     patch = box.exec("git", "format-patch", "--stdout", git("rev-parse", "HEAD").strip()).stdout

@@ -140,9 +140,9 @@ def test_two_instances_cannot_see_each_other(node, python):
 
 
 def test_a_neighbour_on_the_lan_cannot_use_the_published_port(python):
-    def answer(address):
+    def answer(address, patience=2):
         with socket.socket() as client:
-            client.settimeout(2)
+            client.settimeout(patience)
             try:
                 client.connect(address)
                 client.sendall(b"GET /os-release HTTP/1.0\r\n\r\n")
@@ -151,7 +151,7 @@ def test_a_neighbour_on_the_lan_cannot_use_the_published_port(python):
                 return b""
 
     relay = (addresses(python.egress())[False], 61100)
-    assert b"200 OK" in answer(relay)
+    assert b"200 OK" in answer(relay, 30)
     with lab.inside("neighbour"):
         assert answer((lab.HOST_IP, python.ports()[0])) == b""
         # Its default route leads to the host, which passes packets on to a published port.

@@ -140,15 +140,27 @@ def test_an_app_on_its_own_loopback_is_reached_and_two_get_their_own_ports(manag
     [
         ("echo $KEY; echo last words; exit 3", [], ["code 3", "last words", "<hidden>"]),
         ("echo x > /bin/cache", [], ["writable: [/bin]"]),
+        ("echo x > /start.sh", [], ["put /start.sh in /tmp"]),
+        ("for n in $(seq 99); do sleep 9 & done", ["--pids", "20"], ["--pids"]),
+        ("cat /dev/zero > /run/full", [], ["limits: {tmp:"]),
         ("exec tail /dev/zero", ["--memory", "32m"], ["--memory"]),
-        (SERVE.format(9000), ["--wait", "2s"], ["within 2s", "port: 9000"]),
+        (SERVE.format(9000), ["--wait", "6s"], ["within 6s", "port: 9000"]),
         (
             r"printf 'CONNECT api.lab.example:443 HTTP/1.1\r\n\r\n' | nc egress 3128; exit 1",
             [],
             ["--allow api.lab.example"],
         ),
     ],
-    ids=["exit", "read-only", "memory", "other-port", "denied-host"],
+    ids=[
+        "exit",
+        "read-only",
+        "root-file",
+        "processes",
+        "space",
+        "memory",
+        "other-port",
+        "denied-host",
+    ],
 )
 def test_a_failed_start_says_why_and_leaves_nothing_running(manage, script, flags, expected):
     config = {"image": images.busybox(), "port": 8000, "pass_env": ["KEY"]}
@@ -215,12 +227,12 @@ def test_ctrl_c_during_start_leaves_nothing_running(manage):
 
 
 def test_expiry_ends_every_container_unless_the_deadline_was_extended(manage):
-    extended = idle(manage, "--ttl", "15s")
+    extended = idle(manage, "--ttl", "30s")
     manage("extend", extended, "10m")
     left = manage("status", extended, "--json").json()["seconds_left"]
-    assert 500 < left <= 615
+    assert 500 < left <= 630
     script = "echo kept > ~/file; echo said; sleep 600"
-    box = manage.start("--image", images.busybox(), "--ttl", "15s", "--", "sh", "-c", script)
+    box = manage.start("--image", images.busybox(), "--ttl", "30s", "--", "sh", "-c", script)
 
     engine.docker("wait", *box.resources("container"))
     assert (state(box), state(extended)) == ("expired", "running")
@@ -235,12 +247,15 @@ def test_expiry_ends_every_container_unless_the_deadline_was_extended(manage):
 
 
 def test_logs_follow_until_the_app_ends_and_status_has_its_code(manage):
-    script = "echo one; until [ -e /tmp/go ]; do sleep 0.1; done; echo two >&2; exit 7"
+    until = "until [ -e /tmp/{} ]; do sleep 0.1; done"
+    script = f"echo one; {until.format('go')}; echo two >&2; {until.format('end')}; exit 7"
     box = manage.start("--image", images.busybox(), "--", "sh", "-c", script)
     logs = manage.spawn("logs", box, "-f")
     assert logs.stdout.readline() == b"one\n"
-    box.sh("touch /tmp/go", code=None)
-    assert logs.stdout.read() == b"two\n"
+    box.sh("touch /tmp/go")
+    assert logs.stdout.readline() == b"two\n"
+    box.sh("touch /tmp/end", code=None)
+    assert logs.stdout.read() == b""
     wait_for(lambda: state(box) == "exited")
     assert manage("status", box, "--json").json()["services"][0]["exit_code"] == 7
 

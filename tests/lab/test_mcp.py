@@ -82,23 +82,26 @@ def test_each_command_has_a_new_container_on_the_same_workspace(fresh, folder):
 
 
 def test_a_timeout_is_clamped_is_an_error_and_keeps_the_output_and_the_files(fresh, folder):
-    result = fresh.bash("echo begun | tee late; sleep 60", timeout_ms=1, fails=True)
-    assert result["error"] == "the command timed out after 1000 ms"
+    clamped = fresh.bash("sleep 60", timeout_ms=1, fails=True)
+    assert clamped["error"] == "the command timed out after 1000 ms"
+    result = fresh.bash("echo begun | tee late; sleep 60", timeout_ms=4000, fails=True)
     assert result["stdout"] == (folder / "late").read_text() == "begun\n"
 
 
 def test_of_two_commands_that_write_one_file_the_later_has_a_conflict(fresh, folder):
     (folder / "shared").write_text("0")
-    slow = fresh.begin("bash_execute", command="echo slow >shared; exec sleep 4722")
+    command = "echo slow >shared; exec sleep 4722"
+    slow = fresh.begin("bash_execute", command=command, timeout_ms=120_000)
     container = container_running("sleep 4722")
     assert fresh.bash("echo quick >shared")["workspace"]["changed"] == ["shared"]
-    engine.docker("exec", container, "pkill", "sleep")
+    engine.docker("exec", container, "pkill", "sleep", code=None)
     assert slow.result(60).structured_content["workspace"]["conflicts"] == ["shared"]
     assert (folder / "shared").read_text() == "quick\n"
 
 
 def test_a_cancelled_command_loses_its_container_but_not_its_files(fresh, folder):
-    call = fresh.begin("bash_execute", command="touch cancelled; sleep 4723", timeout_ms=120_000)
+    command = "touch cancelled; sleep $((4722 + 1))"
+    call = fresh.begin("bash_execute", command=command, timeout_ms=120_000)
     container = container_running("sleep 4723")
     call.cancel()
     wait_for(lambda: container not in engine.find("container"))

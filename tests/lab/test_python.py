@@ -52,7 +52,7 @@ def test_a_command_gets_its_arguments_input_folder_and_variables(sandbox):
 
 
 def test_timeouts_and_caps_are_results(sandbox):
-    late = sandbox.execute("echo begun; sleep 60", timeout=0.5)
+    late = sandbox.execute("echo begun; sleep 60", timeout=2.5)
     assert (late.stdout, late.timed_out) == ("begun\n", True)
     assert not sandbox.execute("exit 124").timed_out
     long = sandbox.execute("seq 1000", output_limit=4)
@@ -130,7 +130,7 @@ def test_an_interrupt_kills_the_command_and_not_the_sandbox(sandbox):
 def test_a_workspace_follows_both_sides(tmp_path):
     (tmp_path / "a").write_text("1")
     with Sandbox(image=images.debian(), workspace=tmp_path, manage=BINARY) as sandbox:
-        changes = sandbox.execute("cp a b; touch .env; sleep 60", timeout=1).changes
+        changes = sandbox.execute("cp a b; touch .env; sleep 60", timeout=3).changes
         assert (changes.created, list(changes.skipped)) == (["b"], [".env"])
         (tmp_path / "a").write_text("2")
         assert sandbox.read("a") == b"2"

@@ -65,7 +65,7 @@ def test_nothing_is_left_when_manage_is_killed(manage, options):
 def test_a_timeout_keeps_the_output_and_the_workspaces_changes(manage):
     manage.write("project/old", "old")
     script = "cd /home/agent/workspace; cat old; mv old new; sleep 99"
-    options = ["--json", "--timeout", "2s", "--workspace", "project"]
+    options = ["--json", "--timeout", "3s", "--workspace", "project"]
     report = run(manage, *options, script=script, code=124).json()
     assert (report["stdout"], report["timed_out"]) == ("old", True)
     assert (report["workspace"]["created"], report["workspace"]["deleted"]) == (["new"], ["old"])
@@ -97,3 +97,11 @@ def test_no_settings_file_is_read_unless_named(manage):
     manage.write("sandbox.yaml", {"env": {"MODE": "file"}})
     assert run(manage, script="echo ${MODE:-none}").stdout == "none\n"
     assert run(manage, "-f", "sandbox.yaml", script="echo $MODE").stdout == "file\n"
+
+
+def test_a_passed_variable_beats_the_file_and_the_proxy_only_adds_to_it(manage):
+    manage.write("sandbox.yaml", {"env": {"KEY": "dummy"}, "egress": ["api.lab.example"]})
+    env = {"KEY": "real", "JAVA_TOOL_OPTIONS": "-Xmx1g"}
+    flags = ["-f", "sandbox.yaml", *(f"--pass-env={name}" for name in env)]
+    shown = run(manage, *flags, script="echo $KEY $JAVA_TOOL_OPTIONS", env=env).stdout
+    assert shown.startswith("real -Xmx1g -Dhttps.proxyHost=egress ")

@@ -1,6 +1,7 @@
 """`compose:` with the habits of real stacks: what is rewritten, and what is refused."""
 
 import socket
+import time
 import urllib.request
 
 import pytest
@@ -40,6 +41,8 @@ services:
   api:
     extends: {file: parts/base.yaml, service: server}
     env_file: .env
+    hostname: steady
+    entrypoint: [sh, -c, 'test -e /shared/migrated && exec "$$@"', --]
     environment:
       URL: "db://me:${DB_PASSWORD}@vault/$$literal"
       FLAG: yes
@@ -51,7 +54,7 @@ services:
       back: {aliases: [inner]}
     volumes: ["shared:/shared:ro"]
     healthcheck:
-      test: ["CMD-SHELL", "test -e /shared/migrated && touch /tmp/checked"]
+      test: ["CMD-SHELL", "touch /tmp/checked"]
       interval: 1s
     depends_on:
       migrate: {condition: service_completed_successfully}
@@ -132,8 +135,8 @@ def shop(module_manage, taken_port, tmp_path_factory):
     return module_manage.start(config=config, env={"DB_PASSWORD": SECRET, "HOME": str(home)})
 
 
-def fetch(shop, service, url):
-    return shop.sh(f"timeout 3 wget -Y off -qO- {url}", service=service, code=None).stdout
+def fetch(shop, service, url, patience=30):
+    return shop.sh(f"timeout {patience} wget -Y off -qO- {url}", service=service, code=None).stdout
 
 
 def test_each_rewrite_is_printed(shop):
@@ -154,6 +157,7 @@ def test_each_rewrite_is_printed(shop):
         "front.volumes: /scratch is a volume of the instance",
         "front.secrets: /run/secrets/token is a read-only copy",
         "api.volumes: /www is a volume, filled once from ./parts/www",
+        "front.environment: HOME is not /root",
         "gpu: left out",
         "pass_env: [DB_PASSWORD, FRONT_PORT, GID, UID, UNLISTED]",
     ]:
@@ -191,7 +195,14 @@ def test_services_find_each_other_by_name_within_their_networks(shop):
     (network,) = engine.inspect(shop.container("vault"))["NetworkSettings"]["Networks"].values()
     direct = f"http://{network['IPAddress']}:8000/"
     assert fetch(shop, "api", direct) == "inner page"
-    assert fetch(shop, "front", direct) == ""
+    assert fetch(shop, "front", direct, patience=3) == ""
+
+
+def test_a_hostname_is_kept_and_each_url_names_its_service(shop):
+    assert shop.exec("hostname", service="api").stdout == "steady\n"
+    services = shop.manage("status", shop, "--json").json()["services"]
+    ports = {service["name"]: service["ports"] for service in services if service["ports"]}
+    assert ports == {"front": [{"port": 80, "url": f"http://127.0.0.1:{shop.ports()[0]}"}]}
 
 
 def test_conditions_were_waited_for(shop):
@@ -253,6 +264,61 @@ def test_a_folder_is_filled_once_and_a_file_at_every_start(manage):
         manage.write(path, "second")
     manage("start", box)
     assert box.sh("cat /data/* /note").stdout == "first second"
+
+
+def test_flags_that_shaped_a_stack_hold_until_its_files_change(manage):
+    def write(*ports):
+        web = {"image": "${IMAGE}", "command": "httpd -f -p 80", "ports": ports}
+        manage.write("compose.yaml", {"services": {"web": web}})
+
+    write("14110:80")
+    flags = ["--env", f"IMAGE={images.busybox()}"]
+    box = manage.start(*flags, "--ttl", "20m", config={"compose": "compose.yaml"})
+    manage("stop", box)
+    assert manage("start", box).stderr.count("For the sandbox") == 1
+    assert manage("config", box, "--json").json()["ttl"] == "20m"
+
+    manage("stop", box)
+    write("14120:80", "14110:80")
+    manage("start", box, code=1)
+    manage("start", box, *flags)
+    assert (manage("config", box, "--json").json()["ttl"], box.ports()) == ("1h", [14120, 14110])
+
+
+@pytest.mark.parametrize(
+    ("first", "condition"),
+    [
+        ({"command": "false"}, "service_completed_successfully"),
+        ({"command": "sleep 600", "healthcheck": {"test": "false"}}, "service_healthy"),
+    ],
+    ids=["job", "health"],
+)
+def test_a_service_never_runs_if_its_condition_fails(manage, first, condition):
+    later = {"command": "touch /home/agent/ran", "depends_on": {"first": {"condition": condition}}}
+    services = {"later": later, "first": first}
+    image = {"image": images.busybox()}
+    manage.write("compose.yaml", {"services": {name: it | image for name, it in services.items()}})
+    box = manage.start("--wait", "3s", config={"compose": "compose.yaml"}, code=1)
+    assert "error: first" in box.started.stderr
+    assert "ran" not in manage("fs", "ls", box, "--service", "later", "/home/agent").stdout
+
+
+def test_a_stack_is_extended_and_forked_whole(manage):
+    manage.write("seed/deleted", "")
+    shared = {"image": images.busybox(), "command": "sleep 600", "volumes": ["./seed:/seed"]}
+    manage.write("compose.yaml", {"services": {"one": shared, "two": shared | {"user": "70"}}})
+    box = manage.start("--ttl", "10m", config={"compose": "compose.yaml"})
+    manage("extend", box, "1h")
+    for service in ("one", "two"):
+        deadline = box.sh("cat /.paddock/control/deadline", service=service).stdout
+        assert int(deadline) > time.time() + 3600
+        box.sh(f"rm -f /seed/deleted; touch /seed/{service} ~/own", service=service)
+
+    fork = manage.instance()
+    manage("fork", box, fork)
+    manage("start", fork)
+    owners = fork.sh("stat -c '%n %u' /seed/* ~/own", service="two").stdout
+    assert owners == "/seed/one 1000\n/seed/two 70\n/home/agent/own 70\n"
 
 
 def test_all_refusals_come_at_once_and_nothing_is_created(manage):

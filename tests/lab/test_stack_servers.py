@@ -1,11 +1,13 @@
 """Real servers that expect root, and the shipped example with its PostgreSQL."""
 
 import json
+import os
 import re
 import urllib.request
 
-from harness import images, lab
+from harness import engine, images, lab
 from harness.shell import wait_for
+from large_images import servers
 
 EXAMPLE = lab.REPO / "sandbox/examples/stack/sandbox.yaml"
 
@@ -29,10 +31,6 @@ exec "$@"
 """
 
 
-def servers():
-    return images.debian_with("nginx-light", "postgresql", "redis-server")
-
-
 def notes(copy):
     return [(note["text"], note["words"]) for note in json.loads(copy.get())]
 
@@ -40,7 +38,7 @@ def notes(copy):
 def test_two_copies_of_the_example_keep_separate_rows_across_a_restart(manage):
     # The packages are installed already, and the lab has no archive for apt to ask.
     base = images.build(f"FROM {servers()}\nRUN rm -rf /etc/apt/sources.list*")
-    settings = ["-f", EXAMPLE, "--env", f"BASE_IMAGE={base}"]
+    settings = ["-f", EXAMPLE, "--env", f"BASE_IMAGE={base}", "--wait", "150s"]
     env = {"DB_PASSWORD": "only in memory"}
     first, second = (manage.start(*settings, env=env) for _ in range(2))
     assert first.ports() != second.ports()
@@ -53,6 +51,8 @@ def test_two_copies_of_the_example_keep_separate_rows_across_a_restart(manage):
         urllib.request.urlopen(f"http://127.0.0.1:{copy.ports()[0]}/", text.encode()).close()
     wait_for(lambda: all(notes(copy) == rows[copy.name] for copy in (first, second)), "the workers")
 
+    # Other tests' writes must not hold its last checkpoint up until it is killed.
+    os.sync()
     manage("stop", first)
     manage("start", first, env=env)
     assert [notes(first), notes(second)] == list(rows.values())
@@ -70,6 +70,7 @@ def test_nginx_and_redis_run_once_the_hint_is_pasted(manage):
         "image": images.build(base + NGINX),
         "ports": ["80"],
         "volumes": ["./html:/var/www/html:ro"],
+        "depends_on": {"cache": {"condition": "service_healthy"}},
     }
     cache = {
         "image": images.build(base + REDIS, {"entrypoint": REDIS_ENTRYPOINT}),
@@ -86,3 +87,9 @@ def test_nginx_and_redis_run_once_the_hint_is_pasted(manage):
     assert box.get() == "served"
     saved = box.sh("redis-cli -h cache set a 1; redis-cli -h cache save", service="proxy")
     assert saved.stdout.split() == ["OK", "OK"]
+
+    # It exits with 0 when it is told to stop, as a job that has finished does.
+    engine.docker("stop", box.container("cache"))
+    assert manage("status", box, "--json").json()["problems"] == ["cache exited with code 143"]
+    assert "Repairing" in manage("start", box).stderr
+    assert box.sh("redis-cli -h cache get a", service="proxy").stdout == "1\n"

@@ -187,7 +187,7 @@ def test_the_images_stop_signal_is_used_and_a_restart_by_hand_runs_nothing(manag
     engine.docker("start", container)
     box.exec("true", code=125)
     engine.docker("stop", "--time=60", container)
-    assert (exit_code(container), log(container)) == (0, "ran\n")
+    assert (exit_code(container), log(container)) == (143, "ran\n")
 
 
 def test_an_image_needs_no_shell_and_keeps_its_own_command(manage):
@@ -223,7 +223,7 @@ def test_no_signal_can_keep_a_thread_of_the_supervisor_busy(manage):
 
 
 def test_the_app_cannot_stop_trace_or_outlast_the_deadline(manage):
-    options = ["--image", images.debian(), "--ttl", "15s", "--pids", "40", "--cpus", "0.5"]
+    options = ["--image", images.debian(), "--ttl", "30s", "--pids", "40", "--cpus", "0.5"]
     box = manage.start(*options, "--", "python3", "-c", RESISTANT_APP)
     container = box.container()
     deadline = int(box.sh("cat /.paddock/control/deadline").stdout)

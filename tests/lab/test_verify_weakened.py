@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import engine, images
+from harness import engine, images, lab
 from harness.engine import docker
 from harness.shell import run
 from verifying import checks, rows_with, verify
@@ -181,10 +181,33 @@ def test_a_key_in_the_arguments_of_a_process(box):
         docker("exec", box.container(), "sh", "-c", f"kill $(pidof sleep) {pid}", code=None)
 
 
+def forget_neighbours(box):
+    """An earlier probe may have left the host's address noted as unreachable."""
+    pid = engine.inspect(box.container())["State"]["Pid"]
+    run("nsenter", f"--net=/proc/{pid}/ns/net", "ip", "neighbour", "flush", "all")
+
+
+def test_more_processors(manage):
+    box = manage.start("--cpus", "0.5")
+    docker("update", "--cpus=1", box.container())
+    assert list(failures(box)) == ["limits"]
+
+
+def test_a_forward_that_egress_serves_and_the_record_lacks(manage):
+    box = manage.start(config={"forwards": {"extra": {"to": f"{lab.PRIVATE_IP}:4208"}}})
+    volume = engine.inspect(f"paddock-{box}_state", "volume")["Mountpoint"]
+    file = Path(volume, "instance.json")
+    record = json.loads(file.read_text())
+    record["launch"]["plan"]["forwards"]["extra"]["port"] = 4209
+    file.write_text(json.dumps(record))
+    assert "also serves port: 4208" in failures(box)["forwards"]
+
+
 def test_a_bridge_that_is_not_sealed(box, undo):
     setting = f"net.ipv4.conf.{bridge(box)}.rp_filter"
     run("sysctl", f"{setting}=0")
     undo("sysctl", f"{setting}=1")
+    forget_neighbours(box)
     failed = failures(box)
     assert set(failed) == {"host", "seal"}
     assert failed["host"].endswith("reached by: device-bound UDP, broadcast, multicast")
@@ -196,9 +219,7 @@ def test_a_bridge_with_an_address(box, undo):
     run("ip", "address", "add", *address)
     undo("sysctl", f"net.ipv4.conf.{bridge(box)}.rp_filter=1")
     undo("ip", "address", "delete", *address)
-    # An earlier probe may have left the address noted as unreachable.
-    pid = engine.inspect(box.container())["State"]["Pid"]
-    run("nsenter", f"--net=/proc/{pid}/ns/net", "ip", "neighbour", "flush", "all")
+    forget_neighbours(box)
     failed = failures(box)
     assert set(failed) == {"host", "seal"}
     assert "reached by: TCP, UDP" in failed["host"]

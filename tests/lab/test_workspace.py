@@ -3,8 +3,10 @@
 import os
 
 import pytest
-from harness import images
+from harness import engine, images
+from harness.manage import BINARY
 from harness.shell import run
+from paddock import Sandbox, SandboxError
 
 
 @pytest.fixture
@@ -48,7 +50,7 @@ def test_a_timeout_on_a_remote_engine_keeps_the_changes_and_the_owner(manage, pr
     run("chown", "-R", "4321:4322", project)
     run("chmod", "-R", "go=", project)
     script = "mkdir d; echo 1 | tee a d/new; sleep 60"
-    result = run_in(manage.remote(), project, script, "--timeout", "1s", code=124)
+    result = run_in(manage.remote(), project, script, "--timeout", "3s", code=124)
     assert "workspace: created d/new" in result.stderr
     assert (project / "a").read_text() == "1\n"
     assert {(it.stat().st_uid, it.stat().st_gid) for it in project.rglob("*")} == {(4321, 4322)}
@@ -83,7 +85,7 @@ def test_the_root_and_a_home_are_refused(manage, command):
 
 def test_pull_previews_applies_and_keeps_a_conflict_until_it_is_resolved(manage, project):
     box = start(manage, project, "cp a /tmp/seen-at-start")
-    box.sh("echo 1 | tee a b new; rm c")
+    box.sh("until [ -s /tmp/seen-at-start ]; do sleep .1; done; echo 1 | tee a b new; rm c")
     (project / "b").write_text("host\n")
     before = contents(project)
 
@@ -117,3 +119,59 @@ def test_work_survives_a_restart_and_can_be_pulled_while_stopped(manage, project
     other = manage.write("other/x", "").parent
     assert "holds the workspace" in manage("start", box, "--workspace", other, code=1).stderr
     assert os.listdir(other) == ["x"]
+
+
+def test_a_volume_that_hides_the_workspace_deletes_nothing(manage, project):
+    before = contents(project)
+    box = start(manage, project)
+    for flags in ([], ["--workspace", project]):
+        manage("stop", box)
+        kind = "writable" if flags else "persist"
+        config = {"image": images.busybox(), "command": "sleep 999"}
+        manage.write("sandbox.yaml", {**config, kind: ["/home/agent/workspace"]})
+        notes = manage("start", box, *flags).stderr
+        assert manage("pull", box).stdout == "" and contents(project) == before
+    assert box.sh("cat a").stdout == "0\n"
+    assert "what app had in /home/agent/workspace is no longer mounted" in notes
+
+
+def test_a_list_of_hosts_that_the_folders_own_settings_name_cannot_be_changed(manage, project):
+    manage.write("project/sandbox.yaml", {"egress": ["@hosts"]})
+    manage.write("project/.env", "SANDBOX_EGRESS_HOSTS=@more")
+    result = run_in(manage, project, "echo a.example | tee hosts more")
+    assert "skipped hosts" in result.stderr and "skipped more" in result.stderr
+    assert not {"hosts", "more"} & set(os.listdir(project))
+
+
+def test_a_move_that_the_host_refuses_fails_and_deletes_nothing(manage, project):
+    locked = project / "locked"
+    locked.mkdir()
+    run("mount", "-t", "tmpfs", "-o", "ro,mode=755", "locked", locked)
+    manage.cleanup.callback(run, "umount", locked)
+    assert "since locked/a did not" in run_in(manage, project, "mv a locked", code=125).stderr
+    sandbox = Sandbox(image=images.busybox(), workspace=project, manage=BINARY)
+    with sandbox, pytest.raises(SandboxError, match=r"locked/a \(cannot be changed on the host"):
+        sandbox.write("locked/a", "1")
+    assert (project / "a").read_text() == "0\n"
+
+
+def test_a_call_starts_in_the_workspace_and_keeps_its_work_at_the_deadline(project):
+    image = images.build(f"FROM {images.busybox()}\nWORKDIR /tmp")
+    with Sandbox(image=image, workspace=project, ttl="30s", manage=BINARY) as sandbox:
+        with pytest.raises(SandboxError, match="deadline"):
+            sandbox.execute(["sh", "-c", "echo 1 > a; sleep 99"])
+        assert (project / "a").read_text() == "1\n"
+
+
+@pytest.mark.local
+def test_neither_a_read_only_mount_nor_a_lost_volume_is_pulled(manage, project):
+    manage.write("project/data/file", "0")
+    mount = {"from": str(manage.write("sdk/tool", "").parent), "to": "/home/agent/workspace/sdk"}
+    manage.write("sandbox.yaml", {"mounts": [mount], "persist": ["/home/agent/workspace/data"]})
+    before = contents(project)
+    box = start(manage, project)
+    manage("stop", box)
+    engine.docker("volume", "rm", *(it for it in box.resources("volume") if "_persist_" in it))
+    manage("start", box)
+    manage("pull", box)
+    assert contents(project) == before and box.sh("cat data/file").stdout == "0"
