@@ -49,6 +49,8 @@ fn build(workspace: &Path) -> PathBuf {
         .args(PROGRAMS.iter().flat_map(|program| ["--package", program]))
         .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static\x1f-Cstrip=symbols")
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
+        // It differs between clippy and build, and ring is rebuilt whenever it changes.
+        .env_remove("OUT_DIR")
         .status()
         .expect("cargo runs");
     assert!(status.success(), "the in-container programs did not build");

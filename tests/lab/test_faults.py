@@ -98,6 +98,21 @@ def test_a_killed_starts_network_may_appear_during_the_next(manage, config):
     assert box.resources("network") == []
 
 
+@pytest.mark.parametrize(
+    ("command", "moment"),
+    [("start", rb"HEAD \S*/archive"), ("status", rb"GET \S*/containers/\w+/json")],
+    ids=["start", "status"],
+)
+def test_a_killed_stop_may_remove_egress_during_the_next_command(manage, config, command, moment):
+    box = manage.start("--ttl", "20m")
+    egress = engine.inspect(box.egress())["Id"].encode()
+    late = kill_with_a_request_under_way(manage, rb"DELETE \S*/containers/" + egress, "stop", box)
+    late.carry_out_before(moment)
+    manage(command, box, env=late.env)
+    assert late.carried_out.is_set()
+    assert manage("config", box, "--json").json()["ttl"] == "20m"
+
+
 @pytest.mark.parametrize("moment", [rb"DELETE \S*/volumes/", rb"POST \S*/volumes/create"], ids=len)
 def test_a_killed_imports_helper_may_appear_during_the_next(manage, config, moment):
     source, copy = manage.start(), manage.instance()

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use bollard::errors::Error as EngineError;
-use bollard::models::NetworkConnectRequest;
+use bollard::models::ContainerStateStatusEnum::{DEAD, REMOVING};
+use bollard::models::{ContainerState, NetworkConnectRequest};
 use bollard::query_parameters::{CreateContainerOptions, LogsOptions, RemoveContainerOptions};
 use futures_util::{StreamExt, TryStreamExt};
 
@@ -64,6 +65,13 @@ impl Engine {
             Some(Err(error)) => Err(error.into()),
             None => bail!("the engine stopped reporting on {container}"),
         }
+    }
+
+    /// `None` if the container is gone, or on its way there.
+    pub(crate) async fn state_of(&self, container: &str) -> Result<Option<ContainerState>> {
+        let inspected = found(self.docker.inspect_container(container, None).await)?;
+        let state = inspected.and_then(|container| container.state);
+        Ok(state.filter(|state| !matches!(state.status, Some(REMOVING | DEAD))))
     }
 
     /// The end of the container's log. It is untrusted text.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use egress_policy::Hostname;
 use wire::egress::{Description, Ending, Request};
 use wire::layout::{ALLOWLIST_FILE, ENDING_FILE, RECORD_FILE, STATE_DIR};
@@ -12,6 +12,8 @@ use crate::engine::Holder;
 use crate::owner::Owner;
 use crate::plan::VolumeKind;
 use crate::tarball::Archive;
+
+const ATTEMPTS: usize = 3;
 
 /// What an instance's last start left in its state volume.
 pub(crate) struct Stored {
@@ -72,26 +74,39 @@ impl Instance {
     }
 
     pub(crate) async fn write_state(&self, path: &str, content: &[u8]) -> Result<()> {
-        let mut archive = Archive::new()?;
-        archive.file(inside(path), Owner::PADDOCK, 0o600, content)?;
-        let tar = archive.into_stream()?;
         self.with_state(|container, folder| async move {
-            self.engine.upload(&container, &folder, tar).await
+            let mut archive = Archive::new()?;
+            archive.file(inside(path), Owner::PADDOCK, 0o600, content)?;
+            self.engine.upload(&container, &folder, archive.into_stream()?).await
         })
         .await
     }
 
     /// Lends `work` a container that mounts the volume, and the folder at which it does.
+    ///
+    /// Another command may remove that container meanwhile, even one that was killed. The engine then
+    /// says of each file that it is missing, so the work is done again.
     async fn with_state<T, Work: Future<Output = Result<T>>>(
         &self,
-        work: impl FnOnce(String, String) -> Work,
+        work: impl Fn(String, String) -> Work,
     ) -> Result<T> {
-        if let Some(egress) = self.egress() {
-            return work(egress.id.clone(), STATE_DIR.to_owned()).await;
+        let attempt = async |container: String, folder: String| {
+            let outcome = work(container.clone(), folder).await;
+            self.engine.state_of(&container).await?.map(|_| outcome).transpose()
+        };
+        if let Some(egress) = self.egress()
+            && let Some(value) = attempt(egress.id.clone(), STATE_DIR.to_owned()).await?
+        {
+            return Ok(value);
         }
         let volumes = [VolumeKind::State.of(&self.name)];
-        let folder = Holder::path(&volumes[0]);
-        Holder::with(&self.engine, &self.name, &volumes, |it| work(it.container, folder)).await
+        for _ in 0..ATTEMPTS {
+            let lend = |holder: Holder| attempt(holder.container, Holder::path(&volumes[0]));
+            if let Some(value) = Holder::with(&self.engine, &self.name, &volumes, lend).await? {
+                return Ok(value);
+            }
+        }
+        bail!("another command is at work on {}; try again", self.name)
     }
 }
 

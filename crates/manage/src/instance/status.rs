@@ -83,8 +83,10 @@ impl Instance {
 
     /// How a container that is not running came to that, to follow its name in a sentence.
     pub(crate) async fn ending(&self, member: &Member) -> Result<String> {
-        let state = self.engine.docker.inspect_container(&member.id, None).await?.state;
-        Ok(match (state.and_then(|state| state.oom_killed), member.exit_code) {
+        let Some(state) = self.engine.state_of(&member.id).await? else {
+            return Ok("was removed".to_owned());
+        };
+        Ok(match (state.oom_killed, member.exit_code) {
             (_, None) => "was never started".to_owned(),
             (Some(true), Some(KILLED)) => {
                 format!("ran out of memory and exited with code {KILLED}")
