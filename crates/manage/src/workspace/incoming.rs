@@ -102,9 +102,10 @@ impl Incoming {
                 baseline.settle(Side::Sandbox, &path, stamp);
                 continue;
             }
-            let old = match folder.look(&path) {
-                // After `mv a A`, a disk that ignores case shows the old file under the new name.
-                Ok(_) if host.get(&path).is_none() && gone.contains(&path.to_lowercase()) => None,
+            // After `mv a A`, a disk that ignores case would show the old file under the new name.
+            let is_respelled = host.get(&path).is_none() && gone.contains(&path.to_lowercase());
+            let found = if is_respelled { Ok(None) } else { folder.look(&path) };
+            let old = match found {
                 Ok(found) => found.map(|found| (found.content, found.stamp)),
                 Err(error) => {
                     plan.problems.refused_by_host(&path, &error);
