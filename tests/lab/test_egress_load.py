@@ -2,6 +2,7 @@
 
 import json
 import re
+import select
 import socket
 import socketserver
 import subprocess
@@ -31,6 +32,10 @@ def send(first):
     client.connect((EGRESS, 3128))
     client.sendall(first)
     return client
+
+def half_close(client):
+    client.shutdown(socket.SHUT_WR)
+    return client
 """
 DOWNLOAD = """
 client = socket.create_connection((EGRESS, 3128))
@@ -40,6 +45,7 @@ print(len(client.makefile("rb").read()))
 # Each takes every slot with the dearest client of its kind, then asks for one more.
 HOARDS = {
     "unread_tunnels": "send(REQUEST + b'\\r\\n' + HELLO)",
+    "half_closed_tunnels": "half_close(send(REQUEST + b'\\r\\n' + HELLO))",
     "unfinished_heads": "send(REQUEST + b'X: ' + b'x' * 16000)",
     "unfinished_hellos": "send(REQUEST + b'\\r\\n\\x16\\x03\\x01\\x3f\\xf0' + bytes(16000))",
 }
@@ -47,6 +53,11 @@ HOARD = """
 held = [{one} for _ in range({count})]
 print(send(REQUEST + b"\\r\\n").recv(12).decode(), flush=True)
 sys.stdin.read()
+"""
+HOLD = """
+import socket
+server = socket.create_server(("", 8000), backlog=2048)
+held = [server.accept() for _ in range(2048)]
 """
 FLOOD = """
 sink = socket.socket(type=socket.SOCK_DGRAM)
@@ -136,6 +147,17 @@ def test_a_hoard_meets_a_refusal_and_leaves_nothing_behind(box, origin, module_s
     print(f"{kind}: {own >> 20} MiB, and {queued >> 20} MiB in sockets")
     assert own < 96 << 20
     assert own + queued < engine.inspect(box.egress())["HostConfig"]["Memory"]
+
+
+def test_connections_to_a_published_port_are_bounded(manage):
+    box = manage.start("--", "python3", "-c", HOLD, config={"image": images.debian(), "port": 8000})
+    address, closed = ("127.0.0.1", box.ports()[0]), select.poll()
+    for _ in range(MAX_TUNNELS + 5):
+        client = socket.create_connection(address)
+        closed.register(manage.cleanup.enter_context(client), select.POLLIN)
+    wait_for(lambda: len(closed.poll(0)) >= 5, "the refusals")
+    assert "403" in box.exec("curl", "-sS", "https://other.lab.example", code=56).stderr
+    assert len(closed.poll(0)) == 5
 
 
 def test_a_flood_of_names_is_counted_in_a_bounded_audit(box, module_site):

@@ -11,7 +11,7 @@ from contextlib import suppress
 import pytest
 from harness import engine, images
 from harness.relay import LateEngine
-from harness.shell import wait_for
+from harness.shell import run, wait_for
 
 COUNT_RUNS = "echo run >> ~/runs; echo up > /tmp/index.html; exec httpd -f -h /tmp -p 8000"
 CONNECT = r"printf 'CONNECT {}:443 HTTP/1.1\r\n\r\n' | nc -w {} egress 3128 | head -1"
@@ -222,6 +222,17 @@ def test_an_app_restarted_by_hand_runs_nothing_until_start(manage, config):
     assert "httpd" not in engine.docker("top", box.container()).stdout
     manage("start", box)
     assert (status(box)["deadline"], runs(box), box.get()) == (deadline, 2, "up\n")
+
+
+def test_an_app_is_not_released_on_a_bridge_that_has_an_address(manage, config):
+    box = manage.start()
+    (name,) = engine.inspect(box.container())["NetworkSettings"]["Networks"]
+    network = engine.inspect(name, "network")
+    address = network["IPAM"]["Config"][0]["Gateway"]
+    run("ip", "address", "add", f"{address}/28", "dev", f"br-{network['Id'][:12]}")
+    engine.docker("restart", box.container())
+    assert "has an address or a route" in manage("start", box, code=1).stderr
+    assert runs(box) == 1
 
 
 def test_a_neighbour_answers_and_stop_works_while_an_app_abuses_everything(manage, config):

@@ -93,6 +93,17 @@ def test_the_result_lists_the_hosts_allowed_and_denied(manage):
     assert report["hosts"] == {"allowed": ["api.lab.example"], "denied": ["other.lab.example"]}
 
 
+def test_the_result_outlives_the_proxy(manage):
+    options = ["--allow", "api.lab.example", "--image", images.busybox()]
+    client = manage.spawn("run", *options, "--", "sh", "-c", "hostname; cat; exit 3")
+    labels = engine.inspect(client.stdout.readline().decode().strip())["Config"]["Labels"]
+    egress = engine.find("container", instance=labels["paddock.instance"], role="egress")
+    engine.docker("kill", *egress)
+    output, notes = client.communicate(b"done")
+    assert (client.returncode, output) == (3, b"done")
+    assert b"cannot list the hosts" in notes
+
+
 def test_no_settings_file_is_read_unless_named(manage):
     manage.write("sandbox.yaml", {"env": {"MODE": "file"}})
     assert run(manage, script="echo ${MODE:-none}").stdout == "none\n"

@@ -234,5 +234,5 @@ def test_the_app_cannot_stop_trace_or_outlast_the_deadline(manage):
     expected = [*(f"{name} refused" for name in attempts), "resisting", "got TERM"]
     assert log(container).splitlines() == expected
     ended = datetime.fromisoformat(engine.inspect(container)["State"]["FinishedAt"])
-    assert ended.timestamp() >= deadline + GRACE
+    assert deadline + GRACE <= ended.timestamp() <= deadline + GRACE + 20
     assert "expired" in manage("status", box, code=None).stdout

@@ -135,6 +135,30 @@ def test_a_volume_that_hides_the_workspace_deletes_nothing(manage, project):
     assert "what app had in /home/agent/workspace is no longer mounted" in notes
 
 
+@pytest.mark.local
+def test_a_folder_mounted_by_a_start_without_the_workspace_is_not_pulled(manage, project):
+    manage.write("project/sdk/mine", "0")
+    before = contents(project)
+    box = start(manage, project)
+    manage("stop", box)
+    mount = {"from": str(manage.write("sdk/tool", "").parent), "to": "/home/agent/workspace/sdk"}
+    config = {"image": images.busybox(), "command": "sleep 999", "mounts": [mount]}
+    manage.write("sandbox.yaml", config)
+    manage("start", box)
+    manage("pull", box)
+    assert contents(project) == before
+
+
+def test_a_volume_behind_a_link_is_not_taken_for_deleted(manage, project):
+    manage.write("project/app/data/file", "0")
+    manage.write("sandbox.yaml", {"persist": ["/home/agent/workspace/app/data"]})
+    box = start(manage, project)
+    box.sh("mv app src; ln -s src app")
+    manage("stop", box)
+    assert "conflict app" in manage("pull", box, code=1).stdout
+    assert contents(project)["app/data/file"] == "0"
+
+
 def test_a_list_of_hosts_that_the_folders_own_settings_name_cannot_be_changed(manage, project):
     manage.write("project/sandbox.yaml", {"egress": ["@hosts"]})
     manage.write("project/.env", "SANDBOX_EGRESS_HOSTS=@more")

@@ -33,7 +33,8 @@ pub(crate) fn pack(
     spec: &Spec,
     choose: impl Fn(&Path) -> Choice,
 ) -> Result<()> {
-    let withheld = Withheld::new(spec, folder);
+    let withheld =
+        Withheld::new(spec, folder).and_below(folder, |it| choose(it) != Choice::Exclude);
     let mut pending = vec![PathBuf::new()];
     while let Some(parent) = pending.pop() {
         let unreadable = |path: &Path| format!("cannot read {}", folder.join(path).display());

@@ -232,10 +232,13 @@ mod tests {
     #[test]
     fn the_env_file_is_found_under_another_name() {
         let project = folder_with(&["config/prod.env"]);
-        let env_file = project.path().join(".env");
+        let env_file = project.path().join(".env.local");
         symlink("config/prod.env", &env_file).unwrap();
-        let spec = Spec { env_file: Some(env_file), ..Spec::instance(Vec::new()) };
-        let error = super::check(&project.path().join("config"), &spec).unwrap_err();
-        assert!(format!("{error:#}").contains("prod.env holds your variables"));
+        let policy_files = [project.path().join("sandbox.yaml")].into();
+        let read = Spec { env_file: Some(env_file), ..Spec::instance(Vec::new()) };
+        for spec in [read, Spec { policy_files, ..Spec::one_off(Vec::new()) }] {
+            let error = super::check(&project.path().join("config"), &spec).unwrap_err();
+            assert!(format!("{error:#}").contains("prod.env holds your variables"));
+        }
     }
 }

@@ -16,6 +16,10 @@ pub fn run(bridge: &str) -> Result<()> {
     let path = format!("/proc/sys/net/ipv4/conf/{bridge}/rp_filter");
     let value = fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;
     ensure!(value.trim() == "1", "{path} is {} after it was set to 1", value.trim());
+    // The filter admits whatever the host would answer over the bridge.
+    let routes = fs::read_to_string("/proc/net/route").context("cannot read the host's routes")?;
+    let is_routed = routes.lines().any(|route| route.split('\t').next() == Some(bridge));
+    ensure!(!is_routed, "the host has an address or a route on {bridge}, which must have none");
     Ok(())
 }
 

@@ -42,6 +42,15 @@ async fn a_head_past_its_limit_is_refused_without_waiting_for_its_end() {
 }
 
 #[tokio::test]
+async fn a_header_too_many_is_refused() {
+    let rig = Rig::new().await;
+    let head = |count| format!("CONNECT {HOST}:443 HTTP/1.1\r\n{}\r\n", "X: x\r\n".repeat(count));
+    assert_refusal(&rig.refusal(head(101)).await, 431, "too large");
+    rig.assert_nothing_left_the_proxy();
+    rig.granted(head(100)).await;
+}
+
+#[tokio::test]
 async fn a_hello_past_its_limit_is_refused() {
     let rig = Rig::new().await;
     let (mut client, mut origin) = rig.granted(connect(HOST)).await;

@@ -18,8 +18,16 @@ impl Instance {
     /// A session for file operations. If the service does not run, it leads to a supervisor on the
     /// service's volumes, in our own image, so none of the app's code runs.
     pub(crate) async fn data_session(&self, service: Option<&ServiceName>) -> Result<Session> {
+        Ok(self.data_session_with_gaps(service).await?.0)
+    }
+
+    /// The same, with the paths of the volumes that it lacks, since a link lies on the way to them.
+    pub(crate) async fn data_session_with_gaps(
+        &self,
+        service: Option<&ServiceName>,
+    ) -> Result<(Session, Vec<MountPath>)> {
         if self.app(service).is_ok_and(|app| app.running) {
-            return self.session(service).await;
+            return Ok((self.session(service).await?, Vec::new()));
         }
         let Record { layouts, launch, .. } = self.record().await?;
         let names: Vec<_> = layouts.keys().map(ServiceName::as_str).collect();
@@ -38,10 +46,11 @@ impl Instance {
         let mut container =
             Container::helper(&self.name, "files", &image, &["init", "--until", &until]);
         container.user = layout.owner.to_string();
-        let safe =
-            volumes.iter().filter(|(path, _)| !unsafe_paths.iter().any(|bad| path.is_within(bad)));
-        container.volumes =
-            safe.map(|(path, name)| Mount::volume(name, path.as_str()).without_copy()).collect();
+        let (gaps, safe): (Vec<_>, Vec<_>) = volumes
+            .iter()
+            .partition(|(path, _)| unsafe_paths.iter().any(|bad| path.is_within(bad)));
+        let mounts = safe.iter().map(|(path, name)| Mount::volume(name, path.as_str()));
+        container.volumes = mounts.map(Mount::without_copy).collect();
         let session = attach_supervisor(&self.engine, container).await?;
         let home =
             launch.as_ref().and_then(|it| it.plan.service(&service)?.env.get("HOME")?.literal());
@@ -52,6 +61,6 @@ impl Instance {
         session
             .release(Release { cwd: layout.working_dir.clone(), env, ..Release::default() })
             .await?;
-        Ok(session)
+        Ok((session, gaps.into_iter().map(|(path, _)| path.clone()).collect()))
     }
 }

@@ -29,7 +29,7 @@ pub(super) async fn create(engine: &Engine, plan: &Plan, placement: &mut Placeme
     let mut taken: Vec<Ipv4Net> =
         configs.filter_map(|config| config.subnet.as_ref()?.parse().ok()).collect();
     if engine.endpoint.is_local() {
-        taken.extend(subnets::routes(&std::fs::read_to_string("/proc/net/route")?));
+        taken.extend(subnets::routes(&std::fs::read_to_string("/proc/net/fib_trie")?));
     }
     // The MTU that an operator sets for the engine applies to its default bridge alone.
     let default = existing.iter().find(|network| network.name.as_deref() == Some("bridge"));

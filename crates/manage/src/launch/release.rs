@@ -123,12 +123,34 @@ impl Values {
     pub(super) fn redact(&self, text: &str) -> String {
         let lines =
             self.passed.values().chain(&self.tokens).flat_map(|value| value.expose().lines());
-        lines
-            .filter(|line| line.len() >= 6)
-            .fold(text.to_owned(), |text, line| text.replace(line, "<hidden>"))
+        hide(text, lines.filter(|line| line.len() >= 6))
     }
 
     fn known(&self) -> BTreeMap<String, Secret> {
         self.passed.clone().into_iter().chain(self.issued.env.clone()).collect()
+    }
+}
+
+/// All are found before any is replaced, since one value may hold or overlap another.
+fn hide<'a>(text: &str, values: impl Iterator<Item = &'a str>) -> String {
+    let mut found: Vec<_> = values.flat_map(|value| text.match_indices(value)).collect();
+    found.sort_unstable();
+    let (mut shown, mut from) = (String::new(), 0);
+    for (start, value) in found {
+        if start >= from {
+            shown.extend([&text[from..start], "<hidden>"]);
+        }
+        from = from.max(start + value.len());
+    }
+    shown + &text[from..]
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_value_is_hidden_whole_though_it_holds_or_overlaps_another() {
+        let values = ["appdata", "db://u:hunter2@db/appdata", "data?key"];
+        let shown = super::hide("é db://u:hunter2@db/appdata?key, appdata.", values.into_iter());
+        assert_eq!(shown, "é <hidden>, <hidden>.");
     }
 }

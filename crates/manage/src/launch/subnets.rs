@@ -24,16 +24,15 @@ pub(super) fn choose(prefix: u8, taken: &[Ipv4Net], seed: u32) -> Option<Ipv4Net
     })
 }
 
-/// The destinations in `/proc/net/route`, less default routes, also those that a VPN splits in parts.
-pub(super) fn routes(table: &str) -> Vec<Ipv4Net> {
-    let address = |field: &str| {
-        u32::from_str_radix(field, 16).ok().map(|word| Ipv4Addr::from(word.to_ne_bytes()))
-    };
-    let destination = |line: &str| {
-        let fields: Vec<&str> = line.split_whitespace().collect();
-        Ipv4Net::with_netmask(address(fields.get(1)?)?, address(fields.get(7)?)?).ok()
-    };
-    table.lines().filter_map(destination).filter(|route| route.prefix_len() >= 8).collect()
+/// The destinations in `/proc/net/fib_trie`, less default routes, also those that a VPN splits in parts.
+/// Unlike `/proc/net/route` it has every table, and some VPNs keep their routes in one of their own.
+pub(super) fn routes(tables: &str) -> Vec<Ipv4Net> {
+    let leaves = tables.split("|-- ").filter_map(|leaf| leaf.split_once('\n'));
+    let routes = leaves.flat_map(|(address, lines)| {
+        let prefixes = lines.split_whitespace().filter(|word| word.starts_with('/'));
+        prefixes.filter_map(move |prefix| format!("{address}{prefix}").parse::<Ipv4Net>().ok())
+    });
+    routes.filter(|route| route.prefix_len() >= 8).collect()
 }
 
 #[cfg(test)]
@@ -42,11 +41,11 @@ mod tests {
 
     #[test]
     fn chosen_subnets_avoid_routes_and_each_other() {
-        let table = "Iface\tDestination\tGateway\tFlags\tRefCnt\tUse\tMetric\tMask\n\
-            eth0\t00000000\t0100A8C0\t0003\t0\t0\t0\t00000000\n\
-            tun0\t0000000A\t00000000\t0001\t0\t0\t0\t000000FF\n";
-        let mut taken = routes(table);
-        assert_eq!(taken, ["10.0.0.0/8".parse().unwrap()]);
+        let tables = "Id 52:\n  |-- 10.0.0.0\n     /8 link UNICAST\nMain:\n  +-- 0.0.0.0/0 2 0 2\n     \
+            |-- 0.0.0.0\n        /1 universe UNICAST\n        /0 universe UNICAST\n     \
+            +-- 192.168.0.0/16 2 0 2\n        |-- 192.168.1.0\n           /24 link UNICAST\n";
+        let mut taken = routes(tables);
+        assert_eq!(taken, ["10.0.0.0/8", "192.168.1.0/24"].map(|it| it.parse().unwrap()));
         for _ in 0..100 {
             let subnet = choose(28, &taken, 7).unwrap();
             assert!(POOLS[1].contains(&subnet) && !taken.contains(&subnet));

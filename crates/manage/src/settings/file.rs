@@ -15,7 +15,7 @@ use crate::spec::{
 };
 use crate::text_file;
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "settings such as `image: my-app`")]
 pub(super) struct File {
     pub(super) image: Option<ImageName>,
@@ -39,6 +39,15 @@ pub(super) struct File {
     pub(super) upstream_proxy: Option<String>,
     pub(super) extra_ca: Option<PathBuf>,
     pub(super) dns: List<Parsed<Ipv4Addr>>,
+    #[serde(skip)]
+    pub(super) source: Source,
+}
+
+/// For errors that are found only after the file was parsed.
+#[derive(Default)]
+pub(super) struct Source {
+    path: PathBuf,
+    text: String,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -118,20 +127,30 @@ impl File {
 
     pub(super) fn read(path: &Path) -> Result<Self> {
         let text = text_file::read(path)?;
-        serde_yaml::from_str::<Option<Self>>(&text).map(Option::unwrap_or_default).map_err(
-            |error| {
-                let line = error.location().map_or(1, |location| location.line());
-                let message = error.to_string();
-                let indented_by_tab =
-                    text.lines().nth(line - 1).is_some_and(|l| l.starts_with('\t'));
-                let problem = if indented_by_tab {
-                    "YAML is indented with spaces, and this line has a tab"
-                } else {
-                    message.split(" at line ").next().unwrap_or_default()
-                };
-                anyhow!("{}:{line}: {problem}", path.display())
-            },
-        )
+        let file = serde_yaml::from_str::<Option<Self>>(&text).map_err(|error| {
+            let line = error.location().map_or(1, |location| location.line());
+            let message = error.to_string();
+            let indented_by_tab = text.lines().nth(line - 1).is_some_and(|l| l.starts_with('\t'));
+            let problem = if indented_by_tab {
+                "YAML is indented with spaces, and this line has a tab"
+            } else {
+                message.split(" at line ").next().unwrap_or_default()
+            };
+            anyhow!("{}:{line}: {problem}", path.display())
+        })?;
+        Ok(Self { source: Source { path: path.to_owned(), text }, ..file.unwrap_or_default() })
+    }
+}
+
+impl Source {
+    /// Runs `check`, and gives its error the line of the top-level `key`.
+    pub(super) fn at<T>(&self, key: &str, check: impl FnOnce() -> Result<T>) -> Result<T> {
+        check().with_context(|| {
+            let names = self.text.lines().map(|line| line.split(':').next().unwrap_or_default());
+            let mut names = names.map(|name| name.trim_end().trim_matches(['"', '\'']));
+            let line = names.position(|name| name == key).map(|index| format!(":{}", index + 1));
+            format!("{}{}: `{key}` is wrong", self.path.display(), line.unwrap_or_default())
+        })
     }
 }
 

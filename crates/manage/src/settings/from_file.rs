@@ -20,11 +20,17 @@ use crate::{credentials, stack, text_file, ui};
 
 /// The image that the file names or builds, unless it names a Compose file or nothing.
 pub(super) fn image(file: &File, folder: &Path) -> Result<Option<Image>> {
-    ensure!(file.apps_named() <= 1, "give only one of `image`, `build` and `compose`");
-    let build = match &file.build {
-        None => return Ok(file.image.clone().map(Image::named)),
-        Some(ShortOr::Short(context)) => Build { context: context.into(), ..Build::default() },
-        Some(ShortOr::Long(long)) => Build {
+    file.source.at(if file.build.is_some() { "build" } else { "compose" }, || {
+        ensure!(file.apps_named() <= 1, "give only one of `image`, `build` and `compose`");
+        let built = file.build.as_ref().map(|it| build(it, folder)).transpose()?;
+        Ok(built.map(Image::Build).or(file.image.clone().map(Image::named)))
+    })
+}
+
+fn build(stated: &ShortOr<file::Build>, folder: &Path) -> Result<Build> {
+    let build = match stated {
+        ShortOr::Short(context) => Build { context: context.into(), ..Build::default() },
+        ShortOr::Long(long) => Build {
             context: long.context.clone(),
             dockerfile: long.dockerfile.clone(),
             target: long.target.clone(),
@@ -32,9 +38,8 @@ pub(super) fn image(file: &File, folder: &Path) -> Result<Option<Image>> {
         },
     };
     let context = folder.join(&build.context);
-    let context =
-        context.canonicalize().with_context(|| format!("build: {}", context.display()))?;
-    Ok(Some(Image::Build(Build { context, ..build })))
+    let context = context.canonicalize().with_context(|| context.display().to_string())?;
+    Ok(Build { context, ..build })
 }
 
 /// Gives `spec` the services of the Compose file at `path`. Returns what was rewritten in them.
@@ -77,27 +82,34 @@ pub(super) fn apply(file: File, path: &Path, variables: &Variables, spec: &mut S
     spec.policy_files.insert(path.to_owned());
     let proxy_variables = proxy_variables(&file, variables);
     let egress = file.egress.unwrap_or_default();
-    spec.egress = hosts::expand(egress.0.iter().map(|entry| &entry.0), folder)?;
+    let source = &file.source;
+    spec.egress = source.at("egress", || hosts::expand(egress.0.iter().map(|it| &it.0), folder))?;
     spec.pass_env.extend(file.pass_env.0);
     for mount in file.mounts.0 {
-        spec.mounts.extend(host_mount(mount, folder, variables)?);
+        spec.mounts.extend(source.at("mounts", || host_mount(mount, folder, variables))?);
     }
     for (name, file::Forward { to, token }) in file.forwards.0 {
         spec.forwards.insert(name, Forward { host: to.0.host, port: to.0.port, token });
     }
     for (name, secret) in file.secrets.0 {
-        let hosts = hosts::expand(secret.hosts.0.iter().map(|entry| &entry.0), folder)?;
-        ensure!(!hosts.is_empty(), "secrets.{name}: list the hosts that may receive it");
+        let hosts = source.at("secrets", || {
+            let hosts = hosts::expand(secret.hosts.0.iter().map(|entry| &entry.0), folder)?;
+            ensure!(!hosts.is_empty(), "list the hosts that may receive {name}");
+            Ok(hosts)
+        })?;
         spec.secrets.insert(name, hosts);
     }
     spec.transparent = file.transparent;
-    spec.upstream_proxy = proxy_url(file.upstream_proxy, variables)?.map(|url| UpstreamProxy {
+    let url = source.at("upstream_proxy", || proxy_url(file.upstream_proxy, variables))?;
+    spec.upstream_proxy = url.map(|url| UpstreamProxy {
         host: url.host,
         port: url.port,
         secret_variables: url.credentials.iter().flat_map(|_| proxy_variables.clone()).collect(),
         credentials_in: url.credentials.map(|_| path.to_owned()),
     });
-    spec.extra_ca = file.extra_ca.map(|ca| certificates(&folder.join(ca))).transpose()?;
+    let roots =
+        file.extra_ca.map(|name| source.at("extra_ca", || certificates(&folder.join(name))));
+    spec.extra_ca = roots.transpose()?;
     spec.dns = file.dns.0.into_iter().map(|address| address.0).collect();
     Ok(())
 }
@@ -109,20 +121,23 @@ pub(crate) fn proxy_credentials(
 ) -> Result<Option<Secret>> {
     let Some(path) = &proxy.credentials_in else { return Ok(None) };
     let file = File::read(path).context("the upstream proxy's credentials are not stored")?;
-    let url = proxy_url(file.upstream_proxy, variables)?;
+    let url = file.source.at("upstream_proxy", || proxy_url(file.upstream_proxy, variables))?;
     let url = url.filter(|url| (&url.host, url.port) == (&proxy.host, proxy.port));
     let url = url.with_context(|| format!("{} now names another upstream_proxy", path.display()));
     Ok(url.hint("stop the instance, and start it with -f and that file")?.credentials)
 }
 
 fn apply_to_services(file: &File, services: &mut [Service]) -> Result<()> {
-    let for_one_app = file.command.is_some()
-        || file.port.is_some()
-        || !file.persist.0.is_empty()
-        || !file.writable.0.is_empty();
-    if for_one_app && file.compose.is_some() {
-        return Err(anyhow!("`command`, `port`, `persist` and `writable` do not go with `compose`")
-            .hint("set them in the Compose file, or per service: `services: {db: {writable: [/var/log]}}`"));
+    let for_one_app = [
+        ("command", file.command.is_some()),
+        ("port", file.port.is_some()),
+        ("persist", !file.persist.0.is_empty()),
+        ("writable", !file.writable.0.is_empty()),
+    ];
+    if let Some((key, _)) = for_one_app.iter().find(|(_, given)| *given && file.compose.is_some()) {
+        let remedy =
+            "set it in the Compose file, or per service: `services: {db: {writable: [/var/log]}}`";
+        return file.source.at(key, || Err(anyhow!("it does not go with `compose`").hint(remedy)));
     }
     for service in services.iter_mut() {
         for (name, value) in &file.env.0 {
@@ -139,7 +154,9 @@ fn apply_to_services(file: &File, services: &mut [Service]) -> Result<()> {
     }
     for (name, extra) in &file.services.0 {
         let service = services.iter_mut().find(|service| service.name == *name);
-        let service = service.with_context(|| format!("services: there is no service `{name}`"))?;
+        let service = file
+            .source
+            .at("services", || service.with_context(|| format!("there is no service `{name}`")))?;
         service.user = extra.user.clone().or(service.user.take());
         service.persist.extend(extra.persist.0.iter().cloned());
         service.writable.extend(extra.writable.0.iter().cloned());
@@ -170,14 +187,15 @@ fn host_mount(
     variables: &Variables,
 ) -> Result<Option<HostMount>> {
     let file::Mount { from, to, optional } = mount;
-    match variables.expand(&from).with_context(|| format!("mounts: {from}"))? {
+    match variables.expand(&from).with_context(|| from.clone())? {
         Some(path) => Ok(Some(HostMount { from: folder.join(Homes::find()?.expand(&path)?), to })),
         None if optional => {
             ui::note(format!("note: {to} is not mounted, since {from} is not set"));
             Ok(None)
         }
-        None => Err(anyhow!("mounts: {from} is not set")
-            .hint("export it, or mark the mount `optional: true`")),
+        None => {
+            Err(anyhow!("{from} is not set").hint("export it, or mark the mount `optional: true`"))
+        }
     }
 }
 
@@ -190,7 +208,7 @@ fn proxy_url(text: Option<String>, variables: &Variables) -> Result<Option<Proxy
         let url = variables.expand(&text)?.context("it refers to a variable that is not set");
         url.hint("export that variable or put it in .env; write a literal $ as %24")?.parse()
     };
-    text.map(read).transpose().context("upstream_proxy is wrong")
+    text.map(read).transpose()
 }
 
 /// Only the certificates, so that a private key in the same file is not stored or shown to the app.

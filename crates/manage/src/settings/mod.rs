@@ -6,8 +6,8 @@ mod endpoints;
 mod file;
 mod flags;
 mod from_file;
-mod granting_files;
 pub(crate) mod grants;
+mod in_folder;
 mod overrides;
 pub(crate) mod shown;
 #[cfg(test)]
@@ -17,14 +17,14 @@ mod variables;
 use std::collections::BTreeMap;
 use std::path::{self, Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use sha2::{Digest, Sha256};
 
 pub(crate) use self::endpoints::PortNumber;
 use self::file::File;
 pub(crate) use self::flags::{Flags, assignment};
 pub(crate) use self::from_file::proxy_credentials;
-pub(crate) use self::granting_files::granting_files;
+pub(crate) use self::in_folder::{granting_files, password_files};
 pub(crate) use self::variables::Variables;
 use crate::spec::{Image, Service, ServiceName, Span, Spec, StackFlags};
 use crate::ui;
@@ -188,7 +188,6 @@ impl Settings {
 
     async fn apply_file(&mut self, path: &Path, flags: &StackFlags) -> Result<()> {
         let (file, folder) = (File::read(path)?, path.parent().unwrap_or(path));
-        let wrong = || format!("{} has a wrong setting", path.display());
         self.base_origin = path.display().to_string();
         for key in ["ttl", "memory", "cpus", "pids", "tmp"] {
             self.origins.insert(key.to_owned(), DEFAULT.to_owned());
@@ -201,7 +200,7 @@ impl Settings {
         for (key, is_stated) in [("image", names_app), ("egress", file.egress.is_some())] {
             self.origins.extend(is_stated.then(|| (key.to_owned(), path.display().to_string())));
         }
-        if let Some(image) = from_file::image(&file, folder).with_context(wrong)? {
+        if let Some(image) = from_file::image(&file, folder)? {
             self.spec.services[0].image = image;
         }
         if let Some(compose) = &file.compose {
@@ -215,7 +214,7 @@ impl Settings {
             )
             .await?;
         }
-        from_file::apply(file, path, &self.variables, &mut self.spec).with_context(wrong)
+        from_file::apply(file, path, &self.variables, &mut self.spec)
     }
 
     /// Notes where a setting comes from, and lends the spec to change it in.

@@ -56,6 +56,15 @@ async fn a_file_as_people_save_it_means_the_same_as_a_clean_one() {
 async fn a_wrong_key_or_value_names_its_file_and_line() {
     let wrong_second_lines = [
         "image: a\nimgae: b",
+        "image: a\nbuild: .",
+        "ttl: 1m\nbuild: ./missing",
+        "ttl: 1m\nbuild: {args: {V: 3.10}}",
+        "image: a\n\"services\": {db: {}}",
+        "image: a\negress: ['@missing']",
+        "image: a\nextra_ca: missing",
+        "image: a\nsecrets: {K: {hosts: []}}",
+        "image: a\nupstream_proxy: ftp://example.com",
+        "image: a\nmounts: [{from: $NEVER_SET, to: /opt/a}]",
         "image: a\nttl: 60",
         "egress:\n  - '*.example.com'",
         "limits:\n  memory: 0",

@@ -162,12 +162,6 @@ impl Spec {
         Self { limits, ..Self::instance(services) }
     }
 
-    /// The operator's files that hold secret values, which no copy of a folder may include.
-    pub(crate) fn secret_files(&self) -> Vec<PathBuf> {
-        let credentials = self.upstream_proxy.iter().flat_map(|proxy| &proxy.credentials_in);
-        self.env_file.iter().chain(&self.stack_env_files).chain(credentials).cloned().collect()
-    }
-
     pub(crate) fn tokens(&self) -> impl Iterator<Item = &Token> {
         self.forwards.values().filter_map(|forward| forward.token.as_ref())
     }

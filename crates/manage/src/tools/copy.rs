@@ -46,7 +46,7 @@ pub(crate) async fn copy_in(session: &Session, from: &Path, to: &str) -> Result<
     let (from, mut writer) = (from.to_owned(), SyncIoBridge::new(writer));
     // The writer comes back open, so that a failed archive is cancelled and does not just end.
     let packing = spawn_blocking(move || {
-        let withheld = Withheld::in_folder(&from);
+        let withheld = Withheld::in_folder(&from).and_below(&from, |_| true);
         let objection = |path: &Path| {
             let file = fs::symlink_metadata(path).ok().filter(|found| !found.is_dir())?;
             (is_env_file(path) || withheld.holds(&file)).then_some(WHY_WITHHELD)

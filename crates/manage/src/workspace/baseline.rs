@@ -21,7 +21,7 @@ struct Known {
 }
 
 /// Of the mode, only the executable bit counts as content, as in git.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Content {
     Folder,

@@ -29,6 +29,11 @@ impl Ground {
         Self(volumes.map(|(path, part)| (path.clone(), Some(part.clone()))).chain(tmpfs).collect())
     }
 
+    pub(super) fn without(mut self, left_out: &[MountPath]) -> Self {
+        self.0.retain(|path, _| !left_out.contains(path));
+        self
+    }
+
     /// What is left of it in a new container: no tmpfs, and no volume that was made anew.
     pub(super) fn after_restart(mut self, is_new: impl Fn(&str) -> bool) -> Self {
         self.0.retain(|_, volume| volume.as_deref().is_some_and(|part| !is_new(part)));

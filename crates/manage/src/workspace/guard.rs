@@ -11,7 +11,7 @@ use session_protocol::archive::stays_inside;
 use wire::layout::WORKSPACE_DIR;
 
 use super::listing::{Kind, Listing, parents};
-use crate::secret_files::is_env_file;
+use crate::secret_files::{self, is_env_file};
 use crate::settings;
 use crate::spec::Spec;
 
@@ -44,7 +44,7 @@ pub(super) enum Seal {
 impl Reserved {
     pub(super) fn add(&mut self, spec: &Spec) {
         self.settings.extend(spec.policy_files.iter().flat_map(path::absolute));
-        self.secrets.extend(spec.secret_files().iter().flat_map(path::absolute));
+        self.secrets.extend(secret_files::of_spec(spec).iter().flat_map(path::absolute));
         spec.workspace.iter().for_each(|folder| self.add_settings_of(folder));
         let copies = spec.services.iter().flat_map(|service| &service.files).map(|file| &file.to);
         let targets = spec.mounts.iter().map(|mount| &mount.to).chain(copies);
@@ -56,6 +56,7 @@ impl Reserved {
     /// The sandbox may have been started without the folder's own settings, or before they changed.
     pub(super) fn add_settings_of(&mut self, folder: &Path) {
         self.settings.extend(settings::granting_files(folder));
+        self.secrets.extend(settings::password_files(folder));
     }
 }
 

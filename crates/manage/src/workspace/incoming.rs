@@ -22,10 +22,13 @@ pub(super) struct Incoming {
 
 /// What to do on the host.
 pub(super) struct Plan {
-    pub(super) steps: BTreeMap<String, Step>,
+    pub(super) steps: Steps,
     pub(super) spool: Spool,
     pub(super) problems: Changes,
+    pub(super) losses: Losses,
 }
+
+pub(super) type Steps = BTreeMap<String, Step>;
 
 pub(super) struct Step {
     /// What the host has, which is the baseline's version.
@@ -80,8 +83,8 @@ impl Incoming {
         folder: &Folder,
         [host, sandbox]: [&Listing; 2],
     ) -> Plan {
-        let mut plan = Plan { steps: BTreeMap::new(), spool, problems: self.problems };
-        let mut losses = self.losses;
+        let mut plan =
+            Plan { steps: Steps::new(), spool, problems: self.problems, losses: self.losses };
         let gone = self.admitted.iter().filter(|path| sandbox.get(path).is_none());
         let gone: HashSet<_> = gone.map(|path| path.to_lowercase()).collect();
         for path in self.admitted {
@@ -109,7 +112,7 @@ impl Incoming {
                 Ok(found) => found.map(|found| (found.content, found.stamp)),
                 Err(error) => {
                     plan.problems.refused_by_host(&path, &error);
-                    losses.by_accident(&path, stamp);
+                    plan.losses.by_accident(&path, stamp);
                     continue;
                 }
             };
@@ -124,15 +127,15 @@ impl Incoming {
                 let old = old.and_then(|(content, stamp)| Some((content?, stamp)));
                 plan.steps.insert(path, Step { old, new, mode, stamp });
             } else {
-                losses.by_rule(&path, stamp);
+                plan.losses.by_rule(&path, stamp);
                 plan.problems.conflicts.insert(path);
             }
         }
-        plan.steps.retain(|path, step| {
-            let heir = losses.heir(baseline.stamp(Side::Sandbox, path), step.new.is_none());
-            heir.inspect(|heir| step.hold_back(path, heir, &mut plan.problems)).is_none()
-        });
-        plan.spare_occupied_folders(baseline, host);
+        // Twice, since a folder that stays may keep out a file that was moved to its name.
+        for _ in 0..2 {
+            plan.losses.hold_back(&mut plan.steps, baseline, &mut plan.problems);
+            plan.spare_occupied_folders(baseline, host);
+        }
         plan
     }
 }
@@ -159,7 +162,10 @@ impl Plan {
         for (path, step) in spared {
             match step.new {
                 None => baseline.agree(&path, None),
-                Some(_) => drop(self.problems.conflicts.insert(path)),
+                Some(_) => {
+                    self.losses.by_rule(&path, step.stamp);
+                    self.problems.conflicts.insert(path);
+                }
             }
         }
     }
@@ -170,14 +176,6 @@ impl Step {
     pub(super) fn leaves(&self) -> [Option<&Content>; 2] {
         let old = self.old.as_ref().map(|(content, _)| content);
         [old, self.new.as_ref()].map(|content| content.filter(|it| **it != Content::Folder))
-    }
-
-    /// The host's file stays, since it may have been moved to `heir`.
-    pub(super) fn hold_back(&self, path: &str, heir: &str, changes: &mut Changes) {
-        if let [Some(_), _] = self.leaves() {
-            changes.skip(path, format!("kept as it was, since {heir} did not come back"));
-            changes.held_back.insert(path.to_owned());
-        }
     }
 
     pub(super) fn report(&self, path: &str, changes: &mut Changes) {

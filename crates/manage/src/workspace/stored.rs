@@ -82,18 +82,20 @@ impl<'a> Pull<'a> {
         let record = instance.record().await?;
         let services: Vec<_> = record.layouts.keys().map(ServiceName::as_str).collect();
         let service = choose_service(name, &services, service)?.parse()?;
-        let ground = Ground::of(instance, &record, &service);
         let Some(mut stored) = load(instance, &service).await? else {
             return Err(anyhow!("{name} has no workspace").hint(format!(
                 "start it with --workspace DIR, or copy with `manage cp {name}:PATH DEST`"
             )));
         };
+        let (session, left_out) = instance.data_session_with_gaps(Some(&service)).await?;
+        let ground = Ground::of(instance, &record, &service).without(&left_out);
         ground.reconcile(&stored.ground, &mut stored.baseline);
+        // The last start may have named no workspace, and still have mounted something in it.
+        stored.reserved.add(&record.spec);
         stored.reserved.add_settings_of(&stored.folder);
         let mirror = Mirror::resume(&stored.folder, stored.baseline, false)
             .hint(format!("if it has moved, stop {name} and start it with the new --workspace"))?;
         mirror.state().reserved = stored.reserved;
-        let session = instance.data_session(Some(&service)).await?;
         Ok(Self { instance, service, session, mirror, ground })
     }
 

@@ -115,7 +115,12 @@ impl Run {
             Some(mirror) => apply_back(mirror, session).await.map(Some),
             None => Ok(None),
         };
-        let (command, hosts) = (command?, container.egress().await?);
+        let command = command?;
+        // The command has run and the workspace has changed, so its result must get out.
+        let hosts = container.egress().await.unwrap_or_else(|error| {
+            ui::warn(format!("cannot list the hosts that the command asked for: {error:#}"));
+            None
+        });
         let hosts = hosts.map(|it| Hosts { allowed: it.reached, denied: it.denied });
         let workspace = applied.as_ref().ok().and_then(Option::as_ref);
         let code = invocation.report(&Report { command, workspace, hosts })?;

@@ -25,10 +25,11 @@ async fn no_env_goes_in_under_any_name_or_depth() {
 #[tokio::test]
 async fn settings_that_hold_a_password_stay_out() {
     let mut pair = Pair::new("").await;
-    pair.mirror.state().reserved.secrets.insert(pair.scratch.path().join("host/sandbox.yaml"));
-    pair.host("touch sandbox.yaml other");
+    pair.host("echo upstream_proxy: http://a:b@example.com:1 >sandbox.yaml");
+    pair.host("echo upstream_proxy: http://example.com:1 >sandbox.yml");
+    pair.mirror.state().reserved.add_settings_of(&pair.scratch.path().join("host"));
     pair.send().await;
-    assert_eq!(pair.sandbox(NAMES), "./other");
+    assert_eq!(pair.sandbox(NAMES), "./sandbox.yml");
 }
 
 #[tokio::test]

@@ -8,6 +8,7 @@ use proptest::test_runner::RngSeed;
 use session_protocol::{Failure, FailureKind, FileOperation};
 
 use super::{Pair, perform, stand_in};
+use crate::workspace::apply::apply;
 use crate::workspace::diff;
 
 const EVERYTHING: &str = r"find . -printf '%p %y %l\n' | sort; grep -r '' . | sort";
@@ -210,9 +211,10 @@ async fn a_move_onto_a_protected_or_disputed_name_keeps_only_that_file() {
         ("mv a .env", "skipped .env"),
         ("mv a disputed", "conflict disputed"),
         ("mv a .env; echo other >a", "skipped .env"),
+        ("rmdir full; mv a full", "conflict full"),
     ] {
-        let mut pair = Pair::new("echo moved >a; echo 0 >b").await;
-        pair.host("echo mine >disputed");
+        let mut pair = Pair::new("echo moved >a; echo 0 >b; mkdir full").await;
+        pair.host("echo mine | tee disputed full/mine");
         let report = pair.run(&format!("{script}; rm b")).await;
         assert_eq!(report, [problem, "skipped a", "deleted b"]);
         pair.send().await;
@@ -221,14 +223,27 @@ async fn a_move_onto_a_protected_or_disputed_name_keeps_only_that_file() {
 }
 
 #[tokio::test]
-async fn a_move_deletes_only_after_its_new_half_is_written() {
-    let mut pair = Pair::new("echo 0 >a").await;
-    pair.sandbox("mv a b");
-    let (plan, folder) = pair.mirror.plan(&pair.session).await.unwrap();
-    pair.host("echo mine >b");
-    let changes = crate::workspace::apply::apply(plan, &folder, &mut pair.mirror.state().baseline);
-    assert_eq!(super::brief(changes.lines()), ["conflict b", "skipped a"]);
-    assert_eq!(pair.host("cat a b"), "0\nmine");
+async fn a_chain_of_moves_that_ends_on_a_disputed_name_loses_no_link() {
+    let mut pair = Pair::new("mkdir d full; echo a >d/a; echo bb >b; echo ccc >c").await;
+    pair.host("touch full/mine");
+    let report = pair.run("rmdir full; mv c full; mv b c; mv d/a b; rmdir d").await;
+    assert_eq!(report, ["conflict full", "skipped b", "skipped c", "skipped d/a"]);
+    assert_eq!(pair.host("cat d/a b c"), "a\nbb\nccc");
+}
+
+#[tokio::test]
+async fn a_move_destroys_its_source_only_after_its_new_half_is_written() {
+    for start in ["true", "echo old >b"] {
+        for reuse in ["true", "echo other >a", "ln -s b a", "mkdir a"] {
+            let mut pair = Pair::new(&format!("echo 0 >a; {start}")).await;
+            pair.sandbox(&format!("mv a b; {reuse}"));
+            let (plan, folder) = pair.mirror.plan(&pair.session).await.unwrap();
+            pair.host("echo mine >b");
+            let changes = apply(plan, &folder, &mut pair.mirror.state().baseline);
+            assert_eq!(super::brief(changes.lines()), ["conflict b", "skipped a"], "{reuse}");
+            assert_eq!(pair.host("cat a b"), "0\nmine");
+        }
+    }
 }
 
 #[tokio::test]
