@@ -116,6 +116,25 @@ def test_a_fork_runs_beside_its_source_and_goes_its_own_way(manage, source):
     assert not {*fork.resources("volume")} & {*source.resources("volume")}
 
 
+def test_a_fork_keeps_what_was_built_and_what_was_revoked(manage):
+    recipe = manage.write("Dockerfile", f"FROM {images.busybox()}\nENV WORD=first")
+    config = {"build": ".", "command": "sleep 999", "egress": ["api.lab.example"]}
+    box, fork = manage.start(config=config), manage.instance()
+    manage("revoke", box, "api.lab.example")
+    manage("fork", box, fork)
+    manage("rm", box, "--yes")
+    other = manage.instance()
+    manage("fork", fork, other)
+    manage("start", other, "-f", "sandbox.yaml")
+    assert manage("status", other, "--json").json()["egress"] == []
+
+    recipe.unlink()
+    manage("start", fork, "--no-config")
+    assert fork.sh("echo $WORD").stdout == "first\n"
+    manage("rm", fork, "--yes")
+    assert fork.name not in engine.docker("images", "paddock-build").stdout
+
+
 @pytest.mark.alone
 def test_status_shows_the_disk_in_use(source):
     """The engine measures for one caller at a time."""

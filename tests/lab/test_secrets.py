@@ -209,6 +209,14 @@ def test_a_running_app_follows_a_changed_key_and_a_restarted_egress(manage, site
     assert engine.inspect(box.container())["State"]["StartedAt"] == started
 
 
+def test_a_change_of_only_some_keys_fails(manage):
+    keys = {name: {"hosts": ["api.lab.example"]} for name in ("KEY", "OTHER")}
+    config = {"image": images.busybox(), "command": "sleep 999", "secrets": keys}
+    box = manage.start(config=config, env={"KEY": KEY, "OTHER": KEY[::-1]})
+    assert "keeps the keys that it has" in manage("start", box).stderr
+    assert "OTHER is not set" in manage("start", box, env={"KEY": "second"}, code=1).stderr
+
+
 def test_a_bare_image_gets_the_public_roots_and_a_new_ca_at_each_start(manage, site):
     config = settings(site.name, images.busybox(), command=["sleep", "999"])
     box = manage.start(config=config, env={"KEY": KEY})
@@ -218,6 +226,8 @@ def test_a_bare_image_gets_the_public_roots_and_a_new_ca_at_each_start(manage, s
     run("openssl", "verify", *only_these, PUBLIC_ROOT)
 
     placeholder = box.sh("echo $KEY").stdout
+    manage("stop", box)
+    manage("start", box, "--no-config", "--image", images.busybox(), "--", "sleep", "999")
     manage("stop", box)
     manage("start", box, env={"KEY": KEY})
     # Apps store it, in a git remote for one.

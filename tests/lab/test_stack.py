@@ -362,3 +362,13 @@ def test_composes_own_complaint_is_passed_on(manage):
     manage.write("compose.yaml", {"services": {"web": service}})
     error = manage.start(config={"compose": "compose.yaml"}, code=1).started.stderr
     assert "cannot resolve" in error and "absent" in error
+
+
+def test_the_environment_of_a_base_beats_an_env_file(manage):
+    base = {"image": images.busybox(), "environment": {"HOST": "db"}}
+    child = {"extends": {"file": "base.yaml", "service": "base"}, "env_file": ".env"}
+    manage.write("base.yaml", {"services": {"base": base}})
+    manage.write("compose.yaml", {"services": {"web": {**child, "command": "sleep 999"}}})
+    manage.write(".env", "HOST=localhost\n")
+    box = manage.start(config={"compose": "compose.yaml", "pass_env": ["HOST"]})
+    assert box.sh("echo $HOST").stdout == "db\n"

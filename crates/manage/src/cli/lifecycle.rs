@@ -7,6 +7,7 @@ use anyhow::{Result, anyhow, bail};
 use super::reports::Summary;
 use crate::engine::Engine;
 use crate::error::Hint;
+use crate::image::built;
 use crate::instance::Instance;
 use crate::launch;
 use crate::settings::{Flags, PortNumber, Request};
@@ -140,7 +141,7 @@ async fn remove(engine: &Engine, name: &InstanceName, yes: bool) -> Result<()> {
     }
     let (instance, _lock) = Instance::lock(engine, name).await?;
     instance.remove().await?;
-    instance.untag_builds().await?;
+    built::forget(&instance.engine, &instance.name).await?;
     instance.existing()?;
     ui::note(format!("{name} and its data are deleted"));
     Ok(())

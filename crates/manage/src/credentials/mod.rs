@@ -15,6 +15,8 @@ use crate::settings::Variables;
 use crate::spec::{InstanceName, Spec, VariableName};
 use crate::{random, ui};
 
+const PLACEHOLDER: &str = "paddock-placeholder-";
+
 /// A shorter value may turn up in unrelated text by chance.
 const DISTINCTIVE_BYTES: usize = 12;
 
@@ -28,7 +30,12 @@ pub(crate) struct Issued {
 
 /// Random, so that it occurs in no request by chance. It is worthless outside its instance.
 pub(crate) fn placeholder() -> String {
-    format!("paddock-placeholder-{}", [(); 4].map(|()| random::suffix()).concat())
+    format!("{PLACEHOLDER}{}", [(); 4].map(|()| random::suffix()).concat())
+}
+
+pub(crate) fn is_placeholder(text: &str) -> bool {
+    let digits = text.strip_prefix(PLACEHOLDER).unwrap_or_default();
+    digits.len() == 32 && digits.bytes().all(|digit| digit.is_ascii_hexdigit())
 }
 
 /// `deadline` is in Unix seconds. `placeholders` has one for each of `spec.secrets`.

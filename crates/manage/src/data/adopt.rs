@@ -9,6 +9,7 @@ use wire::audit::AUDIT_FILE;
 use wire::layout::{ALLOWLIST_FILE, ENDING_FILE, PADDOCK_UID, RECORD_FILE, STATE_DIR};
 
 use super::archive::{Entry, Sink};
+use crate::credentials;
 use crate::instance::Record;
 use crate::spec::{Image, Service, Spec, hosts};
 
@@ -79,7 +80,7 @@ impl Adoption {
         if self.origin == Origin::Foreign {
             check(&record)?;
             (record.spec, withheld) = without_grants(record.spec);
-            record.placeholders.clear();
+            record.placeholders.retain(|_, text| credentials::is_placeholder(text));
             record.needs_settings |= !withheld.is_empty();
         }
         self.withheld = Some(withheld);
@@ -197,8 +198,13 @@ mod tests {
 
     #[test]
     fn a_foreign_record_keeps_nothing_of_this_machine() {
-        let record = adopted(&reaching_record(), Origin::Foreign).unwrap();
+        let mut record = reaching_record();
+        let kept = [("KEY".parse().unwrap(), credentials::placeholder())];
+        record.placeholders.values_mut().for_each(|text| *text = "Bearer".to_owned());
+        record.placeholders.extend(kept.clone());
+        let record = adopted(&record, Origin::Foreign).unwrap();
         assert!(record.needs_settings);
+        assert_eq!(record.placeholders, kept.into());
         assert!(!record.to_json().unwrap().contains("victim"));
     }
 

@@ -19,6 +19,7 @@ use self::destination::Destination;
 pub(crate) use self::usage::disk_usage;
 use crate::engine::Engine;
 use crate::error::Hint;
+use crate::image::built;
 use crate::instance::Instance;
 use crate::lock::Lock;
 use crate::pipe;
@@ -73,7 +74,9 @@ pub(crate) async fn fork(engine: &Engine, name: &InstanceName, new: &InstanceNam
         export::write(&source.0, writer, progress),
         import::read(&target.0, reader, Origin::Own, None)
     );
-    pipe::outcome(written, read).map(drop).with_context(|| format!("cannot fork {name}"))
+    pipe::outcome(written, read).with_context(|| format!("cannot fork {name}"))?;
+    let shared = built::share(engine, name, new).await;
+    shared.with_context(|| format!("{new} has its data, but must build its images anew"))
 }
 
 async fn lock_source(engine: &Engine, name: &InstanceName) -> Result<(Instance, Lock)> {

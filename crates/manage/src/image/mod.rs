@@ -2,6 +2,7 @@
 
 mod accounts;
 mod build;
+pub(crate) mod built;
 mod defaults;
 mod dockerignore;
 mod layer;
@@ -79,7 +80,7 @@ async fn source(
         Image::Toolbox => build::toolbox(engine).await,
         Image::Named(name) => Ok(name.to_string()),
         Image::Build(recipe) => {
-            let tag = format!("paddock-build:{instance}_{}", service.name);
+            let tag = built::name(instance, service.name.as_str());
             if rebuild || inspect(engine, &tag).await?.is_none() {
                 build::from_folder(engine, instance, recipe, spec, &tag).await?;
             }

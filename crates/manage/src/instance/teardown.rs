@@ -1,9 +1,7 @@
 //! Ending an instance. It needs only the engine, so it works when Compose or `egress` does not.
 
 use anyhow::{Context, Result};
-use bollard::query_parameters::{
-    ListImagesOptions, ListNetworksOptions, RemoveImageOptions, StopContainerOptions,
-};
+use bollard::query_parameters::{ListNetworksOptions, StopContainerOptions};
 use futures_util::future::{join_all, try_join_all};
 use wire::layout::GRACE_SECONDS;
 
@@ -46,21 +44,6 @@ impl Instance {
             last.into_iter().filter(|name| self.volumes.iter().any(|volume| volume.name == *name))
         {
             self.remove_volumes(&[name]).await?;
-        }
-        Ok(())
-    }
-
-    /// Drops the names of the images that were built for it.
-    pub(crate) async fn untag_builds(&self) -> Result<()> {
-        let options = ListImagesOptions { filters: self.filter(), ..Default::default() };
-        let images = self.engine.docker.list_images(Some(options)).await?;
-        let prefix = format!("paddock-build:{}_", self.name);
-        for tag in
-            images.iter().flat_map(|image| &image.repo_tags).filter(|tag| tag.starts_with(&prefix))
-        {
-            // If something else still uses the image, it is right that it stays.
-            let _in_use =
-                self.engine.docker.remove_image(tag, None::<RemoveImageOptions>, None).await;
         }
         Ok(())
     }

@@ -16,7 +16,7 @@ use crate::error::Hint;
 use crate::instance::{Instance, Record, Stored};
 use crate::plan::{Launch, Service};
 use crate::settings::{Settings, Variables};
-use crate::spec::Spec;
+use crate::spec::{Spec, VariableName};
 use crate::{mounts, ui, workspace};
 
 /// The containers that a repair makes do not have this label.
@@ -63,8 +63,8 @@ pub(super) async fn repair(
     let variables =
         if options.request.no_config { variables } else { variables.or_those_of(&record.spec)? };
     let values = match Values::gather(record, name, deadline, &variables) {
-        // A key that is given and wrong must fail, or its owner would think that it was replaced.
-        Err(error) if problems.is_empty() && !has_every_key(&record.spec, &variables) => {
+        // A key that is given and not installed must fail, or its owner would think that it was.
+        Err(error) if problems.is_empty() && lacks_its_keys(&record.spec, &variables) => {
             ui::warn(format!("it keeps the keys that it has, since {error:#}"));
             return Ok(());
         }
@@ -99,8 +99,9 @@ pub(super) async fn repair(
     Readiness { instance, launch, values: &values, sessions }.release_and_wait(options.wait).await
 }
 
-fn has_every_key(spec: &Spec, variables: &Variables) -> bool {
-    spec.outside_keys().all(|name| variables.get(name.as_str()).is_some())
+fn lacks_its_keys(spec: &Spec, variables: &Variables) -> bool {
+    let is_unset = |name: &VariableName| variables.get(name.as_str()).is_none();
+    spec.outside_keys().any(is_unset) && spec.secrets.keys().all(is_unset)
 }
 
 /// While `egress` was down, something may have taken its ports. Those of a container cannot

@@ -81,7 +81,8 @@ fn hosts_in_force(
     request: &Request,
 ) -> BTreeSet<Hostname> {
     let configured = settings.spec.hosts();
-    let steered = stored.filter(|stored| settings.is_stored || stored.record.launch.is_some());
+    let is_import = |record: &Record| record.launch.is_none() && record.spec.sources.is_empty();
+    let steered = stored.filter(|stored| settings.is_stored || !is_import(&stored.record));
     let steered = steered.filter(|stored| {
         stored.record.spec.hosts() == configured && request.flags.allow.is_empty()
     });
@@ -165,9 +166,8 @@ impl Attempt<'_> {
         let deadline = engine.now().await? + spec.ttl.seconds();
         let mut record = Record::new(spec.clone());
         // Apps save their placeholders, in a git remote or a database, so these must not change.
-        for (name, earlier) in self.stored.iter().flat_map(|stored| &stored.record.placeholders) {
-            record.placeholders.entry(name.clone()).and_modify(|new| new.clone_from(earlier));
-        }
+        let earlier = self.stored.iter().flat_map(|stored| stored.record.placeholders.clone());
+        record.placeholders.extend(earlier);
         let values = Values::gather(&record, &plan.name, deadline, &self.settings.variables)?;
 
         let _progress = Progress::start("Creating the containers");

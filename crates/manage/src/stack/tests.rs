@@ -307,3 +307,12 @@ fn files_that_are_no_stack_get_a_plain_error() {
         assert!(refusal.contains(reason), "{reason}: {refusal}");
     }
 }
+
+#[test]
+fn an_env_file_that_is_not_read_is_still_withheld() {
+    let names = ["project/included.vars", "project/left-out.vars"];
+    let home = Home::with(&[(names[0], ""), (names[1], ""), ("project/more.yaml", "{}")]);
+    let yaml = "include: [{path: more.yaml, env_file: included.vars}]\n\
+        services: {a: {image: a}, b: {image: b, profiles: [ops], env_file: left-out.vars}}";
+    assert_eq!(home.load(yaml).unwrap().env_files, names.map(|name| home.path(name)).into());
+}

@@ -43,6 +43,14 @@ impl Checker<'_, '_> {
         self.names_in(&path)
     }
 
+    /// The `env_file` of something that is dropped still holds secrets, which no copy may include.
+    pub(super) fn withhold_env_files(&mut self, owner: &Value, from: &Path) {
+        for entry in yaml::list(owner.get("env_file").cloned().unwrap_or_default()) {
+            let path = self.project_path(entry.get("path").unwrap_or(&entry), from);
+            self.findings.env_files.extend(path.ok().filter(|path| path.is_file()));
+        }
+    }
+
     /// Looks up each name that a file of variables sets.
     pub(super) fn names_in(&mut self, path: &Path) -> Result<Map> {
         let path = self.project.inside(self.project.stack_folder(), path)?;

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
+use self::service::Lineage;
 use super::findings::Findings;
 use super::keys::{self, Table};
 use super::project::Project;
@@ -60,7 +61,7 @@ pub(super) fn check(
         }
     }
     for Definition { name, body, file } in services {
-        let service = checker.service(&name, body, &file, 0);
+        let service = checker.service(&name, body, &file, &mut Lineage::default());
         checker.define("services", &name, service.into());
     }
     Ok(checker.checked)
@@ -122,6 +123,7 @@ impl Checker<'_, '_> {
     }
 
     fn include(&mut self, entry: Value, from: &Path) -> Result<()> {
+        self.withhold_env_files(&entry, from);
         let path = match entry {
             Value::Object(_) => self.sift(entry, keys::INCLUDE, "include").remove("path"),
             path => Some(path),
@@ -165,6 +167,7 @@ impl Checker<'_, '_> {
                 let remedy =
                     format!("`env: {{COMPOSE_PROFILES: {}}}` in sandbox.yaml", profiles[0]);
                 self.findings.rewrite(&service.name, format!("left out; {remedy} starts it"));
+                self.withhold_env_files(&service.body, &service.file);
             }
             runs
         });

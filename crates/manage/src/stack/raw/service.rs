@@ -14,9 +14,22 @@ use crate::stack::{keys, shorthand};
 
 const MAX_EXTENDS: usize = 8;
 
+/// A service and the bases that it `extends`.
+#[derive(Default)]
+pub(super) struct Lineage {
+    depth: usize,
+    /// The names under `environment` in the bodies that are done, which beat every `env_file`.
+    stated: BTreeSet<String>,
+}
+
 impl Checker<'_, '_> {
-    /// `depth` counts the `extends` that led from the service `name` to this body.
-    pub(super) fn service(&mut self, name: &str, body: Value, file: &Path, depth: usize) -> Map {
+    pub(super) fn service(
+        &mut self,
+        name: &str,
+        body: Value,
+        file: &Path,
+        lineage: &mut Lineage,
+    ) -> Map {
         let mut written = self.sift(body, keys::SERVICE, name);
         let extends = written.contains_key("extends");
         let mut service = Map::new();
@@ -28,15 +41,14 @@ impl Checker<'_, '_> {
             environment.extend(self.findings.accept(&place, variables).unwrap_or_default());
         }
         let own = written.remove("environment").unwrap_or_default();
-        environment.extend(self.variables(own, Use::App, &format!("{name}.environment")));
-        service.insert("environment".to_owned(), environment.into());
+        let own = self.variables(own, Use::App, &format!("{name}.environment"));
 
         for (mut key, value) in written {
             let place = &format!("{name}.{key}");
             let checked = match key.as_str() {
                 "command" | "entrypoint" => self.scope.expand_all(value, Use::App),
                 "user" | "expose" => self.scope.expand_all(value, Use::Number),
-                "extends" => self.extends(name, &value, file, depth),
+                "extends" => self.extends(name, &value, file, lineage),
                 "build" => self.build(value, file, extends, place),
                 "healthcheck" => self.healthcheck(value, place),
                 "depends_on" => self.depends_on(value, place),
@@ -63,11 +75,25 @@ impl Checker<'_, '_> {
                 service.insert("image".to_owned(), "refused".into());
             }
         }
+        environment.retain(|name, _| !lineage.stated.contains(name));
+        lineage.stated.extend(own.keys().cloned());
+        environment.extend(own);
+        service.insert("environment".to_owned(), environment.into());
         service
     }
 
-    fn extends(&mut self, name: &str, written: &Value, from: &Path, depth: usize) -> Result<Value> {
-        ensure!(depth < MAX_EXTENDS, "it leads in a circle, or more than {MAX_EXTENDS} deep");
+    fn extends(
+        &mut self,
+        name: &str,
+        written: &Value,
+        from: &Path,
+        lineage: &mut Lineage,
+    ) -> Result<Value> {
+        lineage.depth += 1;
+        ensure!(
+            lineage.depth <= MAX_EXTENDS,
+            "it leads in a circle, or more than {MAX_EXTENDS} deep"
+        );
         let base = yaml::text(written.get("service").unwrap_or(written))?;
         let base = self.scope.expand(base, Use::Setting)?;
         let file = match written.get("file") {
@@ -82,7 +108,7 @@ impl Checker<'_, '_> {
         if body.remove("profiles").is_some() {
             self.findings.rewrite(&format!("{name}.extends"), "profiles are not inherited");
         }
-        let body = self.service(name, body.into(), &file, depth + 1);
+        let body = self.service(name, body.into(), &file, lineage);
         self.checked.bases.push(json!({"services": {&base: body}}));
         Ok(json!({"service": base, "file": base_file(self.checked.bases.len() - 1)}))
     }
