@@ -123,10 +123,13 @@ def test_a_fork_keeps_what_was_built_and_what_was_revoked(manage):
     manage("revoke", box, "api.lab.example")
     manage("fork", box, fork)
     manage("rm", box, "--yes")
-    other = manage.instance()
-    manage("fork", fork, other)
-    manage("start", other, "-f", "sandbox.yaml")
-    assert manage("status", other, "--json").json()["egress"] == []
+    forked, imported = manage.instance(), manage.instance()
+    manage("fork", fork, forked)
+    manage("export", fork, "fork.tar")
+    manage("import", imported, "fork.tar")
+    for copy in (forked, imported):
+        manage("start", copy, "-f", "sandbox.yaml")
+        assert manage("status", copy, "--json").json()["egress"] == []
 
     recipe.unlink()
     manage("start", fork, "--no-config")

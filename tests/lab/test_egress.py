@@ -176,3 +176,14 @@ def test_alone_it_asks_only_for_the_absolute_name_whatever_resolv_conf_says(box,
     assert {query for query in lab.dns_queries() if host in query} == {host}
     # With the search domain this would be api.lab.example, which exists.
     assert run(*status, "https://api/", code=56).stdout == "502"
+
+
+def test_hosts_go_with_their_line_in_the_env_file(manage):
+    image = f"SANDBOX_IMAGE={images.busybox()}\n"
+    manage.write(".env", f"{image}SANDBOX_EGRESS_HOSTS=api.lab.example\n")
+    box = manage.start("--", "sleep", "999")
+    assert manage("status", box, "--json").json()["egress"] == ["api.lab.example"]
+    manage("stop", box)
+    manage.write(".env", image)
+    manage("start", box)
+    assert manage("status", box, "--json").json()["egress"] == []

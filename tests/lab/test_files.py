@@ -199,6 +199,14 @@ def test_cp_takes_no_env_file_in(box):
     assert box.sh("find keys ! -type d | sort").stdout == "keys/.env.example\nkeys/kept\n"
 
 
+def test_a_private_folder_stays_private_and_no_folder_is_named_tilde(box):
+    box.sh("mkdir -m 700 private; touch private/file")
+    box.manage("cp", f"{box}:private", "backups/private")
+    assert stat.S_IMODE((box.manage.cwd / "backups/private").stat().st_mode) == 0o700
+    assert "~/." in box.manage("cp", f"{box}:~/", "backups", code=1).stderr
+    assert os.listdir(box.manage.cwd / "backups") == ["private"]
+
+
 def test_a_tilde_is_the_home_of_a_stopped_app_too(manage):
     box = manage.start("--image", images.busybox(), "--", "sleep", "99")
     box.sh("echo hi > ~/a")

@@ -31,6 +31,10 @@ def test_a_forked_worker_neither_holds_the_sandbox_open_nor_ends_it():
         import multiprocessing, os, sys, paddock
         with paddock.Sandbox(image=sys.argv[1], manage=sys.argv[2]) as sandbox:
             if os.fork() == 0:
+                try:
+                    sandbox.execute("true")
+                except paddock.SandboxError:
+                    print("refused")
                 sys.exit()
             os.wait()
             workers = multiprocessing.get_context("fork").Pool(1)
@@ -39,7 +43,7 @@ def test_a_forked_worker_neither_holds_the_sandbox_open_nor_ends_it():
     """
     env = {**os.environ, "PYTHONPATH": str(lab.REPO / "python/src")}
     result = run(sys.executable, "-c", program, images.busybox(), BINARY, env=env, timeout=60)
-    assert result.stdout == "open\nclosed\n"
+    assert result.stdout == "refused\nopen\nclosed\n"
 
 
 def test_a_command_gets_its_arguments_input_folder_and_variables(sandbox):
@@ -49,6 +53,12 @@ def test_a_command_gets_its_arguments_input_folder_and_variables(sandbox):
     assert (result.stdout_bytes, result.stderr, result.exit_code) == (b"\xff/etc\n", "a=b y\n", 3)
     assert sandbox.execute(["printf", "%s|", "$HOME", "a b", ""]).stdout == "$HOME|a b||"
     assert sandbox.execute(f"printf {'é' * 150_000} | wc -c; echo $#").stdout == "300000\n0\n"
+
+
+def test_a_file_that_is_too_large_stops_no_other_download(sandbox):
+    sandbox.execute("truncate -s 300M ~/huge; echo 1 > ~/small")
+    huge, small = sandbox.download_files(["~/huge", "~/small"])
+    assert "larger than 256 MiB" in str(huge.error) and small.content == b"1\n"
 
 
 def test_timeouts_and_caps_are_results(sandbox):

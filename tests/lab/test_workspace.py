@@ -179,12 +179,13 @@ def test_a_move_that_the_host_refuses_fails_and_deletes_nothing(manage, project)
     assert (project / "a").read_text() == "0\n"
 
 
-def test_a_call_starts_in_the_workspace_and_keeps_its_work_at_the_deadline(project):
+def test_a_call_starts_in_the_workspace_and_keeps_its_work_at_the_deadline(project, caplog):
     image = images.build(f"FROM {images.busybox()}\nWORKDIR /tmp")
     with Sandbox(image=image, workspace=project, ttl="30s", manage=BINARY) as sandbox:
         with pytest.raises(SandboxError, match="deadline"):
-            sandbox.execute(["sh", "-c", "echo 1 > a; sleep 99"])
+            sandbox.execute(["sh", "-c", "echo 1 | tee a .git/x; sleep 99"])
         assert (project / "a").read_text() == "1\n"
+    assert "skipped .git" in caplog.text
 
 
 @pytest.mark.local

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use futures_util::stream::{FuturesUnordered, StreamExt, try_unfold};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use session_protocol::{Exec, Failure, Search};
+use session_protocol::{Exec, Failure, FailureKind, Search};
 use tokio::io::{
     AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader,
 };
@@ -138,7 +138,7 @@ async fn serve_calls(station: &Station) -> Result<()> {
     ending.cancel();
     while calls.next().await.is_some() {}
     if !station.is_closed() {
-        warn_of(station.apply_back().await?);
+        station.apply_back_unasked().await?;
     }
     outcome
 }
@@ -238,13 +238,10 @@ fn with_changes(applied: Applied<impl Serialize>) -> Result<Reply> {
 /// For a result that has no room for the changes.
 fn with_warnings(applied: Applied<impl Serialize>) -> Result<Reply> {
     let changes = applied.changes?;
-    changes.iter().try_for_each(Changes::ensure_applied)?;
-    warn_of(changes);
-    reply(applied.value)
-}
-
-fn warn_of(changes: Option<Changes>) {
     changes.iter().flat_map(Changes::problems).for_each(ui::warn);
+    let arrived = changes.iter().try_for_each(Changes::ensure_applied);
+    arrived.map_err(|error| Failure::new(FailureKind::Other, error.to_string()))?;
+    reply(applied.value)
 }
 
 fn seconds(number: f64) -> Result<Duration> {

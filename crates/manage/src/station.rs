@@ -135,8 +135,12 @@ impl Station {
         work: impl Future<Output = Result<T>>,
     ) -> Result<Applied<T>> {
         let value = self.look(cancel, work).await;
-        let changes = self.apply_back().await;
-        Ok(Applied { value: value?, changes })
+        if value.is_err()
+            && let Err(error) = self.apply_back_unasked().await
+        {
+            ui::warn(format!("{error:#}"));
+        }
+        Ok(Applied { value: value?, changes: self.apply_back().await })
     }
 
     /// Calls take turns, as they share one interpreter.
@@ -151,7 +155,13 @@ impl Station {
         Ok(())
     }
 
-    pub(crate) async fn apply_back(&self) -> Result<Option<Changes>> {
+    /// For when no result will carry the report, which is made only once.
+    pub(crate) async fn apply_back_unasked(&self) -> Result<()> {
+        self.apply_back().await?.iter().flat_map(Changes::problems).for_each(ui::warn);
+        Ok(())
+    }
+
+    async fn apply_back(&self) -> Result<Option<Changes>> {
         let Some(mirror) = &self.mirror else { return Ok(None) };
         mirror.lock().await.apply_back(self.sandbox.session()).await.map(Some)
     }

@@ -66,6 +66,8 @@ class Bridge:
             raise
 
     def call(self, operation: str, arguments: Mapping[str, Any], data: bytes = b"") -> Reply:
+        if os.getpid() != self._owner:
+            raise SandboxError("a Sandbox does not work in a forked process; open one there")
         number = next(self._ids)
         request = _line({"id": number, "size": len(data), "call": {operation: arguments}})
         answer = self._waiting[number] = SimpleQueue()
@@ -136,7 +138,11 @@ class Bridge:
             for line in pipe:
                 text = line.decode(errors="replace").rstrip()
                 self._last_words.append(text)
-                _log.log(logging.WARNING if text.startswith("warning:") else logging.INFO, text)
+                # Once it is closed, no call is left to raise an error.
+                is_news = text.startswith("warning:") or (
+                    self._closed and text.startswith("error:")
+                )
+                _log.log(logging.WARNING if is_news else logging.INFO, text)
 
 
 def _line(message: Mapping[str, Any]) -> bytes:

@@ -106,15 +106,19 @@ fn check(record: &Record) -> Result<()> {
 /// The spec less all that reads from, or connects to, the machine that it runs on, and the names
 /// of what that was. No field is left to `..`, so that a new one must be judged here.
 fn without_grants(spec: Spec) -> (Spec, Vec<&'static str>) {
+    // With the hosts of its secrets, so that `start` can tell which were revoked.
+    let egress = spec.hosts();
     let Spec {
         mut services,
         ttl,
-        egress,
+        egress: _,
         limits,
         transparent,
         host_port: _,
+        settings_file: _,
         policy_files: _,
         sources: _,
+        variables_seen: _,
         stack_env_files: _,
         stack_flags: _,
         env_file: _,

@@ -47,8 +47,8 @@ pub(super) async fn repair(
     } else {
         ui::note(format!("Repairing {name}: {}", problems.join("; ")));
     }
-    let (env_file, sources) = (record.spec.env_file.clone(), record.spec.sources.clone());
-    if (Spec { env_file, sources, ..wanted.spec.clone() }) != record.spec {
+    let Spec { env_file, sources, variables_seen, .. } = record.spec.clone();
+    if (Spec { env_file, sources, variables_seen, ..wanted.spec.clone() }) != record.spec {
         ui::warn(format!(
             "it keeps the settings that it has; `manage stop {name}` first to apply others"
         ));

@@ -74,19 +74,19 @@ pub(crate) async fn start(
 }
 
 /// `allow` and `revoke` hold until the configured list itself is changed or given as a flag.
-/// A list that came with an import holds only as long as the import's own settings do.
+/// Under other settings than its own, an import keeps only its revocations.
 fn hosts_in_force(
     settings: &Settings,
     stored: Option<&Stored>,
     request: &Request,
 ) -> BTreeSet<Hostname> {
     let configured = settings.spec.hosts();
-    let is_import = |record: &Record| record.launch.is_none() && record.spec.sources.is_empty();
-    let steered = stored.filter(|stored| settings.is_stored || !is_import(&stored.record));
-    let steered = steered.filter(|stored| {
+    let steered = stored.filter(|stored| {
         stored.record.spec.hosts() == configured && request.flags.allow.is_empty()
     });
-    steered.map_or(configured, |stored| stored.hosts.clone())
+    let Some(Stored { record, hosts, .. }) = steered else { return configured };
+    let is_import = record.launch.is_none() && record.spec.sources.is_empty();
+    if is_import && !settings.is_stored { hosts & &configured } else { hosts.clone() }
 }
 
 struct Attempt<'a> {

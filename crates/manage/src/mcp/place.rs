@@ -56,7 +56,7 @@ impl Place {
         }
         // This also waits for a copy that is under way.
         if let Some(ending) = lasting.as_ref().filter(|station| !station.is_closed()) {
-            ending.apply_back().await?;
+            ending.apply_back_unasked().await?;
         }
         let station = Arc::new(self.source.open().await?);
         if let Some(ended) = lasting.replace(station.clone()) {
@@ -93,10 +93,10 @@ impl Place {
 
     /// Applies what Python's threads and children have written since the last call.
     pub(super) async fn close(&self) -> Result<()> {
-        let mut applied = Ok(None);
+        let mut applied = Ok(());
         if let Some(station) = self.lasting.lock().await.take() {
             if !station.is_closed() {
-                applied = station.apply_back().await;
+                applied = station.apply_back_unasked().await;
             }
             self.remove(station).await;
         }
@@ -108,7 +108,7 @@ impl Place {
         for removal in self.removals.lock().await.drain(..) {
             removal.await?;
         }
-        applied.map(drop)
+        applied
     }
 
     async fn take_spare(&self) -> Result<Station> {

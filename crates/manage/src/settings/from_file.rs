@@ -80,6 +80,7 @@ pub(super) fn apply(file: File, path: &Path, variables: &Variables, spec: &mut S
     spec.policy_files.extend(file.granting_files(folder));
     spec.policy_files.extend(file.compose.iter().map(|name| folder.join(name)));
     spec.policy_files.insert(path.to_owned());
+    spec.settings_file = Some(path.to_owned());
     let proxy_variables = proxy_variables(&file, variables);
     let egress = file.egress.unwrap_or_default();
     let source = &file.source;

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::file::File;
-use super::overrides::HOSTS;
+use super::from_variables::HOSTS;
 use super::{FILE_NAMES, Variables};
 use crate::spec::hosts;
 

@@ -6,9 +6,10 @@ mod endpoints;
 mod file;
 mod flags;
 mod from_file;
+mod from_flags;
+mod from_variables;
 pub(crate) mod grants;
 mod in_folder;
-mod overrides;
 pub(crate) mod shown;
 #[cfg(test)]
 mod tests;
@@ -134,22 +135,27 @@ impl Settings {
     /// What holds when an instance starts again: what it has `stored`, until the files and the
     /// variables say something else than they did then.
     fn over(mut self, stored: &Spec, request: &Request) -> Result<Self> {
-        let is_unchanged = stored.sources == self.spec.sources && request.flags.file.is_none();
-        let names_app = self.origins.contains_key("image");
-        if !is_unchanged && (names_app || self.has_file) {
-            if !names_app {
+        let mut changed = self.spec.variables_seen.clone();
+        changed.retain(|name, now| {
+            stored.variables_seen.get(name).is_none_or(|it| it.said != now.said)
+        });
+        let is_edited = stored.sources != self.spec.sources || request.flags.file.is_some();
+        if self.has_file && is_edited || changed.contains_key(from_variables::IMAGE) {
+            if !self.origins.contains_key("image") {
                 self.keep_image_of(stored)?;
             }
             return Ok(self);
         }
         let mut kept = Self { has_file: self.has_file, ..Self::stored(stored, self.variables) };
-        if !is_unchanged && !self.origins.is_empty() {
-            kept.apply_variables()?;
-            kept.spec.sources = self.spec.sources;
+        if !changed.is_empty() {
+            kept.apply_variables(|name| changed.contains_key(name))?;
+            kept.spec.sources.clone_from(&self.spec.sources);
         }
+        kept.spec.variables_seen.extend(self.spec.variables_seen.clone());
         if !request.no_config {
             kept.variables = kept.variables.or_those_of(stored)?;
         }
+        kept.take_back_removed(&self.spec);
         Ok(kept)
     }
 
@@ -177,10 +183,14 @@ impl Settings {
         if let Some(path) = path {
             settings.apply_file(&path::absolute(path)?, flags).await?;
         }
-        settings.apply_variables()?;
+        settings.apply_variables(|_| true)?;
         // To state a default, such as an empty list of hosts, is to say something too.
         let stated = settings.origins.iter().filter(|(_, origin)| *origin != DEFAULT);
-        let unflagged = Spec { stack_flags: StackFlags::default(), ..settings.spec.clone() };
+        let unflagged = Spec {
+            stack_flags: StackFlags::default(),
+            variables_seen: BTreeMap::new(),
+            ..settings.spec.clone()
+        };
         let said = (unflagged, Vec::from_iter(stated.map(|(key, _)| key)));
         settings.spec.sources = format!("{:.32x}", Sha256::digest(serde_json::to_vec(&said)?));
         Ok(settings)

@@ -124,15 +124,68 @@ async fn settings_that_cannot_hold_together_are_refused() {
 
 /// Starts again, in a folder with these files, an instance that has `stored`.
 async fn restart(stored: &Spec, yaml: Option<&str>, env: &str) -> Result<Spec> {
+    restart_with(stored, yaml, env, Request::default()).await
+}
+
+async fn restart_with(
+    stored: &Spec,
+    yaml: Option<&str>,
+    env: &str,
+    request: Request,
+) -> Result<Spec> {
     let folder = tempfile::tempdir().unwrap();
     let (path, env_file) = (folder.path().join("sandbox.yaml"), folder.path().join(".env"));
     fs::write(&path, yaml.unwrap_or_default()).unwrap();
     fs::write(&env_file, env).unwrap();
     let defaults = Spec::instance(vec![Service::new(ServiceName::app(), Image::Demo)]);
-    let (path, request) = (yaml.and(Some(path.as_path())), Request::default());
-    let flags = StackFlags::default();
+    let (path, flags) = (yaml.and(Some(path.as_path())), StackFlags::default());
     let read = Settings::read(defaults, path, &flags, Variables::with_file(&env_file)?);
-    Ok(read.await?.over(stored, &request)?.spec)
+    let mut settings = read.await?.over(stored, &request)?;
+    settings.apply_flags(&request)?;
+    Ok(settings.spec)
+}
+
+fn allowing(host: &str) -> Request {
+    let flags = Flags { allow: vec![host.parse().unwrap()], ..Flags::default() };
+    Request { flags, ..Request::default() }
+}
+
+#[tokio::test]
+async fn a_variable_that_says_the_same_does_not_overrule_an_earlier_flag() {
+    let env = "SANDBOX_IMAGE=a\nSANDBOX_EGRESS_HOSTS=a.example.com,b.example.com";
+    let (blank, yaml) = (Spec::instance(Vec::new()), Some("persist: [/srv]"));
+    let first = restart_with(&blank, yaml, env, allowing("a.example.com")).await.unwrap();
+    let mut spec = first.clone();
+    for env in [env, "", env] {
+        spec = restart(&spec, None, env).await.unwrap();
+        assert_eq!((&spec.services, &spec.egress), (&first.services, &first.egress), "{env}");
+        assert_eq!(spec.sources, first.sources);
+    }
+    let spec = restart(&spec, None, &format!("{env}\nSANDBOX_TTL=2m")).await.unwrap();
+    assert_eq!((spec.ttl.seconds(), spec.egress), (120, first.egress));
+}
+
+#[tokio::test]
+async fn a_variable_that_comes_back_overrules_a_flag_from_its_absence() {
+    let (blank, none) = (Spec::instance(Vec::new()), "SANDBOX_EGRESS_HOSTS=");
+    let spec = restart(&blank, None, none).await.unwrap();
+    let spec = restart_with(&spec, None, "", allowing("a.example.com")).await.unwrap();
+    assert_eq!(spec.egress.len(), 1);
+    assert!(restart(&spec, None, none).await.unwrap().egress.is_empty());
+}
+
+#[test]
+fn an_instance_takes_no_values_from_another_projects_env_file() {
+    let [own, other] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let settings_file = Some(own.path().join("sandbox.yaml"));
+    let stored = Spec { settings_file, ..Spec::instance(Vec::new()) };
+    let is_taken = [&own, &other].map(|folder| {
+        let file = folder.path().join(".env");
+        fs::write(&file, "ONLY_IN_FILE=1").unwrap();
+        let variables = Variables::with_file(&file).unwrap().or_those_of(&stored).unwrap();
+        variables.get("ONLY_IN_FILE").is_some()
+    });
+    assert_eq!(is_taken, [true, false]);
 }
 
 #[tokio::test]

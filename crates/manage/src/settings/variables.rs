@@ -37,9 +37,24 @@ impl Variables {
         Ok(Self { file: Some(path.to_owned()), entries })
     }
 
-    /// An instance keeps taking its values from the `.env` that it was started with.
+    /// An instance keeps taking its values from the `.env` that it was started with. If it had
+    /// none, it takes none that lies apart from its settings: that may be another project's.
     pub(crate) fn or_those_of(self, stored: &Spec) -> Result<Self> {
-        stored.env_file.as_deref().filter(|file| file.exists()).map_or(Ok(self), Self::with_file)
+        if let Some(file) = stored.env_file.as_deref().filter(|file| file.exists()) {
+            return Self::with_file(file);
+        }
+        let folder = |file: &Path| file.parent()?.canonicalize().ok();
+        let is_beside = |file: &Path| folder(file) == self.file().and_then(folder);
+        Ok(if stored.settings_file.as_deref().is_none_or(is_beside) {
+            self
+        } else {
+            Self::default()
+        })
+    }
+
+    /// The `.env`, if the variable's value comes from there.
+    pub(super) fn file_of(&self, name: &str) -> Option<&Path> {
+        self.file().filter(|_| env::var(name).is_err())
     }
 
     pub(crate) fn file(&self) -> Option<&Path> {

@@ -32,11 +32,16 @@ pub(crate) struct Spec {
     pub(crate) host_port: Option<u16>,
     /// Variables of the operator's that enter every service.
     pub(crate) pass_env: BTreeSet<VariableName>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) settings_file: Option<PathBuf>,
     /// Every file that the settings were read from. A sandbox must not be able to change them.
     pub(crate) policy_files: BTreeSet<PathBuf>,
     /// A digest of what the files and variables said, before any flag. It is taken of this very
     /// type, so a field that is added must not be serialised while it has its default.
     pub(crate) sources: String,
+    /// What each `SANDBOX_*` variable last said. Only a change of it overrules earlier flags.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) variables_seen: BTreeMap<String, Seen>,
     /// The files that a stack names under `env_file`.
     pub(crate) stack_env_files: BTreeSet<PathBuf>,
     #[serde(default, skip_serializing_if = "StackFlags::is_empty")]
@@ -53,6 +58,13 @@ pub(crate) struct Spec {
     /// PEM certificates.
     pub(crate) extra_ca: Option<String>,
     pub(crate) dns: Vec<Ipv4Addr>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Seen {
+    pub(crate) said: String,
+    /// `None` is the environment.
+    pub(crate) env_file: Option<PathBuf>,
 }
 
 /// The `--env` and `--pass-env` flags with which a stack was resolved.
@@ -129,8 +141,10 @@ impl Spec {
             egress: BTreeSet::new(),
             host_port: None,
             pass_env: BTreeSet::new(),
+            settings_file: None,
             policy_files: BTreeSet::new(),
             sources: String::new(),
+            variables_seen: BTreeMap::new(),
             stack_env_files: BTreeSet::new(),
             stack_flags: StackFlags::default(),
             env_file: None,

@@ -310,9 +310,13 @@ fn files_that_are_no_stack_get_a_plain_error() {
 
 #[test]
 fn an_env_file_that_is_not_read_is_still_withheld() {
-    let names = ["project/included.vars", "project/left-out.vars"];
-    let home = Home::with(&[(names[0], ""), (names[1], ""), ("project/more.yaml", "{}")]);
+    let names = ["project/included.vars", "project/left-out.vars", "project/inherited.vars"];
+    let bases =
+        "services: {job: {env_file: inherited.vars, extends: {file: base.yaml, service: job}}}";
+    let files = [("project/more.yaml", "{}"), ("project/base.yaml", bases)];
+    let home = Home::with(&[&names.map(|name| (name, ""))[..], &files].concat());
     let yaml = "include: [{path: more.yaml, env_file: included.vars}]\n\
-        services: {a: {image: a}, b: {image: b, profiles: [ops], env_file: left-out.vars}}";
+        services: {a: {image: a}, b: {profiles: [ops], env_file: left-out.vars, \
+        extends: {file: base.yaml, service: job}}}";
     assert_eq!(home.load(yaml).unwrap().env_files, names.map(|name| home.path(name)).into());
 }

@@ -1,14 +1,14 @@
 //! Files and folders between the host and a sandbox, placed as `cp -r` would place them.
 
 use std::ffi::OsStr;
-use std::fs::{self, File, Permissions};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, BufReader, BufWriter, Read};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use session_protocol::archive::{self, Destination};
 use session_protocol::{At, CHUNK, EntryKind, Skipped, Staged};
 use tokio::task::spawn_blocking;
@@ -64,13 +64,26 @@ pub(crate) async fn copy_out(session: &Session, from: &str, to: &Path) -> Result
     let is_folder = source.kind == EntryKind::Directory;
     let ends_in_slash = to.as_os_str().as_bytes().ends_with(b"/");
     let to = match last_name(from.as_ref()) {
+        // Whoever tidied up with `rm -r ~` would lose their own home.
+        Some(_) if Path::new(from) == Path::new("~") && to.is_dir() => {
+            let remedy = "name a new folder, or copy `~/.` for what the home holds";
+            return Err(anyhow!("the copy would be a folder named ~").hint(remedy));
+        }
         Some(name) if to.is_dir() || (ends_in_slash && !is_folder) => to.join(name),
         // The user named this path, so a link here is the user's to follow.
         _ => to.canonicalize().or_else(|_| std::path::absolute(to)).at(to)?,
     };
     ensure!(!to.is_symlink(), "{} is a link, and a copy does not follow it", to.display());
     if is_folder {
-        return folder_out(session, from, &to).await;
+        if to.exists() {
+            return folder_out(session, from, &to).await;
+        }
+        // It stays private until it has its own mode.
+        to.parent().map_or(Ok(()), fs::create_dir_all).at(&to)?;
+        DirBuilder::new().mode(0o700).create(&to).at(&to)?;
+        let skipped = folder_out(session, from, &to).await?;
+        fs::set_permissions(&to, Permissions::from_mode(source.mode & 0o777)).at(&to)?;
+        return Ok(skipped);
     }
     ensure!(to.is_file() || !to.exists(), "{} is not a regular file", to.display());
     let (parent, name) = to.parent().zip(to.file_name()).context("the destination has no name")?;

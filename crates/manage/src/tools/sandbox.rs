@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use session_protocol::{Entry, Exec, Match, Search, Skipped};
+use session_protocol::{Entry, Exec, Failure, FailureKind, Match, Search, Skipped};
 use tokio::io::AsyncReadExt;
 use wire::Secret;
 
@@ -77,7 +77,8 @@ impl Sandbox {
         let keep = async {
             let mut content = Vec::new();
             let length = reader.take(MAX_READ + 1).read_to_end(&mut content).await?;
-            ensure!(length as u64 <= MAX_READ, "{path} is larger than {} MiB", MAX_READ >> 20);
+            let too_large = format!("{path} is larger than {} MiB", MAX_READ >> 20);
+            ensure!(length as u64 <= MAX_READ, Failure::new(FailureKind::Other, too_large));
             Ok(content)
         };
         Ok(tokio::try_join!(keep, receive)?.0)

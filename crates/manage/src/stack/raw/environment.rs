@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::Value;
 
-use super::Checker;
+use super::{Checker, MAX_FILES};
 use crate::settings::dotenv;
 use crate::stack::scope::Use;
 use crate::stack::yaml::{self, Map};
@@ -48,6 +48,15 @@ impl Checker<'_, '_> {
         for entry in yaml::list(owner.get("env_file").cloned().unwrap_or_default()) {
             let path = self.project_path(entry.get("path").unwrap_or(&entry), from);
             self.findings.env_files.extend(path.ok().filter(|path| path.is_file()));
+        }
+        // Each file of bases is searched whole and once, which bounds the work.
+        if let Some(Ok(file)) = owner.pointer("/extends/file").map(|it| self.project_file(it, from))
+            && self.searched.len() < MAX_FILES
+            && self.searched.insert(file.clone())
+            && let Ok(bases) = yaml::read(&file)
+            && let Some(Value::Object(bases)) = bases.top.get("services")
+        {
+            bases.values().for_each(|base| self.withhold_env_files(base, &file));
         }
     }
 

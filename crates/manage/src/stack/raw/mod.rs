@@ -44,6 +44,7 @@ pub(super) fn check(
         files: BTreeSet::new(),
         services: Vec::new(),
         env_files_read: 0,
+        searched: BTreeSet::new(),
     };
     checker.file(&project.file)?;
     checker.mention_override();
@@ -79,6 +80,8 @@ struct Checker<'a, 'scope> {
     files: BTreeSet<PathBuf>,
     services: Vec<Definition>,
     env_files_read: usize,
+    /// The files of bases that were read for a service that is left out.
+    searched: BTreeSet<PathBuf>,
 }
 
 /// A service as it is written.

@@ -1,55 +1,18 @@
-//! What the `SANDBOX_*` variables, and then the flags, change in a spec.
+//! What the flags change in a spec.
 
-use std::fmt::Display;
 use std::path::{self, Path};
-use std::str::FromStr;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 
 use super::file::Limits;
-use super::{PortNumber, Request, Settings, conflicts};
+use super::{Request, Settings, conflicts};
 use crate::spec::parse::Parsed;
 use crate::spec::{Image, ImageName, ServiceName, Text, hosts};
-use crate::ui;
-
-const IMAGE: &str = "SANDBOX_IMAGE";
-const TTL: &str = "SANDBOX_TTL";
-const PORT: &str = "SANDBOX_PORT";
-pub(super) const HOSTS: &str = "SANDBOX_EGRESS_HOSTS";
-const VARIABLES: [&str; 4] = [IMAGE, TTL, PORT, HOSTS];
 
 impl Settings {
-    pub(super) fn apply_variables(&mut self) -> Result<()> {
-        if let Some((image, origin)) = self.variable(IMAGE)? {
-            self.set_image(image, &origin)?;
-        }
-        if let Some((ttl, origin)) = self.variable(TTL)? {
-            self.set("ttl", &origin).ttl = ttl;
-        }
-        if let Some((PortNumber(port), origin)) = self.variable(PORT)? {
-            self.set("port", &origin).host_port = Some(port);
-        }
-        // Unlike the others, it means something when empty: that everything is denied.
-        if let Some(found) = self.variables.get(HOSTS) {
-            let entry = self.variable(HOSTS)?.unwrap_or_default().0;
-            let env_file = self.variables.file().filter(|_| found.origin != "the environment");
-            let folder = env_file.and_then(Path::parent).unwrap_or(Path::new("")).to_owned();
-            self.set_hosts(&[entry], &folder, &found.origin)?;
-        }
-        Ok(())
-    }
-
-    pub(super) fn warn_of_unknown_variables(&self) {
-        let used = || self.spec.pass_env.iter().chain(self.spec.outside_keys());
-        for name in self.variables.names_in_file().filter(|name| name.starts_with("SANDBOX_")) {
-            if !VARIABLES.contains(&name) && used().all(|other| other.as_str() != name) {
-                ui::warn(format!("{name} in .env is none of {}", VARIABLES.join(", ")));
-            }
-        }
-    }
-
     pub(super) fn apply_flags(&mut self, request: &Request) -> Result<()> {
         let flags = &request.flags;
+        self.forget_overruled(request);
         if let Some(image) = &flags.image {
             self.set_image(image.clone(), "--image")?;
         }
@@ -109,7 +72,7 @@ impl Settings {
         }
     }
 
-    fn set_image(&mut self, name: ImageName, origin: &str) -> Result<()> {
+    pub(super) fn set_image(&mut self, name: ImageName, origin: &str) -> Result<()> {
         match self.set("image", origin).services.as_mut_slice() {
             [service] => service.image = Image::named(name),
             _ => bail!(
@@ -119,19 +82,15 @@ impl Settings {
         Ok(())
     }
 
-    fn set_hosts(&mut self, entries: &[hosts::Entry], folder: &Path, origin: &str) -> Result<()> {
+    pub(super) fn set_hosts(
+        &mut self,
+        entries: &[hosts::Entry],
+        folder: &Path,
+        origin: &str,
+    ) -> Result<()> {
         let spec = self.set("egress", origin);
         spec.egress = hosts::expand(entries, folder)?;
         spec.policy_files.extend(hosts::files(entries, folder));
         Ok(())
-    }
-
-    /// The value and its origin, unless the variable is unset or empty.
-    fn variable<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<(T, String)>> {
-        let found = self.variables.get(name).filter(|found| !found.value.expose().is_empty());
-        let Some(found) = found else { return Ok(None) };
-        let value = found.value.expose().parse();
-        let value = value.map_err(|error| anyhow!("{}: {name}: {error}", found.origin))?;
-        Ok(Some((value, found.origin)))
     }
 }
