@@ -1,11 +1,13 @@
-"""What it costs to fill a key in: egress beside mitmproxy. Run it with bench/intercept.
+"""What it costs to fill a key in and mask it: egress beside mitmproxy. Run bench/intercept.
 
 curl asks one origin directly and through each proxy in turn. The origin answers only the real key.
 """
 
 import json
+import random
 import shutil
 import socket
+import string
 import subprocess
 import sys
 import tempfile
@@ -21,14 +23,16 @@ from harness import lab
 from harness.origin import Echo, spare_site
 from harness.shell import run, wait_for
 
-KEY = "sk-" + "r" * 48
+# The search for a key is slowest in text of the key's own letters.
+LETTERS = "".join(random.Random(1).choices(string.ascii_letters + string.digits + "-_", k=1 << 20))
+KEY = "sk-" + LETTERS[:48][::-1]
 PLACEHOLDER = "paddock-placeholder-" + "0" * 32
 PORT = 3128
 ROUNDS = 3
 KEPT_ALIVE_REQUESTS = 1000
 CONNECTIONS = 100
 BULK_BYTES = 256 << 20
-PIECE = bytes(1 << 20)
+PIECE = LETTERS.encode()
 
 
 @dataclass(frozen=True)

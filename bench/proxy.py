@@ -4,8 +4,10 @@ A round starts the proxies afresh on one core, and loads one at a time from anot
 taken within a round, and the table holds the medians.
 """
 
+import json
 import os
 import resource
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -24,7 +26,8 @@ ORIGIN = "100.128.0.10"
 SET_UPS, BULK_MIB, IDLE_TUNNELS, ROUND_TRIPS = 4000, 2048, 5000, 5000
 LOAD_CORE, PROXY_CORE = sorted(os.sched_getaffinity(0))[:2]
 OURS, SQUID, TINYPROXY, HAPROXY = "egress-proxy", "Squid", "Tinyproxy", "HAProxy, no policy"
-PORTS = {OURS: 3128, SQUID: 3129, TINYPROXY: 3130, HAPROXY: 3131}
+PUBLISHED = "A published port"
+PORTS = {OURS: 3128, SQUID: 3129, TINYPROXY: 3130, HAPROXY: 3131, PUBLISHED: 3132}
 
 SQUID_CONFIG = f"""
 http_port 127.0.0.1:{PORTS[SQUID]}
@@ -87,14 +90,17 @@ class Running:
     load: list[str]
 
     def route(self) -> str:
-        return f"127.0.0.1:{PORTS[self.name]}" + ("" if self.name == HAPROXY else f"/{HOST}")
+        is_relay = self.name in (HAPROXY, PUBLISHED)
+        return f"127.0.0.1:{PORTS[self.name]}" + ("" if is_relay else f"/{HOST}")
 
     def measure(self, round_trip: float) -> Figures:
         set_ups = SET_UPS // (10 if self.name == TINYPROXY else 1)
         self.cpu_seconds_for("set-up", 80)
         set_up = self.cpu_seconds_for("set-up", set_ups) / set_ups * 1e6
         lines = self.log.read_bytes().count(b"\n")
-        assert lines >= set_ups * (2 if self.name == OURS else 1), f"{self.name}: {lines} lines"
+        assert lines >= set_ups * {OURS: 2, PUBLISHED: 0}.get(self.name, 1), (
+            f"{self.name}: {lines} lines"
+        )
         bulk = self.cpu_seconds_for("bulk", BULK_MIB) / (BULK_MIB / 1024) * 1e3
         figures = Figures(set_up, bulk, *self.cost_of_an_idle_tunnel(), round_trip)
         print(self.name, figures, file=sys.stderr)
@@ -112,11 +118,13 @@ class Running:
 
     def cost_of_an_idle_tunnel(self) -> tuple[float, float]:
         before = self.kibibytes_and_descriptors()
-        argv = [*self.load, "idle", str(IDLE_TUNNELS), self.route()]
+        # An instance has a lower bound on its connections.
+        count = 1000 if self.name == PUBLISHED else IDLE_TUNNELS
+        argv = [*self.load, "idle", str(count), self.route()]
         with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
             assert holder.stdout and holder.stdout.readline() == b"open\n"
             after = self.kibibytes_and_descriptors()
-        return (after[0] - before[0]) / IDLE_TUNNELS, (after[1] - before[1]) / IDLE_TUNNELS
+        return (after[0] - before[0]) / count, (after[1] - before[1]) / count
 
 
 def main(ours: str, load: str, rounds: str) -> None:
@@ -167,7 +175,28 @@ def configure(folder: Path, ours: str) -> dict[str, list[str]]:
         SQUID: ["squid", "-N", "-n", "bench", "-f", config("squid", SQUID_CONFIG)],
         TINYPROXY: ["tinyproxy", "-d", "-c", config("tinyproxy", TINYPROXY_CONFIG)],
         HAPROXY: ["haproxy", "-db", "-f", config("haproxy", HAPROXY_CONFIG)],
+        PUBLISHED: publishing_instance(folder / "instance", ours),
     }
+
+
+def publishing_instance(root: Path, ours: str) -> list[str]:
+    """`egress` as an instance has it, with the origin as its app."""
+    for name in ("dev", "state", ".paddock/control"):
+        (root / name).mkdir(parents=True)
+    subprocess.run(["cp", "--archive", "/dev/random", "/dev/urandom", root / "dev"], check=True)
+    shutil.copy(ours, root / "egress-proxy")
+    provision = {
+        **dict.fromkeys(("uplink", "gateway"), "127.0.0.1"),
+        **{key: [] for key in ("hosts", "internal", "forwards")},
+        "ingress": [{"relay_port": PORTS[PUBLISHED], "to": f"{ORIGIN}:443"}],
+        "record": "{}",
+        "transparent": False,
+        "dns": ["127.0.0.1"],
+        "published_files": {},
+    }
+    script = """echo "$1" | chroot "$0" /egress-proxy control &
+        exec chroot "$0" /egress-proxy instance --until $(($(date +%s) + 3600))"""
+    return ["sh", "-c", script, str(root), json.dumps({"provision": provision})]
 
 
 def run_round(proxies: dict[str, list[str]], load: list[str], folder: Path) -> dict[str, Figures]:
@@ -204,13 +233,15 @@ def report(rounds: list[dict[str, Figures]]) -> None:
         ("64-byte round trip, µs", lambda figures: figures.round_trip, HAPROXY),
     ]
     names = list(rounds[0])
-    print("| |", " | ".join(names), "| Peer ÷ ours |")
-    print("|---" * (len(names) + 2) + "|")
+    print("| |", " | ".join(names), "| Peer ÷ ours | HAProxy ÷ the port |")
+    print("|---" * (len(names) + 3) + "|")
     for title, figure, peer in rows:
         columns = [[figure(each[name]) for each in rounds if name in each] for name in names]
         cells = [f"{median(column):,.1f}" for column in columns]
         ratio = median(figure(each[peer]) / figure(each[OURS]) for each in rounds)
-        print(f"| {title} |", " | ".join(cells), f"| {ratio:.2f} ({peer.partition(',')[0]}) |")
+        relayed = median(figure(each[HAPROXY]) / figure(each[PUBLISHED]) for each in rounds)
+        cells += [f"{ratio:.2f} ({peer.partition(',')[0]})", f"{relayed:.2f}"]
+        print(f"| {title} |", " | ".join(cells), "|")
 
 
 if __name__ == "__main__":

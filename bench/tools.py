@@ -58,15 +58,14 @@ def beside_docker(manage: Manage, folder: Path) -> None:
     fresh = asyncio.run(in_fresh_containers(manage, folder))
 
     print("| `bash -c true` | Ours | Docker | Ratio | Target |\n|---|---|---|---|---|")
-    for name, rounds in zip(
-        ["Python, open client", "MCP, in an instance"], open_clients, strict=True
-    ):
+    names = ["Python, open client", "MCP, in its own container", "MCP, in an instance"]
+    for name, rounds in zip(names, open_clients, strict=True):
         ours, theirs = (median(times) * 1000 for times in zip(*rounds, strict=True))
         ratio = f"{median(slow / fast for fast, slow in rounds):.1f}× faster | 15× faster"
         print(f"| {name} | {ours:.1f} ms | `exec` {theirs:.0f} ms | {ratio} |")
     times = f"{fresh:.1f} ms | `run --rm` {docker_run:.0f} ms"
     ratio = f"{docker_run / fresh:.1f}× faster | 10× faster"
-    print(f"| MCP, a fresh container each second | {times} | {ratio} |")
+    print(f"| MCP `--fresh`, a command each second | {times} | {ratio} |")
     for name, ours, peer, theirs in [
         ("exec", manage_exec, "exec", docker_exec),
         ("run", manage_run, "run --rm", docker_run),
@@ -106,23 +105,27 @@ def large_workspace(manage: Manage, folder: Path) -> None:
         print(f"| {name} | {ours:.0f} ms | {copy:.0f} ms | {copy / ours:.1f}× faster |")
 
 
-async def in_turns(manage: Manage, box: Instance, folder: Path) -> tuple[Rounds, Rounds]:
+async def in_turns(manage: Manage, box: Instance, folder: Path) -> tuple[Rounds, ...]:
     """Python and MCP, each beside the `docker exec` of the same round, as the load drifts."""
-    python, named = Rounds(), Rounds()
+    python, own, named = Rounds(), Rounds(), Rounds()
     baseline = partial(docker, "exec", box.container(), *TRUE)
     with Sandbox(workspace=folder, manage=BINARY) as sandbox:
         call = partial(execute, sandbox, "true")
-        async with connect(manage, [box.name]) as client:
+        async with (
+            connect(manage, ["--workspace", folder]) as session,
+            connect(manage, [box.name]) as instance,
+        ):
             for _ in range(ROUNDS):
                 theirs = median(seconds(baseline) for _ in range(3))
                 python.append((median(seconds(call) for _ in range(OFTEN)), theirs))
-                named.append((median([await bash(client) for _ in range(OFTEN)]), theirs))
-    return python, named
+                for rounds, client in [(own, session), (named, instance)]:
+                    rounds.append((median([await bash(client) for _ in range(OFTEN)]), theirs))
+    return python, own, named
 
 
 async def in_fresh_containers(manage: Manage, folder: Path) -> float:
     times = []
-    async with connect(manage, ["--workspace", folder]) as client:
+    async with connect(manage, ["--fresh", "--workspace", folder]) as client:
         for _ in range(1 + ROUNDS):
             times.append(await bash(client))
             await asyncio.sleep(1 - times[-1])

@@ -1,15 +1,25 @@
-//! A header's placeholders are all replaced, and a header that can hold none is left alone.
+//! A request's placeholders are filled, it is read again as it was written, and no echo of it holds
+//! the key, wherever its pieces end.
 #![no_main]
+#![allow(dead_code, unused_imports, reason = "only a part of each module is used")]
 
 #[path = "../../crates/egress-intercept/src/fill.rs"]
 mod fill;
+#[path = "../../crates/egress-intercept/src/http/mod.rs"]
+mod http;
+#[path = "../../crates/egress-intercept/src/mask/mod.rs"]
+mod mask;
 
-use hyper::header::{AUTHORIZATION, HeaderMap, HeaderValue};
+use http::{Body, Framing, Request, Step};
 
-/// Stand-ins for the errors of the module's own crate, which would bring all of TLS with it.
+const KEY: &str = "r/%\\al-key";
+const PLACEHOLDER: &str = "<k>";
+
+/// Stand-ins for the errors of the modules' own crate, which would bring all of TLS with it.
 #[derive(Debug)]
 enum Failure {
     TooManyPlaceholders,
+    Unreadable(&'static str),
 }
 
 #[derive(Debug)]
@@ -17,16 +27,36 @@ enum SetupError {
     Key,
 }
 
-libfuzzer_sys::fuzz_target!(|text: &[u8]| {
-    let Ok(value) = HeaderValue::from_bytes(text) else { return };
-    let mut keys = fill::Keys::default();
-    keys.add("<k>", &wire::Secret::new("real")).unwrap();
-    let mut headers = HeaderMap::from_iter([(AUTHORIZATION, value.clone())]);
-    keys.fill(&mut headers).unwrap();
+fn holds(bytes: &[u8], text: &str) -> bool {
+    bytes.windows(text.len()).any(|window| window == text.as_bytes())
+}
 
-    let has_placeholder = |bytes: &[u8]| bytes.windows(3).any(|window| window == b"<k>");
-    assert!(!has_placeholder(headers[AUTHORIZATION].as_bytes()));
-    if !has_placeholder(text) && !text.to_ascii_lowercase().starts_with(b"basic ") {
-        assert_eq!(headers[AUTHORIZATION], value);
+libfuzzer_sys::fuzz_target!(|input: (u8, &[u8])| {
+    let (piece_length, mut arrived) = (usize::from(input.0) + 1, input.1.into());
+    let Ok(Some(mut request)) = Request::take(&mut arrived) else { return };
+    let (mut keys, hidden) = (fill::Keys::default(), mask::Hidden::default());
+    let (placeholder, value) = (PLACEHOLDER.into(), wire::Secret::new(KEY));
+    keys.add(&wire::egress::Key { placeholder, value, hosts: vec![], headers: vec![] }).unwrap();
+    hidden.add(KEY, PLACEHOLDER);
+    let Ok(logins) = keys.fill(&mut request.fields) else { return };
+    assert!(request.fields.all("Authorization").all(|value| !holds(value, PLACEHOLDER)));
+
+    let mut echo = Vec::new();
+    request.write(&mut echo);
+    // Filling can make it too long to be read again.
+    if let Ok(again) = Request::take(&mut echo[..].into()) {
+        assert_eq!(again.unwrap().fields.0, request.fields.0);
     }
+    if let Ok(Some(framing)) = Framing::of(&request.fields, request.is_1_1) {
+        let mut body = Body::new(framing);
+        while let Ok(Step::Content(content)) = body.step(&mut arrived) {
+            echo.extend_from_slice(&content);
+        }
+    }
+
+    let (mut mask, mut masked) = (hidden.mask(&logins), Vec::new());
+    echo.chunks(piece_length).for_each(|piece| mask.push(piece, &mut masked));
+    mask.flush(&[], &mut masked);
+    assert!(!holds(&masked, KEY));
+    assert_eq!(masked, mask.whole(&echo));
 });

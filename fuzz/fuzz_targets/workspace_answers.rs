@@ -10,12 +10,6 @@ mod listing;
 mod spool;
 mod tar_input;
 
-mod guard {
-    pub fn is_env(_: &str) -> bool {
-        unreachable!("only the host's listing asks")
-    }
-}
-
 use std::io;
 use std::path::{Component, Path};
 
@@ -32,7 +26,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     }
 
     let wanted = ["a", "b/c"].map(String::from);
-    let Ok(spool) = spool::Spool::receive(&tar_input::with_checksums(bytes)[..], &wanted) else {
+    let Ok(spool) =
+        spool::Spool::new().unwrap().receive(&tar_input::with_checksums(bytes)[..], &wanted)
+    else {
         return;
     };
     for (path, piece) in wanted.iter().filter_map(|path| Some((path, spool.get(path)?))) {

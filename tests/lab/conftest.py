@@ -21,6 +21,12 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
         pytest.fail("this test would disturb the others; run it without -n")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _undo_store(tmp_path_factory: pytest.TempPathFactory) -> None:
+    """Keeps what transfers save out of the home of whoever runs the tests."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
 @pytest.fixture
 def manage(tmp_path: Path, request: pytest.FixtureRequest) -> Iterator[Manage]:
     with _runner(tmp_path, local=bool(request.node.get_closest_marker("local"))) as runner:

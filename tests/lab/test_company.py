@@ -113,7 +113,8 @@ def test_a_tunnel_goes_through_squid_to_the_address_that_the_chosen_resolver_gav
 
 def test_keys_are_filled_behind_squid(box, origin):
     origin.events.clear()
-    seen = box.sh(f'curl -sSf -H "X-Key: $KEY" https://{KEYED}').json()
+    box.sh(f'curl -sSf -H "X-Key: $KEY" https://{KEYED}')
+    (seen,) = [event for event in origin.events if event["event"] == "request"]
     assert seen["headers"]["x-key"] == KEY and "proxy-authorization" not in seen["headers"]
     assert origin.events[0]["peer"] != lab.HOST_IP
 

@@ -11,6 +11,7 @@ import time
 
 import pytest
 from harness import engine, images, lab
+from harness.relay import LateEngine
 from harness.shell import run, wait_for
 
 FILL = """
@@ -138,14 +139,11 @@ def test_a_fork_keeps_what_was_built_and_what_was_revoked(manage):
     assert fork.name not in engine.docker("images", "paddock-build").stdout
 
 
-@pytest.mark.alone
 def test_status_shows_the_disk_in_use(source):
-    """The engine measures for one caller at a time."""
-
     def measured():
         return source.manage("status", source, "--json").json()["disk_bytes"]
 
-    assert 3_000_000 < wait_for(measured, "the engine to measure") < 7_000_000
+    assert 3_000_000 < wait_for(measured, "a count in time") < 7_000_000
 
 
 def test_an_existing_name_or_file_is_never_overwritten(manage, source, archive):
@@ -184,6 +182,26 @@ def test_a_damaged_or_foreign_archive_changes_nothing(manage, archive):
         copy = manage.instance()
         assert reason in manage("import", copy, "-", input=content, code=1).stderr
         assert copy.resources("volume") == copy.resources("container") == []
+
+
+def test_an_archive_past_a_limit_is_refused_before_its_content_is_read(manage, archive):
+    def claiming(name, size):
+        with tarfile.open(archive) as tar:
+            (member,) = [it for it in tar if it.name.endswith(name)]
+        member.size = size
+        return archive.read_bytes()[: member.offset] + member.tobuf(tarfile.GNU_FORMAT)
+
+    copy = manage.instance()
+    for content, options, reason in [
+        (claiming("/note", 1 << 40), [], "more than the 20.00 GiB that an import may have"),
+        (claiming("/note", 1 << 49), ["--disk", "1000t"], "the engine's disk has room for"),
+        (claiming("/audit.jsonl", 150 << 20), [], "audit is larger than 8 MiB"),
+        (archive.read_bytes(), ["--disk", "1m"], "raise the limit with --disk"),
+    ]:
+        assert reason in manage("import", copy, "-", *options, input=content, code=1).stderr
+        assert copy.resources("volume") == []
+    manage("import", copy, archive, "--disk", "30g")
+    assert manage("config", copy, "--json").json()["limits"]["disk"] == "30g"
 
 
 def test_an_import_brings_no_grant_to_this_machine(manage, archive):
@@ -240,10 +258,10 @@ def test_after_a_kill_the_copy_is_whole_or_absent(manage, source, archive, comma
 @pytest.mark.parametrize("following", [pytest.param("gc", marks=pytest.mark.alone), "start"])
 def test_half_an_import_is_no_instance(manage, archive, following):
     copy = manage.instance()
-    process = manage.spawn("import", copy, "-")
-    process.stdin.write(archive.read_bytes()[:-4096])
-    process.stdin.flush()
-    wait_for(lambda: copy.resources("container"), "the upload to begin")
+    late = LateEngine(manage.cwd / "engine", rb"PUT \S*/archive")
+    manage.cleanup.callback(late.close)
+    process = manage.spawn("import", copy, archive, env=late.env)
+    assert late.holding.wait(60)
     process.kill()
     process.wait()
     assert copy.name not in listed(manage)

@@ -93,6 +93,55 @@ def test_a_timeout_kills_the_whole_tree_and_keeps_the_output(box):
     assert (sleepers(box, 701), sleepers(box, 999)) == ("0", "1")
 
 
+@pytest.mark.parametrize("how", ["timeout", signal.SIGINT, signal.SIGTERM])
+def test_a_commit_that_is_cut_short_leaves_no_lock(box, how):
+    folder = box.sh("cd $(mktemp -d); git init -q; echo 1 >f; git add f; pwd").stdout.strip()
+    git = "git -c user.name=A -c user.email=a@example.com -c core.editor='echo editing; sleep 99 #'"
+    script = f"{git} commit --all; true"
+    timeout = ["--timeout", "3s"] if how == "timeout" else []
+    client = box.manage.spawn("exec", box, "--cwd", folder, *timeout, "--", "sh", "-c", script)
+    assert client.stdout.readline() == b"editing\n"
+    if how != "timeout":
+        box.exec("test", "-e", f"{folder}/.git/index.lock")
+        client.send_signal(how)
+    assert client.wait(60) == (124 if how == "timeout" else 128 + how)
+    box.exec("test", "!", "-e", f"{folder}/.git/index.lock")
+
+
+def test_a_child_may_finish_cleaning_up_after_its_parent_has_gone(box):
+    child = "trap 'sleep .3; touch /tmp/tidy; exit' TERM; echo ready; sleep 99 & wait"
+    client = box.manage.spawn("exec", box, "--", "sh", "-c", 'sh -c "$0"; true', child)
+    assert client.stdout.readline() == b"ready\n"
+    client.terminate()
+    assert client.wait(60) == 143
+    box.exec("test", "-e", "/tmp/tidy")
+
+
+@pytest.mark.parametrize("tool", ["exec", "stderr", "run", "read"])
+def test_only_colours_reach_a_terminal_and_a_pipe_gets_every_byte(box, tool):
+    pieces = ["\033[31mred\033", "]52;c;eA==", "\007\033[2", "Jend"]
+    script = 'for piece; do printf %s "$piece"; sleep .05; done'
+    if tool == "read":
+        box.manage("fs", "write", box, "/tmp/escapes", input="".join(pieces))
+    arguments = {
+        "exec": ["exec", box, "--", "sh", "-c", script, "sh", *pieces],
+        "stderr": ["exec", box, "--", "sh", "-c", f"{script} >&2", "sh", *pieces],
+        "run": ["run", "--image", images.debian(), "--", "sh", "-c", script, "sh", *pieces],
+        "read": ["fs", "read", box, "/tmp/escapes"],
+    }[tool]
+    piped = box.manage(*arguments)
+    assert (piped.stderr if tool == "stderr" else piped.stdout) == "".join(pieces)
+    with Terminal(box.manage, *arguments) as terminal:
+        terminal.expect("end\033[0m")
+        assert terminal.seen.endswith("\033[31mredend\033[0m") and terminal.wait() == 0
+
+
+def test_a_command_that_is_given_the_terminal_controls_it(box):
+    with Terminal(box.manage, "exec", box, "-t", "--", "printf", "\033[2Jend") as terminal:
+        terminal.expect("end")
+        assert "\033[2Jend" in terminal.seen
+
+
 @pytest.mark.parametrize("code", [124, 137])
 def test_an_exit_code_is_not_mistaken_for_a_timeout_or_a_kill(box, code):
     command = ["--json", "--timeout", "1m", "--", "sh", "-c", f"exit {code}"]

@@ -7,6 +7,7 @@ import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from harness import engine, images
@@ -111,6 +112,20 @@ def test_a_killed_stop_may_remove_egress_during_the_next_command(manage, config,
     manage(command, box, env=late.env)
     assert late.carried_out.is_set()
     assert manage("config", box, "--json").json()["ttl"] == "20m"
+
+
+def test_a_killed_starts_egress_may_delete_a_file_that_status_is_reading(manage, config):
+    box = manage.start()
+    manage("stop", box)
+    state = Path(engine.inspect(f"paddock-{box}_state", "volume")["Mountpoint"])
+    late = LateEngine(manage.cwd / "engine", rb"GET \S*/archive\S*ending\.json")
+    manage.cleanup.callback(late.close)
+    with ThreadPoolExecutor(1) as pool:
+        report = pool.submit(manage, "status", box, "--json", env=late.env)
+        assert late.holding.wait(60)
+        (state / "ending.json").unlink()
+        late.carry_out()
+    assert report.result().json()["state"] == "stopped"
 
 
 @pytest.mark.parametrize("moment", [rb"DELETE \S*/volumes/", rb"POST \S*/volumes/create"], ids=len)
@@ -284,6 +299,21 @@ def test_an_engine_that_hangs_gives_a_timeout(manage):
         assert "did not answer in time" in manage("ls", code=1).stderr
     finally:
         os.kill(engine.pid(), signal.SIGCONT)
+
+
+@pytest.mark.alone
+@pytest.mark.parametrize("moment", [rb"POST \S*/attach", rb"POST \S*/commit"], ids=len)
+def test_gc_leaves_a_run_that_is_making_its_image(manage, moment):
+    manage.write("Dockerfile", f"FROM {images.busybox()}\nRUN echo {manage.instance()} > /built")
+    manage.write("sandbox.yaml", {"build": "."})
+    late = LateEngine(manage.cwd / "engine", moment)
+    manage.cleanup.callback(late.close)
+    process = manage.spawn("run", "-f", "sandbox.yaml", "--", "ls", "/built", env=late.env)
+    assert late.holding.wait(60)
+    manage("gc")
+    late.carry_out()
+    stdout, stderr = process.communicate(timeout=120)
+    assert stdout == b"/built\n", stderr
 
 
 @pytest.mark.alone

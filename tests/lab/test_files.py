@@ -99,6 +99,17 @@ def test_errors_are_typed_and_nothing_waits_on_a_fifo_or_device(box):
         assert cause in fs(box, "read", path, code=1).stderr
 
 
+def test_rm_removes_a_tree_that_is_read_only_and_follows_no_link(box):
+    box.sh("mkdir -p ~/gone/deep ~/stays; touch ~/gone/deep/a ~/stays/a; ln -s stays ~/way")
+    box.sh("chmod 500 ~/gone/deep")
+    for path in ("~/gone", f"{HOME}/way/"):
+        fs(box, "rm", path)
+    box.sh("test ! -e ~/gone -a ! -L ~/way -a -e ~/stays/a")
+    assert kind_of_error(box, "rm", "~/gone") == "not_found"
+    for path in ("~", ".", "/"):
+        assert "last part" in fs(box, "rm", path, code=1).stderr
+
+
 def test_grep_and_glob(box):
     box.sh(r"""mkdir -p src/deep; cd src; mkfifo fifo.py; ln -s / deep/root
         printf 'one\nA.b\n' >a.py; echo axb >deep/b.py; echo a.b >.c.txt; printf 'a.b\0' >binary""")
@@ -147,6 +158,19 @@ def test_cp_places_things_as_cp_does(box, manage):
     assert "not found" in manage("cp", f"{box}:missing", "x", code=1).stderr
     assert "permission denied" in manage("cp", "tree", f"{box}:/etc", code=1).stderr
     manage("cp", "tree", "other", code=2)
+
+
+def test_cp_keeps_times_but_no_changed_file_looks_older_than_what_was_built(box, manage):
+    source = manage.write("timed/source", "0")
+    os.utime(source, ns=(0, 1_600_000_000_123_456_789))
+    manage("cp", "timed", f"{box}:")
+    manage("cp", f"{box}:timed", "back")
+    assert (manage.cwd / "back/source").stat().st_mtime_ns == source.stat().st_mtime_ns
+
+    box.sh("touch -d 2024-01-01 timed/built")
+    os.utime(manage.write("timed/source", "1"), (0, 1_500_000_000))
+    manage("cp", "timed", f"{box}:")
+    box.sh("test timed/source -nt timed/built")
 
 
 def test_copying_out_stays_inside_its_destination(box, manage):

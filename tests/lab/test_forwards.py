@@ -17,6 +17,14 @@ from harness.shell import wait_for
 SIGNING_KEY = secrets.token_hex(32)
 LAN_PORT, OTHER_LAN_PORT = 8080, 8081
 
+# Keeps its token and its connection, as a long-running app does.
+CALLER = """import http.client, os, sys
+api = http.client.HTTPConnection("api", int(sys.argv[1]))
+for _ in sys.stdin:
+    api.request("GET", "/private", headers={"Authorization": "Bearer " + os.environ["API_TOKEN"]})
+    print(api.getresponse().read().decode(), flush=True)
+"""
+
 
 class Api(Echo):
     """The caller's own API. Under /private it answers with the claims of a good token."""
@@ -156,10 +164,36 @@ def test_the_signing_key_stays_outside(box):
     assert not [result for result in said if SIGNING_KEY in result.stdout + result.stderr]
 
 
-def test_extend_says_that_a_token_keeps_its_expiry(box):
-    token = box.exec("printenv", "API_TOKEN").stdout
-    assert "API_TOKEN" in box.manage("extend", box, "1m").stderr
-    assert box.exec("printenv", "API_TOKEN").stdout == token
+def test_a_token_lasts_as_long_as_its_extended_instance(manage, config, port):
+    key = {"SIGNING_KEY": SIGNING_KEY}
+    box = manage.start("--", "sleep", "999", config=config, env=key)
+    app = manage.spawn("exec", box, "-i", "--", "python3", "-c", CALLER, port)
+
+    def expiry():
+        app.stdin.write(b"\n")
+        app.stdin.flush()
+        return json.loads(app.stdout.readline())["exp"]
+
+    def deadline():
+        return int(box.exec("cat", "/.paddock/control/deadline").stdout)
+
+    first = expiry()
+    assert "SIGNING_KEY is not set" in manage("extend", box, "1h", code=1).stderr
+    assert expiry() == deadline() == first
+    for hours in (1, 2):
+        manage("extend", box, "1h", env=key)
+        assert expiry() == deadline() == first + hours * 3600
+
+    engine.docker("restart", *engine.find("container", instance=box.name, service="egress"))
+    manage("start", box, env=key)
+    curl = f'curl -sS http://api:{port}/private -H "Authorization: Bearer $API_TOKEN"'
+    assert box.sh(curl).json()["exp"] == first + 2 * 3600
+
+
+def test_extend_finds_the_signing_key_where_start_did(box, manage, port):
+    manage("extend", box, "1m")
+    curl = f'curl -sS http://api:{port}/private -H "Authorization: Bearer $API_TOKEN"'
+    assert box.sh(curl).json()["exp"] == int(box.exec("cat", "/.paddock/control/deadline").stdout)
 
 
 def test_run_gets_forwards_and_tokens(manage, config, port):

@@ -22,28 +22,30 @@ def test_a_coding_agent_on_a_repository(manage):
     git("init")
     git("add", ".")
     git("commit", "--message=Begin")
-    settings = ["--no-config", "--image", toolbox(), "--workspace", ".", "--ttl", "4h"]
-    grants = ["--allow", "api.lab.example", "--pass-env", "MODEL_API_KEY"]
-    box = manage.start(*settings, *grants, env={"MODEL_API_KEY": "a-key"}, cwd=repository)
+    secrets = {"MODEL_API_KEY": {"hosts": ["api.lab.example"]}}
+    file = manage.write("agent.yaml", {"secrets": secrets, "extra_ca": str(lab.CA)})
+    settings = ["-f", file, "--image", toolbox(), "--workspace", ".", "--ttl", "4h"]
+    box = manage.start(*settings, env={"MODEL_API_KEY": "a-key-of-the-model"}, cwd=repository)
     manage("verify", box)
 
     agent = f"""
-        curl -sf --cacert /dev/stdin -H "key: $MODEL_API_KEY" https://api.lab.example | grep a-key
+        curl -sf -H "Authorization: Bearer $MODEL_API_KEY" https://api.lab.example
         sed -i s/1/2/ app.py; {" ".join(GIT)} commit --all --message='Print two'
     """
-    box.sh(agent, input=lab.CA.read_bytes())
+    box.sh(agent)
     wait_for(lambda: "api.lab.example" in manage("egress", box).stdout, "the audit")
     manage("allow", box, "other.lab.example")
     manage("extend", box, "1h")
     patch = box.exec("git", "format-patch", "--stdout", git("rev-parse", "HEAD").strip()).stdout
 
+    assert "+1 -1  changed app.py" in manage("pull", box, "--stat").stdout
     assert "-print(1)\n+print(2)\n" in manage("pull", box, "--dry-run").stdout
     manage("stop", box)
     assert "changed app.py" in manage("pull", box).stdout
     assert git("status", "--short") == " M app.py\n"
     assert git("log", "--format=%s") == "Begin\n"
 
-    git("restore", ".")
+    manage("undo", cwd=repository)
     git("am", manage.write("agent.patch", patch))
     assert git("log", "--format=%s") == "Print two\nBegin\n"
     manage("rm", box, "--yes")
@@ -74,10 +76,11 @@ def test_an_untrusted_build(manage, site):
     manage.write("change/package.json", json.dumps(project | {"scripts": {"test": test}}))
     manage.write("change/package-lock.json", {"lockfileVersion": 3, "packages": packages})
     manage.write("change/.npmrc", f"registry=https://{site.name}/\ncafile=ca.pem\naudit=false\n")
+    manage.write("change/.gitignore", "node_modules\n")
     manage.write("change/ca.pem", lab.CA.read_bytes())
 
     toolbox()
-    job = ["run", "--workspace", "change", "--timeout", "5m"]
+    job = ["run", "--workspace", "change", "--include", "node_modules", "--timeout", "5m"]
     manage(*job, "--allow", site.name, "--", "npm", "ci")
     limits = ["--memory", "4g", "--cpus", "2", "--pids", "512"]
     manage(*job, *limits, "--", "npm", "test", env={"CI_TOKEN": "secret"})

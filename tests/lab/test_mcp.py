@@ -1,39 +1,22 @@
 """`manage mcp`, through the official Python client."""
 
-import json
 import signal
+from pathlib import Path
 
 import pytest
-from anyio.from_thread import start_blocking_portal
 from harness import engine, images
-from harness.shell import wait_for
-from mcp import Client, StdioServerParameters
+from harness.shell import run, wait_for
+from mcp_host import Host
 from toolbox import container_running, toolbox
 
 TOOLS = "bash_execute fs_edit fs_glob fs_grep fs_ls fs_read fs_write python_repl"
-
-
-class Host:
-    """An MCP host on a thread of its own, so that tests can be plain functions."""
-
-    def __init__(self, manage, *arguments, mode="auto"):
-        command, *rest = manage.argv("mcp", *arguments)
-        server = StdioServerParameters(command=command, args=rest, env=manage.env, cwd=manage.cwd)
-        enter = manage.cleanup.enter_context
-        self.portal = enter(start_blocking_portal())
-        self.client = enter(self.portal.wrap_async_context_manager(Client(server, mode=mode)))
-
-    def begin(self, tool, **arguments):
-        return self.portal.start_task_soon(self.client.call_tool, tool, arguments)
-
-    def __call__(self, tool, *, fails=False, **arguments):
-        result = self.begin(tool, **arguments).result(120)
-        assert bool(result.is_error) == fails, result
-        assert json.loads(result.content[0].text) == result.structured_content
-        return result.structured_content
-
-    def bash(self, command, **options):
-        return self("bash_execute", command=command, **options)
+GIT = "git -c user.name=A -c user.email=a@example.com"
+WHEEL = """
+    mkdir -p /tmp/w/tiny-1.dist-info; cd /tmp/w; echo 'print("tiny")' >tiny.py; cd tiny-1.dist-info
+    printf 'Metadata-Version: 2.1\\nName: tiny\\nVersion: 1\\n' >METADATA
+    printf 'Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\n' >WHEEL; touch RECORD
+    cd ..; python -m zipfile -c /tmp/tiny-1-py3-none-any.whl *
+"""
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +27,21 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def fresh(module_manage, folder):
     toolbox()
-    return Host(module_manage, "--workspace", folder)
+    return Host(module_manage, "--fresh", "--workspace", folder)
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    repository = tmp_path_factory.mktemp("repository")
+    (repository / "file").write_text("committed\n")
+    run("sh", "-ec", f"git init -q; git add .; {GIT} commit -qm first", cwd=repository)
+    return repository
+
+
+@pytest.fixture(scope="module")
+def session(module_manage, repository):
+    toolbox()
+    return Host(module_manage, "--workspace", repository)
 
 
 @pytest.fixture(scope="module")
@@ -73,6 +70,46 @@ def test_a_failing_command_is_a_result_and_not_an_error(named):
     assert not result["timedOut"]
 
 
+def test_a_stash_and_a_commit_last_for_the_session(session, repository):
+    (repository / "file").write_text("uncommitted\n")
+    assert session.bash(f"{GIT} stash")["workspace"]["changed"] == ["file"]
+    assert session.bash("git stash pop")["exitCode"] == 0
+    assert (repository / "file").read_text() == "uncommitted\n"
+    bundle = session.bash(f"{GIT} commit -qam second")["workspace"]["saved"][".git"]
+    head = session.bash("git rev-parse HEAD")["stdout"].strip()
+    assert head in run("git", "bundle", "list-heads", bundle, cwd=repository).stdout
+    assert session.bash("git log --format=%s")["stdout"] == "second\nfirst\n"
+
+
+def test_a_server_and_a_package_last_and_all_tools_see_them(session):
+    install = "pip install -q --no-index /tmp/tiny-*.whl"
+    session.bash(f"{WHEEL} {install}; python -m http.server -d /tmp/w 8123 &", timeout_ms=120_000)
+    fetch = "curl -s --retry 30 --retry-connrefused --retry-delay 1 127.0.0.1:8123/tiny.py"
+    assert session.bash(fetch)["stdout"] == session("fs_read", path="/tmp/w/tiny.py")["content"]
+    assert session("python_repl", code="import tiny")["stdout"] == "tiny\n"
+
+
+def test_a_conflict_that_a_cancelled_call_met_fails_the_next(session, repository):
+    command = "echo inside >both; sleep $((4725 + 1))"
+    call = session.begin("bash_execute", command=command, timeout_ms=120_000)
+    container_running("sleep 4726")
+    (repository / "both").write_text("outside\n")
+    call.cancel()
+    wait_for(lambda: session("fs_read", path="both")["content"] == "outside\n")
+    result = session.bash("echo next", fails=True)
+    assert result["stdout"] == "next\n" and "both" in result["error"]
+    session.bash("true")
+
+
+def test_a_session_whose_container_is_lost_says_so_and_goes_on(session):
+    session("python_repl", code="import subprocess; kept = subprocess.Popen(['sleep', '4727'])")
+    engine.docker("rm", "--force", container_running("sleep 4727"))
+    notice = session("fs_ls")["notice"]
+    assert "are lost" in notice and "new container" in notice
+    result = session("python_repl", code="kept", fails=True)
+    assert result["stateLost"] and "notice" not in result
+
+
 def test_each_command_has_a_new_container_on_the_same_workspace(fresh, folder):
     (folder / "from-host").write_text("1")
     first = fresh.bash("cp from-host copy; touch /tmp/mark ~/mark; sleep 4721 &")
@@ -95,7 +132,11 @@ def test_of_two_commands_that_write_one_file_the_later_has_a_conflict(fresh, fol
     container = container_running("sleep 4722")
     assert fresh.bash("echo quick >shared")["workspace"]["changed"] == ["shared"]
     engine.docker("exec", container, "pkill", "sleep", code=None)
-    assert slow.result(60).structured_content["workspace"]["conflicts"] == ["shared"]
+    result = slow.result(60)
+    report = result.structured_content["workspace"]
+    assert result.is_error and report["conflicts"] == ["shared"]
+    assert report["saved"]["shared"] in result.structured_content["error"]
+    assert Path(report["saved"]["shared"]).read_text() == "slow\n"
     assert (folder / "shared").read_text() == "quick\n"
 
 
@@ -158,7 +199,7 @@ def test_in_an_instance_calls_share_it_run_at_once_and_can_be_cancelled(named, b
 
 
 @pytest.mark.parametrize("ending", ["stdin", signal.SIGTERM, signal.SIGKILL])
-def test_the_spare_waits_in_advance_and_goes_with_the_server(manage, ending):
+def test_a_container_waits_in_advance_and_goes_with_the_server(manage, ending):
     image = images.build(f"FROM {images.busybox()}\nLABEL paddock.test={manage.cwd.name}")
     server = manage.spawn("mcp", "--image", image)
 
@@ -179,3 +220,4 @@ def test_bad_settings_fail_before_the_handshake(manage):
     assert "no-such-instance" in manage("mcp", "no-such-instance", code=1).stderr
     assert "whole machine" in manage("mcp", "--workspace", "/", code=1).stderr
     assert "cannot be used with" in manage("mcp", "name", "--image", "x", code=2).stderr
+    assert "cannot be used with" in manage("mcp", "name", "--fresh", code=2).stderr

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import paddock
 import pytest
@@ -53,6 +54,11 @@ def test_a_command_gets_its_arguments_input_folder_and_variables(sandbox):
     assert (result.stdout_bytes, result.stderr, result.exit_code) == (b"\xff/etc\n", "a=b y\n", 3)
     assert sandbox.execute(["printf", "%s|", "$HOME", "a b", ""]).stdout == "$HOME|a b||"
     assert sandbox.execute(f"printf {'é' * 150_000} | wc -c; echo $#").stdout == "300000\n0\n"
+
+
+def test_a_variables_value_is_in_no_list_of_processes(sandbox):
+    commands = run("ps", "-ww", "--ppid", os.getpid(), "-o", "args").stdout
+    assert "MODE" in commands and "a=b" not in commands
 
 
 def test_a_file_that_is_too_large_stops_no_other_download(sandbox):
@@ -153,6 +159,30 @@ def test_a_workspace_follows_both_sides(tmp_path):
     wait_for(lambda: is_gone(container))
     with pytest.raises(paddock.SandboxError, match="closed"):
         sandbox.execute("true")
+
+
+def test_a_conflict_is_raised_with_the_result_or_else_by_close(tmp_path):
+    def edit_on_host(name):
+        container = container_running("sleep 4714")
+        (tmp_path / name).write_text("outside")
+        engine.docker("exec", container, "pkill", "sleep", code=None)
+        return container
+
+    sandbox = Sandbox(image=images.debian(), workspace=tmp_path, manage=BINARY)
+    with ThreadPoolExecutor(1) as pool, pytest.raises(paddock.WorkspaceError) as raised:
+        pool.submit(edit_on_host, "a")
+        sandbox.execute("echo inside | tee a; sleep $((4714))")
+    saved = raised.value.result.changes.saved["a"]
+    assert saved in str(raised.value)
+    assert raised.value.result.stdout == Path(saved).read_text() == "inside\n"
+    assert sandbox.execute("cat a").stdout == "outside"
+
+    sandbox.execute("(sleep $((4714)); echo inside >late; sleep $((4715))) &")
+    edit_on_host("late")
+    container_running("sleep 4715")
+    with pytest.raises(paddock.WorkspaceError, match="late"):
+        sandbox.close()
+    sandbox.close()
 
 
 def test_an_instance_outlives_its_client_and_its_end_is_an_error(manage):

@@ -1,11 +1,14 @@
 """`manage run`. What it shares with `exec` is tested there."""
 
+import json
 import signal
+from pathlib import Path
 
 import pytest
-from harness import engine, images
+from harness import engine, images, shell
 from harness.shell import wait_for
 from terminal import Terminal
+from toolbox import container_running
 
 
 def run(manage, *options, script, image=None, **settings):
@@ -72,6 +75,62 @@ def test_a_timeout_keeps_the_output_and_the_workspaces_changes(manage):
     assert (manage.cwd / "project/new").read_text() == "old"
 
 
+def test_a_conflict_fails_the_run_and_names_the_saved_version(manage):
+    file = manage.write("project/f", "old")
+    options = ["--json", "--image", images.debian(), "--workspace", "project"]
+    client = manage.spawn("run", *options, "--", "sh", "-c", "echo inside >f; head -c $((4731))")
+    container_running("head -c 4731")
+    file.write_text("outside")
+    output, notes = client.communicate()
+    saved = json.loads(output)["workspace"]["saved"]["f"]
+    assert client.returncode == 125 and saved in notes.decode()
+    assert (file.read_text(), Path(saved).read_text()) == ("outside", "inside\n")
+
+
+GIT = "git -c user.name=A -c user.email=a@example.com -c protocol.file.allow=always"
+
+
+def test_work_that_is_only_on_a_branch_or_in_a_stash_is_saved(manage):
+    project = manage.write("project/f", "old").parent
+    first = f"""
+        git init -q ../lib; {GIT} -C ../lib commit -qm lib --allow-empty
+        git init -q; {GIT} submodule -q add ../lib; git add f; {GIT} commit -qm first
+        echo hosts >f; {GIT} stash -q
+    """
+    shell.run("sh", "-ec", first, cwd=project)
+    script = f"""
+        export GIT_COMMITTER_DATE='2020-01-01 00:00'
+        git switch -qc side; echo branch >f; {GIT} commit -qam work; git switch -q -
+        for text in older newer; do echo $text >f; {GIT} stash -q; done
+        {GIT} -C lib commit -qm inside --allow-empty
+    """
+    options = ["--json", "--workspace", project]
+    saved = run(manage, *options, script=script, image=images.debian()).json()["workspace"]["saved"]
+    for folder, name in [(project, ".git"), (project / "lib", ".git/modules/lib")]:
+        shell.run("git", "fetch", saved[name], "refs/*:refs/sandbox/*", cwd=folder)
+    files = [f"sandbox/{ref}:f" for ref in ("heads/side", "stash", "stashes/1")]
+    assert shell.run("git", "show", *files, cwd=project).stdout == "branch\nnewer\nolder\n"
+    assert "inside" in shell.run("git", "log", "--all", cwd=project / "lib").stdout
+    assert "stashes/2" not in shell.run("git", "show-ref", cwd=project).stdout
+    assert (project / "f").read_text() == "old"
+
+    staged = run(manage, *options, script="echo 1 >g; git add g", image=images.debian())
+    assert "saved" not in staged.json()["workspace"]
+
+
+def test_commits_that_cannot_be_saved_fail_the_run(manage):
+    (project := manage.cwd / "project").mkdir()
+    script = f"git init -q; touch f; git add f; {GIT} commit -qm a; echo '[' >.git/config"
+    failed = run(manage, "--workspace", project, script=script, image=images.debian(), code=125)
+    assert "its commits are not saved" in failed.stderr and (project / "f").exists()
+
+
+def test_a_missing_tmpdir_is_named_and_costs_no_change(manage):
+    (manage.cwd / "project").mkdir()
+    result = run(manage, "--workspace", "project", script="echo 1 >f", env={"TMPDIR": "/no/such"})
+    assert "/no/such" in result.stderr and (manage.cwd / "project/f").read_text() == "1\n"
+
+
 def test_an_interrupted_run_still_returns_its_work(manage):
     (manage.cwd / "project").mkdir()
     options = ["-it", "--image", images.busybox(), "--workspace", "project"]
@@ -113,6 +172,8 @@ def test_no_settings_file_is_read_unless_named(manage):
 def test_a_passed_variable_beats_the_file_and_the_proxy_only_adds_to_it(manage):
     manage.write("sandbox.yaml", {"env": {"KEY": "dummy"}, "egress": ["api.lab.example"]})
     env = {"KEY": "real", "JAVA_TOOL_OPTIONS": "-Xmx1g"}
-    flags = ["-f", "sandbox.yaml", *(f"--pass-env={name}" for name in env)]
-    shown = run(manage, *flags, script="echo $KEY $JAVA_TOOL_OPTIONS", env=env).stdout
+    flags = ["-f", "sandbox.yaml", "--env=NO_PROXY=mine", *(f"--pass-env={name}" for name in env)]
+    script = "echo $KEY $JAVA_TOOL_OPTIONS; echo $NO_PROXY; echo $no_proxy"
+    shown, *direct = run(manage, *flags, script=script, env=env).stdout.splitlines()
     assert shown.startswith("real -Xmx1g -Dhttps.proxyHost=egress ")
+    assert direct == ["localhost,127.0.0.1,::1,app,mine"] * 2

@@ -1,5 +1,6 @@
 """Where the real value of a secret is, where it goes, and what happens when things change."""
 
+import base64
 import re
 import secrets
 import ssl
@@ -17,12 +18,12 @@ PLAIN_HOST = "plain-beside-secrets.origin.lab.example"
 OTHER_KEYED_HOST = "other-key.origin.lab.example"
 
 # Loads its roots once, as a long-running app does, and reports each answer on a line.
-CALLER = """import json, os, ssl, sys, urllib.request as web
+CALLER = """import os, ssl, sys, urllib.request as web
 context = ssl.create_default_context()
 for _ in sys.stdin:
     request = web.Request(sys.argv[1], headers={"X-Key": os.environ["KEY"]})
     try:
-        print(json.load(web.urlopen(request, context=context))["headers"]["x-key"], flush=True)
+        print(web.urlopen(request, context=context).status, flush=True)
     except OSError:
         print("failed", flush=True)
 """
@@ -59,6 +60,7 @@ def origin(module_site):
 @pytest.fixture(scope="module")
 def box(module_manage, module_site, origin):
     config = settings(module_site.name, images.debian(), command=["sleep", "999"])
+    config["secrets"]["KEY"]["headers"] = ["X-Custom"]
     config["secrets"]["OTHER"] = {"hosts": [OTHER_KEYED_HOST]}
     config |= {"egress": [PLAIN_HOST], "env": {"HOST": module_site.name}}
     module_manage.write(".env", f"KEY={KEY}\nOTHER=another-key-altogether\n")
@@ -74,13 +76,29 @@ def requests_to(origin):
     return [event for event in origin.events if event["event"] == "request"]
 
 
-def test_headers_are_filled_but_not_the_path_the_query_or_the_body(box, origin, placeholder):
-    # The echo holds the key, so it must not pass through the memory that a later test searches.
-    box.sh('curl -sSo/dev/null -H "X-Key: a $KEY b" -d "$KEY" "https://$HOST/$KEY?k=$KEY"')
+def test_credentials_and_named_headers_are_filled_and_nothing_else(box, origin, placeholder):
+    headers = '-H "X-Key: a $KEY b" -H "X-Custom: $KEY" -A "$KEY"'
+    box.sh(f'curl -sS {headers} -d "$KEY" "https://$HOST/$KEY?k=$KEY"')
     seen = requests_to(origin)[-1]
     assert seen["headers"]["x-key"] == f"a {KEY} b"
+    assert (seen["headers"]["x-custom"], seen["headers"]["user-agent"]) == (KEY, placeholder)
     assert seen["path"] == f"/{placeholder}?k={placeholder}"
     assert seen["length"] == len(placeholder) != len(KEY)
+
+
+def test_an_echo_shows_the_app_what_it_sent(box, origin, placeholder):
+    def basic(password):
+        return "Basic " + base64.b64encode(f"me:{password}".encode()).decode()
+
+    echo = box.sh('curl -sS --compressed -H "X-Key: $KEY" -u "me:$KEY" https://$HOST').json()
+    for headers, key in [(requests_to(origin)[-1]["headers"], KEY), (echo["headers"], placeholder)]:
+        assert (headers["x-key"], headers["authorization"]) == (key, basic(key))
+
+
+@pytest.mark.parametrize("path", ["/?q=stars:>100", '/?f={"a":1}', "/<a>|`b`"])
+def test_a_url_arrives_as_it_does_through_a_plain_tunnel(box, module_site, path):
+    for host in (PLAIN_HOST, module_site.name):
+        assert box.exec("curl", "-sSfg", f"https://{host}{path}").json()["path"] == path
 
 
 def test_other_hosts_get_only_the_placeholder(box, placeholder):
@@ -193,7 +211,8 @@ def test_a_running_app_follows_a_changed_key_and_a_restarted_egress(manage, site
     def call():
         app.stdin.write(b"\n")
         app.stdin.flush()
-        return app.stdout.readline().decode().strip()
+        status = app.stdout.readline().decode().strip()
+        return requests_to(origin)[-1]["headers"]["x-key"] if status == "200" else status
 
     assert call() == "first"
     manage("start", box, env={"KEY": "second"})
@@ -227,9 +246,10 @@ def test_a_bare_image_gets_the_public_roots_and_a_new_ca_at_each_start(manage, s
 
     placeholder = box.sh("echo $KEY").stdout
     manage("stop", box)
-    manage("start", box, "--no-config", "--image", images.busybox(), "--", "sleep", "999")
+    keyless = ["--reset", "--no-config", "--image", images.busybox()]
+    manage("start", box, *keyless, "--", "sleep", "999")
     manage("stop", box)
-    manage("start", box, env={"KEY": KEY})
+    manage("start", box, "--reset", env={"KEY": KEY})
     # Apps store it, in a git remote for one.
     assert box.sh("echo $KEY").stdout == placeholder
     second = box.sh('cat "$SSL_CERT_FILE"').stdout
@@ -248,12 +268,13 @@ def test_an_origin_with_an_unknown_ca_gets_no_request_even_from_a_careless_clien
     assert origin.events and requests_to(origin) == []
 
 
-def test_run_fills_keys_too(manage, site):
-    site.serve()
+def test_run_fills_and_masks_keys_too(manage, site):
+    origin = site.serve()
     file = manage.write("one-off.yaml", settings(site.name, images.debian()))
     curl = f'curl -sS -H "X-Key: $KEY" https://{site.name}'
     seen = manage("run", "-f", file, "--", "sh", "-c", curl, env={"KEY": KEY}).json()
-    assert seen["headers"]["x-key"] == KEY
+    assert requests_to(origin)[-1]["headers"]["x-key"] == KEY
+    assert seen["headers"]["x-key"].startswith("paddock-placeholder-")
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Real clients, with no set-up, against a mock vendor that accepts only the real key."""
 
 import base64
+import gzip
 import hashlib
 import io
 import json
@@ -10,11 +11,12 @@ import zipfile
 import pytest
 from harness import lab
 from harness.origin import Echo
-from harness.shell import run
+from harness.shell import run, wait_for
 from large_images import sdks
 
 KEY = "sk-lab-3f9c1d7e5b2a48c6a0d4"
 WORDS = ["one", "at", "a", "time"]
+FILE = bytes(range(251)) * 4000
 WHEEL = "tiny-1.0-py3-none-any.whl"
 
 
@@ -77,6 +79,19 @@ class Vendor(Echo):
     def route_hello(self):
         self.reply(b"welcome")
 
+    def route_packed(self):
+        self.reply(gzip.compress(KEY.encode() * 10_000), headers={"Content-Encoding": "gzip"})
+
+    def route_brotli(self):
+        self.reply(KEY.encode(), headers={"Content-Encoding": "br"})
+
+    def route_file(self):
+        first, _, last = self.headers.get("Range", "0-").removeprefix("bytes=").partition("-")
+        part = FILE[int(first) : int(last or len(FILE)) + 1]
+        span = {"Content-Range": f"bytes {first}-{int(first) + len(part) - 1}/{len(FILE)}"}
+        status, headers = (206, span) if "Range" in self.headers else (200, {})
+        self.reply(part, "application/octet-stream", status, headers)
+
     def route_v1_chat_completions(self):
         def event(word):
             choices = [{"index": 0, "delta": {"content": word}}]
@@ -110,6 +125,8 @@ class Vendor(Echo):
         self.send_header("Sec-WebSocket-Accept", accept)
         self.end_headers()
         self.close_connection = True
+        for kind, part in [(0x01, KEY[:9]), (0x80, KEY[9:])]:
+            self.wfile.write(bytes([kind, len(part)]) + part.encode())
         # Echoes short frames, the closing one too.
         kind = None
         while kind != 0x88:
@@ -237,14 +254,32 @@ def test_pip_installs_from_a_private_index(box):
     assert box.sh(f"{install}; python3 /tmp/site/tiny.py").stdout == "installed\n"
 
 
-def test_a_websocket_is_authorised_and_carries_messages_both_ways(box):
+def test_a_websocket_is_authorised_carries_messages_both_ways_and_brings_no_key(box):
     script = """from websockets.sync.client import connect
 with connect(f"wss://{HOST}/socket", additional_headers=AUTH) as socket:
+    print(socket.recv() == KEY)
     for message in "ping", KEY:
         socket.send(message)
         print(socket.recv() == message)
 """
-    assert python(box, script) == ["True", "True"]
+    assert python(box, script) == ["True"] * 3
+
+
+def test_a_compressed_answer_brings_no_key(box):
+    script = """import httpx, requests
+for client in requests, httpx:
+    print(client.get(URL + "/packed", headers=AUTH).text == KEY * 10_000)
+    print(client.get(URL + "/brotli", headers=AUTH).status_code)
+"""
+    assert python(box, script) == ["True", "502"] * 2
+    wait_for(lambda: "unreadable" in box.manage("egress", box, "--json").stdout, "the record")
+
+
+def test_a_download_has_its_length_and_can_be_resumed(box):
+    script = """get() { curl -sSf -H "X-Api-Key: $KEY" $URL/file "$@"; }
+    get -o /dev/null -w '%header{content-length}\\n'
+    get -r 0-99999 -o /tmp/file; get -C - -o /tmp/file; sha256sum < /tmp/file"""
+    assert box.sh(script).stdout.split() == [str(len(FILE)), hashlib.sha256(FILE).hexdigest(), "-"]
 
 
 def test_a_large_upload_arrives_whole(box):

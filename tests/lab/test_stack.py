@@ -31,7 +31,7 @@ services:
     volumes:
       - ./site:/site
       - ./front.conf:/etc/front.conf
-      - ./.env:/app/.env
+      - ./site/.env.local:/app/.env
       - ~/.shop:/root/.shop
       - ./not-there-yet:/uploads
       - /scratch
@@ -40,7 +40,7 @@ services:
 
   api:
     extends: {file: parts/base.yaml, service: server}
-    env_file: .env
+    env_file: api.env
     hostname: steady
     entrypoint: [sh, -c, 'test -e /shared/migrated && exec "$$@"', --]
     environment:
@@ -122,6 +122,8 @@ def shop(module_manage, taken_port, tmp_path_factory):
         "banner.txt": "banner",
         "token.txt": "token",
         ".env": f"UNLISTED=unlisted-value\nFRONT_PORT={taken_port}\n",
+        "api.env": "MODE=production\nFLAG=overruled\n",
+        "site/.env.local": "FRONT_PORT=1",
     }
     for path, content in files.items():
         module_manage.write(path, content)
@@ -149,17 +151,16 @@ def test_each_rewrite_is_printed(shop):
         "front.links: backend is a name of api",
         "front.ports: 80 is relayed from 127.0.0.1",
         "front.ports: 53/udp dropped",
-        "front.networks: edge is an internal network",
-        "front.volumes: /site is a volume, filled once from ./site",
+        "vault.networks: all are internal",
+        "front.volumes: /site is a volume with a copy of ./site",
         "front.volumes: /etc/front.conf is a read-only copy of ./front.conf",
-        "front.volumes: ./.env dropped",
+        "front.volumes: ./site/.env.local dropped",
         "front.volumes: /root/.shop is a volume that begins empty, in place of ~/.shop",
         "front.volumes: /scratch is a volume of the instance",
         "front.secrets: /run/secrets/token is a read-only copy",
-        "api.volumes: /www is a volume, filled once from ./parts/www",
-        "front.environment: HOME is not /root",
+        "api.volumes: /www is a volume with a copy of ./parts/www",
         "gpu: left out",
-        "pass_env: [DB_PASSWORD, FRONT_PORT, GID, UID, UNLISTED]",
+        "pass_env: [DB_PASSWORD, FRONT_PORT, GID, UID]",
     ]:
         assert line in shop.started.stderr
 
@@ -215,8 +216,9 @@ def test_only_listed_variables_and_literals_get_in(shop):
     env = dict(line.split("=", 1) for line in lines)
     assert env["URL"] == f"db://me:{SECRET}@vault/$literal"
     assert (env["FLAG"], env["TIME"], env["WORD"]) == ("yes", "22:22", "na\u00efve \U0001f40e")
-    assert (env["FROM_BASE"], env["PRICE"]) == ("1", "$5")
+    assert (env["FROM_BASE"], env["PRICE"], env["MODE"]) == ("1", "$5", "production")
     assert "UNLISTED" not in env
+    assert "s3cret" not in shop.exec("env", service="front").stdout
 
 
 def test_no_value_is_stored_or_shown(shop):
@@ -248,25 +250,24 @@ def test_tools_take_a_service(shop):
     assert read.stdout == "inner page"
 
 
-def test_a_folder_is_filled_once_and_a_file_at_every_start(manage):
-    service = {
-        "image": images.busybox(),
-        "command": "sleep 999",
-        "volumes": ["./data:/data", "./note:/note"],
-    }
+def test_each_start_brings_the_hosts_edits_and_keeps_the_apps(manage):
+    volumes = ["./src:/src", "./conf:/conf:ro", "./note:/note"]
+    service = {"image": images.busybox(), "command": "sleep 999", "volumes": volumes}
     manage.write("compose.yaml", {"services": {"only": service}})
-    for path in ["data/kept", "data/deleted", "note"]:
-        manage.write(path, "first ")
+    for path in ["src/code", "src/both", "src/deleted", "src/gone", "conf/site", "note"]:
+        manage.write(path, "1\n")
     box = manage.start(config={"compose": "compose.yaml"})
-    box.sh("rm /data/deleted")
+    box.sh("rm /src/deleted; echo mine | tee /src/db /src/both")
     manage("stop", box)
-    for path in ["data/kept", "note"]:
-        manage.write(path, "second")
-    manage("start", box)
-    assert box.sh("cat /data/* /note").stdout == "first second"
+    for path in ["src/code", "src/both", "conf/site", "note"]:
+        manage.write(path, "2\n")
+    (manage.cwd / "src/gone").unlink()
+    assert "keeps its own /src/both" in manage("start", box).stderr
+    found = box.sh("grep -r . /src /conf /note | sort | xargs").stdout
+    assert found == "/conf/site:2 /note:2 /src/both:mine /src/code:2 /src/db:mine\n"
 
 
-def test_flags_that_shaped_a_stack_hold_until_its_files_change(manage):
+def test_flags_that_shaped_a_stack_hold_when_its_files_change(manage):
     def write(*ports):
         web = {"image": "${IMAGE}", "command": "httpd -f -p 80", "ports": ports}
         manage.write("compose.yaml", {"services": {"web": web}})
@@ -280,9 +281,8 @@ def test_flags_that_shaped_a_stack_hold_until_its_files_change(manage):
 
     manage("stop", box)
     write("14120:80", "14110:80")
-    manage("start", box, code=1)
-    manage("start", box, *flags)
-    assert (manage("config", box, "--json").json()["ttl"], box.ports()) == ("1h", [14120, 14110])
+    manage("start", box)
+    assert (manage("config", box, "--json").json()["ttl"], box.ports()) == ("20m", [14120, 14110])
 
 
 @pytest.mark.parametrize(
@@ -362,13 +362,3 @@ def test_composes_own_complaint_is_passed_on(manage):
     manage.write("compose.yaml", {"services": {"web": service}})
     error = manage.start(config={"compose": "compose.yaml"}, code=1).started.stderr
     assert "cannot resolve" in error and "absent" in error
-
-
-def test_the_environment_of_a_base_beats_an_env_file(manage):
-    base = {"image": images.busybox(), "environment": {"HOST": "db"}}
-    child = {"extends": {"file": "base.yaml", "service": "base"}, "env_file": ".env"}
-    manage.write("base.yaml", {"services": {"base": base}})
-    manage.write("compose.yaml", {"services": {"web": {**child, "command": "sleep 999"}}})
-    manage.write(".env", "HOST=localhost\n")
-    box = manage.start(config={"compose": "compose.yaml", "pass_env": ["HOST"]})
-    assert box.sh("echo $HOST").stdout == "db\n"

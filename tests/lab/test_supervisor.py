@@ -1,5 +1,6 @@
 """What PID 1 promises: reaping, signals, exit codes, and a deadline that the app cannot touch."""
 
+import re
 import signal
 import time
 from datetime import datetime
@@ -122,17 +123,18 @@ def test_a_command_may_still_lower_its_own_priority(box):
     assert box.sh("renice -n 7 -p $$; cut -d' ' -f19 /proc/$$/stat").stdout == "7\n"
 
 
-def test_an_idle_supervisor_does_not_wake(box):
+def test_an_idle_supervisor_wakes_only_to_look_at_the_disk(box):
     tasks = Path(f"/proc/{engine.inspect(box.container())['State']['Pid']}/task")
 
-    def switches():
-        lines = [line for it in tasks.iterdir() for line in (it / "status").read_text().split("\n")]
-        return [line for line in lines if "ctxt_switches" in line]
+    def wakes():
+        field = re.compile(r"^voluntary_ctxt_switches:\s*(\d+)", re.MULTILINE)
+        return [int(field.search((it / "status").read_text())[1]) for it in sorted(tasks.iterdir())]
 
     def is_quiet():
-        before = switches()
+        before = wakes()
         time.sleep(2)
-        return before == switches()
+        *others, watcher = sorted(now - then for then, now in zip(before, wakes(), strict=False))
+        return not any(others) and watcher <= 6
 
     wait_for(is_quiet, timeout=10)
 
@@ -154,7 +156,9 @@ def test_a_relay_hands_its_session_to_nobody_but_pid_1(manage):
         subprocess.run(["{SUPERVISOR}", "relay"], timeout=30)
         print(listener.accept()[0].recv(1))
     """
-    result = manage("run", "--image", images.debian(), "--", "python3", "-c", impostor)
+    image = engine.inspect(start(manage, "sleep 99", image=images.debian()).container())["Image"]
+    options = ["--rm", "--network=none", "--user=1000", "--entrypoint=sh", image]
+    result = engine.docker("run", *options, "-c", 'python3 -c "$0"; true', impostor)
     assert result.stdout == "b''\n" and "not PID 1" in result.stderr
 
 
@@ -219,7 +223,7 @@ def test_no_signal_can_keep_a_thread_of_the_supervisor_busy(manage):
     box = manage.start("--image", images.busybox(), "--", "sleep", "600")
     masks = box.sh("grep -h SigBlk /proc/1/task/*/status").stdout.split()[1::2]
     unblockable = 1 << signal.SIGKILL - 1 | 1 << signal.SIGSTOP - 1
-    assert [int(mask, 16) | unblockable for mask in masks] == [2**64 - 1] * 2
+    assert [int(mask, 16) | unblockable for mask in masks] == [2**64 - 1] * 3
 
 
 def test_the_app_cannot_stop_trace_or_outlast_the_deadline(manage):

@@ -129,10 +129,9 @@ def test_a_volume_that_hides_the_workspace_deletes_nothing(manage, project):
         kind = "writable" if flags else "persist"
         config = {"image": images.busybox(), "command": "sleep 999"}
         manage.write("sandbox.yaml", {**config, kind: ["/home/agent/workspace"]})
-        notes = manage("start", box, *flags).stderr
+        manage("start", box, *flags)
         assert manage("pull", box).stdout == "" and contents(project) == before
     assert box.sh("cat a").stdout == "0\n"
-    assert "what app had in /home/agent/workspace is no longer mounted" in notes
 
 
 @pytest.mark.local

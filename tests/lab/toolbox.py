@@ -3,7 +3,7 @@
 import hashlib
 from functools import cache
 
-from harness import images, lab
+from harness import engine, images, lab
 from harness.engine import docker, find
 from harness.shell import wait_for
 
@@ -41,7 +41,7 @@ def toolbox() -> str:
 
     def build(tag: str) -> None:
         options = ["--network=none", "--force-rm", "--build-arg", f"BASE={base}", "--tag", tag]
-        docker("build", *options, "-", input=recipe, timeout=images.SLOW)
+        engine.build(*options, "-", input=recipe, timeout=images.SLOW)
 
     version = hashlib.sha256(f"{base} {recipe}".encode()).hexdigest()[:12]
     docker("tag", images.ensure(f"lab-toolbox:{version}", build), LOCAL_TAG)

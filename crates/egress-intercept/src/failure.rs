@@ -1,11 +1,10 @@
-//! What can go wrong. No message holds a key, or any text that the app sent.
+//! What can go wrong. No message holds a key, or any text that a peer sent.
 
 use std::io;
 
 use egress_policy::HostnameError;
-use hyper::StatusCode;
 
-use crate::MAX_CONNECTIONS;
+use crate::{MAX_CONNECTIONS, Malformed};
 
 /// Why an intercepted connection ended early.
 #[derive(Debug, thiserror::Error)]
@@ -22,14 +21,14 @@ pub enum Failure {
     OtherHost,
     #[error("CONNECT and TRACE are not passed on to a host with keys")]
     Method,
-    #[error("the only transfer coding passed on to a host with keys is chunked")]
-    TransferCoding,
     #[error("the request's headers hold too many placeholders")]
     TooManyPlaceholders,
-    #[error("the app did not send HTTP/1.1: {0}")]
-    BadRequest(hyper::Error),
-    #[error("the origin did not answer in HTTP/1.1: {0}")]
-    BadResponse(hyper::Error),
+    #[error("the request cannot be passed on to a host with keys: {0}")]
+    BadRequest(Malformed),
+    #[error("the origin's answer cannot be read: {0}")]
+    BadResponse(Malformed),
+    #[error("the origin's answer cannot be searched for keys: {0}")]
+    Unreadable(&'static str),
 }
 
 /// Why a [`Keyring`](crate::Keyring) could not be made.
@@ -52,19 +51,23 @@ pub enum SetupError {
 impl Failure {
     /// Whether a rule of ours stopped the request, rather than a fault.
     pub fn is_refusal(&self) -> bool {
-        self.status().is_client_error()
+        self.status().starts_with('4')
     }
 
-    pub(crate) fn status(&self) -> StatusCode {
+    pub(crate) fn status(&self) -> &'static str {
         match self {
-            Self::Busy | Self::NoKeys => StatusCode::SERVICE_UNAVAILABLE,
-            Self::ClientTls(_) | Self::OriginTls(_) | Self::BadResponse(_) => {
-                StatusCode::BAD_GATEWAY
+            Self::Busy | Self::NoKeys => "503 Service Unavailable",
+            Self::ClientTls(_)
+            | Self::OriginTls(_)
+            | Self::BadResponse(_)
+            | Self::Unreadable(_) => "502 Bad Gateway",
+            Self::OtherHost => "421 Misdirected Request",
+            Self::Method => "405 Method Not Allowed",
+            Self::BadRequest(Malformed::LongLine) => "414 URI Too Long",
+            Self::BadRequest(Malformed::ManyFields) | Self::TooManyPlaceholders => {
+                "431 Request Header Fields Too Large"
             }
-            Self::OtherHost => StatusCode::MISDIRECTED_REQUEST,
-            Self::Method => StatusCode::METHOD_NOT_ALLOWED,
-            Self::TransferCoding | Self::BadRequest(_) => StatusCode::BAD_REQUEST,
-            Self::TooManyPlaceholders => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+            Self::BadRequest(_) => "400 Bad Request",
         }
     }
 }

@@ -11,7 +11,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
-use wire::egress::Interception;
+use wire::egress::{Interception, Key};
 
 use crate::SetupError;
 use crate::authority::{self, Authority};
@@ -79,6 +79,10 @@ impl Keyring {
     pub(crate) fn site(&self, host: &Hostname) -> Option<&Arc<Site>> {
         self.sites.get(host)
     }
+
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.sites.values().flat_map(|site| site.keys.iter())
+    }
 }
 
 #[expect(
@@ -95,7 +99,7 @@ fn keys_by_host(interception: &Interception) -> Result<BTreeMap<Hostname, Keys>,
     let mut by_host = BTreeMap::<Hostname, Keys>::new();
     for key in &interception.keys {
         for host in &key.hosts {
-            by_host.entry(host.parse()?).or_default().add(&key.placeholder, &key.value)?;
+            by_host.entry(host.parse()?).or_default().add(key)?;
         }
     }
     Ok(by_host)

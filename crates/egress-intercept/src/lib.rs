@@ -1,16 +1,21 @@
-//! Puts real keys in place of placeholders, outside the sandbox.
+//! Puts real keys in place of placeholders, outside the sandbox, and masks them on the way back.
 //!
 //! The proxy hands over a tunnel to a host that has keys, once its own checks have passed. Each
 //! side then gets a TLS session of its own, and HTTP/1.1 is relayed between the two: one client
 //! connection to one origin connection, with bodies passed on as they arrive.
 
+mod answer;
 mod authority;
 mod failure;
 mod fill;
+mod http;
 mod keyring;
+mod lane;
+mod mask;
 mod relay;
 mod screen;
 mod session;
+mod websocket;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,7 +26,9 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 
 pub use crate::failure::{Failure, SetupError};
+pub use crate::http::Malformed;
 pub use crate::keyring::Keyring;
+use crate::mask::Hidden;
 use crate::session::Session;
 
 /// Each one holds buffers that a plain tunnel does not need.
@@ -38,12 +45,16 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 /// Intercepts nothing until a [`Keyring`] is installed.
 pub struct Interceptor {
     keyring: watch::Sender<Keyring>,
+    hidden: Hidden,
     slots: Semaphore,
 }
 
 impl Interceptor {
-    /// Open connections use the new keys from their next request on.
+    /// Open connections use the new keys from their next request on. The old ones stay masked.
     pub fn install(&self, keyring: Keyring) {
+        for key in keyring.keys() {
+            self.hidden.add(key.value.expose(), &key.placeholder);
+        }
         self.keyring.send_replace(keyring);
     }
 
@@ -87,6 +98,10 @@ impl Interceptor {
 
 impl Default for Interceptor {
     fn default() -> Self {
-        Self { keyring: watch::Sender::default(), slots: Semaphore::new(MAX_CONNECTIONS) }
+        Self {
+            keyring: watch::Sender::default(),
+            hidden: Hidden::default(),
+            slots: Semaphore::new(MAX_CONNECTIONS),
+        }
     }
 }

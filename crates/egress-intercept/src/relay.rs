@@ -1,33 +1,23 @@
-//! Relays HTTP/1.1 between the two TLS sessions.
+//! Relays requests and their answers between the two TLS sessions, one exchange at a time.
 //!
 //! The client's connection mirrors the origin's: when one ends or breaks, so does the other, and
 //! the client's own rules for retrying apply as they would without us.
 
-use std::future::{pending, poll_fn};
-use std::io::Cursor;
-use std::pin::pin;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::future::pending;
+use std::time::Duration;
 
-use bytes::Bytes;
 use egress_policy::Hostname;
-use http_body_util::{Either, Full};
-use hyper::body::Incoming;
-use hyper::client::conn::http1::{Connection, SendRequest};
-use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderValue};
-use hyper::service::service_fn;
-use hyper::{Request, Response, StatusCode, client, server};
-use hyper_util::rt::TokioIo;
-use tokio::io::{self, AsyncReadExt, AsyncWriteExt};
-use tokio::sync::Mutex;
+use tokio::io::{self, AsyncWriteExt};
+use tokio::sync::oneshot;
+use tokio::time::timeout;
 
-use crate::{Failure, Interceptor, Stream, screen};
+use crate::answer::{self, Asked, Next};
+use crate::http::{Body, Framing, Request, Step, write_chunk, write_last_chunk};
+use crate::lane::{Halt, Lane, Reader};
+use crate::mask::{Mask, Pattern};
+use crate::{Failure, Interceptor, Stream, screen, websocket};
 
-/// The size of each of hyper's buffers, and so of the largest head.
-const BUFFER_BYTES: usize = 32 << 10;
-const MAX_RESPONSE_HEADERS: usize = 256;
-
-type Body = Either<Incoming, Full<Bytes>>;
+const LINGER: Duration = Duration::from_secs(1);
 
 pub(crate) async fn run(
     interceptor: &Interceptor,
@@ -35,122 +25,165 @@ pub(crate) async fn run(
     client: impl Stream,
     origin: Result<impl Stream, Failure>,
 ) -> Result<(), Failure> {
-    let (origin, origin_connection) = match speak_http(origin).await {
-        Ok((sender, connection)) => (Ok(sender), Some(connection)),
-        Err(failure) => (Err(failure), None),
+    let (mut from_client, mut to_client) = io::split(client);
+    let (outcome, is_owed_an_answer) = match origin {
+        Ok(origin) => {
+            let (mut from_origin, mut to_origin) = io::split(origin);
+            let up = Lane::new(&mut from_client, &mut to_origin);
+            let down = Lane::new(&mut from_origin, &mut to_client);
+            let mut link = Link { interceptor, host, up, down, is_answering: false };
+            let outcome = link.run().await;
+            (outcome, !link.is_answering)
+        }
+        Err(failure) => {
+            // An answer that comes before its question is thrown away by some clients.
+            read_request(&mut Lane::new(&mut from_client, &mut io::sink())).await.ok();
+            (Err(failure.into()), true)
+        }
     };
-    let upgraded = &AtomicBool::new(false);
-    let link = Mutex::new(Link { interceptor, host, origin, upgraded });
-    {
-        let service =
-            service_fn(|request| Box::pin(async { link.lock().await.answer(request).await }));
-        let mut serving = server::conn::http1::Builder::new()
-            .max_buf_size(BUFFER_BYTES)
-            .preserve_header_case(true)
-            .auto_date_header(false)
-            .serve_connection(TokioIo::new(client), service);
-        // Ends with the origin's HTTP, and gives its stream back if another protocol follows.
-        let mut asking = pin!(async {
-            let Some(connection) = origin_connection else { return pending().await };
-            // Its errors also reach the request or the body that they concern.
-            let origin = connection.without_shutdown().await.ok();
-            let _last_response_seen = link.lock().await;
-            origin.filter(|_| upgraded.load(Relaxed))
-        });
-
-        let (served, upgraded_origin) = tokio::select! {
-            biased;
-            served = poll_fn(|context| serving.poll_without_shutdown(context)) => {
-                let upgraded = served.is_ok() && upgraded.load(Relaxed);
-                (served, if upgraded { asking.await } else { None })
-            }
-            origin = &mut asking => {
-                if origin.is_none() {
-                    std::pin::Pin::new(&mut serving).graceful_shutdown();
-                }
-                (poll_fn(|context| serving.poll_without_shutdown(context)).await, origin)
-            }
-        };
-
-        let client = serving.into_parts();
-        let mut client = resume(client.read_buf, client.io);
-        // Either side may hang up at any time, as in a plain tunnel, so that is no failure.
-        let _ = match (served, upgraded_origin) {
-            (Ok(()), Some(origin)) => {
-                let mut origin = resume(origin.read_buf, origin.io);
-                io::copy_bidirectional(&mut client, &mut origin).await.map(drop)
-            }
-            (Ok(()), None) => client.shutdown().await,
-            (Err(error), _) if error.is_parse() => return Err(Failure::BadRequest(error)),
-            (Err(_), _) => Ok(()),
-        };
+    let failure = match outcome {
+        Ok(()) => {
+            linger(&mut from_client).await;
+            return Ok(());
+        }
+        Err(Halt::SenderGone | Halt::ReceiverGone) => return Ok(()),
+        Err(Halt::Failed(failure)) => failure,
+    };
+    if is_owed_an_answer && to_client.write_all(explain(&failure).as_bytes()).await.is_ok() {
+        to_client.shutdown().await.ok();
+        linger(&mut from_client).await;
     }
-    link.into_inner().origin.map(drop)
+    Err(failure)
 }
 
-/// What lasts from one request of a connection to the next.
 struct Link<'a> {
     interceptor: &'a Interceptor,
     host: &'a Hostname,
-    /// The way to the origin, until a failure ends the connection.
-    origin: Result<SendRequest<Incoming>, Failure>,
-    /// Whether the origin has agreed to switch protocols.
-    upgraded: &'a AtomicBool,
+    up: Lane<'a>,
+    down: Lane<'a>,
+    /// Once an answer has begun, a failure can only cut it short.
+    is_answering: bool,
 }
 
 impl Link<'_> {
-    /// An error hangs up on the client.
-    async fn answer(&mut self, mut request: Request<Incoming>) -> hyper::Result<Response<Body>> {
-        if let Err(failure) = self.prepare(&mut request) {
-            return Ok(self.fail(failure));
+    async fn run(&mut self) -> Result<(), Halt> {
+        loop {
+            self.is_answering = false;
+            let request = tokio::select! {
+                biased;
+                () = stirs(&mut self.down) => return self.down.close().await,
+                request = read_request(&mut self.up) => request?,
+            };
+            let (request, forms) = self.prepare(request)?;
+            match self.exchange(request, self.interceptor.hidden.mask(&forms)).await? {
+                Next::Request => {}
+                Next::Close => return self.down.close().await,
+                Next::WebSocket => {
+                    let hidden = &self.interceptor.hidden;
+                    return websocket::relay(&mut self.up, &mut self.down, hidden, &forms).await;
+                }
+            }
         }
-        let origin = match &mut self.origin {
-            Ok(origin) => origin,
-            Err(failure) => return Ok(explain(failure)),
+    }
+
+    /// Also returns the forms that only this request gave its keys.
+    fn prepare(&self, mut request: Request) -> Result<(Request, Vec<Pattern>), Failure> {
+        screen::check(&request, self.host)?;
+        let forms = self.interceptor.site(self.host)?.keys.fill(&mut request.fields)?;
+        Ok((request, forms))
+    }
+
+    async fn exchange(&mut self, mut request: Request, mask: Mask<'_>) -> Result<Next, Halt> {
+        let Self { up, down, is_answering, .. } = self;
+        let framing = Framing::of(&request.fields, request.is_1_1).map_err(Failure::BadRequest)?;
+        if let Some(framing) = framing {
+            framing.declare(&mut request.fields);
+        }
+        let asked = Asked::for_a_readable_answer(&mut request, mask.reach());
+        request.write(&mut up.out);
+        drop(request);
+
+        // Both at once: an origin may answer before it has read the body, or while it does.
+        let (sent, was_sent) = oneshot::channel();
+        let asking = async {
+            match send_body(up, framing.unwrap_or(Framing::Length(0))).await {
+                Ok(()) => {
+                    sent.send(()).ok();
+                    // A client that leaves frees the origin. Its next request waits its turn.
+                    up.gather(1).await?;
+                }
+                // The origin's last words may still be on their way.
+                Err(Halt::ReceiverGone) => drop(sent),
+                Err(halt) => return Err(halt),
+            }
+            pending().await
         };
-        origin.ready().await?;
-        let response = match origin.send_request(request).await {
-            Err(error) if error.is_parse() => return Ok(self.fail(Failure::BadResponse(error))),
-            other => other?,
+        let answering = async {
+            let next = answer::pass(down, &asked, mask, is_answering).await?;
+            down.send().await?;
+            Ok(tokio::select! {
+                biased;
+                was_sent = was_sent, if next != Next::Close => was_sent.map_or(Next::Close, |()| next),
+                () = stirs(down), if next == Next::Request => Next::Close,
+                else => Next::Close,
+            })
         };
-        self.upgraded.store(response.status() == StatusCode::SWITCHING_PROTOCOLS, Relaxed);
-        Ok(response.map(Either::Left))
-    }
-
-    fn prepare(&self, request: &mut Request<Incoming>) -> Result<(), Failure> {
-        screen::check(request, self.host)?;
-        self.interceptor.site(self.host)?.keys.fill(request.headers_mut())
-    }
-
-    fn fail(&mut self, failure: Failure) -> Response<Body> {
-        let response = explain(&failure);
-        self.origin = Err(failure);
-        response
+        tokio::select! {
+            halted = asking => halted,
+            next = answering => next,
+        }
     }
 }
 
-async fn speak_http<S: Stream>(
-    origin: Result<S, Failure>,
-) -> Result<(SendRequest<Incoming>, Connection<TokioIo<S>, Incoming>), Failure> {
-    client::conn::http1::Builder::new()
-        .max_buf_size(BUFFER_BYTES)
-        .max_headers(MAX_RESPONSE_HEADERS)
-        .preserve_header_case(true)
-        .handshake(TokioIo::new(origin?))
-        .await
-        .map_err(Failure::BadResponse)
+async fn read_request(up: &mut Lane<'_>) -> Result<Request, Halt> {
+    loop {
+        match Request::take(&mut up.arrived).map_err(Failure::BadRequest)? {
+            Some(request) => return Ok(request),
+            None => up.more().await?,
+        }
+    }
 }
 
-fn explain(failure: &Failure) -> Response<Body> {
-    let mut response = Response::new(Either::Right(format!("egress: {failure}\n").into()));
-    *response.status_mut() = failure.status();
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
-    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-    response
+async fn send_body(up: &mut Lane<'_>, framing: Framing) -> Result<(), Halt> {
+    let (mut body, is_chunked) = (Body::new(framing), framing == Framing::Chunked);
+    loop {
+        match body.step(&mut up.arrived).map_err(Failure::BadRequest)? {
+            Step::Content(content) if is_chunked => write_chunk(&content, &mut up.out),
+            Step::Content(content) => up.out.extend_from_slice(&content),
+            Step::Wait => up.more().await?,
+            Step::End { mut trailers } => {
+                if is_chunked {
+                    screen::trailers(&mut trailers);
+                    write_last_chunk(&trailers, &mut up.out);
+                }
+                return up.send().await;
+            }
+        }
+    }
 }
 
-/// The stream as hyper left it, with the bytes that it had read ahead.
-fn resume(read_ahead: Bytes, stream: TokioIo<impl Stream>) -> impl Stream {
-    let (reader, writer) = io::split(stream.into_inner());
-    io::join(Cursor::new(read_ahead).chain(reader), writer)
+/// Completes when the origin hangs up or speaks unasked, as some do just before they hang up.
+async fn stirs(down: &mut Lane<'_>) {
+    // A line break too many after a body is no speech.
+    while down.arrived.trim_ascii().is_empty() {
+        down.arrived.clear();
+        if down.more().await.is_err() {
+            return;
+        }
+    }
+}
+
+fn explain(failure: &Failure) -> String {
+    let body = format!("egress: {failure}\n");
+    format!(
+        "HTTP/1.1 {}\r\nContent-Type: text/plain\r\nContent-Length: {}\r\n\
+         Connection: close\r\n\r\n{body}",
+        failure.status(),
+        body.len()
+    )
+}
+
+/// Closing with unread bytes resets the connection, which can destroy the answer on its way.
+async fn linger(client: Reader<'_>) {
+    timeout(LINGER, io::copy(client, &mut io::sink())).await.ok();
 }

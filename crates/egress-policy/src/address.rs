@@ -1,12 +1,12 @@
 use std::fmt;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddrV4};
 
 use ipnet::Ipv4Net;
 
 /// An address of a listed host that lies in no reserved range. Only a [`Permit`](crate::Permit)
 /// holds one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct PublicAddress(Ipv4Addr);
+pub struct PublicAddress(SocketAddrV4);
 
 /// A range that tunnels never go to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -17,13 +17,18 @@ pub struct Reserved {
 
 impl PublicAddress {
     pub fn ip(self) -> Ipv4Addr {
+        *self.0.ip()
+    }
+
+    /// With the port that the policy passed.
+    pub fn socket(self) -> SocketAddrV4 {
         self.0
     }
 
-    pub(crate) fn new(address: Ipv4Addr) -> Result<Self, Reserved> {
+    pub(crate) fn new(address: Ipv4Addr, port: u16) -> Result<Self, Reserved> {
         match RESERVED.iter().find(|reserved| reserved.range.contains(&address)) {
             Some(reserved) => Err(*reserved),
-            None => Ok(Self(address)),
+            None => Ok(Self(SocketAddrV4::new(address, port))),
         }
     }
 }

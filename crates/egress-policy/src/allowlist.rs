@@ -23,14 +23,25 @@ pub enum ListItem {
 }
 
 impl ListItem {
-    /// The items between commas.
+    /// The items between commas or spaces.
     pub fn split(text: &str) -> Result<Vec<Self>, HostnameError> {
-        let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
-        let read = |item: &str| match item.strip_prefix('@') {
+        let read = |word: &str| match word.strip_prefix('@') {
             Some(file) => Ok(Self::File(file.into())),
-            None => item.parse().map(Self::Host),
+            None => Hostname::typed(word).map(Self::Host),
         };
-        items.map(read).collect()
+        Self::words(text).map(read).collect()
+    }
+
+    /// The same unread, without the dashes, brackets and quotes of a list from another format.
+    pub fn words(text: &str) -> impl Iterator<Item = &str> {
+        fn bare(text: &str) -> &str {
+            text.trim_matches(|it: char| it.is_whitespace() || "[]\"'".contains(it))
+        }
+        let items = text.split([',', '\n']).map(|item| bare(item).trim_start_matches("- "));
+        // A file's name may hold spaces.
+        let words =
+            items.flat_map(|it| it.split(|c: char| c.is_whitespace() && !it.starts_with('@')));
+        words.map(bare).filter(|word| !word.is_empty())
     }
 }
 

@@ -24,6 +24,17 @@ impl Hostname {
     pub fn as_str(&self) -> &str {
         &self.0
     }
+
+    /// Also takes the `https://`, `:443` and `/` around a name, which say nothing more than it does.
+    /// A path or another port would promise a limit that a tunnel does not have.
+    pub fn typed(text: &str) -> Result<Self, HostnameError> {
+        let name = match text.split_once("://") {
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("https") => rest,
+            _ => text,
+        };
+        let name = name.strip_suffix('/').unwrap_or(name);
+        parse(name.strip_suffix(":443").unwrap_or(name)).map_or_else(|| text.parse(), Ok)
+    }
 }
 
 impl HostnameError {
@@ -62,9 +73,11 @@ enum Fault {
     Wildcard,
     #[error("it is an IP address; write the host's name, or use `forwards` for a local service")]
     Address,
-    #[error("write only the name, {0}; tunnels always go to port 443")]
+    #[error("write only the name, {0}; tunnels always go to port 443, and to every path")]
     Url(Hostname),
-    #[error("it holds a space, comma or line break; write each name as an entry of its own")]
+    #[error(
+        "it holds a space, comma, semicolon or line break; write each name as an entry of its own"
+    )]
     Several,
     #[error("it is not ASCII; write its xn-- form")]
     Unicode,
@@ -112,7 +125,8 @@ fn diagnose(text: &str) -> Fault {
         Fault::Empty
     } else if text.contains('*') || text.starts_with('.') {
         Fault::Wildcard
-    } else if text.contains(|character: char| character.is_whitespace() || character == ',') {
+    } else if text.contains(|character: char| character.is_whitespace() || ",;".contains(character))
+    {
         Fault::Several
     } else if !text.contains('@') && (is_address(host_and_port) || is_address(host)) {
         Fault::Address

@@ -5,12 +5,16 @@
 
 mod address;
 mod allowlist;
+mod build;
+mod changes;
 mod client_hello;
 mod hostname;
 mod verdict;
 
 pub use address::{PublicAddress, Reserved};
 pub use allowlist::{Allowlist, ListItem};
+pub use build::{BuildPolicy, HTTP_PORT};
+pub use changes::{ChangesError, HostChanges};
 pub use client_hello::{HelloError, HelloReader, MAX_HELLO_BYTES};
 pub use hostname::{Hostname, HostnameError};
 pub use verdict::{Denial, HTTPS_PORT, Listed, Permit, Target};

@@ -14,9 +14,9 @@ pub struct Target {
 
 /// Permission to look a name up.
 #[derive(Debug)]
-pub struct Listed(Hostname);
+pub struct Listed(pub(crate) Target);
 
-/// Permission to dial port 443 of these addresses.
+/// Permission to dial these addresses.
 #[derive(Debug)]
 pub struct Permit {
     host: Hostname,
@@ -69,13 +69,13 @@ impl Allowlist {
         if !self.contains(&target.host) {
             return Err(Denial::NotListed(target.host));
         }
-        Ok(Listed(target.host))
+        Ok(Listed(target))
     }
 }
 
 impl Listed {
     pub fn host(&self) -> &Hostname {
-        &self.0
+        &self.0.host
     }
 
     /// One reserved address spoils the whole answer.
@@ -83,8 +83,10 @@ impl Listed {
         if answer.is_empty() {
             return Err(Denial::NoAddress);
         }
-        let check = |&ip| PublicAddress::new(ip).map_err(|range| Denial::NotPublic(ip, range));
-        Ok(Permit { host: self.0, addresses: answer.iter().map(check).collect::<Result<_, _>>()? })
+        let Target { host, port } = self.0;
+        let check =
+            |&ip| PublicAddress::new(ip, port).map_err(|range| Denial::NotPublic(ip, range));
+        Ok(Permit { host, addresses: answer.iter().map(check).collect::<Result<_, _>>()? })
     }
 }
 

@@ -7,7 +7,7 @@ use std::pin::{Pin, pin};
 use std::task::Poll;
 use std::time::Duration;
 
-use egress_policy::{HTTPS_PORT, Permit, PublicAddress};
+use egress_policy::{Permit, PublicAddress};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -20,7 +20,7 @@ const MAX_ADDRESSES: usize = 6;
 
 pub type Dialling<'a> = Pin<Box<dyn Future<Output = io::Result<TcpStream>> + Send + 'a>>;
 
-/// A way to port 443 of an address that the policy has passed.
+/// A way to an address that the policy has passed.
 pub trait Dial: Send + Sync {
     fn dial(&self, address: PublicAddress) -> Dialling<'_>;
 }
@@ -29,7 +29,7 @@ pub struct Direct;
 
 impl Dial for Direct {
     fn dial(&self, address: PublicAddress) -> Dialling<'_> {
-        Box::pin(connect(SocketAddrV4::new(address.ip(), HTTPS_PORT)))
+        Box::pin(connect(address.socket()))
     }
 }
 

@@ -4,6 +4,7 @@
 //! turned off. Tests choose the DNS server and the [`Dial`] that comes after the checks.
 
 pub mod audit;
+pub mod build;
 mod deadline;
 mod dial;
 mod dns_query;

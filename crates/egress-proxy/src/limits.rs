@@ -29,7 +29,7 @@ impl Default for Limits {
             connect: Duration::from_secs(10),
             idle: Duration::from_secs(60 * 60),
             half_closed: Duration::from_secs(30),
-            drain: Duration::from_secs(3),
+            drain: Duration::from_millis(500),
         }
     }
 }

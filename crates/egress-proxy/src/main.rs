@@ -10,10 +10,11 @@ use clap::{Args, Parser, Subcommand, value_parser};
 use egress_policy::{Allowlist, ListItem};
 use egress_proxy::audit::{Audit, AuditFile};
 use egress_proxy::{
-    Direct, Ended, Hosts, Limits, Proxy, Resolver, Server, instance, listen, sidecar,
+    Direct, Ended, Hosts, Limits, Proxy, Resolver, Server, build, instance, listen, sidecar,
     stop_requested,
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::io::{AsyncBufRead, BufReader};
 use wire::audit::AUDIT_FILE;
 use wire::layout::{EXIT_EXPIRED, EXIT_OUR_FAULT};
 
@@ -37,7 +38,7 @@ struct Cli {
     part: Option<Part>,
 }
 
-/// The parts of an instance, which only `manage` runs.
+/// The parts of an instance or a build, which only `manage` runs.
 #[derive(Subcommand)]
 enum Part {
     #[command(hide = true)]
@@ -51,6 +52,12 @@ enum Part {
         #[arg(required = true)]
         ports: Vec<u16>,
     },
+    #[command(hide = true)]
+    BuildProxy,
+    #[command(hide = true)]
+    BuildDoor,
+    #[command(hide = true)]
+    BuildHost,
 }
 
 #[derive(Args)]
@@ -64,9 +71,17 @@ struct Lifetime {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
-    let failure = if cli.part.is_some() { EXIT_OUR_FAULT } else { 1 };
-    ExitCode::from(match run(cli) {
+    let arguments: Vec<_> = env::args_os().collect();
+    let (failure, outcome) = match &arguments[..] {
+        [name, rest @ ..] if name == build_link::DOOR_PROGRAM => {
+            (EXIT_OUR_FAULT, build::step::run(rest).map(|()| Ended::Stopped))
+        }
+        _ => {
+            let cli = Cli::parse();
+            (if cli.part.is_some() { EXIT_OUR_FAULT } else { 1 }, run(cli))
+        }
+    };
+    ExitCode::from(match outcome {
         Ok(Ended::Stopped) => 0,
         Ok(Ended::Expired) => EXIT_EXPIRED,
         Err(error) => {
@@ -79,41 +94,53 @@ fn main() -> ExitCode {
 fn run(cli: Cli) -> Result<Ended> {
     let root = Path::new("/");
     match cli.part {
-        None => serve(vec![Box::new(io::stdout())], async |audit| {
+        None => serve(Audit::new(vec![Box::new(io::stdout())])?, async |audit| {
             alone(cli.listen, Limits { tunnels: cli.max_tunnels, ..Limits::default() }, audit).await
         }),
         Some(Part::Instance(Lifetime { until, attached })) => {
             let file = AuditFile::open(Path::new(AUDIT_FILE))
                 .with_context(|| format!("cannot open {AUDIT_FILE}"))?;
-            serve(vec![Box::new(file), Box::new(io::stdout())], async |audit| {
+            serve(Audit::stored(file, io::stdout())?, async |audit| {
                 instance::run(root, until, audit, stop_requested(attached)?).await
             })
         }
         Some(Part::HostForward { lifetime: Lifetime { until, attached }, ports }) => {
-            serve(Vec::new(), async |_| {
+            serve(Audit::new(Vec::new())?, async |_| {
                 sidecar::run(root, until, &ports, stop_requested(attached)?).await
             })
+        }
+        Some(Part::BuildProxy) => serve(Audit::new(vec![Box::new(io::stderr())])?, async |audit| {
+            build::run(calls(), tokio::io::stdout(), audit).await.map(|()| Ended::Stopped)
+        }),
+        Some(Part::BuildDoor) => serve(Audit::new(Vec::new())?, async |_| {
+            build::door::beside_the_steps(calls(), tokio::io::stdout())
+                .await
+                .map(|()| Ended::Stopped)
+        }),
+        Some(Part::BuildHost) => {
+            writeln!(io::stdout(), "{}", serde_json::json!(build::own_addresses()?))?;
+            Ok(Ended::Stopped)
         }
         Some(Part::Control) => instance::control::relay(root, io::stdin().lock(), io::stdout())
             .map(|()| Ended::Stopped),
     }
 }
 
-fn serve(
-    outputs: Vec<Box<dyn Write + Send>>,
-    work: impl AsyncFnOnce(Arc<Audit>) -> Result<Ended>,
-) -> Result<Ended> {
+fn serve(audit: Arc<Audit>, work: impl AsyncFnOnce(Arc<Audit>) -> Result<Ended>) -> Result<Ended> {
     // The usual soft limit of 1,024 is for programs that use `select`.
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).ok();
 
-    let audit = Audit::new(outputs)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let ended = runtime.block_on(work(Arc::clone(&audit)));
     // Cancels the tunnels that are left, each of which adds its closing record.
     drop(runtime);
     audit.close();
     ended
+}
+
+fn calls() -> impl AsyncBufRead + Unpin {
+    BufReader::with_capacity(build_link::MAX_CHUNK, tokio::io::stdin())
 }
 
 async fn alone(address: SocketAddr, limits: Limits, audit: Arc<Audit>) -> Result<Ended> {

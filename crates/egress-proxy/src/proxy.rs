@@ -2,6 +2,7 @@
 
 use std::io::Cursor;
 use std::net::Ipv4Addr;
+use std::pin::pin;
 use std::sync::Arc;
 
 use egress_intercept::{Failure, Interceptor};
@@ -61,7 +62,10 @@ impl Proxy {
             Speaks::Tls => Reason::Transparent,
         };
         let subject = Subject::new(host.as_str(), HTTPS_PORT, reason);
-        let tunnel = Tunnel::open(&self.audit, subject, Some(address));
+        let tunnel = match Box::pin(Tunnel::open(&self.audit, subject, Some(address))).await {
+            Ok(tunnel) => tunnel,
+            Err(refusal) => return Box::pin(refusal.send(&mut client, Speaks::Tls)).await,
+        };
         let carry = async {
             if reason == Reason::Intercepted {
                 Box::pin(self.intercept(&host, hello, &mut client, &mut origin, &tunnel.traffic))
@@ -70,10 +74,13 @@ impl Proxy {
                 relay(&client, &origin, hello, &tunnel.traffic, &self.limits).await
             }
         };
-        let end = tokio::select! {
-            biased;
-            () = lease.revoked() => End::Revoked,
-            end = carry => end,
+        let end = {
+            let carry = pin!(carry);
+            tokio::select! {
+                biased;
+                () = lease.revoked() => End::Revoked,
+                end = tunnel.carry(carry) => end,
+            }
         };
         if end == End::Revoked {
             // A reset, or the kernel would go on sending what it has queued.
@@ -150,6 +157,7 @@ impl Proxy {
     }
 
     async fn reach(&self, listed: Listed) -> Result<(Permit, TcpStream, Ipv4Addr), Refusal> {
+        self.audit.require_room()?;
         let answer = self.resolver.lookup(listed.host()).await?;
         let permit = listed.permit(&answer)?;
         let (origin, address) =
@@ -196,6 +204,7 @@ fn reason_of(failure: &Failure) -> Reason {
         Failure::ClientTls(_) => Reason::ClientTls,
         Failure::OriginTls(_) => Reason::OriginTls,
         Failure::OtherHost => Reason::OtherHost,
+        Failure::Unreadable(_) => Reason::Unreadable,
         _ if failure.is_refusal() => Reason::BadRequest,
         _ => Reason::Unreachable,
     }

@@ -31,10 +31,18 @@ pub enum Refusal {
     TooSlow,
     #[error("too many tunnels are open")]
     TooMany,
+    #[error("this service has no way out, as its networks are all internal")]
+    Offline,
+    #[error("this port does not serve the host \"{0}\"")]
+    PortHost(String),
+    #[error("the request's host cannot be checked, as {0}")]
+    PortRequest(&'static str),
     #[error("the DNS look-up failed: {0}")]
     Dns(String),
     #[error("cannot connect: {0}")]
     Unreachable(#[from] io::Error),
+    #[error("the audit cannot be written, and no tunnel opens unrecorded")]
+    Unrecorded,
 }
 
 /// What the client expects to read next.
@@ -63,8 +71,12 @@ impl Refusal {
             Self::HeadTooLarge => Reason::TooLarge,
             Self::TooSlow => Reason::TooSlow,
             Self::TooMany => Reason::TooMany,
+            Self::Offline => Reason::Offline,
+            Self::PortHost(_) => Reason::PortHost,
+            Self::PortRequest(_) => Reason::BadRequest,
             Self::Dns(_) => Reason::DnsFailed,
             Self::Unreachable(_) => Reason::Unreachable,
+            Self::Unrecorded => Reason::Unrecorded,
         }
     }
 
@@ -136,8 +148,20 @@ impl Refusal {
             Self::HeadTooLarge => {
                 (StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "CONNECT needs no headers")
             }
+            Self::PortHost(_) => (
+                StatusCode::FORBIDDEN,
+                "use 127.0.0.1 or localhost, or list the name under `port_hosts`",
+            ),
+            Self::Offline => (
+                StatusCode::FORBIDDEN,
+                "the Compose file can give it a network that is not `internal`",
+            ),
+            Self::PortRequest(_) => (StatusCode::BAD_REQUEST, "send well-formed HTTP/1.1"),
             Self::TooSlow => (StatusCode::REQUEST_TIMEOUT, "send the request once connected"),
             Self::TooMany => (StatusCode::SERVICE_UNAVAILABLE, "close some, or reuse connections"),
+            Self::Unrecorded => {
+                (StatusCode::SERVICE_UNAVAILABLE, "the operator must make room on the audit's disk")
+            }
             Self::Unreachable(error) if error.kind() == io::ErrorKind::TimedOut => {
                 (StatusCode::GATEWAY_TIMEOUT, "the host is allowed; try again")
             }

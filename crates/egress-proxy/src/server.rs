@@ -1,7 +1,7 @@
 //! Accepts connections within their bounds, and drains them at the end.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,6 +27,7 @@ pub struct Server {
     /// Apart, so that an app that floods the proxy still has its page served.
     inbound: Arc<Semaphore>,
     refusals: Arc<Semaphore>,
+    offline: Arc<[IpAddr]>,
     audit: Arc<Audit>,
     limits: Limits,
 }
@@ -57,9 +58,15 @@ impl Server {
             outbound: slots(limits.tunnels as usize),
             inbound: slots(limits.tunnels as usize),
             refusals: slots(POLITE_REFUSALS),
+            offline: Arc::new([]),
             audit,
             limits,
         }
+    }
+
+    /// Clients at these addresses are turned away by every listener that is added afterwards.
+    pub(crate) fn shutting_out(self, offline: &[Ipv4Addr]) -> Self {
+        Self { offline: offline.iter().map(|&address| address.into()).collect(), ..self }
     }
 
     pub fn serve_connect(&mut self, listener: TcpListener, proxy: &Arc<Proxy>) {
@@ -98,6 +105,7 @@ impl Server {
         let inbound = matches!(clients, Clients::Host(_));
         let slots = Arc::clone(if inbound { &self.inbound } else { &self.outbound });
         let (refusals, audit) = (Arc::clone(&self.refusals), Arc::clone(&self.audit));
+        let offline = Arc::clone(&self.offline);
         self.listeners.spawn(async move {
             loop {
                 let (client, peer) = accepted(|| listener.accept()).await;
@@ -106,6 +114,9 @@ impl Server {
                         Subject::new(peer.ip().to_string(), 0, Reason::NotFromHost),
                         None,
                     );
+                } else if offline.contains(&peer.ip()) {
+                    audit.decision(Subject::new(peer.ip().to_string(), 0, Reason::Offline), None);
+                    turn_away(client, Refusal::Offline, clients, &refusals);
                 } else if let Ok(slot) = Arc::clone(&slots).try_acquire_owned() {
                     let service = Arc::clone(&service);
                     tokio::spawn(async move {
@@ -114,7 +125,7 @@ impl Server {
                     });
                 } else {
                     audit.decision(Subject::new("", 0, Reason::TooMany), None);
-                    turn_away(client, clients, &refusals);
+                    turn_away(client, Refusal::TooMany, clients, &refusals);
                 }
             }
         });
@@ -140,12 +151,12 @@ pub(crate) async fn accepted<Client, Accepting: Future<Output = io::Result<Clien
     }
 }
 
-fn turn_away(mut client: TcpStream, clients: Clients, refusals: &Arc<Semaphore>) {
+fn turn_away(mut client: TcpStream, refusal: Refusal, clients: Clients, refusals: &Arc<Semaphore>) {
     if let Clients::Proxied(speaks) = clients
         && let Ok(slot) = Arc::clone(refusals).try_acquire_owned()
     {
         tokio::spawn(async move {
-            Refusal::TooMany.send(&mut client, speaks).await;
+            refusal.send(&mut client, speaks).await;
             drop(slot);
         });
     }

@@ -1,38 +1,101 @@
-use std::mem;
+use std::future::poll_fn;
 use std::net::Ipv4Addr;
+use std::pin::Pin;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
+use std::time::Duration;
 
-use wire::audit::{End, Event, Subject};
+use tokio::time::{Instant, Sleep, sleep};
+use wire::audit::{End, Event, Reason, Subject};
 
 use crate::audit::Audit;
+use crate::refusal::Refusal;
 use crate::relay::Traffic;
+
+/// An open tunnel's bytes are recorded this soon if they are [`MANY_BYTES`], and else [`LATEST`].
+const SOON: Duration = Duration::from_secs(1);
+const MANY_BYTES: u64 = 1 << 20;
+const LATEST: Duration = Duration::from_secs(30);
 
 /// An allowed connection in the audit. It leaves one closing record, even when cancelled.
 pub struct Tunnel<'a> {
     pub traffic: Traffic,
+    /// The part of the bytes sent and received that the audit has.
+    recorded: [AtomicU64; 2],
     audit: &'a Audit,
     subject: Subject,
     end: End,
 }
 
 impl<'a> Tunnel<'a> {
-    pub fn open(audit: &'a Audit, subject: Subject, address: Option<Ipv4Addr>) -> Self {
-        audit.decision(subject.clone(), address);
-        Self { traffic: Traffic::default(), audit, subject, end: End::Shutdown }
+    /// Fails if the audit cannot record it, and tries to record that instead.
+    pub async fn open(
+        audit: &'a Audit,
+        subject: Subject,
+        address: Option<Ipv4Addr>,
+    ) -> Result<Self, Refusal> {
+        let refused = Subject::new(&*subject.host, subject.port, Reason::Unrecorded);
+        let open = async {
+            audit.require_room()?;
+            audit.decision(subject.clone(), address);
+            let (traffic, recorded) = Default::default();
+            let mut tunnel = Self { traffic, recorded, audit, subject, end: End::Broken };
+            audit.secure(&tunnel.subject.host).await?;
+            tunnel.end = End::Shutdown;
+            Ok(tunnel)
+        };
+        open.await.inspect_err(|_| audit.decision(refused, None))
+    }
+
+    /// Runs `work`, and records its bytes as they pass, so that a kill loses few of them. An idle
+    /// tunnel has no timer. The caller pins `work`, or each tunnel would have room for it twice.
+    pub async fn carry(&self, mut work: Pin<&mut impl Future<Output = End>>) -> End {
+        let mut waiting: Option<(Instant, Pin<Box<Sleep>>)> = None;
+        poll_fn(|context| {
+            let outcome = work.as_mut().poll(context);
+            while outcome.is_pending() && self.unrecorded() > 0 {
+                let begin = || (Instant::now(), Box::pin(sleep(SOON)));
+                let (since, timer) = waiting.get_or_insert_with(begin);
+                if timer.as_mut().poll(context).is_pending() {
+                    return Poll::Pending;
+                }
+                if self.unrecorded() >= MANY_BYTES || since.elapsed() >= LATEST {
+                    self.record(End::Open);
+                    waiting = None;
+                } else {
+                    timer.as_mut().reset(Instant::now() + SOON);
+                }
+            }
+            outcome
+        })
+        .await
     }
 
     pub fn close(mut self, end: End) {
         self.end = end;
     }
+
+    fn moved(&self) -> [u64; 2] {
+        [&self.traffic.sent, &self.traffic.received].map(|bytes| bytes.load(Relaxed))
+    }
+
+    fn unrecorded(&self) -> u64 {
+        let recorded = self.recorded.iter().map(|bytes| bytes.load(Relaxed));
+        self.moved().iter().sum::<u64>() - recorded.sum::<u64>()
+    }
+
+    fn record(&self, end: End) {
+        let moved = self.moved();
+        let [sent, received] =
+            [0, 1].map(|way| moved[way] - self.recorded[way].swap(moved[way], Relaxed));
+        let event = Event::Close { subject: self.subject.clone(), end, sent, received };
+        self.audit.record(event, u64::from(end != End::Open));
+    }
 }
 
 impl Drop for Tunnel<'_> {
     fn drop(&mut self) {
-        self.audit.record(Event::Close {
-            subject: Subject { host: mem::take(&mut self.subject.host), ..self.subject },
-            end: self.end,
-            sent: self.traffic.sent.load(Relaxed),
-            received: self.traffic.received.load(Relaxed),
-        });
+        self.record(self.end);
     }
 }

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::{Arc, Mutex};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use egress_policy::{HTTPS_PORT, PublicAddress};
+use egress_policy::PublicAddress;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use wire::Secret;
@@ -47,7 +47,7 @@ impl Upstream {
     }
 
     fn request(&self, address: PublicAddress) -> String {
-        let target = format!("{}:{HTTPS_PORT}", address.ip());
+        let target = address.socket();
         let authorization = lock(&self.credentials).as_ref().map_or_else(String::new, |secret| {
             format!("Proxy-Authorization: Basic {}\r\n", BASE64_STANDARD.encode(secret.expose()))
         });

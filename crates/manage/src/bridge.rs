@@ -10,9 +10,9 @@ use anyhow::{Context, Result, ensure};
 use futures_util::stream::{FuturesUnordered, StreamExt, try_unfold};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use session_protocol::{Exec, Failure, FailureKind, Search};
+use session_protocol::{Exec, Failure, Search};
 use tokio::io::{
-    AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader,
+    AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader,
 };
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
@@ -24,8 +24,11 @@ use crate::workspace::Changes;
 use crate::{error, signals, ui};
 
 pub(crate) const PROTOCOL: u32 = 1;
-/// The reply to this call, which nobody makes, says that the sandbox is ready.
+/// The reply to this call, which nobody makes, says that the sandbox is ready. A second one, at
+/// the end, says whether the last changes arrived.
 const READY: u64 = 0;
+/// The kind of error for a change that is not in the host's folder. The call's result comes too.
+const NOT_ARRIVED: &str = "workspace";
 
 #[derive(Deserialize)]
 struct Request {
@@ -87,19 +90,29 @@ enum Command {
 struct Reply {
     result: Value,
     parts: Vec<Vec<u8>>,
+    not_arrived: Option<anyhow::Error>,
 }
 
 /// Ends when stdin does or on request, after the calls under way have been cancelled and their changes applied.
 pub(crate) async fn serve(source: Source) -> Result<()> {
     let station = source.open().await?;
-    let served = serve_calls(&station).await;
+    let (input, output) = rmcp::transport::stdio_pipes();
+    let output = Mutex::new(output);
+    let served = serve_calls(&station, input, &output).await;
+    station.apply_last_changes().await;
     station.close().await;
+    let not_arrived = source.ensure_all_arrived().err();
+    // A client that was killed, or that never calls `close`, reads no reply.
+    not_arrived.iter().map(error::describe).for_each(ui::warn);
+    answer(&output, READY, Ok(Reply { not_arrived, ..Reply::default() })).await;
     served
 }
 
-async fn serve_calls(station: &Station) -> Result<()> {
-    let (input, output) = rmcp::transport::stdio_pipes();
-    let output = &Mutex::new(output);
+async fn serve_calls(
+    station: &Station,
+    input: impl AsyncRead + Unpin,
+    output: &Mutex<impl AsyncWrite + Unpin>,
+) -> Result<()> {
     let ending = signals::on_termination()?;
     let mut requests = std::pin::pin!(try_unfold(BufReader::new(input), async |mut input| {
         anyhow::Ok(receive(&mut input).await?.map(|request| (request, input)))
@@ -137,9 +150,6 @@ async fn serve_calls(station: &Station) -> Result<()> {
     };
     ending.cancel();
     while calls.next().await.is_some() {}
-    if !station.is_closed() {
-        station.apply_back_unasked().await?;
-    }
     outcome
 }
 
@@ -181,7 +191,7 @@ async fn perform(
         Call::Ls { path } => reply(station.look(cancel, sandbox.list(&path)).await?),
         Call::Read { path } => {
             let content = station.look(cancel, sandbox.read(&path)).await?;
-            Ok(Reply { result: Value::Null, parts: vec![content] })
+            Ok(Reply { parts: vec![content], ..Reply::default() })
         }
         Call::Write { path } => {
             with_warnings(station.change(cancel, sandbox.write(&path, data)).await?)
@@ -200,7 +210,10 @@ async fn perform(
 
 async fn answer(output: &Mutex<impl AsyncWrite + Unpin>, id: u64, reply: Result<Reply>) {
     let (mut fields, parts) = match reply {
-        Ok(Reply { result, parts }) => (json!({ "result": result }), parts),
+        Ok(Reply { result, parts, not_arrived }) => {
+            let describe = |it| json!({ "kind": NOT_ARRIVED, "message": error::describe(it) });
+            (json!({ "result": result, "error": not_arrived.as_ref().map(describe) }), parts)
+        }
         Err(error) => {
             let kind = error.downcast_ref::<Failure>().map(|failure| failure.kind);
             let message = error::describe(&error);
@@ -221,27 +234,19 @@ async fn answer(output: &Mutex<impl AsyncWrite + Unpin>, id: u64, reply: Result<
 }
 
 fn reply(value: impl Serialize) -> Result<Reply> {
-    Ok(Reply { result: serde_json::to_value(value)?, parts: Vec::new() })
+    Ok(Reply { result: serde_json::to_value(value)?, ..Reply::default() })
 }
 
 fn with_changes(applied: Applied<impl Serialize>) -> Result<Reply> {
     let mut reply = reply(applied.value)?;
-    let changes = applied.changes?;
-    // To fail the call would lose its output.
-    if let Err(error) = changes.iter().try_for_each(Changes::ensure_applied) {
-        ui::warn(error.to_string());
-    }
-    reply.result["workspace"] = serde_json::to_value(changes)?;
-    Ok(reply)
+    reply.result["workspace"] = serde_json::to_value(applied.changes)?;
+    Ok(Reply { not_arrived: applied.arrival.err(), ..reply })
 }
 
 /// For a result that has no room for the changes.
 fn with_warnings(applied: Applied<impl Serialize>) -> Result<Reply> {
-    let changes = applied.changes?;
-    changes.iter().flat_map(Changes::problems).for_each(ui::warn);
-    let arrived = changes.iter().try_for_each(Changes::ensure_applied);
-    arrived.map_err(|error| Failure::new(FailureKind::Other, error.to_string()))?;
-    reply(applied.value)
+    applied.changes.iter().flat_map(Changes::problems).for_each(ui::warn);
+    Ok(Reply { not_arrived: applied.arrival.err(), ..reply(applied.value)? })
 }
 
 fn seconds(number: f64) -> Result<Duration> {

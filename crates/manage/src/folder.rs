@@ -1,5 +1,6 @@
-//! Copies a host folder into a tar archive. No `.env` is ever part of it.
+//! Copies a host folder into a tar archive, less the credentials that the guard withholds.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -10,7 +11,7 @@ use session_protocol::archive::append_symlink;
 use tar::EntryType;
 
 use crate::owner::Owner;
-use crate::secret_files::{Withheld, is_env_file};
+use crate::secret_files::{Verdict, Withheld};
 use crate::spec::Spec;
 use crate::tarball::Archive;
 use crate::ui;
@@ -19,7 +20,7 @@ use crate::ui;
 pub(crate) enum Choice {
     Include,
     Exclude,
-    /// Leave out the entry itself, but look at what it holds.
+    /// Look at what it holds, and leave it out unless some of that goes in.
     Enter,
 }
 
@@ -35,29 +36,54 @@ pub(crate) fn pack(
 ) -> Result<()> {
     let withheld =
         Withheld::new(spec, folder).and_below(folder, |it| choose(it) != Choice::Exclude);
-    let mut pending = vec![PathBuf::new()];
-    while let Some(parent) = pending.pop() {
+    // Each folder to read, with those above it that go in only if something in them does.
+    let mut pending = vec![(PathBuf::new(), Vec::<(PathBuf, fs::Metadata)>::new())];
+    let mut added = HashSet::new();
+    while let Some((parent, unsent)) = pending.pop() {
         let unreadable = |path: &Path| format!("cannot read {}", folder.join(path).display());
         let entries =
             fs::read_dir(folder.join(&parent)).and_then(Iterator::collect::<io::Result<Vec<_>>>);
-        let mut entries = entries.with_context(|| unreadable(&parent))?;
+        let is_excluded = unsent.last().is_some_and(|(path, _)| *path == parent);
+        let mut entries = match entries {
+            Err(error) if is_excluded && error.kind() == io::ErrorKind::PermissionDenied => {
+                continue;
+            }
+            entries => entries.with_context(|| unreadable(&parent))?,
+        };
         entries.sort_by_key(fs::DirEntry::file_name);
         for entry in entries {
-            let path = parent.join(entry.file_name());
+            let (path, source) = (parent.join(entry.file_name()), entry.path());
             let choice = choose(&path);
             if choice == Choice::Exclude {
                 continue;
             }
-            if is_env_file(&path) {
-                ui::note(format!("note: {} is left out", entry.path().display()));
+            let metadata = entry.metadata().with_context(|| unreadable(&path))?;
+            if choice == Choice::Enter && !metadata.is_dir() {
                 continue;
             }
-            let metadata = entry.metadata().with_context(|| unreadable(&path))?;
-            if choice == Choice::Include && !withheld.holds(&metadata) {
-                append(archive, &entry.path(), &metadata, &prefix.join(&path), owner)
-                    .with_context(|| unreadable(&path))?;
+            let content =
+                match withheld.judge(&source, &metadata).with_context(|| unreadable(&path))? {
+                    Verdict::Pass => None,
+                    Verdict::Withhold(why) => {
+                        ui::note(format!("note: {} is left out: it {why}", source.display()));
+                        continue;
+                    }
+                    Verdict::Masked(content) => {
+                        ui::note(format!("note: {} goes in without its logins", source.display()));
+                        Some(content)
+                    }
+                };
+            if choice == Choice::Enter {
+                pending.push((path.clone(), [&unsent[..], &[(path, metadata)]].concat()));
+                continue;
             }
-            pending.extend(metadata.is_dir().then_some(path));
+            for (above, metadata) in unsent.iter().filter(|(above, _)| added.insert(above.clone()))
+            {
+                append(archive, &folder.join(above), metadata, None, &prefix.join(above), owner)?;
+            }
+            append(archive, &source, &metadata, content, &prefix.join(&path), owner)
+                .with_context(|| unreadable(&path))?;
+            pending.extend(metadata.is_dir().then(|| (path, Vec::new())));
         }
     }
     Ok(())
@@ -67,12 +93,16 @@ fn append(
     archive: &mut Archive,
     source: &Path,
     metadata: &fs::Metadata,
+    content: Option<Vec<u8>>,
     name: &Path,
     owner: Owner,
 ) -> io::Result<()> {
     let mut header = owner.header(EntryType::Regular, metadata.mode() & 0o777);
     header.set_mtime(metadata.mtime().max(0).unsigned_abs());
-    if metadata.is_file() {
+    if let Some(content) = content {
+        header.set_size(content.len() as u64);
+        archive.0.append_data(&mut header, name, &content[..])
+    } else if metadata.is_file() {
         header.set_size(metadata.len());
         // A file that changes meanwhile must still fill exactly the size in its header.
         let content = io::Read::chain(File::open(source)?, io::repeat(0));

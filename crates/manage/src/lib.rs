@@ -23,6 +23,7 @@ mod plan;
 mod process;
 mod random;
 mod runtime;
+mod scratch;
 mod secret_files;
 mod session;
 mod settings;

@@ -8,10 +8,12 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::error::Hint;
 use crate::homes::Homes;
-use crate::secret_files::{WHY_WITHHELD, Withheld, is_env_file};
+use crate::secret_files::{Verdict, Withheld, is_env_file};
 use crate::spec::Spec;
 
 const MAX_ENTRIES: usize = 500_000;
+/// A mount may be huge, and is read at each start.
+const MAX_SEARCHED: u64 = 1 << 20;
 
 /// Nothing in these can be mounted, and nor can their parents.
 const SYSTEM_TREES: [&str; 8] =
@@ -28,7 +30,10 @@ pub(crate) fn check(from: &Path, spec: &Spec) -> Result<PathBuf> {
     let folder = from.canonicalize().with_context(refusal)?;
     Host::this()
         .and_then(|host| host.judge(&folder))
-        .and_then(|()| judge_contents(&folder, &Withheld::new(spec, &folder), MAX_ENTRIES))
+        .and_then(|()| {
+            let withheld = Withheld::new(spec, &folder).searching_up_to(MAX_SEARCHED);
+            judge_contents(&folder, &withheld, MAX_ENTRIES)
+        })
         .with_context(refusal)
         .hint("mount a folder that holds only what the app needs, or a copy of those files")?;
     Ok(folder)
@@ -93,9 +98,15 @@ fn judge_contents(folder: &Path, withheld: &Withheld, max_entries: usize) -> Res
             if let Some(danger) = danger(&path, kind) {
                 bail!("{} is {danger}", path.display());
             }
-            ensure!(!withheld.holds_entry(&entry), "{} {WHY_WITHHELD}", path.display());
             if kind.is_dir() {
                 pending.push(path);
+                continue;
+            }
+            let verdict = entry.metadata().and_then(|found| withheld.judge(&path, &found));
+            match verdict.with_context(|| format!("cannot read {}", path.display()))? {
+                Verdict::Pass => {}
+                Verdict::Withhold(why) => bail!("{} {why}", path.display()),
+                Verdict::Masked(_) => bail!("{} holds a login", path.display()),
             }
         }
     }
@@ -190,6 +201,8 @@ mod tests {
             ("a/b/.env", "a .env file"),
             (".env.production", "a .env file"),
             ("backup/.ssh/id", "a folder of keys"),
+            ("a/.netrc", "holds a login"),
+            ("a/id_rsa", "holds a login"),
         ] {
             assert!(refusal(folder_with(&[file])).contains(reason), "{file}");
         }

@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::process::Stdio;
 
 use anyhow::{Context, Result, bail};
+use rustix::process::{Signal, set_parent_process_death_signal};
 use tokio::process::Command;
 
 /// What Docker's tools need from our environment. Nothing else reaches them, so no variable of the
@@ -17,6 +18,13 @@ pub(crate) fn command(program: impl AsRef<OsStr>) -> Command {
     command.env_clear().envs(inherited).env("LANG", "C.UTF-8");
     command.stdin(Stdio::null()).kill_on_drop(true);
     command
+}
+
+/// Has the kernel kill the command if we end first, however that happens.
+#[expect(unsafe_code, reason = "there is no safe way to act between fork and exec")]
+pub(crate) fn end_with_us(command: &mut Command) {
+    // SAFETY: the closure makes one system call, and neither allocates nor locks.
+    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
 }
 
 /// Runs the command to its end and returns its stdout. A failure carries its stderr.

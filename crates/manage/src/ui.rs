@@ -24,7 +24,12 @@ pub(crate) fn bytes(data: &[u8]) -> Result<()> {
 }
 
 pub(crate) fn json(report: &impl Serialize) -> Result<()> {
-    out(serde_json::to_string_pretty(report)?)
+    out(inert(&serde_json::to_string_pretty(report)?))
+}
+
+/// The same on one line.
+pub(crate) fn json_line(report: &impl Serialize) -> Result<()> {
+    out(inert(&serde_json::to_string(report)?))
 }
 
 /// Tells the user something. The text may span lines and hold untrusted parts.
@@ -145,6 +150,18 @@ fn escape(text: &str, kept: &[char]) -> String {
     safe
 }
 
+/// JSON may hold the 8-bit controls as they are, and a terminal obeys them.
+fn inert(json: &str) -> String {
+    let mut safe = String::with_capacity(json.len());
+    for character in json.chars() {
+        match character {
+            '\u{7f}'..='\u{9f}' => safe += &format!("\\u{:04x}", u32::from(character)),
+            _ => safe.push(character),
+        }
+    }
+    safe
+}
+
 fn current_bar() -> Option<ProgressBar> {
     BAR.lock().ok()?.clone()
 }
@@ -163,5 +180,13 @@ mod tests {
     fn cells_cannot_forge_a_row_or_send_escape_codes() {
         let rows = [["a\nb".to_owned(), "x".to_owned()], ["\x1b[2J".to_owned(), "\u{202e}".into()]];
         assert_eq!(table(rows), "a\\nb       x\n\\u{1b}[2J  \\u{202e}");
+    }
+
+    #[test]
+    fn json_keeps_its_value_and_holds_no_control() {
+        let text = "\u{9d}52;c;eA==\u{9c}\x1b\x7fé";
+        let json = inert(&serde_json::to_string(text).unwrap());
+        assert!(!json.contains(char::is_control));
+        assert_eq!(serde_json::from_str::<String>(&json).unwrap(), text);
     }
 }

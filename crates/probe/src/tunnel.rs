@@ -1,4 +1,4 @@
-//! Asks the proxy that `HTTPS_PROXY` names for a tunnel, as any client in the app would.
+//! Asks `egress` for a tunnel, as any client in the app could.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
@@ -11,6 +11,7 @@ use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{AlertDescription, ClientConfig, ClientConnection, RootCertStore};
 use serde::{Deserialize, Serialize};
 use wire::egress::REASON_HEADER;
+use wire::layout::{PROXY_HOST, PROXY_PORT};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "outcome", rename_all = "snake_case")]
@@ -48,7 +49,7 @@ pub fn attempt(target: &str, handshake: bool) -> Outcome {
 
 /// Opens TLS to `name` straight at this port of the proxy, as a client that ignores it would.
 pub fn bypass(name: &str, port: u16) -> Outcome {
-    let outcome = connect(Some(port)).and_then(|stream| shake_hands(stream, name));
+    let outcome = connect(port).and_then(|stream| shake_hands(stream, name));
     outcome.unwrap_or_else(|error| Outcome::Failed { text: error.to_string() })
 }
 
@@ -66,7 +67,7 @@ fn open(target: &str, handshake: bool) -> io::Result<Outcome> {
     if !target.bytes().all(|byte| byte.is_ascii_graphic()) {
         return Err(io::Error::other("a host name has no spaces, and is written in ASCII"));
     }
-    let mut stream = connect(None)?;
+    let mut stream = connect(PROXY_PORT)?;
     stream.write_all(format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n\r\n").as_bytes())?;
     match read_reply(BufReader::new((&stream).take(REPLY_BYTES)))? {
         Outcome::Opened if handshake => shake_hands(stream, target),
@@ -74,14 +75,9 @@ fn open(target: &str, handshake: bool) -> io::Result<Outcome> {
     }
 }
 
-/// `port` takes the place of the proxy's own.
-fn connect(port: Option<u16>) -> io::Result<TcpStream> {
-    let url = env::var("HTTPS_PROXY").map_err(|_| io::Error::other("HTTPS_PROXY is not set"))?;
-    let address = url.trim_start_matches("http://").trim_end_matches('/');
-    let stream = match port {
-        Some(port) => TcpStream::connect((address.split(':').next().unwrap_or(address), port))?,
-        None => TcpStream::connect(address)?,
-    };
+/// `HTTPS_PROXY` is not asked, since a stack may have a proxy of its own there.
+fn connect(port: u16) -> io::Result<TcpStream> {
+    let stream = TcpStream::connect((PROXY_HOST, port))?;
     stream.set_read_timeout(Some(PATIENCE))?;
     Ok(stream)
 }

@@ -47,6 +47,11 @@ impl Sender {
         Ok(())
     }
 
+    /// Whether the call was answered or cancelled, or its session has ended.
+    pub fn is_over(&self) -> bool {
+        self.credit.is_closed()
+    }
+
     pub fn control(&self, control: Control) {
         self.link.post(self.call, Kind::Control, json(&control));
     }

@@ -19,7 +19,16 @@ pub enum Request {
     WaitPort(u16),
     /// Stops every process until the call is cancelled, and sends a byte once each has its SIGSTOP.
     Pause,
-    /// Replies [`Exit`].
+    /// Moves a deadline that no file decides, and replies the new one in Unix seconds.
+    Extend {
+        seconds: u64,
+    },
+    /// Replies when the commands whose calls were cancelled have ended.
+    Settle,
+    /// Sends an [`End`] once a container without an app has come to one and runs nothing more. It
+    /// then still serves files, until the call is cancelled or for a few seconds.
+    Linger,
+    /// Replies [`Exit`]. At its timeout, or if the call is cancelled, it gets TERM and then KILL.
     Exec(Exec),
     /// A relative path starts at the working directory of the release.
     File {
@@ -64,6 +73,16 @@ pub enum FileOperation {
     },
     /// Takes a tar archive and replies [`Skipped`].
     Unpack,
+}
+
+/// Why a container ends.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
+pub enum End {
+    #[error("the sandbox was stopped from outside")]
+    Stopped,
+    #[error("the sandbox reached its deadline")]
+    Expired,
 }
 
 /// Lets the supervisor run things.

@@ -10,7 +10,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 use session_protocol::FailureKind;
-use session_protocol::archive::{Destination, pack, unpack};
+use session_protocol::archive::{pack, unpack};
 use tar::{EntryType, Header};
 use tempfile::tempdir;
 use walkdir::WalkDir;
@@ -37,9 +37,12 @@ fn survey(root: &Path) -> Vec<(PathBuf, u32, u64, i64, Vec<u8>)> {
     entries
         .map(|entry| {
             let (path, about) = (entry.path(), entry.metadata().unwrap());
+            let rest = if about.is_file() { about.mtime_nsec() } else { 0 };
             let (time, content) = match fs::read_link(path) {
                 Ok(target) => (0, target.into_os_string().into_encoded_bytes()),
-                Err(_) => (about.mtime(), fs::read(path).unwrap_or_default()),
+                Err(_) => {
+                    (about.mtime() * 1_000_000_000 + rest, fs::read(path).unwrap_or_default())
+                }
             };
             (path.strip_prefix(root).unwrap().into(), about.mode(), about.nlink(), time, content)
         })
@@ -60,7 +63,7 @@ fn a_folder_survives_with_its_modes_times_links_and_long_names() {
     let mut archive = Vec::new();
     pack(from.path(), None, &mut archive).unwrap();
     let root = to.path().join("new");
-    assert_eq!(unpack(&root, &archive[..], Destination::Sandbox).unwrap().count, 0);
+    assert_eq!(unpack(&root, &archive[..]).unwrap().count, 0);
     assert_eq!(survey(&root), survey(from.path()));
 }
 
@@ -68,7 +71,7 @@ fn a_folder_survives_with_its_modes_times_links_and_long_names() {
 fn an_archive_that_ends_inside_a_file_leaves_the_old_one() {
     let root = tempdir().unwrap();
     fs::write(root.path().join("a"), "old").unwrap();
-    let failure = unpack(root.path(), &file("a")[..700], Destination::Host).unwrap_err();
+    let failure = unpack(root.path(), &file("a")[..700]).unwrap_err();
     assert_eq!(failure.kind, FailureKind::Invalid);
     assert_eq!(fs::read(root.path().join("a")).unwrap(), b"old");
     assert_eq!(fs::read_dir(root.path()).unwrap().count(), 1);
@@ -79,7 +82,7 @@ fn an_endless_name_is_refused_and_not_read_into_memory() {
     let root = tempdir().unwrap();
     let header = member(EntryType::GNULongName, "name", "", 1 << 32);
     let mut name = io::repeat(b'a').take(64 << 20);
-    let failure = unpack(root.path(), header.chain(&mut name), Destination::Host).unwrap_err();
+    let failure = unpack(root.path(), header.chain(&mut name)).unwrap_err();
     assert_eq!(failure.kind, FailureKind::Invalid);
     assert!(name.limit() > 60 << 20);
 }
@@ -116,7 +119,7 @@ fn a_file_that_shrinks_meanwhile_does_not_arrive_padded() {
     fs::write(&path, [7; 1000]).unwrap();
     let mut sent = Shrinking(Vec::new(), &path);
     assert!(pack(from.path(), Some(&["a".into()]), &mut sent).is_err());
-    assert!(unpack(to.path(), &sent.0[..], Destination::Host).is_err());
+    assert!(unpack(to.path(), &sent.0[..]).is_err());
     assert!(!to.path().join("a").exists());
 }
 
@@ -129,9 +132,9 @@ proptest! {
     })]
 
     #[test]
-    fn no_archive_touches_or_points_at_anything_outside(
+    fn no_archive_touches_anything_outside(
         members in vec(some_member(), 1..12),
-        to in select(vec![Destination::Host, Destination::Sandbox]),
+
     ) {
         let scratch = tempdir()?;
         let top = scratch.path().canonicalize()?.join("1/2/3");
@@ -139,9 +142,7 @@ proptest! {
         fs::create_dir_all(&root)?;
         fs::create_dir(&outside)?;
         fs::write(outside.join("secret"), "secret")?;
-        if to == Destination::Sandbox || members.len() % 2 == 0 {
-            symlink(&outside, root.join("planted"))?;
-        }
+        symlink(&outside, root.join("planted"))?;
         let around = || {
             let mut all = survey(scratch.path());
             all.retain(|(path, ..)| !path.starts_with("1/2/3/root"));
@@ -155,7 +156,7 @@ proptest! {
             let name = if twist == 0 { absolute(&name) } else { name };
             let target = if twist == 1 { absolute(&target) } else { target };
             let archive = if kind.is_file() { file(&name) } else { member(kind, &name, &target, 0) };
-            let _ = unpack(&root, &archive[..], to);
+            let _ = unpack(&root, &archive[..]);
         }
 
         prop_assert_eq!(around(), before);
@@ -164,9 +165,6 @@ proptest! {
             let kind = entry.file_type();
             prop_assert!(kind.is_file() || kind.is_dir() || kind.is_symlink());
             prop_assert_eq!(entry.metadata()?.mode() & 0o7000, 0);
-            if to == Destination::Host && !root.join("planted").is_symlink() {
-                prop_assert!(entry.path().canonicalize().map_or(true, |it| it.starts_with(&root)));
-            }
         }
     }
 
@@ -177,7 +175,7 @@ proptest! {
         for (at, byte) in flips {
             archive[at] = byte;
         }
-        let _ = unpack(root.path(), &archive[..cut], Destination::Host);
+        let _ = unpack(root.path(), &archive[..cut]);
         for entry in WalkDir::new(root.path()) {
             let about = entry?.metadata()?;
             prop_assert!(about.is_dir() || about.len() == 512);

@@ -7,10 +7,11 @@ use std::process::Command;
 
 use rustix::fs::Access;
 use rustix::process::Pid;
-use session_protocol::{At, Failure, FailureKind, Release};
+use session_protocol::{At, End, Failure, FailureKind, Release};
 use wire::Secret;
 use wire::layout::DEADLINE_FILE;
 
+use crate::ending;
 use crate::init::{Init, Sessions};
 use crate::ports::LoopbackRelay;
 use crate::sys::Setup;
@@ -33,7 +34,7 @@ pub fn release(init: &Init, release: Release) -> Result<(), Failure> {
         File::open(DEADLINE_FILE).and_then(|file| init.deadline.obey(file)).at(DEADLINE_FILE)?;
     }
     if init.deadline.has_passed() {
-        return Err(expired());
+        return Err(ending::failure(End::Expired));
     }
     let relays = release.loopback.iter().map(|it| LoopbackRelay::bind(*it, &release.egress));
     let relays = relays.collect::<Result<Vec<_>, _>>()?;
@@ -52,10 +53,6 @@ pub fn release(init: &Init, release: Release) -> Result<(), Failure> {
     relays.into_iter().for_each(LoopbackRelay::start);
     init.app.get_or_init(|| app);
     Ok(())
-}
-
-pub fn expired() -> Failure {
-    Failure::new(FailureKind::Other, "the sandbox reached its deadline")
 }
 
 impl App {

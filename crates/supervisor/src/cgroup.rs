@@ -13,9 +13,6 @@ pub struct Cgroup {
 
 impl Cgroup {
     pub fn open() -> Self {
-        let open = |v2, v1| {
-            [v2, v1].iter().find_map(|name| File::open(format!("/sys/fs/cgroup/{name}")).ok())
-        };
         Self {
             memory_events: open("memory.events", "memory/memory.oom_control"),
             pids_events: open("pids.events", "pids/pids.events"),
@@ -36,9 +33,21 @@ impl Cgroup {
     }
 }
 
-fn number(file: Option<&File>, prefix: &str) -> Option<u64> {
-    let mut text = [0; 512];
+pub fn open(v2: &str, v1: &str) -> Option<File> {
+    [v2, v1].iter().find_map(|name| File::open(format!("/sys/fs/cgroup/{name}")).ok())
+}
+
+/// From the line that begins with `prefix`.
+pub fn number(file: Option<&File>, prefix: &str) -> Option<u64> {
+    read(file, |text| number_in(text, prefix))
+}
+
+pub fn number_in(text: &str, prefix: &str) -> Option<u64> {
+    text.lines().find_map(|line| line.strip_prefix(prefix)?.trim().parse().ok())
+}
+
+pub fn read<T>(file: Option<&File>, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+    let mut text = [0; 4096];
     let length = file?.read_at(&mut text, 0).ok()?;
-    let mut lines = str::from_utf8(&text[..length]).ok()?.lines();
-    lines.find_map(|line| line.strip_prefix(prefix)?.parse().ok())
+    parse(str::from_utf8(&text[..length]).ok()?)
 }

@@ -6,18 +6,19 @@
 
 use std::fs::File;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 use std::{io, thread};
 
 use rustix::time::{TimerfdClockId, TimerfdFlags, timerfd_create};
+use session_protocol::{End, Failure, FailureKind};
 use wire::layout::{EXIT_EXPIRED, GRACE_SECONDS};
 
-use crate::{priority, sys};
+use crate::{ending, priority, sys};
 
 pub struct Deadline {
-    until: u64,
+    until: AtomicU64,
     file: OnceLock<File>,
     timer: OwnedFd,
     stop_signal: AtomicI32,
@@ -27,7 +28,7 @@ pub struct Deadline {
 impl Deadline {
     pub fn keep(until: u64) -> io::Result<Arc<Self>> {
         let deadline = Arc::new(Self {
-            until,
+            until: AtomicU64::new(until),
             file: OnceLock::new(),
             // The wall clock also counts the time that the host is suspended.
             timer: timerfd_create(TimerfdClockId::Realtime, TimerfdFlags::CLOEXEC)?,
@@ -52,6 +53,19 @@ impl Deadline {
         self.arm()
     }
 
+    /// Returns the new deadline, which the keeper finds when its timer fires for the old one.
+    pub fn extend(&self, seconds: u64) -> Result<u64, Failure> {
+        if self.file.get().is_some() {
+            return Err(Failure::new(FailureKind::Invalid, "the proxy keeps this deadline"));
+        }
+        if self.has_passed() {
+            return Err(ending::failure(End::Expired));
+        }
+        let until = self.current().saturating_add(seconds).min(wire::deadline::LATEST);
+        self.until.store(until, Ordering::SeqCst);
+        Ok(until)
+    }
+
     pub fn stop_signal(&self) -> i32 {
         self.stop_signal.load(Ordering::SeqCst)
     }
@@ -62,7 +76,7 @@ impl Deadline {
 
     /// In Unix seconds. An unreadable file means expired.
     pub fn current(&self) -> u64 {
-        self.file.get().map_or(self.until, wire::deadline::read_or_expired)
+        self.file.get().map_or(self.until.load(Ordering::SeqCst), wire::deadline::read_or_expired)
     }
 
     pub fn has_passed(&self) -> bool {

@@ -12,6 +12,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use rustix::process::Pid;
+use session_protocol::Sender;
 use tokio::sync::Notify;
 
 use crate::cgroup::Cgroup;
@@ -19,6 +20,7 @@ use crate::sys;
 
 const FIRST_MARK: u64 = 1 << 40;
 const FIRST_LOOK: Duration = Duration::from_millis(250);
+const GLANCE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 /// Only a process that forks faster than we list can need more than a few.
 const MAX_PASSES: usize = 200;
@@ -26,7 +28,8 @@ const MAX_PASSES: usize = 200;
 pub struct Families {
     cgroup: Rc<Cgroup>,
     next_mark: Cell<u64>,
-    running: RefCell<HashSet<u64>>,
+    /// The call of each running command, by its mark.
+    running: RefCell<HashMap<u64, Sender>>,
     limit_hits: Cell<u64>,
     /// Families with a lower mark were there when the limit on processes was last reached.
     suspect_below: Cell<u64>,
@@ -51,14 +54,21 @@ impl Families {
         }
     }
 
-    pub async fn begin(&self) -> Family<'_> {
+    pub async fn begin(&self, call: &Sender) -> Family<'_> {
         if self.limit_was_reached() && self.kill_bombs().killed {
             // The dead hold their places until they are reaped.
             tokio::time::sleep(FIRST_LOOK).await;
         }
         let mark = self.next_mark.replace(self.next_mark.get() + 1);
-        self.running.borrow_mut().insert(mark);
+        self.running.borrow_mut().insert(mark, call.clone());
         Family { mark, families: self }
+    }
+
+    /// Returns once no command is left whose call was cancelled.
+    pub async fn settle(&self) {
+        while self.running.borrow().values().any(Sender::is_over) {
+            tokio::time::sleep(GLANCE).await;
+        }
     }
 
     /// A fork bomb in the background would keep even the engine from starting a relay, so nobody
@@ -94,7 +104,7 @@ impl Families {
     fn kill_bombs(&self) -> Leftovers {
         let mut sizes = HashMap::<u64, u64>::new();
         for (pid, mark) in marked_processes() {
-            if mark < self.next_mark.get() && !self.running.borrow().contains(&mark) {
+            if mark < self.next_mark.get() && !self.running.borrow().contains_key(&mark) {
                 *sizes.entry(mark).or_default() += threads(pid);
             }
         }
@@ -116,6 +126,19 @@ struct Leftovers {
 }
 
 impl Family<'_> {
+    /// They are listed first, so that what one of them starts in order to clean up is spared.
+    pub fn terminate(&self) {
+        for pid in Vec::from_iter(members(self.mark)) {
+            sys::kill(pid.as_raw_pid(), libc::SIGTERM);
+        }
+    }
+
+    pub async fn gone(&self) {
+        while members(self.mark).next().is_some() {
+            tokio::time::sleep(GLANCE).await;
+        }
+    }
+
     pub fn kill(&self) {
         kill_marked(self.mark);
     }
@@ -138,7 +161,7 @@ fn kill_marked(mark: u64) {
     let mut killed = HashSet::new();
     for _ in 0..MAX_PASSES {
         let before = killed.len();
-        for (pid, _) in marked_processes().filter(|(_, its)| *its == mark) {
+        for pid in members(mark) {
             sys::kill(pid.as_raw_pid(), libc::SIGKILL);
             killed.insert(pid);
         }
@@ -146,6 +169,10 @@ fn kill_marked(mark: u64) {
             return;
         }
     }
+}
+
+fn members(mark: u64) -> impl Iterator<Item = Pid> {
+    marked_processes().filter(move |(_, its)| *its == mark).map(|(pid, _)| pid)
 }
 
 fn marked_processes() -> impl Iterator<Item = (Pid, u64)> {

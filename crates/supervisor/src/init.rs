@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::{
     DumpableBehavior, Resource, Rlimit, getpid, getrlimit, getuid, set_dumpable_behavior, setrlimit,
 };
+use session_protocol::End;
 use tokio::io::Interest;
 use tokio::task::{LocalSet, spawn_local};
 use wire::layout::{EXIT_EXPIRED, LAST_WORDS_MEMORY, LAST_WORDS_PROCESSES, PADDOCK_UID};
@@ -18,11 +19,13 @@ use crate::app::App;
 use crate::cgroup::Cgroup;
 use crate::children::{Children, Reaped};
 use crate::deadline::Deadline;
+use crate::disk::DiskGuard;
+use crate::ending::Ending;
 use crate::families::Families;
 use crate::sys::{self, Received};
 use crate::{relay, sessions};
 
-/// Time for the last replies to leave before the container ends at its deadline.
+/// Time for the last replies to leave before the container ends.
 const FAREWELL: Duration = Duration::from_millis(100);
 /// In place of 0, which would pass a server that was stopped off as a job that has finished.
 const EXIT_STOPPED: u8 = 128 + libc::SIGTERM as u8;
@@ -32,7 +35,7 @@ const MAX_DESCRIPTORS: u64 = 1 << 20;
 pub enum Sessions {
     /// Any number, each handed over by a relay. The deadline file applies from the release.
     Relayed,
-    /// One, on stdin and stdout. The container ends with it.
+    /// Those too, and one on stdin and stdout, with which the container ends.
     Stdio,
 }
 
@@ -40,9 +43,11 @@ pub enum Sessions {
 pub struct Init {
     pub sessions: Sessions,
     pub deadline: Arc<Deadline>,
+    pub disk: Arc<DiskGuard>,
     pub cgroup: Rc<Cgroup>,
     pub children: Children,
     pub families: Families,
+    pub ending: Ending,
     /// Set by the release.
     pub app: OnceCell<App>,
 }
@@ -56,14 +61,17 @@ pub fn run(until: u64, sessions: Sessions) -> Result<()> {
     bound_descriptors().context("cannot limit descriptors")?;
     let signals = sys::capture_signals().context("cannot capture signals")?;
     let deadline = Deadline::keep(until).context("cannot keep the deadline")?;
+    let disk = DiskGuard::start(sessions == Sessions::Stdio).context("cannot watch the disk")?;
 
     let cgroup = Rc::new(Cgroup::open());
     let init = Rc::new(Init {
         sessions,
         deadline,
+        disk,
         families: Families::new(cgroup.clone()),
         cgroup,
         children: Children::default(),
+        ending: Ending::default(),
         app: OnceCell::new(),
     });
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
@@ -82,15 +90,19 @@ fn bound_descriptors() -> rustix::io::Result<()> {
 async fn serve(init: Rc<Init>, signals: OwnedFd) -> Result<u8> {
     let watcher = init.clone();
     spawn_local(async move { watcher.families.watch().await });
-    let sessions = async {
-        match init.sessions {
-            Sessions::Relayed => relay::accept(&init).await.context("cannot take sessions"),
-            Sessions::Stdio => sessions::serve_stdio(&init).await.context("cannot use stdio"),
-        }
+    let ending = async {
+        let cause = init.ending.carry_out(&init.children).await;
+        tokio::time::sleep(FAREWELL).await;
+        if cause == End::Expired { EXIT_EXPIRED } else { EXIT_STOPPED }
     };
     tokio::select! {
         code = handle_signals(&init, signals) => code.context("cannot read signals"),
-        ended = sessions => ended.map(|()| if init.deadline.is_expiring() { EXIT_EXPIRED } else { 0 }),
+        code = ending => Ok(code),
+        Err(error) = relay::accept(&init) => Err(error).context("cannot take sessions"),
+        ended = sessions::serve_stdio(&init), if init.sessions == Sessions::Stdio => {
+            ended.context("cannot use stdio")?;
+            Ok(if init.deadline.is_expiring() { EXIT_EXPIRED } else { 0 })
+        }
     }
 }
 
@@ -106,11 +118,15 @@ async fn handle_signals(init: &Init, signals: OwnedFd) -> Result<u8> {
         match (signal.number, app) {
             (libc::SIGCHLD, _) => {
                 let Reaped { app_code, none_left } = init.children.reap(app);
-                if init.deadline.is_expiring() && none_left {
+                if init.deadline.is_expiring() && app.is_none() && init.ending.has_lingerers() {
+                    init.ending.begin(End::Expired);
+                } else if init.deadline.is_expiring() && none_left {
                     tokio::time::sleep(FAREWELL).await;
                     return Ok(EXIT_EXPIRED);
                 }
-                if let Some(code) = app_code.filter(|_| !init.deadline.is_expiring()) {
+                // Whichever thread is ending the container gives it its exit code.
+                let is_ours_to_end = !init.deadline.is_expiring() && !init.disk.is_ending();
+                if let Some(code) = app_code.filter(|_| is_ours_to_end) {
                     if code != 0 && init.cgroup.pids_limit_hits() > 0 {
                         crate::report(LAST_WORDS_PROCESSES);
                     }
@@ -128,7 +144,7 @@ async fn handle_signals(init: &Init, signals: OwnedFd) -> Result<u8> {
                 init.children.stop(app, init.deadline.stop_signal());
             }
             (number, Some(app)) => sys::kill(app.as_raw_pid(), number),
-            (_, None) if signal.from_outside => return Ok(EXIT_STOPPED),
+            (_, None) if signal.from_outside => init.ending.begin(End::Stopped),
             (_, None) => {}
         }
         // A flood of signals must not starve the sessions.

@@ -4,6 +4,8 @@ mod app;
 mod cgroup;
 mod children;
 mod deadline;
+mod disk;
+mod ending;
 mod exec;
 mod families;
 mod files;
@@ -43,8 +45,12 @@ fn run(arguments: &[&str]) -> Result<()> {
         ["seal", bridges @ ..] if !bridges.is_empty() => {
             bridges.iter().try_for_each(|it| seal::run(it))
         }
+        ["usage", folders @ ..] if !folders.is_empty() => disk::print_usage(folders),
+        ["renew"] => renewal::serve(io::stdin().lock(), io::stdout()),
         ["hold"] => Ok(io::copy(&mut io::stdin(), &mut io::sink()).map(drop)?),
-        _ => bail!("usage: supervisor init --until UNIX [--stdio] | relay | seal BRIDGE... | hold"),
+        _ => bail!(
+            "usage: supervisor init --until UNIX [--stdio] | relay | seal BRIDGE... | usage DIR... | renew | hold"
+        ),
     }
 }
 

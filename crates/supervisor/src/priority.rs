@@ -24,9 +24,9 @@ const COMPAT: Calls = [156, 351, 97];
 #[cfg(target_arch = "aarch64")]
 const COMPAT: Calls = [156, 380, 97];
 
-const ARCH_IS_64_BIT: u32 = 0x8000_0000;
+pub const ARCH_IS_64_BIT: u32 = 0x8000_0000;
 /// Marks the native numbers when a program of the x32 ABI uses them.
-const X32: u32 = 0x4000_0000;
+pub const X32: u32 = 0x4000_0000;
 
 /// Protects the main thread and `keeper`.
 pub fn protect(keeper: Pid) -> io::Result<()> {
@@ -63,14 +63,14 @@ fn refuse([set_scheduler, set_attributes, set_priority]: Calls, keeper: u32) -> 
     ]
 }
 
-fn load(offset: usize) -> sock_filter {
+pub fn load(offset: usize) -> sock_filter {
     statement(BPF_LD | BPF_ABS, offset as u32)
 }
 
-fn statement(code: u32, k: u32) -> sock_filter {
+pub fn statement(code: u32, k: u32) -> sock_filter {
     sock_filter { code: code as u16, jt: 0, jf: 0, k }
 }
 
-fn jump(test: u32, k: u32, jt: u8, jf: u8) -> sock_filter {
+pub fn jump(test: u32, k: u32, jt: u8, jf: u8) -> sock_filter {
     sock_filter { jt, jf, ..statement(BPF_JMP | test, k) }
 }

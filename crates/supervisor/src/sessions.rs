@@ -45,6 +45,12 @@ async fn answer(init: Rc<Init>, Incoming { request, input, output, mut controls 
             while controls.recv().await.is_some() {}
             init.children.end_pause();
         }
+        Request::Extend { seconds } => output.reply(init.deadline.extend(seconds)),
+        Request::Settle => {
+            init.families.settle().await;
+            output.reply(Ok(()));
+        }
+        Request::Linger => init.ending.linger(&output, controls).await,
         Request::Exec(request) => {
             let exit = exec::run(&init, request, input, &output, controls).await;
             output.reply(exit);

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::mem::{MaybeUninit, offset_of};
-use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::{io, ptr};
@@ -126,6 +126,52 @@ pub fn add_seccomp_filter(filter: &[libc::sock_filter]) -> io::Result<()> {
     let mode = libc::c_ulong::from(libc::SECCOMP_MODE_FILTER);
     // SAFETY: the kernel only reads the program, during the call.
     check(unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const program) }).map(drop)
+}
+
+/// The same, and returns the descriptor on which the calls that it holds up arrive.
+pub fn add_seccomp_listener(filter: &[libc::sock_filter]) -> io::Result<OwnedFd> {
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
+    let (mode, flags) = (libc::SECCOMP_SET_MODE_FILTER, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER);
+    // SAFETY: the kernel only reads the program, during the call, and the descriptor is new.
+    unsafe {
+        let listener = libc::syscall(libc::SYS_seccomp, mode, flags, &raw const program);
+        Ok(OwnedFd::from_raw_fd(check(listener as i32)?))
+    }
+}
+
+pub fn receive_call(listener: &OwnedFd) -> io::Result<libc::seccomp_notif> {
+    let mut call = MaybeUninit::<libc::seccomp_notif>::zeroed();
+    // SAFETY: the request names the structure's size, and any bits are valid for its integers.
+    unsafe {
+        check(libc::ioctl(
+            listener.as_raw_fd(),
+            libc::SECCOMP_IOCTL_NOTIF_RECV,
+            call.as_mut_ptr(),
+        ))?;
+        Ok(call.assume_init())
+    }
+}
+
+/// Without an error number the call goes ahead.
+pub fn answer_call(listener: &OwnedFd, id: u64, errno: Option<i32>) -> io::Result<()> {
+    let flags = if errno.is_none() { libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32 } else { 0 };
+    let answer = libc::seccomp_notif_resp { id, val: 0, error: -errno.unwrap_or(0), flags };
+    // SAFETY: the kernel only reads the answer, whose size the request names.
+    let result = unsafe {
+        libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const answer)
+    };
+    check(result).map(drop)
+}
+
+/// To disks, by the processes that we have reaped.
+pub fn bytes_written_by_children() -> u64 {
+    let mut usage = MaybeUninit::<libc::rusage>::zeroed();
+    // SAFETY: `usage` is valid for the write, and any bits are valid for its integers.
+    let usage = unsafe {
+        libc::getrusage(libc::RUSAGE_CHILDREN, usage.as_mut_ptr());
+        usage.assume_init()
+    };
+    usage.ru_oublock.unsigned_abs() * 512
 }
 
 /// Lets the runtime wait for a descriptor, which becomes non-blocking.

@@ -32,7 +32,8 @@ pub enum Event {
         #[serde(skip_serializing_if = "Option::is_none")]
         address: Option<Ipv4Addr>,
     },
-    /// Follows every allowed decision.
+    /// Follows every allowed decision. Earlier ones, with [`End::Open`] and a count of zero, may
+    /// have carried part of its bytes.
     Close {
         #[serde(flatten)]
         subject: Subject,
@@ -87,12 +88,16 @@ pub enum Reason {
     TooSlow,
     TooMany,
     NotFromHost,
+    Offline,
     OtherHost,
+    PortHost,
+    Unreadable,
     NoAddress,
     DnsFailed,
     Unreachable,
     ClientTls,
     OriginTls,
+    Unrecorded,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -103,6 +108,8 @@ pub enum End {
     Idle,
     Revoked,
     Shutdown,
+    /// Not yet ended.
+    Open,
 }
 
 /// Merges like records. Only denials hold names that the app chose, so only they are bounded.
@@ -146,8 +153,12 @@ impl Subject {
     /// Whether the host is a name that could exist. `verify` probes with ones that cannot, and
     /// reverse look-ups name no host.
     pub fn names_a_host(&self) -> bool {
+        use Reason::{BadRequest, IpAddress, NotFromHost, Offline, PortHost, Unreadable};
         !self.host.is_empty()
-            && !matches!(self.reason, Reason::IpAddress | Reason::BadRequest | Reason::NotFromHost)
+            && !matches!(
+                self.reason,
+                IpAddress | BadRequest | NotFromHost | Offline | PortHost | Unreadable
+            )
             && ![".invalid", ".arpa"].iter().any(|suffix| self.host.ends_with(suffix))
     }
 }
@@ -162,7 +173,8 @@ impl Reason {
             | Self::DnsFailed
             | Self::Unreachable
             | Self::ClientTls
-            | Self::OriginTls => Verdict::Failed,
+            | Self::OriginTls
+            | Self::Unrecorded => Verdict::Failed,
             _ => Verdict::Denied,
         }
     }

@@ -22,7 +22,8 @@ pub const SINK_MARK: &[u8] = b"\x04sink\x07paddock";
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Request {
     /// Until the first of these, `egress` listens nowhere. A later one replaces the record, the
-    /// hosts, the keys and the upstream proxy's credentials, and keeps the rest and the deadline.
+    /// hosts, the keys, the tokens and the upstream proxy's credentials, and keeps the rest and
+    /// the deadline.
     Provision(Box<Provision>),
     Describe,
     Allow {
@@ -35,6 +36,9 @@ pub enum Request {
     /// Refused once the deadline is so near that a container might already have read it.
     Extend {
         seconds: u64,
+        /// As in [`Provision::tokens`]. Each must last until the new deadline.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        tokens: BTreeMap<String, Secret>,
     },
 }
 
@@ -48,6 +52,9 @@ pub struct Description {
     /// Unix seconds.
     pub deadline: u64,
     pub hosts: Vec<String>,
+    /// The text of the [stored changes](crate::layout::HOST_CHANGES_FILE) to the hosts, if any.
+    #[serde(default)]
+    pub host_changes: Option<String>,
     /// The stored instance record.
     pub record: Option<String>,
     /// The names most lately refused or looked up directly: at most 32, the newest last.
@@ -65,12 +72,18 @@ pub struct Provision {
     pub hosts: Vec<String>,
     /// This container's address on each internal network. Apps are served on these alone.
     pub internal: Vec<Ipv4Addr>,
+    /// The addresses of the services that get neither a tunnel nor a forward.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub offline: Vec<Ipv4Addr>,
     /// This container's address on the uplink, where published ports arrive.
     pub uplink: Ipv4Addr,
     /// The uplink's gateway: the only peer that may use a published port.
     pub gateway: Ipv4Addr,
     pub ingress: Vec<Ingress>,
     pub forwards: Vec<Forward>,
+    /// By forward, the token that it sends in place of the earlier one that an app holds.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tokens: BTreeMap<String, Secret>,
     pub transparent: bool,
     /// Resolvers to ask in place of the container's own.
     pub dns: Vec<Ipv4Addr>,
@@ -87,6 +100,9 @@ pub struct Ingress {
     /// where the supervisor relays to the app's loopback.
     pub relay_port: u16,
     pub to: SocketAddrV4,
+    /// The `Host` names that are served, beside loopback's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -122,6 +138,9 @@ pub struct Key {
     pub placeholder: String,
     pub value: Secret,
     pub hosts: Vec<String>,
+    /// The headers that it is filled into, beside those that carry credentials.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub headers: Vec<String>,
 }
 
 /// Why `egress` last ended by itself or by a signal.

@@ -26,14 +26,18 @@ pub const DEADLINE_FILE: &str = "/.paddock/control/deadline";
 pub const STATE_DIR: &str = "/state";
 /// The instance record, which `egress` stores for `manage` without reading it.
 pub const RECORD_FILE: &str = "/state/instance.json";
-/// One host name a line.
+/// Version 1's list in force, one host a line. It counts only where [`HOST_CHANGES_FILE`] is missing.
 pub const ALLOWLIST_FILE: &str = "/state/allowlist";
+/// What `allow` and `revoke` have changed, as `egress_policy::HostChanges` writes it.
+pub const HOST_CHANGES_FILE: &str = "/state/host-changes";
 /// An [`Ending`](crate::egress::Ending) as JSON, absent while the instance runs.
 pub const ENDING_FILE: &str = "/state/ending.json";
 
 /// A volume shared by `egress` and the sidecar that reaches the host's own ports.
 pub const FORWARD_DIR: &str = "/forward";
 
+/// The name at which apps find the proxy.
+pub const PROXY_HOST: &str = "egress";
 pub const PROXY_PORT: u16 = 3128;
 /// The nth published port arrives at this port plus n in `egress`. The supervisor offers an app's
 /// loopback-only listener under the same number. It lies above the kernel's ephemeral range.

@@ -2,6 +2,7 @@
 
 pub mod audit;
 pub mod deadline;
+pub mod disk;
 pub mod egress;
 pub mod layout;
 mod secret;

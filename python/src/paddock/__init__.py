@@ -12,6 +12,7 @@ from ._errors import (
     NotFoundError,
     PermissionDeniedError,
     SandboxError,
+    WorkspaceError,
 )
 from ._results import Changes, Entry, Evaluation, Found, Match, Result, Transfer
 from ._sandbox import Sandbox
@@ -32,4 +33,5 @@ __all__ = [
     "Sandbox",
     "SandboxError",
     "Transfer",
+    "WorkspaceError",
 ]

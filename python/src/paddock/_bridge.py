@@ -12,13 +12,16 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import count
-from queue import SimpleQueue
-from typing import IO, Any, NamedTuple, cast
+from queue import Empty, SimpleQueue
+from typing import IO, Any, NamedTuple, TypeVar, cast
 
-from ._errors import SandboxError, from_reply
+from ._errors import SandboxError, WorkspaceError, from_reply
+from ._results import Evaluation, Result
+
+T = TypeVar("T")
 
 PROTOCOL = 1
-#: The child answers this call, which nobody makes, when the sandbox is ready.
+#: The child answers this call, which nobody makes, when the sandbox is ready, and again at the end.
 _READY = 0
 
 _log = logging.getLogger("paddock")
@@ -27,6 +30,15 @@ _log = logging.getLogger("paddock")
 class Reply(NamedTuple):
     fields: Any
     parts: list[bytes]
+    #: The call was carried out, but not all of its changes arrived.
+    problem: WorkspaceError | None = None
+
+    def checked(self, result: T) -> T:
+        if self.problem:
+            if isinstance(result, Result | Evaluation):
+                self.problem.result = result
+            raise self.problem
+        return result
 
 
 class Bridge:
@@ -50,8 +62,8 @@ class Bridge:
         self._ids = count(_READY + 1)
         self._last_words: deque[str] = deque(maxlen=20)
         self._outbox: SimpleQueue[tuple[bytes, bytes] | None] = SimpleQueue()
-        ready: SimpleQueue[Reply | None] = SimpleQueue()
-        self._waiting = {_READY: ready}
+        self._milestones: SimpleQueue[Reply | None] = SimpleQueue()
+        self._waiting = {_READY: self._milestones}
         self._ended = threading.Event()
         self._closed = False
         self._logger = threading.Thread(target=self._log_messages, daemon=True)
@@ -59,7 +71,7 @@ class Bridge:
         for work in (self._write_requests, self._read_replies):
             threading.Thread(target=work, daemon=True).start()
         try:
-            self._result(ready.get())
+            self._result(self._milestones.get())
         except BaseException:
             self._child.terminate()
             self.close()
@@ -95,13 +107,18 @@ class Bridge:
         # A forked copy has none of the threads, and the sandbox is not its own to end.
         if os.getpid() == self._owner:
             self._ended.wait()
+            with suppress(Empty):
+                if last := self._milestones.get_nowait():
+                    self._result(last).checked(None)
 
     def _result(self, reply: Reply | None) -> Reply:
         if reply is None:
             raise self._ending()
-        if error := reply.fields.get("error"):
-            raise from_reply(error["kind"], error["message"])
-        return Reply(reply.fields["result"], reply.parts)
+        error = reply.fields.get("error")
+        problem = from_reply(error["kind"], error["message"]) if error else None
+        if problem is None or isinstance(problem, WorkspaceError):
+            return Reply(reply.fields["result"], reply.parts, problem)
+        raise problem
 
     def _ending(self) -> SandboxError:
         if self._closed:

@@ -1,5 +1,10 @@
 """What can go wrong. A command that fails or times out is a result, not an error."""
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ._results import Evaluation, Result
+
 
 class SandboxError(Exception):
     """The sandbox could not start, has ended, or could not do what was asked."""
@@ -29,6 +34,13 @@ class EditError(FileError):
     """The text to replace occurs nowhere, or more than once."""
 
 
+class WorkspaceError(FileError):
+    """A change did not reach the host's folder, as in a conflict. The message says where it is."""
+
+    #: What `execute` or `repl` would have returned.
+    result: "Result | Evaluation | None" = None
+
+
 _BY_KIND: dict[str, type[FileError]] = {
     "not_found": NotFoundError,
     "is_directory": IsDirectoryError,
@@ -36,6 +48,7 @@ _BY_KIND: dict[str, type[FileError]] = {
     "permission_denied": PermissionDeniedError,
     "no_match": EditError,
     "several_matches": EditError,
+    "workspace": WorkspaceError,
 }
 
 

@@ -20,6 +20,10 @@ class Changes:
     conflicts: list[str] = field(default_factory=list)
     #: The reason for each path that was not copied.
     skipped: dict[str, str] = field(default_factory=dict)
+    #: Files that the host's tools would run unasked. They wait for `manage pull`.
+    held: list[str] = field(default_factory=list)
+    #: For each path that did not arrive, the file on the host with the sandbox's version.
+    saved: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)

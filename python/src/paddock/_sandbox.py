@@ -18,9 +18,8 @@ class Sandbox:
     """One container, from now until `close`. Any number of threads may use it at once.
 
     With a `name` it is that running instance, which `close` leaves running. Otherwise it is a new
-    one, and the other arguments are the settings of `manage run`. Values of `env` show in the
-    host's list of processes, so give keys by `pass_env`. Relative paths in the sandbox start at its
-    working directory.
+    one, and the other arguments are the settings of `manage run`. Relative paths in the sandbox
+    start at its working directory.
     """
 
     def __init__(
@@ -30,12 +29,14 @@ class Sandbox:
         service: str | None = None,
         image: str | None = None,
         workspace: _Path | None = None,
+        include: Iterable[str] = (),
         allow: Iterable[str] = (),
         env: Mapping[str, str] | None = None,
         pass_env: Iterable[str] = (),
         memory: str | None = None,
         cpus: float | None = None,
         pids: int | None = None,
+        disk: str | None = None,
         ttl: str | None = None,
         file: _Path | None = None,
         manage: _Path | None = None,
@@ -45,18 +46,23 @@ class Sandbox:
             ("image", image),
             ("workspace", None if workspace is None else os.fspath(workspace)),
             *(("allow", host) for host in _words(allow)),
-            *(("env", f"{key}={value}") for key, value in (env or {}).items()),
+            *(("private-env", variable) for variable in env or {}),
+            *(("include", path) for path in _words(include)),
             *(("pass-env", variable) for variable in _words(pass_env)),
             ("memory", memory),
             ("cpus", cpus),
             ("pids", pids),
+            ("disk", disk),
             ("file", None if file is None else os.fspath(file)),
         ]
         arguments = [f"--{flag}={value}" for flag, value in settings if value is not None]
+        # Any user of the host can read a program's arguments, but not its environment.
+        values = {f"PADDOCK_ENV_{key}": str(value) for key, value in (env or {}).items()}
+        values |= {} if ttl is None else {"SANDBOX_TTL": str(ttl)}
         self._bridge = Bridge(
             os.fspath(manage or os.environ.get("PADDOCK_MANAGE", "manage")),
             arguments if name is None else [*arguments, "--", name],
-            os.environ if ttl is None else {**os.environ, "SANDBOX_TTL": str(ttl)},
+            os.environ | values,
         )
         weakref.finalize(self, self._bridge.hang_up)
 
@@ -67,6 +73,7 @@ class Sandbox:
         self.close()
 
     def close(self) -> None:
+        """Raises `WorkspaceError` if a change did not arrive and no call has said so."""
         self._bridge.close()
 
     def execute(
@@ -90,16 +97,17 @@ class Sandbox:
             "env": dict(env or {}),
             "output_limit": output_limit,
         }
-        result, (stdout, stderr) = self._bridge.call("execute", arguments, _bytes(stdin))
-        return _record(Result, result, stdout_bytes=stdout, stderr_bytes=stderr, **_changes(result))
+        reply = self._bridge.call("execute", arguments, _bytes(stdin))
+        streams = dict(zip(("stdout_bytes", "stderr_bytes"), reply.parts, strict=True))
+        return reply.checked(_record(Result, reply.fields, **streams, **_changes(reply.fields)))
 
     def repl(self, code: str, *, timeout: float = 30) -> Evaluation:
         """Runs Python in a session whose variables survive from call to call."""
-        result, _ = self._bridge.call("repl", {"code": code, "timeout": timeout})
-        return _record(Evaluation, result, **_changes(result))
+        reply = self._bridge.call("repl", {"code": code, "timeout": timeout})
+        return reply.checked(_record(Evaluation, reply.fields, **_changes(reply.fields)))
 
     def ls(self, path: _Path = ".") -> list[Entry]:
-        entries, _ = self._bridge.call("ls", {"path": os.fspath(path)})
+        entries = self._bridge.call("ls", {"path": os.fspath(path)}).fields
         return [_record(Entry, entry) for entry in entries]
 
     def read(self, path: _Path) -> bytes:
@@ -108,12 +116,13 @@ class Sandbox:
 
     def write(self, path: _Path, content: str | bytes) -> None:
         """Creates or replaces the file in one step, and creates its parents."""
-        self._bridge.call("write", {"path": os.fspath(path)}, _bytes(content))
+        self._bridge.call("write", {"path": os.fspath(path)}, _bytes(content)).checked(None)
 
     def edit(self, path: _Path, old: str, new: str, *, replace_all: bool = False) -> int:
         """Replaces text that occurs once, or everywhere if told to. Returns how many times."""
         arguments = {"path": os.fspath(path), "old": old, "new": new, "all": replace_all}
-        return int(self._bridge.call("edit", arguments).fields)
+        reply = self._bridge.call("edit", arguments)
+        return reply.checked(int(reply.fields))
 
     def grep(
         self,
@@ -126,11 +135,11 @@ class Sandbox:
     ) -> Found[Match]:
         """Finds the lines that match a regular expression, in the files that match `glob`."""
         search = {"pattern": pattern, "glob": glob, "literal": literal, "ignore_case": ignore_case}
-        found, _ = self._bridge.call("grep", {"path": os.fspath(path), "search": search})
+        found = self._bridge.call("grep", {"path": os.fspath(path), "search": search}).fields
         return Found((_record(Match, item) for item in found["items"]), found["truncated"])
 
     def glob(self, pattern: str, path: _Path = ".") -> Found[Entry]:
-        found, _ = self._bridge.call("glob", {"path": os.fspath(path), "pattern": pattern})
+        found = self._bridge.call("glob", {"path": os.fspath(path), "pattern": pattern}).fields
         return Found((_record(Entry, item) for item in found["items"]), found["truncated"])
 
     def upload_files(self, files: Iterable[tuple[str, bytes]]) -> list[Transfer]:
@@ -175,6 +184,6 @@ def _record(kind: type[_Record], reply: Mapping[str, Any], **known: Any) -> _Rec
 def _changes(result: Mapping[str, Any]) -> dict[str, Changes]:
     if not (report := result.get("workspace")):
         return {"changes": Changes()}
-    skipped = {item["path"]: item["reason"] for item in report["skipped"]}
-    lists = {name: report[name] for name in ("created", "changed", "deleted", "conflicts")}
-    return {"changes": Changes(**lists, skipped=skipped)}
+    known = {field.name: report[field.name] for field in fields(Changes) if field.name in report}
+    known["skipped"] = {item["path"]: item["reason"] for item in report["skipped"]}
+    return {"changes": Changes(**known)}

@@ -5,6 +5,8 @@
 """
 
 import uuid
+from dataclasses import replace
+from typing import cast
 
 from deepagents.backends.protocol import (
     ExecuteResponse,
@@ -19,11 +21,15 @@ from ._errors import (
     NotDirectoryError,
     NotFoundError,
     PermissionDeniedError,
+    WorkspaceError,
 )
+from ._results import Result
 from ._sandbox import Sandbox
 
 __all__ = ["PaddockBackend"]
 
+#: As `manage run` exits.
+_EXIT_NOT_ARRIVED = 125
 _INVALID_PATH = "invalid_path"
 _ERROR_NAMES: dict[type[FileError], str] = {
     NotFoundError: "file_not_found",
@@ -52,9 +58,15 @@ class PaddockBackend(BaseSandbox):
     def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
         """A `timeout` of 0 means none, as deepagents tells its models."""
         seconds = self._timeout if timeout is None else timeout
-        # One pipe keeps the two streams in the order in which they were written.
-        result = self._sandbox.execute(f"exec 2>&1; {command}", timeout=seconds or None)
         notes = []
+        try:
+            # One pipe keeps the two streams in the order in which they were written.
+            result = self._sandbox.execute(f"exec 2>&1; {command}", timeout=seconds or None)
+        except WorkspaceError as error:
+            # The model can act on a conflict, while an exception would end its run.
+            result = cast(Result, error.result)
+            result = replace(result, exit_code=result.exit_code or _EXIT_NOT_ARRIVED)
+            notes.append(str(error))
         if result.timed_out:
             notes.append(f"the command timed out after {seconds} seconds")
         if result.out_of_memory:

@@ -39,7 +39,8 @@ def run(database: Path, tenant: str, command: str, timeout: float = 30) -> Resul
         folder = Path(at)
         loaded = select(db, tenant)
         unpack(loaded, folder)
-        with Sandbox(workspace=folder) as sandbox:
+        # A tenant's .gitignore must not keep its files from being saved.
+        with Sandbox(workspace=folder, include=["."]) as sandbox:
             result = sandbox.execute(command, timeout=timeout)
         save(db, tenant, loaded, folder, result.changes)
         return result

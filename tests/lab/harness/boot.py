@@ -5,7 +5,7 @@ import signal
 import sys
 from pathlib import Path
 
-from . import engine, lab
+from . import engine, lab, programs
 from .origin import Echo, Server
 from .shell import locked, run
 
@@ -21,7 +21,7 @@ def main(outside_net: str, outside_mnt: str) -> None:
         log = lab.DIR / f"{address}.log"
         log.write_text("")
         Server((address, 443), Echo, tls=True, log=log)
-    choose_programs()
+    programs.install()
     engine.start()
     (lab.RUN / "namespace").write_text(os.readlink("/proc/self/ns/net"))
 
@@ -98,6 +98,7 @@ def start_dns() -> None:
         ("mixed", lab.ORIGIN_IP),
         ("mixed", lab.PRIVATE_IP),
         ("loopback", "127.0.0.1"),
+        ("host", lab.HOST_IP),
         *((f"site{n}", f"100.128.0.{n}") for n in lab.SITES),
         *((f"lan{n}", f"10.99.0.{n}") for n in lab.SITES),
     ]
@@ -112,21 +113,6 @@ def start_dns() -> None:
         "--cname=alias.lab.example,api.lab.example",
         "--cname=alias-private.lab.example,private.lab.example",
     )
-
-
-def choose_programs() -> None:
-    (lab.RUN / "daemon.json").write_text("{}")
-    plugins = lab.RUN / "docker/cli-plugins"
-    plugins.mkdir(parents=True)
-    if root := os.environ.get("LAB_ENGINE"):
-        (lab.RUN / "engine").mkdir()
-        # Not its runc, which may need newer libraries than this machine has.
-        for program in ("dockerd", "docker-proxy", "containerd", "containerd-shim-runc-v2"):
-            (found,) = Path(root).glob(f"usr/*bin/{program}")
-            (lab.RUN / "engine" / program).symlink_to(found)
-    for plugin in ("compose", "buildx"):
-        if binary := os.environ.get(f"LAB_{plugin.upper()}"):
-            (plugins / f"docker-{plugin}").symlink_to(Path(binary).resolve(strict=True))
 
 
 if __name__ == "__main__":

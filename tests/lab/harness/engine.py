@@ -16,6 +16,16 @@ def docker(*arguments: object, **options: Any) -> Result:
     return run("docker", *arguments, **options)
 
 
+def build(*arguments: object, code: int = 0, **options: Any) -> Result:
+    """The classic builder fails if another test removes an image while it searches its cache."""
+    for _ in range(5):
+        result = docker("build", *arguments, code=None, **options)
+        if 'unable to find image "sha256:' not in result.stderr:
+            break
+    assert result.code == code, result.stdout + result.stderr
+    return result
+
+
 def inspect(name: str, kind: str = "container") -> Any:
     return docker(kind, "inspect", name).json()[0]
 

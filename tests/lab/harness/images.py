@@ -14,7 +14,7 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
 
-from . import lab
+from . import engine, lab
 from .engine import docker
 from .shell import locked, run
 
@@ -57,7 +57,7 @@ def build(dockerfile: str, files: Mapping[str, str | bytes | Path] | None = None
         with tarfile.open(fileobj=context, mode="w") as archive:
             for name, content in contents.items():
                 _add(archive, name, _bytes(content))
-        docker("build", "--force-rm", "--tag", tag, "-", input=context.getvalue(), timeout=SLOW)
+        engine.build("--force-rm", "--tag", tag, "-", input=context.getvalue(), timeout=SLOW)
 
     return ensure(f"lab-built:{digest.hexdigest()[:12]}", make)
 

@@ -1,4 +1,4 @@
-"""An engine that is late with one request, as a busy one is when `manage` has been killed."""
+"""The lab's engine behind a relay, which makes it late with a request or fail one."""
 
 import re
 import socket
@@ -7,26 +7,22 @@ from contextlib import suppress
 from pathlib import Path
 
 
-class LateEngine:
-    """Passes everything on to the lab's engine, but holds the first request that matches."""
+class Relay:
+    """Passes everything on to the lab's engine, through `_edit`."""
 
-    def __init__(self, path: Path, held: bytes) -> None:
+    def __init__(self, path: Path) -> None:
         self.env = {"DOCKER_HOST": f"unix://{path}"}
-        self.holding, self.carried_out = threading.Event(), threading.Event()
-        self._held = held
-        self._trigger: bytes | None = None
-        self._released = threading.Event()
-        self._first = threading.Lock()
+        self.carried_out = threading.Event()
         self._listener = socket.create_server(str(path), family=socket.AF_UNIX)
         threading.Thread(target=self._accept, daemon=True).start()
-
-    def carry_out_before(self, trigger: bytes) -> None:
-        """The held request is carried out just before the next one that matches."""
-        self._trigger = trigger
 
     def close(self) -> None:
         self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
+
+    def _edit(self, data: bytes, is_late: threading.Event) -> bytes:
+        """A request marked late is carried out even if its client has gone."""
+        raise NotImplementedError
 
     def _accept(self) -> None:
         with suppress(OSError):
@@ -43,20 +39,10 @@ class LateEngine:
             answers.start()
             with suppress(OSError):
                 while data := client.recv(1 << 16):
-                    self._delay(data, is_late)
-                    engine.sendall(data)
+                    engine.sendall(self._edit(data, is_late))
                 if not is_late.is_set():
                     engine.shutdown(socket.SHUT_WR)
             answers.join()
-
-    def _delay(self, data: bytes, is_late: threading.Event) -> None:
-        if re.match(self._held, data) and self._first.acquire(blocking=False):
-            self.holding.set()
-            self._released.wait()
-            is_late.set()
-        elif self._trigger and re.match(self._trigger, data):
-            self._released.set()
-            self.carried_out.wait()
 
     def _answer(self, engine: socket.socket, client: socket.socket, late: threading.Event) -> None:
         with suppress(OSError):
@@ -65,3 +51,47 @@ class LateEngine:
                     self.carried_out.set()
                 client.sendall(data)
             client.shutdown(socket.SHUT_WR)
+
+
+class LateEngine(Relay):
+    """Holds the first request that matches, as a busy engine does when `manage` has been killed."""
+
+    def __init__(self, path: Path, held: bytes) -> None:
+        self.holding = threading.Event()
+        self._held = held
+        self._trigger: bytes | None = None
+        self._released = threading.Event()
+        self._first = threading.Lock()
+        super().__init__(path)
+
+    def carry_out_before(self, trigger: bytes) -> None:
+        """The held request is carried out just before the next one that matches."""
+        self._trigger = trigger
+
+    def carry_out(self) -> None:
+        self._released.set()
+
+    def _edit(self, data: bytes, is_late: threading.Event) -> bytes:
+        if re.match(self._held, data) and self._first.acquire(blocking=False):
+            self.holding.set()
+            self._released.wait()
+            is_late.set()
+        elif self._trigger and re.match(self._trigger, data):
+            self.carry_out()
+            self.carried_out.wait()
+        return data
+
+
+class FailingEngine(Relay):
+    """Spoils the first requests whose JSON holds `text`, so that the engine answers an error."""
+
+    def __init__(self, path: Path, text: bytes, times: float) -> None:
+        self.failures = 0
+        self._text, self._times = text, times
+        super().__init__(path)
+
+    def _edit(self, data: bytes, is_late: threading.Event) -> bytes:
+        if self._text not in data or self.failures >= self._times:
+            return data
+        self.failures += 1
+        return data.replace(self._text, b"!" * len(self._text))

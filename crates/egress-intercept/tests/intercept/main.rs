@@ -1,26 +1,22 @@
+mod answers;
 mod rig;
+mod websocket;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 
 use egress_intercept::{Failure, MAX_CONNECTIONS};
-use rig::{API, GIT, Rig, soon};
+use rig::{API, GIT, OK, Rig, get, soon};
 use tempfile::TempDir;
 use tokio::io::AsyncWriteExt;
 
-const OK: &str = "HTTP/1.1 200 Fine\r\nContent-Length: 2\r\n\r\nok";
-
-fn get(host: &str, headers: &str) -> String {
-    format!("GET / HTTP/1.1\r\nHost: {host}\r\n{headers}\r\n")
-}
-
 #[tokio::test]
-async fn only_header_values_are_filled_and_the_rest_passes_byte_for_byte() {
+async fn only_credentials_are_filled_and_the_rest_passes_byte_for_byte() {
     let request = |key: &str| {
         format!(
             "POST /$api?k=$api HTTP/1.1\r\nHost: {API}\r\nX-API-key: {key}\r\n\
-             Cookie: a={key}; b={key}\r\nContent-Length: 5\r\n\r\n$api"
+             Cookie: a={key}; b={key}\r\nUser-Agent: $api\r\nContent-Length: 5\r\n\r\n$api"
         )
     };
     let mut tunnel = Rig::new().open(API).await;
@@ -32,6 +28,48 @@ async fn only_header_values_are_filled_and_the_rest_passes_byte_for_byte() {
     drop(tunnel.client);
     assert_eq!(tunnel.origin.rest().await, "");
     soon(tunnel.served).await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn any_url_passes_byte_for_byte() {
+    let every_byte: Vec<u8> = (b'!'..=u8::MAX).filter(|&byte| byte != 0x7f).collect();
+    let mut tunnel = Rig::new().open(API).await;
+    for target in [
+        b"/search?q=stars:>100".to_vec(),
+        br#"/?f={"a":1}"#.to_vec(),
+        b"/<a>/`b`/%zz/../#c".to_vec(),
+        [b"/", &every_byte[..], b"?", &every_byte].concat(),
+        format!("/?q={}", "long".repeat(15_000)).into_bytes(),
+    ] {
+        let host = format!(" HTTP/1.1\r\nHost: {API}\r\n\r\n");
+        let request = [b"GET ", &target[..], host.as_bytes()].concat();
+        tokio::join!(tunnel.client.send(&request), tunnel.origin.expect(&request));
+        tunnel.down(OK).await;
+    }
+}
+
+#[tokio::test]
+async fn requests_that_are_sent_together_are_each_checked_and_filled() {
+    let mut tunnel = Rig::new().open(API).await;
+    let head = get(API, "").replace("GET", "HEAD");
+    tunnel.client.send(&format!("{head}{}{}", get(API, "A: $api\r\n"), get(GIT, ""))).await;
+    tunnel.origin.expect(&head).await;
+    tunnel.down("HTTP/1.1 200 OK\r\nContent-Length: 900\r\n\r\n").await;
+    tunnel.origin.expect(&get(API, "A: sk-1\r\n")).await;
+    tunnel.down(OK).await;
+    assert!(tunnel.client.rest().await.starts_with("HTTP/1.1 421"));
+    assert_eq!(tunnel.origin.rest().await, "");
+}
+
+#[tokio::test]
+async fn an_answer_that_comes_before_the_whole_request_leaves_the_connection_in_step() {
+    let mut tunnel = Rig::new().open(API).await;
+    let looks_like_a_request = get(API, "A: $api\r\n");
+    tunnel.up(&get(API, &format!("Content-Length: {}\r\n", looks_like_a_request.len()))).await;
+    tunnel.down(OK).await;
+    tunnel.up(&looks_like_a_request).await;
+    tunnel.up(&get(API, "")).await;
+    tunnel.down(OK).await;
 }
 
 #[tokio::test]
@@ -70,6 +108,11 @@ async fn a_refused_request_sends_nothing_to_the_origin_even_after_a_good_one() {
         (get(API, "Content-Length: 1\r\nContent-Length: 2\r\n"), "400"),
         (get(API, "A: b\r\n Host: folded\r\n"), "400"),
         (get(API, &format!("A: {}\r\n", "a".repeat(200_000))), "431"),
+        (format!("GET /{} HTTP/1.1\r\n{host}\r\n", "a".repeat(200_000)), "414"),
+        (format!("GET /a\rb HTTP/1.1\r\n{host}\r\n"), "400"),
+        (format!("GET /a b HTTP/1.1\r\n{host}\r\n"), "400"),
+        (get(API, "Content-Length: +1\r\n"), "400"),
+        (get(API, "Transfer-Encoding: chunked\r\n") + "1\r\nab\r\n", "400"),
     ] {
         let mut tunnel = rig.open(API).await;
         tunnel.up(&get(API, "")).await;
@@ -77,6 +120,7 @@ async fn a_refused_request_sends_nothing_to_the_origin_even_after_a_good_one() {
         let _ = soon(tunnel.client.stream().write_all(request.as_bytes())).await;
         let answer = tunnel.client.rest().await;
         assert!(answer.starts_with(&format!("HTTP/1.1 {status}")), "{request:.80}: {answer}");
+        assert!(answer.contains("\r\n\r\negress: "), "{answer}");
         assert_eq!(tunnel.origin.rest().await, "");
         assert!(tunnel.failure().await.is_refusal());
     }
@@ -156,20 +200,6 @@ async fn a_client_that_waits_for_leave_to_send_its_body_gets_it() {
 }
 
 #[tokio::test]
-async fn after_an_upgrade_bytes_pass_untouched_both_ways() {
-    let switch = "Connection: Upgrade\r\nUpgrade: websocket\r\n";
-    let mut tunnel = Rig::new().open(API).await;
-    tunnel.client.send(&get(API, &format!("{switch}A: $api\r\n"))).await;
-    tunnel.origin.expect(&get(API, &format!("{switch}A: sk-1\r\n"))).await;
-    tunnel.down(&format!("HTTP/1.1 101 Switching Protocols\r\n{switch}\r\nearly")).await;
-    tunnel.up(&get(API, "A: $api\r\n")).await;
-
-    tunnel.client.stream().shutdown().await.unwrap();
-    assert_eq!(tunnel.origin.rest().await, "");
-    tunnel.down("after the half-close").await;
-}
-
-#[tokio::test]
 async fn the_client_sees_the_origin_hang_up_as_it_would_directly() {
     let rig = Rig::new();
     for last_words in [
@@ -177,7 +207,7 @@ async fn the_client_sees_the_origin_hang_up_as_it_would_directly() {
         OK,
         "HTTP/1.0 200 OK\r\n\r\nuntil the end",
         "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n3\r\ncut\r\n",
-        "HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\ncut",
+        "HTTP/1.1 200 OK\r\nContent-Type: image/png\r\nContent-Length: 900000\r\n\r\ncut",
     ] {
         let mut tunnel = rig.open(API).await;
         tunnel.up(&get(API, "")).await;
@@ -195,6 +225,8 @@ async fn what_the_origin_says_as_it_hangs_up_still_arrives() {
         (OK, "\r\n\r\nok"),
         ("HTTP/1.0 200 OK\r\n\r\nall of it", "\r\n\r\nall of it"),
         ("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n3\r\ncut\r\n", "cut\r\n"),
+        ("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\ncut", "cut\r\n"),
+        ("HTTP/1.0 200 OK\r\nContent-Length: 9\r\n\r\ncut", "Content-Length: 9\r\n\r\ncut"),
     ] {
         let mut tunnel = rig.open(API).await;
         tunnel.up(&get(API, "")).await;

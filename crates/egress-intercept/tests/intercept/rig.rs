@@ -20,6 +20,7 @@ use wire::egress::{Interception, Key};
 
 pub const API: &str = "api.example.com";
 pub const GIT: &str = "git.example.com";
+pub const OK: &str = "HTTP/1.1 200 Fine\r\nContent-Length: 2\r\n\r\nok";
 
 pub struct Rig {
     pub interceptor: Arc<Interceptor>,
@@ -42,7 +43,8 @@ pub struct Tunnel {
 pub struct Peer(pub Option<TlsStream<DuplexStream>>);
 
 impl Rig {
-    /// `$api` stands for `sk-1` at [`API`], and `$git` for `ghp` at [`GIT`].
+    /// `$api` stands for `sk-1` at [`API`], and `$git` for `ghp` at [`GIT`]. Both also go
+    /// into the headers `A` and `B`.
     pub fn new() -> Self {
         let origin = rcgen::generate_simple_self_signed([API.into(), GIT.into()]).unwrap();
         let mut rig = Self {
@@ -63,6 +65,7 @@ impl Rig {
             placeholder: placeholder.into(),
             value: Secret::new(value),
             hosts: vec![host.into()],
+            headers: vec!["a".into(), "b".into()],
         };
         let keys = vec![key("$api", api_key, API), key("$git", "ghp", GIT)];
         let interception = Interception { keys, extra_ca: self.extra_ca.clone() };
@@ -132,15 +135,48 @@ impl Peer {
         self.0.as_mut().expect("the handshake succeeded")
     }
 
-    pub async fn send(&mut self, text: &str) {
-        soon(self.stream().write_all(text.as_bytes())).await.unwrap();
+    pub async fn send(&mut self, text: &(impl AsRef<[u8]> + ?Sized)) {
+        soon(self.stream().write_all(text.as_ref())).await.unwrap();
         soon(self.stream().flush()).await.unwrap();
     }
 
-    pub async fn expect(&mut self, text: &str) {
-        let mut received = vec![0; text.len()];
+    pub async fn expect(&mut self, text: &(impl AsRef<[u8]> + ?Sized)) {
+        let (received, text) = (self.take(text.as_ref().len()).await, text.as_ref());
+        assert!(received == text, "{:.400}", received.escape_ascii().to_string());
+    }
+
+    pub async fn take(&mut self, length: usize) -> Vec<u8> {
+        let mut received = vec![0; length];
         soon(self.stream().read_exact(&mut received)).await.unwrap();
-        assert_eq!(String::from_utf8_lossy(&received), text);
+        received
+    }
+
+    /// Everything up to and including `end`.
+    pub async fn until(&mut self, end: &str) -> String {
+        let mut received = Vec::new();
+        while !received.ends_with(end.as_bytes()) {
+            received.extend(self.take(1).await);
+        }
+        String::from_utf8(received).unwrap()
+    }
+
+    /// The head and the content of the next answer, which must be well framed.
+    pub async fn answer(&mut self) -> (String, String) {
+        let head = self.until("\r\n\r\n").await;
+        let mut content = Vec::new();
+        if let Some(length) = head.lines().find_map(|line| line.strip_prefix("Content-Length: ")) {
+            content = self.take(length.parse().unwrap()).await;
+        } else {
+            assert!(head.contains("Transfer-Encoding: chunked"), "{head}");
+            while let size @ 1.. =
+                usize::from_str_radix(self.until("\r\n").await.trim(), 16).unwrap()
+            {
+                content.extend(self.take(size).await);
+                self.expect("\r\n").await;
+            }
+            self.expect("\r\n").await;
+        }
+        (head, String::from_utf8(content).unwrap())
     }
 
     /// Everything until the connection ends, cleanly or not.
@@ -149,6 +185,10 @@ impl Peer {
         let _ = soon(self.stream().read_to_end(&mut received)).await;
         String::from_utf8(received).unwrap()
     }
+}
+
+pub fn get(host: &str, headers: &str) -> String {
+    format!("GET / HTTP/1.1\r\nHost: {host}\r\n{headers}\r\n")
 }
 
 #[expect(deprecated, reason = "ring is the only provider that is built")]

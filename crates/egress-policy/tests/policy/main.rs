@@ -1,6 +1,7 @@
 //! No test here opens a socket, so any address may appear.
 
 mod addresses;
+mod builds;
 mod client_hello;
 mod names;
 mod tls;

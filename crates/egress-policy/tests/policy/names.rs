@@ -1,6 +1,6 @@
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use egress_policy::{Allowlist, Denial, Hostname, Target};
+use egress_policy::{Allowlist, Denial, Hostname, ListItem, Target};
 use proptest::prelude::*;
 
 fn complaint(entry: &str) -> String {
@@ -53,6 +53,25 @@ fn a_list_is_read_as_people_save_it() {
             .parse()
             .unwrap();
     assert_eq!(list.to_string(), "a.example\nb.example\n");
+}
+
+#[test]
+fn a_typed_name_may_have_around_it_only_what_a_tunnel_implies() {
+    let name = ListItem::Host("a.example".parse().unwrap());
+    for typed in
+        ["HTTPS://a.example", "https://a.example:443/", "- 'a.example:443',", "[a.example]"]
+    {
+        assert_eq!(ListItem::split(typed), Ok(vec![name.clone()]), "{typed}");
+    }
+    for typed in [
+        "http://a.example",
+        "a.example:4430",
+        "a.example/v1",
+        "https://me@a.example",
+        "; a.example",
+    ] {
+        assert!(ListItem::split(typed).is_err(), "{typed}");
+    }
 }
 
 #[test]

@@ -1,25 +1,34 @@
 //! The stored audit. When it is full, its older part is merged into totals, not thrown away, so
-//! the app cannot hide what it did by doing more.
+//! the app cannot hide what it did by doing more. Room for its last records is taken in
+//! advance, so the app cannot hide it by filling the disk either.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{FallocateFlags, fallocate};
+use rustix::io::Errno;
 use wire::audit::{Event, Record, Totals};
+use wire::disk::Disk;
 
+use super::queue::Output;
 use super::{now, to_lines};
 
 const MAX_BYTES: u64 = 4 << 20;
 /// The newest records stay as they are.
 const KEPT_BYTES: u64 = MAX_BYTES / 4;
 const MAX_MERGED_DENIALS: usize = 2000;
+/// Enough for the merged records of several hundred hosts. Only the last write may use it.
+const RESERVE: u64 = 128 << 10;
 
 /// Takes whole lines. Each write is stored whole or not at all.
 pub struct AuditFile {
     path: PathBuf,
     file: File,
     length: u64,
+    /// The length up to which the disk is known to have given it room.
+    reserved: u64,
 }
 
 impl AuditFile {
@@ -27,7 +36,7 @@ impl AuditFile {
         let file =
             File::options().read(true).write(true).create(true).truncate(false).open(path)?;
         let length = file.metadata()?.len();
-        let mut audit = Self { path: path.into(), file, length };
+        let mut audit = Self { path: path.into(), file, length, reserved: 0 };
         // A kill may have torn the last line, which must not spoil the next. On a full disk it
         // will, and readers count that line as dropped.
         let mut last = [b'\n'];
@@ -40,6 +49,7 @@ impl AuditFile {
 
     fn append(&mut self, lines: &[u8]) -> io::Result<()> {
         if let Err(error) = self.file.write_all_at(lines, self.length) {
+            self.reserved = 0;
             self.file.set_len(self.length)?;
             return Err(error);
         }
@@ -61,13 +71,18 @@ impl AuditFile {
         }
 
         let draft = self.path.with_extension("new");
-        let mut new = File::create(&draft)?;
-        new.write_all(&to_lines(totals.into_records()))?;
-        io::copy(&mut old, &mut new)?;
-        new.sync_data()?;
-        let length = new.metadata()?.len();
-        fs::rename(&draft, &self.path)?;
-        (self.file, self.length) = (new, length);
+        let mut write = |totals: Totals| {
+            let mut new = File::create(&draft)?;
+            new.write_all(&to_lines(&Vec::from_iter(totals.into_records())))?;
+            io::copy(&mut old, &mut new)?;
+            new.sync_data()?;
+            let length = new.metadata()?.len();
+            let reserved = reserve(&new, length)?;
+            fs::rename(&draft, &self.path)?;
+            io::Result::Ok((new, length, reserved))
+        };
+        (self.file, self.length, self.reserved) =
+            write(totals).inspect_err(|_| drop(fs::remove_file(&draft)))?;
         Ok(())
     }
 }
@@ -77,10 +92,34 @@ impl Write for AuditFile {
         if self.length + lines.len() as u64 > MAX_BYTES {
             self.compact()?;
         }
+        let end = self.length + lines.len() as u64;
+        if end + RESERVE > self.reserved {
+            self.reserved = reserve(&self.file, end)?;
+        }
         self.append(lines).map(|()| lines.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+impl Output for AuditFile {
+    fn put(&mut self, lines: &[u8]) -> io::Result<()> {
+        self.write_all(lines)
+    }
+
+    fn put_last(&mut self, lines: &[u8]) -> io::Result<()> {
+        self.write_all(lines).or_else(|_| self.append(lines))
+    }
+}
+
+/// Takes room beyond `length` and leaves the file's own as it is. Returns where that room ends.
+fn reserve(file: &File, length: u64) -> io::Result<u64> {
+    let end = length + 2 * RESERVE;
+    match fallocate(file, FallocateFlags::KEEP_SIZE, 0, end) {
+        // Such a file system can only be asked what it has left.
+        Err(Errno::OPNOTSUPP) if Disk::holding(file)?.free.bytes >= end => Ok(end),
+        outcome => outcome.map(|()| end).map_err(Into::into),
     }
 }

@@ -1,4 +1,5 @@
-//! Records every decision without ever making a tunnel wait.
+//! Records every decision. A tunnel opens only while its records can be written, and the first
+//! to each host only once its own is stored.
 
 mod file;
 mod queue;
@@ -12,7 +13,8 @@ use std::time::{Duration, Instant};
 use wire::audit::{Event, Record, Subject, Verdict};
 
 pub use self::file::AuditFile;
-use self::queue::Queue;
+use self::queue::{Output, Queue};
+use crate::refusal::Refusal;
 use crate::{lock, unix_time};
 
 const MAX_RECENT_DENIALS: usize = 32;
@@ -21,7 +23,10 @@ const MAX_HOST_BYTES: usize = 253;
 const LAST_FLUSH: Duration = Duration::from_secs(1);
 
 pub struct Audit {
+    /// The first is the one that tunnels depend on.
     queues: Vec<Queue>,
+    /// The hosts that the stored audit is known to name. `None` without a stored audit.
+    stored_hosts: Option<Mutex<BTreeSet<String>>>,
     seen: Mutex<Seen>,
 }
 
@@ -33,10 +38,18 @@ pub(crate) struct Seen {
 }
 
 impl Audit {
-    /// Each output gets whole lines, from a thread of its own, so none can hold up another.
+    /// Each output gets whole lines, from a thread of its own, so none can hold up another. No
+    /// tunnel opens while writes to the first one fail.
     pub fn new(outputs: Vec<Box<dyn Write + Send>>) -> io::Result<Arc<Self>> {
         let queues = outputs.into_iter().map(Queue::spawn).collect::<io::Result<_>>()?;
-        Ok(Arc::new(Self { queues, seen: Mutex::default() }))
+        Ok(Arc::new(Self { queues, stored_hosts: None, seen: Mutex::default() }))
+    }
+
+    /// The file is the audit, and `copy` gets the same records.
+    pub fn stored(file: AuditFile, copy: impl Write + Send + 'static) -> io::Result<Arc<Self>> {
+        let copy: Box<dyn Write + Send> = Box::new(copy);
+        let queues = vec![Queue::spawn(file)?, Queue::spawn(copy)?];
+        Ok(Arc::new(Self { queues, stored_hosts: Some(Mutex::default()), seen: Mutex::default() }))
     }
 
     /// Writes what is pending. Later records are not written.
@@ -51,18 +64,44 @@ impl Audit {
             subject.host = harmless(&subject.host);
         }
         lock(&self.seen).note(&subject);
-        self.record(Event::Decision { subject, address });
+        self.record(Event::Decision { subject, address }, 1);
     }
 
-    pub(crate) fn record(&self, event: Event) {
+    pub(crate) fn require_room(&self) -> Result<(), Refusal> {
+        if self.queues.first().is_some_and(Queue::is_failing) {
+            return Err(Refusal::Unrecorded);
+        }
+        Ok(())
+    }
+
+    /// Waits until the stored audit names a host that was just allowed, so that not even a kill
+    /// can hide where data went.
+    pub(crate) async fn secure(&self, host: &str) -> Result<(), Refusal> {
+        let Some(stored_hosts) = &self.stored_hosts else { return Ok(()) };
+        if !lock(stored_hosts).contains(host) {
+            if !self.queues[0].flush().await {
+                return Err(Refusal::Unrecorded);
+            }
+            lock(stored_hosts).insert(host.to_owned());
+        }
+        Ok(())
+    }
+
+    pub(crate) fn record(&self, event: Event, count: u64) {
         let Some((last, others)) = self.queues.split_last() else { return };
-        let record = Record::new(now(), 1, event);
+        let record = Record::new(now(), count, event);
         others.iter().for_each(|queue| queue.push(record.clone()));
         last.push(record);
     }
 
     pub(crate) fn seen(&self) -> Seen {
         lock(&self.seen).clone()
+    }
+}
+
+impl Output for Box<dyn Write + Send> {
+    fn put(&mut self, lines: &[u8]) -> io::Result<()> {
+        self.write_all(lines).and_then(|()| self.flush())
     }
 }
 
@@ -97,10 +136,10 @@ fn now() -> u64 {
     unix_time().as_millis() as u64
 }
 
-fn to_lines(records: impl IntoIterator<Item = Record>) -> Vec<u8> {
+fn to_lines(records: &[Record]) -> Vec<u8> {
     let mut lines = Vec::new();
     for record in records {
-        serde_json::to_writer(&mut lines, &record).expect("a record is plain data");
+        serde_json::to_writer(&mut lines, record).expect("a record is plain data");
         lines.push(b'\n');
     }
     lines

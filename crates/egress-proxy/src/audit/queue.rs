@@ -1,15 +1,16 @@
 //! The bounded hand-over from the tunnels' thread to one output's thread.
 //!
 //! A record beyond the rate, or beyond the room left by a blocked output, is merged with its like.
+//! So is one that could not be written, and it is tried again.
 
-use std::io::{self, Write};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
-use std::{mem, thread};
+use std::{io, mem, thread};
 
-use wire::audit::{Event, Record, Totals, Verdict};
+use tokio::sync::oneshot;
+use wire::audit::{Record, Totals, Verdict};
 
-use super::{now, to_lines};
+use super::to_lines;
 use crate::lock;
 
 const MAX_PENDING: usize = 4096;
@@ -17,6 +18,16 @@ const MAX_MERGED_DENIALS: usize = 64;
 /// Records that arrive this soon after a write share the next one, and cost no wake-up.
 const BATCH: Duration = Duration::from_millis(20);
 const MERGED_EVERY: Duration = Duration::from_secs(1);
+
+/// Takes whole lines.
+pub trait Output: Send + 'static {
+    fn put(&mut self, lines: &[u8]) -> io::Result<()>;
+
+    /// These cannot be tried again.
+    fn put_last(&mut self, lines: &[u8]) -> io::Result<()> {
+        self.put(lines)
+    }
+}
 
 pub struct Queue(Arc<Shared>);
 
@@ -31,18 +42,23 @@ struct State {
     /// Apart, so that a flood of refusals costs the allowed tunnels no detail.
     allowed: Rate,
     refused: Rate,
+    /// Each hears whether the next write succeeds.
+    waiting: Vec<oneshot::Sender<bool>>,
+    failing: bool,
     writer_asleep: bool,
     closing: bool,
     written: bool,
 }
 
 impl Queue {
-    pub fn spawn(output: Box<dyn Write + Send>) -> io::Result<Self> {
+    pub fn spawn(output: impl Output) -> io::Result<Self> {
         let state = State {
             pending: Vec::new(),
             merged: Totals::default(),
             allowed: Rate::new(1000, 50_000),
             refused: Rate::new(50, 1000),
+            waiting: Vec::new(),
+            failing: false,
             writer_asleep: false,
             closing: false,
             written: false,
@@ -68,6 +84,19 @@ impl Queue {
         }
     }
 
+    /// Whether the last write failed.
+    pub fn is_failing(&self) -> bool {
+        lock(&self.0.state).failing
+    }
+
+    /// Writes all that was pushed, and returns whether that succeeded.
+    pub async fn flush(&self) -> bool {
+        let (sender, outcome) = oneshot::channel();
+        lock(&self.0.state).waiting.push(sender);
+        self.0.changed.notify_all();
+        outcome.await.unwrap_or(false)
+    }
+
     pub fn close(&self) {
         lock(&self.0.state).closing = true;
         self.0.changed.notify_all();
@@ -79,38 +108,43 @@ impl Queue {
 }
 
 impl Shared {
-    fn write_to(&self, mut output: Box<dyn Write + Send>) {
+    fn write_to(&self, mut output: impl Output) {
         let mut merged_due = Instant::now();
-        let mut lost = 0;
         loop {
             let mut state = self.wait_for_work();
-            let closing = state.closing;
+            let (closing, is_urgent) = (state.closing, state.is_urgent());
+            let waiting = mem::take(&mut state.waiting);
             let mut batch = mem::take(&mut state.pending);
-            if !state.merged.is_empty() && (closing || Instant::now() >= merged_due) {
+            let is_due = is_urgent || state.failing || Instant::now() >= merged_due;
+            if is_due && !state.merged.is_empty() {
                 batch.extend(mem::take(&mut state.merged).into_records());
                 merged_due = Instant::now() + MERGED_EVERY;
             }
             drop(state);
 
-            if lost > 0 {
-                batch.push(Record::new(now(), lost, Event::Dropped));
+            let lines = to_lines(&batch);
+            let outcome = if closing { output.put_last(&lines) } else { output.put(&lines) };
+            let mut state = lock(&self.state);
+            state.failing = outcome.is_err();
+            if state.failing {
+                batch.into_iter().for_each(|record| state.merged.add(record, MAX_MERGED_DENIALS));
             }
-            let count = batch.iter().map(|record| record.count).sum();
-            let outcome = output.write_all(&to_lines(batch)).and_then(|()| output.flush());
-            lost = if outcome.is_ok() { 0 } else { count };
-
+            state.written = closing;
+            drop(state);
+            for waiter in waiting {
+                waiter.send(outcome.is_ok()).ok();
+            }
             if closing {
-                lock(&self.state).written = true;
                 return self.changed.notify_all();
             }
-            self.wait(BATCH, |state| state.closing);
+            self.wait(if outcome.is_ok() { BATCH } else { MERGED_EVERY }, State::is_urgent);
         }
     }
 
     fn wait_for_work(&self) -> MutexGuard<'_, State> {
         let idle = |state: &mut State| {
             state.writer_asleep =
-                state.pending.is_empty() && state.merged.is_empty() && !state.closing;
+                state.pending.is_empty() && state.merged.is_empty() && !state.is_urgent();
             state.writer_asleep
         };
         self.changed.wait_while(lock(&self.state), idle).unwrap_or_else(PoisonError::into_inner)
@@ -118,6 +152,12 @@ impl Shared {
 
     fn wait(&self, at_most: Duration, until: impl Fn(&State) -> bool) {
         drop(self.changed.wait_timeout_while(lock(&self.state), at_most, |state| !until(state)));
+    }
+}
+
+impl State {
+    fn is_urgent(&self) -> bool {
+        self.closing || !self.waiting.is_empty()
     }
 }
 

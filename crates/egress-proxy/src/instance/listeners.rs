@@ -11,10 +11,14 @@ use tokio::net::{TcpListener, UdpSocket};
 use wire::egress::{Forward, Ingress, Provision};
 use wire::layout::PROXY_PORT;
 
+use crate::forward::Tokens;
 use crate::resolve::DNS_PORT;
 use crate::{Proxy, Server, forward, ingress, listen};
 
-pub struct Listeners(Vec<Listener>);
+pub struct Listeners {
+    all: Vec<Listener>,
+    offline: Vec<Ipv4Addr>,
+}
 
 enum Listener {
     Connect(TcpListener),
@@ -48,7 +52,7 @@ impl Listeners {
                 gateway,
             });
         }
-        Ok(Self(all))
+        Ok(Self { all, offline: provision.offline.clone() })
     }
 
     /// The TCP ports that face the apps.
@@ -59,12 +63,13 @@ impl Listeners {
             }
             Listener::Dns { .. } | Listener::Ingress { .. } => None,
         };
-        self.0.iter().filter_map(port).collect()
+        self.all.iter().filter_map(port).collect()
     }
 
-    pub fn serve(self, proxy: &Arc<Proxy>, sidecar_folder: &Path) -> Server {
-        let mut server = Server::new(Arc::clone(&proxy.audit), proxy.limits);
-        for listener in self.0 {
+    pub fn serve(self, proxy: &Arc<Proxy>, sidecar_folder: &Path, tokens: &Tokens) -> Server {
+        let mut server =
+            Server::new(Arc::clone(&proxy.audit), proxy.limits).shutting_out(&self.offline);
+        for listener in self.all {
             match listener {
                 Listener::Connect(listener) => server.serve_connect(listener, proxy),
                 Listener::Transparent(listener) => server.serve_transparent(listener, proxy),
@@ -72,10 +77,10 @@ impl Listeners {
                     server.serve_dns(socket, proxy, transparent)
                 }
                 Listener::Forward(listener, granted) => {
-                    forward::serve(&mut server, listener, granted, sidecar_folder, proxy);
+                    forward::serve(&mut server, listener, granted, sidecar_folder, proxy, tokens);
                 }
                 Listener::Ingress { listener, route, gateway } => {
-                    ingress::serve(&mut server, listener, route, gateway, proxy.limits);
+                    ingress::serve(&mut server, listener, route, gateway, proxy);
                 }
             }
         }

@@ -3,6 +3,7 @@
 
 pub mod control;
 mod listeners;
+mod steering;
 mod store;
 
 use std::collections::BTreeSet;
@@ -21,6 +22,7 @@ use self::listeners::Listeners;
 use self::store::Store;
 use crate::audit::Audit;
 use crate::deadline::{Alarm, Deadline};
+use crate::forward::Tokens;
 use crate::upstream::Upstream;
 use crate::{Dial, Direct, Ended, Hosts, Limits, Proxy, Resolver, Server, lock, unix_time};
 
@@ -39,14 +41,13 @@ pub async fn run(
     }
     store.clear_ending()?;
 
-    // A damaged list grants nothing, and must not keep `start` from replacing it.
-    let hosts = Arc::new(Hosts::new(store.read_hosts().unwrap_or_default()));
     let instance = Arc::new(Instance {
         store,
         deadline,
-        hosts,
+        hosts: Arc::default(),
         interceptor: Arc::default(),
         upstream_credentials: Arc::default(),
+        tokens: Tokens::default(),
         audit,
         server: Mutex::default(),
         served_ports: OnceLock::new(),
@@ -83,6 +84,7 @@ struct Instance {
     hosts: Arc<Hosts>,
     interceptor: Arc<Interceptor>,
     upstream_credentials: Arc<std::sync::Mutex<Option<Secret>>>,
+    tokens: Tokens,
     audit: Arc<Audit>,
     /// `None` until provisioned. Its lock also makes requests take turns.
     server: Mutex<Option<Server>>,
@@ -95,30 +97,19 @@ impl Instance {
         match request {
             Request::Provision(provision) => self.provision(*provision, &mut server).await?,
             Request::Describe => {}
-            Request::Allow { hosts } => {
-                // The stored list may still have a host that was revoked on a full disk.
-                let now =
-                    if server.is_some() { self.hosts.list() } else { self.store.read_hosts()? };
-                self.set_hosts(now.iter().chain(parse(&hosts)?.iter()).cloned().collect()).await?;
+            Request::Allow { hosts } => self.allow(parse(&hosts)?).await?,
+            Request::Revoke { hosts } => self.revoke(parse(&hosts)?).await?,
+            Request::Extend { seconds, tokens } => {
+                let deadline = self.deadline.get().saturating_add(seconds);
+                self.tokens.renew(&tokens, deadline, || self.deadline.extend(seconds))?;
             }
-            Request::Revoke { hosts } => {
-                let (stored, revoked) = (self.store.read_hosts()?, parse(&hosts)?);
-                let less = |list: &Allowlist| {
-                    list.iter().filter(|host| !revoked.contains(host)).cloned().collect()
-                };
-                // First, since the app may have filled the disk.
-                self.hosts.replace(less(&self.hosts.list())).await;
-                let stored = self.store.write_hosts(&less(&stored));
-                stored
-                    .context("it is revoked for now, but that cannot be stored; repeat it later")?;
-            }
-            Request::Extend { seconds } => self.deadline.extend(seconds)?,
         }
         let seen = self.audit.seen();
         Ok(Description {
             provisioned: server.is_some(),
             deadline: self.deadline.get(),
             hosts: self.hosts.list().iter().map(Hostname::to_string).collect(),
+            host_changes: self.store.read_changes().ok().map(|changes| changes.to_string()),
             record: self.store.read_record()?,
             denied: seen.denied.into(),
             reached: seen.reached.into_iter().collect(),
@@ -128,7 +119,9 @@ impl Instance {
 
     /// Whatever can be refused comes before whatever takes effect.
     async fn provision(&self, mut provision: Provision, server: &mut Option<Server>) -> Result<()> {
-        let hosts = parse(&provision.hosts)?;
+        // A host may have been allowed or revoked since `manage` made the list.
+        let changes = self.store.read_changes()?;
+        let hosts = changes.over(parse(&provision.hosts)?.iter());
         let unserved = match server {
             Some(_) => None,
             None => Some((Listeners::bind(&provision)?, self.proxy(&provision)?)),
@@ -142,22 +135,18 @@ impl Instance {
             )?,
             None => Keyring::default(),
         };
-        self.store.publish(&provision.published_files)?;
-        // A new record beside the old list would pass that list off as the operator's own changes.
-        self.set_hosts(hosts).await?;
+        self.tokens
+            .renew(&provision.tokens, 0, || self.store.publish(&provision.published_files))?;
+        self.store.write_changes(&changes)?;
+        self.store.show_hosts(&hosts)?;
+        self.hosts.replace(hosts).await;
         self.store.write_record(&provision.record)?;
         self.interceptor.install(keyring);
         *lock(&self.upstream_credentials) = provision.upstream_proxy.and_then(|it| it.credentials);
         if let Some((listeners, proxy)) = unserved {
             self.served_ports.get_or_init(|| listeners.served_ports());
-            *server = Some(listeners.serve(&proxy, &self.store.path(FORWARD_DIR)));
+            *server = Some(listeners.serve(&proxy, &self.store.path(FORWARD_DIR), &self.tokens));
         }
-        Ok(())
-    }
-
-    async fn set_hosts(&self, hosts: Allowlist) -> Result<()> {
-        self.store.write_hosts(&hosts)?;
-        self.hosts.replace(hosts).await;
         Ok(())
     }
 

@@ -3,16 +3,19 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind::NotFound, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use egress_policy::Allowlist;
+use egress_policy::{Allowlist, HostChanges};
 use wire::egress::{Ending, HOSTS_FILE};
-use wire::layout::{ALLOWLIST_FILE, CONTROL_DIR, DEADLINE_FILE, ENDING_FILE, RECORD_FILE};
+use wire::layout::{CONTROL_DIR, DEADLINE_FILE, ENDING_FILE, HOST_CHANGES_FILE, RECORD_FILE};
 
 use super::under;
 use crate::deadline::Deadline;
+
+/// Bytes kept for hosts that are revoked while the disk is full: room for several hundred.
+const RESERVE: usize = 16 << 10;
 
 pub struct Store {
     pub root: PathBuf,
@@ -32,16 +35,28 @@ impl Store {
         Deadline::open_to_extend(&path).with_context(|| format!("cannot open {DEADLINE_FILE}"))
     }
 
-    pub fn read_hosts(&self) -> Result<Allowlist> {
-        let text = self.read(ALLOWLIST_FILE)?.unwrap_or_default();
-        text.parse().with_context(|| format!("{ALLOWLIST_FILE} is damaged"))
+    pub fn read_changes(&self) -> Result<HostChanges> {
+        let Some(text) = self.read(HOST_CHANGES_FILE)? else { return Ok(HostChanges::default()) };
+        text.parse().with_context(|| format!("cannot read {HOST_CHANGES_FILE}"))
     }
 
-    /// The copy for apps comes first: it grants nothing, so a failure leaves the list as it was.
-    pub fn write_hosts(&self, hosts: &Allowlist) -> Result<()> {
-        let text = hosts.to_string();
-        self.show(HOSTS_FILE, &text)?;
-        self.keep(ALLOWLIST_FILE, &text)
+    /// With blank lines behind them, for [`note_revoked`](Self::note_revoked).
+    pub fn write_changes(&self, changes: &HostChanges) -> Result<()> {
+        self.keep(HOST_CHANGES_FILE, &format!("{changes}{}", "\n".repeat(RESERVE)))
+    }
+
+    /// Writes over the blank lines, which needs no free space.
+    pub fn note_revoked(&self, hosts: &Allowlist) -> Result<()> {
+        let used = self.read(HOST_CHANGES_FILE)?.unwrap_or_default().trim_end().len();
+        let lines: String = hosts.iter().map(|host| format!("\n-{host}")).collect();
+        let file = File::options().write(true).open(self.path(HOST_CHANGES_FILE))?;
+        file.write_all_at((lines + "\n").as_bytes(), used as u64)?;
+        Ok(file.sync_data()?)
+    }
+
+    /// The copy for apps, which grants nothing.
+    pub fn show_hosts(&self, hosts: &Allowlist) -> Result<()> {
+        self.show(HOSTS_FILE, &hosts.to_string())
     }
 
     pub fn read_record(&self) -> Result<Option<String>> {

@@ -12,14 +12,16 @@ use std::task::{Context, Poll, ready};
 use rustix::net::{RecvFlags, SendFlags, Shutdown, recv, send, shutdown};
 use tokio::io::Interest;
 
-use super::Socket;
 use super::pipe::Pipe;
+use super::{Filter, Socket};
 
 const COPY_BYTES: usize = 8 * 1024;
 
 pub struct Flow {
     state: State,
     bulk: bool,
+    /// Whether the receiver is not to be told of the end.
+    pub leaves_open: bool,
 }
 
 enum State {
@@ -32,7 +34,7 @@ enum State {
 
 impl Flow {
     pub fn new(first: Vec<u8>) -> Self {
-        Self { state: State::holding(first), bulk: false }
+        Self { state: State::holding(first), bulk: false, leaves_open: false }
     }
 
     /// Ready once the sender has finished or the receiver has gone. The latter is no error, since
@@ -42,14 +44,19 @@ impl Flow {
         context: &mut Context<'_>,
         from: &impl Socket,
         to: &impl Socket,
+        filter: &mut impl Filter,
         delivered: &AtomicU64,
     ) -> Poll<io::Result<()>> {
         loop {
             let written = match self.state {
                 State::Ended => return Poll::Ready(Ok(())),
+                State::Reading if filter.has_refused() => {
+                    self.end(to);
+                    0
+                }
                 State::Reading => {
                     ready!(from.poll_readable(context))?;
-                    match self.read(from, to) {
+                    match self.read(from, to, filter) {
                         Err(error) if error.kind() == WouldBlock => 0,
                         outcome => outcome?,
                     }
@@ -64,15 +71,26 @@ impl Flow {
     }
 
     /// Returns how many bytes it could pass on at once.
-    fn read(&mut self, from: &impl Socket, to: &impl Socket) -> io::Result<usize> {
-        match self.bulk.then(Pipe::take).flatten() {
-            Some(pipe) => self.splice(pipe, from, to).map(|()| 0),
-            None => self.copy(from, to),
+    fn read(
+        &mut self,
+        from: &impl Socket,
+        to: &impl Socket,
+        filter: &mut impl Filter,
+    ) -> io::Result<usize> {
+        match (self.bulk && filter.unseen() >= COPY_BYTES).then(Pipe::take).flatten() {
+            Some(pipe) => self.splice(pipe, from, to, filter).map(|()| 0),
+            None => self.copy(from, to, filter),
         }
     }
 
-    fn splice(&mut self, mut pipe: Pipe, from: &impl Socket, to: &impl Socket) -> io::Result<()> {
-        let moved = from.attempt(Interest::READABLE, || pipe.fill(from));
+    fn splice(
+        &mut self,
+        mut pipe: Pipe,
+        from: &impl Socket,
+        to: &impl Socket,
+        filter: &mut impl Filter,
+    ) -> io::Result<()> {
+        let moved = from.attempt(Interest::READABLE, || pipe.fill(from, filter.unseen()));
         if pipe.is_empty() {
             pipe.give_back();
         } else {
@@ -80,17 +98,29 @@ impl Flow {
         }
         match moved? {
             0 => self.end(to),
-            moved => self.bulk = moved >= COPY_BYTES,
+            moved => {
+                self.bulk = moved >= COPY_BYTES;
+                filter.went_unseen(moved);
+            }
         }
         Ok(())
     }
 
-    fn copy(&mut self, from: &impl Socket, to: &impl Socket) -> io::Result<usize> {
+    fn copy(
+        &mut self,
+        from: &impl Socket,
+        to: &impl Socket,
+        filter: &mut impl Filter,
+    ) -> io::Result<usize> {
         let mut buffer = [MaybeUninit::uninit(); COPY_BYTES];
         let ((bytes, _), _) =
             from.attempt(Interest::READABLE, || Ok(recv(from, &mut buffer, RecvFlags::empty())?))?;
         if bytes.is_empty() {
-            self.end(to);
+            match filter.finish() {
+                rest if rest.is_empty() => self.end(to),
+                // The next read finds the end again.
+                rest => self.state = State::Bytes(rest),
+            }
             return Ok(0);
         }
         self.bulk = bytes.len() == COPY_BYTES;
@@ -99,8 +129,9 @@ impl Flow {
             // event can be lost in between, as this thread is the one that collects them.
             from.attempt(Interest::READABLE, || Err::<(), _>(WouldBlock.into())).ok();
         }
+        let bytes = filter.pass(bytes)?;
         // An error shows again when the rest is written.
-        let written = send(to, bytes, SendFlags::NOSIGNAL).unwrap_or(0);
+        let written = send(to, &bytes, SendFlags::NOSIGNAL).unwrap_or(0);
         self.state = State::holding(bytes[written..].to_vec());
         Ok(written)
     }
@@ -125,8 +156,10 @@ impl Flow {
     }
 
     fn end(&mut self, to: &impl Socket) {
-        // It fails only if the receiver has gone already.
-        shutdown(to, Shutdown::Write).ok();
+        if !self.leaves_open {
+            // It fails only if the receiver has gone already.
+            shutdown(to, Shutdown::Write).ok();
+        }
         self.state = State::Ended;
     }
 }

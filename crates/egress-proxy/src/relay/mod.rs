@@ -1,5 +1,6 @@
 //! Moves bytes both ways between two sockets, and holds no buffer or pipe while nothing moves.
 
+mod filter;
 mod flow;
 mod pipe;
 mod socket;
@@ -14,6 +15,8 @@ use std::task::Poll;
 use tokio::time::{Instant, sleep_until};
 use wire::audit::End;
 
+pub use self::filter::Filter;
+use self::filter::Unfiltered;
 use self::flow::Flow;
 pub use self::socket::Socket;
 use crate::Limits;
@@ -35,7 +38,28 @@ pub async fn relay(
     traffic: &Traffic,
     limits: &Limits,
 ) -> End {
-    let mut outwards = Flow::new(first);
+    run(Flow::new(first), &mut Unfiltered, near, far, traffic, limits).await
+}
+
+/// The same, with `filter` on what `near` sends.
+pub async fn relay_through(
+    filter: &mut impl Filter,
+    near: &impl Socket,
+    far: &impl Socket,
+    traffic: &Traffic,
+    limits: &Limits,
+) -> End {
+    run(Flow::new(Vec::new()), filter, near, far, traffic, limits).await
+}
+
+async fn run(
+    mut outwards: Flow,
+    filter: &mut impl Filter,
+    near: &impl Socket,
+    far: &impl Socket,
+    traffic: &Traffic,
+    limits: &Limits,
+) -> End {
     let mut inwards = Flow::new(Vec::new());
     let mut inwards_first = false;
     let both = poll_fn(move |context| {
@@ -44,9 +68,11 @@ pub async fn relay(
         let (mut sent, mut received) = (false, false);
         for inward in [inwards_first, !inwards_first] {
             if inward {
-                received = inwards.poll(context, far, near, &traffic.received)?.is_ready();
+                inwards.leaves_open = filter.has_refused();
+                let flow = inwards.poll(context, far, near, &mut Unfiltered, &traffic.received);
+                received = flow?.is_ready();
             } else {
-                sent = outwards.poll(context, near, far, &traffic.sent)?.is_ready();
+                sent = outwards.poll(context, near, far, filter, &traffic.sent)?.is_ready();
             }
         }
         traffic.half_closed.store(sent || received, Relaxed);

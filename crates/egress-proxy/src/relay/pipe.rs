@@ -42,8 +42,9 @@ impl Pipe {
         self.held == 0
     }
 
-    pub fn fill(&mut self, from: impl AsFd) -> io::Result<usize> {
-        let moved = splice(from, None, &self.write_end, None, CAPACITY, SpliceFlags::NONBLOCK)?;
+    pub fn fill(&mut self, from: impl AsFd, at_most: usize) -> io::Result<usize> {
+        let length = at_most.min(CAPACITY);
+        let moved = splice(from, None, &self.write_end, None, length, SpliceFlags::NONBLOCK)?;
         self.held += moved;
         Ok(moved)
     }

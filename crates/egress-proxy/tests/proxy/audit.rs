@@ -6,7 +6,7 @@ use egress_proxy::audit::AuditFile;
 use serde_json::{Value, json};
 use wire::audit::{End, Event, Reason, Record, Subject};
 
-use crate::rig::{HOST, Rig, connect, eventually};
+use crate::rig::{HOST, Rig, connect, eventually, pass};
 use crate::tls::hello;
 
 fn line(event: Event) -> String {
@@ -62,6 +62,42 @@ async fn a_flood_is_merged_or_counted_and_hides_no_tunnel() {
     assert_eq!(rig.log.host_with(Reason::Listed).await, HOST);
 }
 
+#[tokio::test]
+async fn the_bytes_of_a_tunnel_are_recorded_while_it_is_open_and_only_once() {
+    let rig = Rig::new().await;
+    let (mut client, mut origin) = rig.tunnel(HOST).await;
+    for _ in 0..64 {
+        pass(&mut client, &mut origin, &[7; 16 << 10]).await;
+    }
+    let sent = (hello(HOST).len() + (1 << 20)) as u64;
+    assert_eq!(rig.log.closing().await, (End::Open, sent, 0));
+
+    pass(&mut origin, &mut client, b"bye").await;
+    drop((client, origin));
+    let last = eventually(|| rig.log.records().get(2).cloned()).await;
+    assert!(matches!(last.event, Event::Close { end: End::Closed, sent: 0, received: 3, .. }));
+    assert_eq!(total(&rig.log.records()), 2);
+}
+
+#[tokio::test]
+async fn while_the_audit_cannot_be_written_no_tunnel_opens_and_no_record_is_lost() {
+    let rig = Rig::new().await;
+    let ends = rig.tunnel(HOST).await;
+    rig.log.host_with(Reason::Listed).await;
+    rig.log.set_full(true);
+    drop(ends);
+    // The second failure shows that the first has been taken note of.
+    eventually(|| (rig.log.failed_writes() > 1).then_some(())).await;
+    let refusal = rig.refusal(connect(HOST)).await;
+    assert!(refusal.contains(" 503 ") && refusal.contains("unrecorded"), "{refusal}");
+    assert_eq!(rig.dialled().len(), 1);
+
+    rig.log.set_full(false);
+    assert_eq!(rig.log.closing().await, (End::Closed, hello(HOST).len() as u64, 0));
+    assert_eq!(rig.log.host_with(Reason::Unrecorded).await, HOST);
+    assert!(rig.log.records().iter().all(|record| record.event != Event::Dropped));
+}
+
 #[test]
 fn the_file_stays_bounded_and_keeps_the_totals_of_what_came_first() {
     let folder = tempfile::tempdir().unwrap();
@@ -94,4 +130,15 @@ fn a_line_torn_by_a_kill_does_not_spoil_the_next() {
     fs::write(&path, denial("before.example") + "{\"v\":1,\"ti").unwrap();
     AuditFile::open(&path).unwrap().write_all(denial("after.example").as_bytes()).unwrap();
     assert_eq!(stored(&path).len(), 2);
+}
+
+#[test]
+fn an_audit_of_version_1_opens_whole_and_is_continued() {
+    let first = include_str!("../../../manage/tests/formats/audit-v1.jsonl");
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("audit.jsonl");
+    fs::write(&path, first).unwrap();
+    AuditFile::open(&path).unwrap().write_all(denial("after.example").as_bytes()).unwrap();
+    let lines = stored(&path).into_iter().map(|it| serde_json::to_string(&it).unwrap() + "\n");
+    assert_eq!(String::from_iter(lines), first.to_owned() + &denial("after.example"));
 }

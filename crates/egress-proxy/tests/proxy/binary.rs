@@ -58,7 +58,7 @@ async fn it_takes_names_and_files_logs_to_stdout_and_ends_on_term() {
 async fn a_bad_list_keeps_it_from_starting() {
     for (hosts, words) in [
         ("a.invalid,*.invalid", "no wildcards"),
-        ("a.invalid\nb.invalid", "an entry of its own"),
+        ("a.invalid; b.invalid", "an entry of its own"),
         ("@/no/such/list", "/no/such/list"),
     ] {
         let output = soon(command("", hosts).output()).await.unwrap();

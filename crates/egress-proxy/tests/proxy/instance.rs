@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, spawn_blocking};
 use wire::audit::Reason;
 use wire::egress::{Ending, HOSTS_FILE, Reply};
-use wire::layout::{ALLOWLIST_FILE, CONTROL_DIR, DEADLINE_FILE, ENDING_FILE, STATE_DIR};
+use wire::layout::{CONTROL_DIR, DEADLINE_FILE, ENDING_FILE, HOST_CHANGES_FILE, STATE_DIR};
 
 use crate::rig::{Log, SHORT, loopback, pass, rest, send, soon};
 
@@ -113,30 +113,51 @@ async fn the_list_and_record_outlast_a_restart_which_gains_no_time_and_is_unprov
     assert!(volumes.ask(provision(files)).await.unwrap().provisioned);
     volumes.ask(json!({"allow": {"hosts": ["B.example.", "c.example"]}})).await.unwrap();
     let mut before = volumes.ask(json!({"revoke": {"hosts": ["a.example"]}})).await.unwrap();
-    for list in [ALLOWLIST_FILE, HOSTS_FILE] {
-        assert_eq!(volumes.read(list), "b.example\nc.example\n");
-    }
+    assert_eq!(volumes.read(HOSTS_FILE), "b.example\nc.example\n");
     assert_eq!(volumes.read(&format!("{CONTROL_DIR}/roots.pem")), "ROOTS");
     assert_eq!((before.deadline, before.record.as_deref()), (until, Some("{}")));
     assert_eq!(first.stop().await, Ended::Stopped);
     assert!(!volumes.ending().expired);
 
     let _second = volumes.start(until + 600);
-    before.provisioned = false;
+    (before.provisioned, before.hosts) = (false, Vec::new());
     assert_eq!(volumes.ask(json!("describe")).await.unwrap(), before);
     assert!(!volumes.path(ENDING_FILE).exists());
+    let edited = provision(json!({"hosts": ["a.example", "d.example"]}));
+    assert_eq!(volumes.ask(edited).await.unwrap().hosts, ["b.example", "c.example", "d.example"]);
 }
 
 #[tokio::test]
-async fn a_host_is_revoked_even_if_that_cannot_be_stored() {
+async fn a_revocation_is_stored_though_no_file_can_be_made() {
     let volumes = Volumes::new();
     let running = volumes.start(now() + 600);
-    let hosts = json!({"hosts": ["api.example.com"]});
-    volumes.ask(json!({"allow": hosts})).await.unwrap();
-    fs::create_dir(volumes.path(STATE_DIR).join(".draft")).unwrap();
-    assert!(volumes.ask(json!({"revoke": hosts})).await.unwrap_err().contains("cannot be stored"));
-    assert!(volumes.ask(json!("describe")).await.unwrap().hosts.is_empty());
+    let three = || provision(json!({"hosts": ["a.example", "b.example", "c.example"]}));
+    volumes.ask(three()).await.unwrap();
+    let size = volumes.read(HOST_CHANGES_FILE).len();
+    let drafts = [STATE_DIR, CONTROL_DIR].map(|folder| volumes.path(folder).join(".draft"));
+    drafts.iter().for_each(|draft| fs::create_dir(draft).unwrap());
+    for host in ["a.example", "c.example"] {
+        volumes.ask(json!({"revoke": {"hosts": [host]}})).await.unwrap();
+    }
+    assert!(volumes.ask(json!({"allow": {"hosts": ["d.example"]}})).await.is_err());
+    assert_eq!(volumes.ask(json!("describe")).await.unwrap().hosts, ["b.example"]);
+    assert_eq!(volumes.read(HOST_CHANGES_FILE).len(), size);
     running.stop().await;
+
+    drafts.iter().for_each(|draft| fs::remove_dir(draft).unwrap());
+    let _again = volumes.start(now() + 600);
+    assert_eq!(volumes.ask(three()).await.unwrap().hosts, ["b.example"]);
+}
+
+#[tokio::test]
+async fn a_revocation_that_comes_before_the_provision_holds_and_damaged_changes_serve_nobody() {
+    let volumes = Volumes::new();
+    let _running = volumes.start(now() + 600);
+    fs::write(volumes.path(HOST_CHANGES_FILE), "").unwrap();
+    assert!(volumes.ask(provision(json!({}))).await.is_err());
+    fs::remove_file(volumes.path(HOST_CHANGES_FILE)).unwrap();
+    volumes.ask(json!({"revoke": {"hosts": ["a.example"]}})).await.unwrap();
+    assert!(volumes.ask(provision(json!({}))).await.unwrap().hosts.is_empty());
 }
 
 #[tokio::test]

@@ -37,7 +37,11 @@ pub struct Rig {
 }
 
 #[derive(Clone, Default)]
-pub struct Log(Arc<Mutex<Vec<u8>>>);
+pub struct Log {
+    text: Arc<Mutex<Vec<u8>>>,
+    /// While it acts as a full disk: how many writes have failed.
+    failed: Arc<Mutex<Option<usize>>>,
+}
 
 struct ToOrigin {
     origin: SocketAddr,
@@ -109,7 +113,15 @@ impl Log {
     }
 
     pub fn text(&self) -> String {
-        String::from_utf8(self.0.lock().unwrap().clone()).unwrap()
+        String::from_utf8(self.text.lock().unwrap().clone()).unwrap()
+    }
+
+    pub fn set_full(&self, is_full: bool) {
+        *self.failed.lock().unwrap() = is_full.then_some(0);
+    }
+
+    pub fn failed_writes(&self) -> usize {
+        self.failed.lock().unwrap().unwrap_or(0)
     }
 
     pub fn records(&self) -> Vec<Record> {
@@ -136,7 +148,11 @@ impl Log {
 
 impl Write for Log {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        Write::write(&mut *self.0.lock().unwrap(), bytes)
+        if let Some(failed) = &mut *self.failed.lock().unwrap() {
+            *failed += 1;
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        Write::write(&mut *self.text.lock().unwrap(), bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -10,7 +10,7 @@ use tokio::io::AsyncBufReadExt;
 use tokio_util::io::StreamReader;
 use wire::audit::{Event, Record, VERSION};
 
-pub(crate) use self::report::{line, report};
+pub(crate) use self::report::{line, reason, report};
 use crate::engine::Engine;
 use crate::versioned;
 

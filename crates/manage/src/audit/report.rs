@@ -139,7 +139,7 @@ fn verdict(subject: &Subject) -> &'static str {
     }
 }
 
-fn reason(subject: &Subject) -> &'static str {
+pub(crate) fn reason(subject: &Subject) -> &'static str {
     match subject.reason {
         Reason::Listed => "listed",
         Reason::Transparent => "listed, transparent",
@@ -158,12 +158,16 @@ fn reason(subject: &Subject) -> &'static str {
         Reason::TooSlow => "request too slow",
         Reason::TooMany => "too many connections",
         Reason::NotFromHost => "published port, not through the host",
+        Reason::Offline => "a service on internal networks alone",
         Reason::OtherHost => "Host header names another host",
+        Reason::PortHost => "published port, Host not in port_hosts",
+        Reason::Unreadable => "the answer cannot be searched for keys",
         Reason::NoAddress => "no IPv4 address",
         Reason::DnsFailed => "DNS look-up failed",
         Reason::Unreachable => "unreachable",
         Reason::ClientTls => "the app refused the instance's CA",
         Reason::OriginTls => "TLS with the host failed",
+        Reason::Unrecorded => "the audit could not be written: disk full",
     }
 }
 
@@ -174,6 +178,7 @@ fn ending(end: End) -> &'static str {
         End::Idle => "idle",
         End::Revoked => "revoked",
         End::Shutdown => "stopped",
+        End::Open => "open",
     }
 }
 

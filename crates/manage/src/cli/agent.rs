@@ -1,52 +1,45 @@
-//! `pull`, `mcp`, and the bridge for the Python package.
+//! `mcp`, and the bridge for the Python package.
 
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 
-use crate::engine::Engine;
 use crate::error::Hint;
-use crate::instance::Instance;
-use crate::settings::Flags;
-use crate::spec::{InstanceName, ServiceName};
+use crate::mcp::Lifetime;
+use crate::settings::{Flags, Settings};
+use crate::spec::{InstanceName, ServiceName, Span, VariableName};
 use crate::station::Source;
-use crate::workspace::Pull;
-use crate::{bridge, mcp, ui};
+use crate::{bridge, mcp};
+
+/// The container ends with its session in any case, and a session may take a working day.
+const SESSION_TTL: Span = Span::from_secs(24 * 3600);
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// Apply the changes in an instance's workspace to the folder it was copied from
-    Pull(PullOptions),
     /// Serve a shell, files and Python to an MCP host, on stdin and stdout
-    Mcp(Target),
+    Mcp {
+        /// Give each command a container of its own, and not one to the whole session
+        #[arg(long, conflicts_with = "name")]
+        fresh: bool,
+        #[command(flatten)]
+        target: Target,
+    },
     /// Serve the Python package
     #[command(hide = true)]
     Bridge {
         #[arg(long)]
         protocol: u32,
+        /// As --env, with the value in PADDOCK_ENV_NAME, since any user can read our arguments
+        #[arg(long, value_name = "NAME", conflicts_with = "name")]
+        private_env: Vec<VariableName>,
         #[command(flatten)]
         target: Target,
     },
 }
 
 #[derive(clap::Args)]
-pub(super) struct PullOptions {
-    /// The instance, running or not
-    name: InstanceName,
-    /// Change nothing, and show a diff
-    #[arg(long)]
-    dry_run: bool,
-    /// Whose workspace, if there are several services
-    #[arg(long, value_name = "S")]
-    service: Option<ServiceName>,
-    /// Print the report as JSON
-    #[arg(long)]
-    json: bool,
-}
-
-#[derive(clap::Args)]
 pub(super) struct Target {
-    /// Work in this running instance, and not in fresh containers
+    /// Work in this running instance, and not in a new container
     #[arg(conflicts_with = "Flags")]
     name: Option<InstanceName>,
     /// The instance's service, if it has several
@@ -59,10 +52,18 @@ pub(super) struct Target {
 impl Command {
     pub(super) async fn run(self) -> Result<ExitCode> {
         match self {
-            Self::Pull(options) => return pull(options).await,
-            Self::Mcp(target) => mcp::serve(target.source().await?).await?,
-            Self::Bridge { protocol: bridge::PROTOCOL, target } => {
-                bridge::serve(target.source().await?).await?
+            Self::Mcp { fresh: true, target } => {
+                mcp::serve(target.source(None).await?, Lifetime::Command).await?
+            }
+            Self::Mcp { fresh: false, target } => {
+                mcp::serve(target.source(Some(SESSION_TTL)).await?, Lifetime::Session).await?
+            }
+            Self::Bridge { protocol: bridge::PROTOCOL, private_env, mut target } => {
+                for name in private_env {
+                    let value = std::env::var(format!("PADDOCK_ENV_{name}"));
+                    target.flags.env.push((name.to_string(), value.context(name)?));
+                }
+                bridge::serve(target.source(None).await?).await?
             }
             Self::Bridge { .. } => {
                 return Err(
@@ -75,35 +76,14 @@ impl Command {
 }
 
 impl Target {
-    async fn source(self) -> Result<Source> {
-        match self.name {
-            Some(name) => Source::instance(name, self.service).await,
-            None => Source::fresh(&self.flags).await,
+    async fn source(self, default_ttl: Option<Span>) -> Result<Source> {
+        if let Some(name) = self.name {
+            return Source::instance(name, self.service).await;
         }
+        let mut settings = Settings::for_one_off(&self.flags).await?;
+        if let Some(ttl) = default_ttl.filter(|_| !settings.is_stated("ttl")) {
+            settings.spec.ttl = ttl;
+        }
+        Source::one_offs(settings).await
     }
-}
-
-async fn pull(options: PullOptions) -> Result<ExitCode> {
-    let PullOptions { name, dry_run, service, json } = options;
-    let (instance, lock) = Instance::lock(&Engine::connect().await?, &name).await?;
-    let instance = instance.existing()?;
-    let pull = Pull::open(&instance, service.as_ref()).await?;
-    let changes = if dry_run {
-        // A pager may hold the diff up for as long as it likes.
-        drop(lock);
-        pull.preview(|diff| if json { Ok(()) } else { ui::bytes(diff.as_bytes()) }).await?
-    } else {
-        pull.apply().await?
-    };
-    let lines = changes.lines();
-    if json {
-        ui::json(&changes)?;
-    } else if lines.is_empty() {
-        ui::note("Nothing has changed.");
-    } else if dry_run {
-        changes.problems().iter().for_each(ui::note);
-    } else {
-        ui::out(lines.join("\n"))?;
-    }
-    Ok(if dry_run || changes.is_complete() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::Subcommand;
 
 use crate::engine::Engine;
-use crate::spec::InstanceName;
+use crate::spec::{InstanceName, Size};
 use crate::{data, ui};
 
 #[derive(Debug, Subcommand)]
@@ -25,6 +25,9 @@ pub(crate) enum Command {
         name: InstanceName,
         /// The archive, or - for stdin
         file: PathBuf,
+        /// Limit on the data that it may bring, and keep afterwards [default: 20g]
+        #[arg(long, value_name = "SIZE")]
+        disk: Option<Size>,
     },
     /// Make a new, stopped instance with a copy of another's data and settings
     Fork {
@@ -43,14 +46,16 @@ impl Command {
                 data::export(&engine, &name, &file).await?;
                 ui::note(format!("Exported {name}."));
             }
-            Self::Import { name, file } => match &data::import(&engine, &name, &file).await?[..] {
-                [] => ui::note(format!("Imported {name}. `manage start {name}` starts it.")),
-                withheld => ui::note(format!(
-                    "Imported {name}, without the settings that would reach into this machine: {}.\n\
+            Self::Import { name, file, disk } => {
+                match &data::import(&engine, &name, &file, disk).await?[..] {
+                    [] => ui::note(format!("Imported {name}. `manage start {name}` starts it.")),
+                    withheld => ui::note(format!(
+                        "Imported {name}, without the settings that would reach into this machine: {}.\n\
                      `manage start {name} -f sandbox.yaml` starts it with settings of your own.",
-                    withheld.join(", ")
-                )),
-            },
+                        withheld.join(", ")
+                    )),
+                }
+            }
             Self::Fork { name, new } => {
                 data::fork(&engine, &name, &new).await?;
                 ui::note(format!("Copied {name} to {new}. `manage start {new}` starts it."));

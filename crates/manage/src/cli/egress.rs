@@ -5,11 +5,11 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow};
 use wire::audit::{AUDIT_FILE, Record};
-use wire::layout::ALLOWLIST_FILE;
 
 use crate::engine::Engine;
 use crate::error::Hint;
-use crate::instance::{self, Instance};
+use crate::image::BuildAudit;
+use crate::instance::{HOST_FILES, Instance, hosts_in};
 use crate::spec::InstanceName;
 use crate::spec::hosts::{self, Entry};
 use crate::{audit, ui};
@@ -23,6 +23,9 @@ pub(super) enum Command {
         /// Print the latest records, and keep printing until the instance ends
         #[arg(short, long)]
         follow: bool,
+        /// Show what its builds reached instead
+        #[arg(long, conflicts_with = "follow")]
+        build: bool,
         /// Print the records as JSON, one a line
         #[arg(long)]
         json: bool,
@@ -45,8 +48,13 @@ pub(super) struct Change {
 impl Command {
     pub(super) async fn run(self) -> Result<ExitCode> {
         match self {
-            Self::Egress { name, follow, json } => {
-                show(&Instance::find(&Engine::connect().await?, &name).await?, follow, json).await
+            Self::Egress { name, follow, build, json } => {
+                let instance = Instance::find(&Engine::connect().await?, &name).await?;
+                if build {
+                    show_builds(&instance, json).await
+                } else {
+                    show(&instance, follow, json).await
+                }
             }
             Self::Allow(change) => change.apply(true).await,
             Self::Revoke(change) => change.apply(false).await,
@@ -62,13 +70,32 @@ async fn show(instance: &Instance, follow: bool, json: bool) -> Result<()> {
     if follow && let Some(egress) = instance.egress() {
         return audit::follow(&instance.engine, &egress.id, print).await;
     }
-    let [records, listed] = instance.read_states([AUDIT_FILE, ALLOWLIST_FILE]).await?;
-    let records = audit::parse(&records.unwrap_or_default())?;
     if follow || json {
-        return records.iter().try_for_each(print);
+        let records = instance.read_state(AUDIT_FILE).await?;
+        return audit::parse(&records.unwrap_or_default())?.iter().try_for_each(print);
     }
-    let now = instance.engine.now().await?;
-    ui::out(audit::report(&instance.name, records, &instance::parse_allowlist(listed)?, now))
+    // In one visit, since each visit to a stopped instance costs a container.
+    let [record, changes, list] = HOST_FILES;
+    let [records, builds, host_files @ ..] =
+        instance.read_states([AUDIT_FILE, BuildAudit::FILE, record, changes, list]).await?;
+    let (records, (hosts, _)) =
+        (audit::parse(&records.unwrap_or_default())?, hosts_in(host_files)?);
+    ui::out(audit::report(&instance.name, records, &hosts, instance.engine.now().await?))?;
+    if !audit::parse(&builds.unwrap_or_default())?.is_empty() {
+        ui::note(format!(
+            "Its builds asked for hosts too: `manage egress {} --build`",
+            instance.name
+        ));
+    }
+    Ok(())
+}
+
+async fn show_builds(instance: &Instance, json: bool) -> Result<()> {
+    let records = BuildAudit::stored(instance).await?;
+    if json {
+        return records.iter().try_for_each(|record| ui::out(serde_json::to_string(record)?));
+    }
+    ui::out(BuildAudit::table(&records))
 }
 
 impl Change {
@@ -77,8 +104,8 @@ impl Change {
         if named.is_empty() {
             return Err(anyhow!("no host was named").hint("give a name such as api.example.com"));
         }
-        let (instance, _lock) = Instance::lock(&Engine::connect().await?, &self.name).await?;
-        let before = instance.existing()?.steer(&named, allow).await;
+        let instance = Instance::containers_of(&Engine::connect().await?, &self.name).await?;
+        let before = instance.steer(&named, allow).await;
         let before = before.with_context(|| format!("cannot change the hosts of {}", self.name))?;
         for host in &named {
             match (allow, before.contains(host)) {

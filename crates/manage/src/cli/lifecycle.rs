@@ -9,10 +9,11 @@ use crate::engine::Engine;
 use crate::error::Hint;
 use crate::image::built;
 use crate::instance::Instance;
+use crate::instance::stopping::{self, Stopped};
 use crate::launch;
 use crate::settings::{Flags, PortNumber, Request};
 use crate::spec::{InstanceName, Span};
-use crate::ui::{self, Progress};
+use crate::ui;
 
 #[derive(clap::Subcommand)]
 #[expect(clippy::large_enum_variant, reason = "there is one value in the whole program")]
@@ -21,7 +22,7 @@ pub(super) enum Command {
     ///
     /// Settings come from flags, then the environment, then .env, then sandbox.yaml.
     /// With no image and no sandbox.yaml, this runs the built-in demo.
-    /// A stopped instance starts with the settings that it had, unless new ones are given.
+    /// An instance that exists reads its own files again, from any folder, and remembers its flags.
     /// On a running instance, this repairs whatever is down.
     #[command(verbatim_doc_comment)]
     Start(Start),
@@ -63,6 +64,9 @@ pub(super) struct Start {
     /// Read neither sandbox.yaml nor .env
     #[arg(long, conflicts_with = "file")]
     no_config: bool,
+    /// Forget the file, the flags, `allow` and `revoke` of earlier starts, and keep the data
+    #[arg(long)]
+    reset: bool,
     /// Print the instance as `ls --json` does, in place of its URL
     #[arg(long)]
     json: bool,
@@ -87,9 +91,10 @@ impl Command {
 }
 
 async fn start(engine: &Engine, arguments: Start) -> Result<()> {
-    let Start { name, ttl, port, wait, no_config, json, command, flags } = arguments;
-    let request = Request { flags, ttl, port: port.map(|port| port.0), command, no_config };
-    let instance = launch::start(engine, &name, &launch::Options { request, wait }).await?;
+    let Start { name, ttl, port, wait, no_config, reset, json, command, flags } = arguments;
+    let request = Request { flags, ttl, port: port.map(|port| port.0), command, no_config, reset };
+    let options = launch::Options { request, wait };
+    let instance = engine.naming_the_disk(launch::start(engine, &name, &options)).await?;
     let summary = Summary::of(&instance, engine.now().await?);
     ui::note(match summary.seconds_left {
         Some(left) => format!(
@@ -102,25 +107,23 @@ async fn start(engine: &Engine, arguments: Start) -> Result<()> {
 }
 
 async fn stop(engine: &Engine, name: &InstanceName) -> Result<()> {
-    let (instance, _lock) = Instance::lock(engine, name).await?;
-    let progress = instance.members().next().map(|_| Progress::start(format!("Stopping {name}")));
-    // Even with nothing else to show for the name, a killed start may have left networks.
-    instance.stop().await?;
-    instance.existing()?;
-    let outcome = if progress.is_some() { "is stopped" } else { "was already stopped" };
-    drop(progress);
-    ui::note(format!("{name} {outcome}. Its data stays until `manage rm {name}`."));
+    let keeps = format!("Its data stays until `manage rm {name}`.");
+    ui::note(match stopping::stop(engine, name).await? {
+        Stopped::Now => format!("{name} is stopped. {keeps}"),
+        Stopped::Already => format!("{name} was already stopped. {keeps}"),
+        Stopped::Untidy => format!(
+            "{name} is stopped. Another command is at work on it, so its ended containers stay until the next `stop`, `start` or `gc`."
+        ),
+        Stopped::Gone => format!("{name} is stopped, and removed"),
+    });
     Ok(())
 }
 
 async fn extend(engine: &Engine, name: &InstanceName, by: Span) -> Result<()> {
-    let (instance, _lock) = Instance::lock(engine, name).await?;
+    let (instance, _lock) = Instance::lock_any(engine, name).await?;
     let (deadline, record) = instance.existing()?.extend(by).await?;
-    for token in record.spec.tokens() {
-        ui::warn(format!(
-            "the token in {} still expires at the old deadline; stop and start for a new one",
-            token.env
-        ));
+    for token in record.iter().flat_map(|record| record.spec.tokens()) {
+        ui::note(format!("{} is renewed wherever its forward carries it unencrypted", token.env));
     }
     let left = deadline.saturating_sub(engine.now().await?);
     ui::note(format!("{name} now runs for {}", ui::duration(left)));
@@ -139,7 +142,7 @@ async fn remove(engine: &Engine, name: &InstanceName, yes: bool) -> Result<()> {
             }
         }
     }
-    let (instance, _lock) = Instance::lock(engine, name).await?;
+    let (instance, _lock) = Instance::lock_any(engine, name).await?;
     instance.remove().await?;
     built::forget(&instance.engine, &instance.name).await?;
     instance.existing()?;

@@ -4,11 +4,13 @@ mod agent;
 mod data;
 mod egress;
 mod lifecycle;
+mod logs;
 mod reports;
 mod status;
 mod tools;
 mod upkeep;
 mod verify;
+mod workspace;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
@@ -16,7 +18,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-use crate::{error, ui};
+use crate::{error, scratch, ui};
 
 /// Runs unreviewed apps in hardened, time-limited Docker Compose projects.
 #[derive(Parser)]
@@ -43,6 +45,8 @@ enum Command {
     #[command(flatten)]
     Tools(tools::Command),
     #[command(flatten)]
+    Workspace(workspace::Command),
+    #[command(flatten)]
     Agent(agent::Command),
     #[command(flatten)]
     Egress(egress::Command),
@@ -54,6 +58,7 @@ enum Command {
 #[doc(hidden)]
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
+    scratch::choose_folder();
     let outcome =
         tokio::runtime::Builder::new_current_thread().enable_all().build().map(|runtime| {
             let outcome = runtime.block_on(command.run());
@@ -79,6 +84,7 @@ impl Command {
             Self::Reports(command) => command.run().await,
             Self::Data(command) => command.run().await,
             Self::Tools(command) => command.run().await,
+            Self::Workspace(command) => command.run().await,
             Self::Agent(command) => command.run().await,
             Self::Egress(command) => command.run().await,
             Self::Upkeep(command) => command.run().await,

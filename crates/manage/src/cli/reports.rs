@@ -1,12 +1,9 @@
 //! `ls`, `status`, `logs` and `config`.
 
-use std::io::IsTerminal;
 use std::process::ExitCode;
 use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::{Result, ensure};
-use bollard::query_parameters::LogsOptions;
-use futures_util::TryStreamExt;
+use anyhow::Result;
 use serde::Serialize;
 
 use crate::compose::Project;
@@ -20,7 +17,7 @@ use crate::ui;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// List the instances
+    /// List the instances, and the sandboxes of `run`, `mcp` and Python
     Ls {
         /// Print JSON
         #[arg(long)]
@@ -41,6 +38,9 @@ pub(super) enum Command {
         /// Keep printing until the app ends
         #[arg(short, long)]
         follow: bool,
+        /// Print the output of the run before this one
+        #[arg(long, conflicts_with = "follow")]
+        previous: bool,
         /// One service of a stack [default: all, each line under its service's name]
         #[arg(long, value_name = "S")]
         service: Option<ServiceName>,
@@ -69,6 +69,8 @@ pub(super) struct Summary {
     /// Absent unless an app runs.
     pub(super) seconds_left: Option<u64>,
     pub(super) images: Vec<String>,
+    /// It is a sandbox of `run`, `mcp` or Python, which keeps nothing.
+    pub(super) one_off: bool,
 }
 
 impl Command {
@@ -79,8 +81,13 @@ impl Command {
             Self::Status { name, json } => {
                 super::status::show(&Instance::find(&engine, &name).await?, json).await
             }
-            Self::Logs { name, follow, service } => {
-                logs(&Instance::find(&engine, &name).await?, service.as_ref(), follow).await
+            Self::Logs { name, previous: true, service, .. } => {
+                super::logs::show_saved(&Instance::find(&engine, &name).await?, service.as_ref())
+                    .await
+            }
+            Self::Logs { name, follow, service, .. } => {
+                super::logs::show(&Instance::find(&engine, &name).await?, service.as_ref(), follow)
+                    .await
             }
             Self::Config { name, compose, json } => {
                 config(&Instance::look_up(&engine, &name).await?, compose, json).await
@@ -107,6 +114,7 @@ impl Summary {
                 .filter(|_| is_alive)
                 .map(|deadline| deadline.saturating_sub(now)),
             images,
+            one_off: instance.is_one_off(),
         }
     }
 }
@@ -117,7 +125,9 @@ pub(super) fn timestamp(unix_seconds: u64) -> String {
 
 async fn list(engine: &Engine, json: bool) -> Result<()> {
     let (all, now) = tokio::try_join!(Instance::all(engine), engine.now())?;
-    let instances = all.iter().filter(|instance| instance.exists() && !instance.is_one_off());
+    // What is left of a one-off that has ended is for `gc`.
+    let is_left_over = |it: &Instance| it.is_one_off() && !it.state(now).is_alive();
+    let instances = all.iter().filter(|instance| instance.exists() && !is_left_over(instance));
     let summaries: Vec<_> = instances.map(|instance| Summary::of(instance, now)).collect();
     if json {
         return ui::json(&summaries);
@@ -134,34 +144,6 @@ async fn list(engine: &Engine, json: bool) -> Result<()> {
         ]
     });
     ui::out(ui::table([header].into_iter().chain(rows)))
-}
-
-async fn logs(instance: &Instance, service: Option<&ServiceName>, follow: bool) -> Result<()> {
-    ensure!(
-        instance.apps().next().is_some(),
-        "{} is stopped, and its log went with its containers",
-        instance.name
-    );
-    let apps: Vec<_> = match service {
-        None if instance.apps().count() > 1 => instance.apps().collect(),
-        _ => vec![instance.app(service)?],
-    };
-    let options = LogsOptions { follow, stdout: true, stderr: true, ..LogsOptions::default() };
-    let streams = apps.iter().map(|app| {
-        let prefix = if apps.len() > 1 { format!("{} | ", app.service()) } else { String::new() };
-        let lines = instance.engine.docker.logs(&app.id, Some(options.clone()));
-        Box::pin(lines.map_ok(move |line| [prefix.as_bytes(), line.as_ref()].concat()))
-    });
-    let mut lines = futures_util::stream::select_all(streams);
-    let is_terminal = std::io::stdout().is_terminal();
-    while let Some(mut line) = lines.try_next().await? {
-        if is_terminal {
-            line = ui::printable_lines(&ui::without_colours(&String::from_utf8_lossy(&line)))
-                .into_bytes();
-        }
-        ui::bytes(&line)?;
-    }
-    Ok(())
 }
 
 async fn config(instance: &Instance, compose: bool, json: bool) -> Result<()> {

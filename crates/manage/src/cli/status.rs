@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use egress_policy::Hostname;
 use serde::Serialize;
+use wire::disk::Excess;
 
 use super::reports::{Summary, timestamp};
 use crate::instance::status::State;
@@ -17,6 +18,8 @@ struct Report {
     summary: Summary,
     /// Why it is not simply running.
     problems: Vec<String>,
+    #[serde(skip)]
+    remedies: BTreeSet<String>,
     services: Vec<ServiceReport>,
     egress: BTreeSet<Hostname>,
     forwards: Vec<ForwardReport>,
@@ -47,27 +50,54 @@ struct ForwardReport {
 }
 
 pub(super) async fn show(instance: &Instance, json: bool) -> Result<()> {
-    let report = gather(instance).await?;
+    let mut report = instance.engine.naming_the_disk(gather(instance)).await?;
+    // A container that is just ending is listed as running, and does not answer.
+    if report.summary.state == State::Degraded {
+        let later = instance.refresh().await?;
+        let running = |it: &Instance| it.members().filter(|member| member.running).count();
+        if running(&later) != running(instance) {
+            report = gather(&later).await?;
+        }
+    }
     if json { ui::json(&report) } else { ui::out(report.text()) }
 }
 
 async fn gather(instance: &Instance) -> Result<Report> {
     let mut summary = Summary::of(instance, instance.engine.now().await?);
-    let stored = instance.stored().await?;
-    let problems = match summary.state {
-        State::Expired => Vec::new(),
+    let (stored, disk_bytes, shortage) = tokio::join!(
+        instance.stored(),
+        crate::data::disk_usage(instance),
+        instance.engine.disk_shortage()
+    );
+    let stored = stored?;
+    let excesses = match &stored {
+        Some(stored) if summary.state == State::Stopped => {
+            instance.kept_excesses(&stored.record).await?
+        }
+        _ => instance.excesses().await,
+    };
+    let ended = || excesses.iter().map(|(service, why)| format!("{service} was ended: {why}"));
+    let mut problems = match summary.state {
+        State::Expired => ended().collect(),
         State::Stopped => {
             let ending = stored.as_ref().and_then(|stored| stored.ending.as_ref());
             if let Some(ending) = ending.filter(|ending| ending.expired) {
                 (summary.state, summary.deadline) = (State::Expired, Some(timestamp(ending.at)));
             }
-            Vec::new()
+            ended().collect()
         }
         _ => instance.problems().await?,
     };
     if summary.state == State::Running && !problems.is_empty() {
         summary.state = State::Degraded;
     }
+    let causes =
+        excesses.into_values().chain(shortage.is_some().then_some(Excess::BytesUnderFloor));
+    let mut remedies: BTreeSet<_> = causes.map(|cause| remedy(instance, cause)).collect();
+    if remedies.is_empty() && summary.state == State::Degraded && !instance.is_one_off() {
+        remedies.insert(format!("manage start {}", instance.name));
+    }
+    problems.extend(shortage);
 
     let planned = stored.iter().flat_map(|stored| &stored.record.launch);
     let published: Vec<_> =
@@ -101,18 +131,24 @@ async fn gather(instance: &Instance) -> Result<Report> {
     let volumes =
         data.map(|volume| volume.name.clone()).collect::<BTreeSet<_>>().into_iter().collect();
     let egress = stored.map(|stored| stored.hosts).unwrap_or_default();
-    let disk_bytes = crate::data::disk_usage(instance).await;
-    Ok(Report { summary, problems, services, egress, forwards, volumes, disk_bytes })
+    Ok(Report { summary, problems, remedies, services, egress, forwards, volumes, disk_bytes })
+}
+
+fn remedy(Instance { name, .. }: &Instance, cause: Excess) -> String {
+    if !cause.is_over_limit() {
+        return cause.remedy().to_owned();
+    }
+    format!(
+        "`manage fs rm {name} PATH` deletes data, and `manage start {name} --disk SIZE` allows more"
+    )
 }
 
 impl Report {
     fn text(&self) -> String {
-        let Summary { name, state, urls, deadline, seconds_left, images } = &self.summary;
+        let Summary { name, state, urls, deadline, seconds_left, images, .. } = &self.summary;
         let mut rows = vec![("name", name.to_string()), ("state", state.to_string())];
         rows.extend(self.problems.iter().map(|problem| ("problem", problem.clone())));
-        if *state == State::Degraded {
-            rows.push(("remedy", format!("manage start {name}")));
-        }
+        rows.extend(self.remedies.iter().map(|remedy| ("remedy", remedy.clone())));
         let left =
             seconds_left.map(|left| format!(" ({} left)", ui::duration(left))).unwrap_or_default();
         rows.extend(deadline.iter().map(|deadline| ("deadline", format!("{deadline}{left}"))));

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use serde_json::{Value, json};
+use wire::disk::{self, Quota};
 use wire::layout::{CONTROL_DIR, FORWARD_DIR, STATE_DIR};
 
 use super::container::{Attachment, Container, Mount, MountKind};
@@ -61,7 +62,12 @@ fn app(launch: &Launch, service: &plan::Service) -> Container {
     container.labels.insert(labels::IMAGE.to_owned(), service.image_name.clone());
     container.hostname = service.hostname.as_ref().map(ToString::to_string);
     container.user = service.owner.to_string();
-    container.environment = environment(&service.env);
+    let writable = service.volumes.iter().filter(|volume| !volume.read_only);
+    let volumes = writable.map(|volume| volume.path.to_string()).collect();
+    let quota = json!(Quota { bytes: plan.limits.disk.bytes(), volumes }).to_string();
+    let mut env = service.env.clone();
+    env.insert(disk::VARIABLE.to_owned(), Text::from(&quota));
+    container.environment = environment(&env);
     container.mem_limit = plan.limits.memory.bytes().cast_signed();
     container.memswap_limit = container.mem_limit;
     container.cpus = plan.limits.cpus.count();

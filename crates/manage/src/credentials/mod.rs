@@ -9,21 +9,25 @@ use anyhow::{Context, Result, anyhow, ensure};
 use wire::Secret;
 use wire::egress::{Interception, Key};
 
-pub(crate) use self::trust::pem;
+pub(crate) use self::trust::{pem, variables as trust_variables};
 use crate::error::Hint;
 use crate::settings::Variables;
-use crate::spec::{InstanceName, Spec, VariableName};
+use crate::spec::{InstanceName, Spec, Token, VariableName};
 use crate::{random, ui};
 
 const PLACEHOLDER: &str = "paddock-placeholder-";
 
 /// A shorter value may turn up in unrelated text by chance.
 const DISTINCTIVE_BYTES: usize = 12;
+/// A shorter one is likely to.
+const MASKABLE_BYTES: usize = 8;
 
 #[derive(Debug)]
 pub(crate) struct Issued {
     /// For every service: placeholders, tokens, and where to find the roots to trust.
     pub(crate) env: BTreeMap<String, Secret>,
+    /// The same tokens, by forward.
+    pub(crate) tokens: BTreeMap<String, Secret>,
     pub(crate) interception: Option<Interception>,
     pub(crate) published_files: BTreeMap<String, String>,
 }
@@ -54,27 +58,34 @@ pub(crate) fn issue(
             !value.expose().contains(char::is_control),
             "{variable} holds a line break or control character, so it cannot go in a header"
         );
+        if value.expose().len() < MASKABLE_BYTES {
+            ui::warn(format!(
+                "{variable} is under {MASKABLE_BYTES} bytes, so ordinary text in its hosts' \
+                 answers may be masked as the key"
+            ));
+        }
         let placeholder = placeholders.get(variable);
         let placeholder = placeholder.with_context(|| format!("{variable} has no placeholder"))?;
         env.insert(variable.to_string(), Secret::new(placeholder));
         let hosts = hosts.iter().map(ToString::to_string).collect();
-        keys.push(Key { placeholder: placeholder.clone(), value, hosts });
+        let headers = spec.secret_headers.get(variable).into_iter().flatten().cloned().collect();
+        keys.push(Key { placeholder: placeholder.clone(), value, hosts, headers });
     }
 
-    for (forward, token) in
-        spec.forwards.iter().flat_map(|(name, to)| Some(name).zip(to.token.as_ref()))
-    {
-        let key = outside_value(spec, &token.key, variables)?;
-        if key.expose().len() < token::SOUND_KEY_BYTES {
+    let tokens = tokens(spec, name, deadline, variables)?;
+    for (forward, token) in token_grants(spec) {
+        if variables
+            .get(token.key.as_str())
+            .is_some_and(|key| key.value.expose().len() < token::SOUND_KEY_BYTES)
+        {
             ui::warn(format!(
                 "{} is under {} bytes, so the app might guess it from its token",
                 token.key,
                 token::SOUND_KEY_BYTES
             ));
         }
-        let signed = token::sign(&key, name.as_str(), forward.as_str(), deadline);
         ensure!(
-            env.insert(token.env.to_string(), signed).is_none()
+            env.insert(token.env.to_string(), tokens[forward].clone()).is_none()
                 && !spec.pass_env.contains(&token.env),
             "forwards.{forward}: {} is already a secret, another token or in `pass_env`",
             token.env
@@ -84,11 +95,30 @@ pub(crate) fn issue(
     let mut published_files = BTreeMap::new();
     if !keys.is_empty() || spec.extra_ca.is_some() {
         published_files = trust::files(spec.extra_ca.as_deref().unwrap_or_default());
-        env.extend(trust::variables());
+        env.extend(trust_variables());
     }
     let interception =
         (!keys.is_empty()).then(|| Interception { keys, extra_ca: spec.extra_ca.clone() });
-    Ok(Issued { env, interception, published_files })
+    Ok(Issued { env, tokens, interception, published_files })
+}
+
+/// By forward, a token that lasts until `deadline`.
+pub(crate) fn tokens(
+    spec: &Spec,
+    name: &InstanceName,
+    deadline: u64,
+    variables: &Variables,
+) -> Result<BTreeMap<String, Secret>> {
+    let sign = |(forward, token): (&str, &Token)| {
+        let key = outside_value(spec, &token.key, variables)?;
+        Ok((forward.to_owned(), token::sign(&key, name.as_str(), forward, deadline)))
+    };
+    token_grants(spec).map(sign).collect()
+}
+
+/// With the name of each one's forward.
+fn token_grants(spec: &Spec) -> impl Iterator<Item = (&str, &Token)> {
+    spec.forwards.iter().filter_map(|(name, to)| Some((name.as_str(), to.token.as_ref()?)))
 }
 
 /// Whether `text` gives `value` away.
@@ -100,7 +130,7 @@ pub(crate) fn reveals(text: &str, value: &Secret) -> bool {
 /// The value of a variable that the app must never see.
 fn outside_value(spec: &Spec, name: &VariableName, variables: &Variables) -> Result<Secret> {
     let value = variables.require(name)?;
-    if value.expose().is_empty() {
+    if value.expose().trim().is_empty() {
         return Err(anyhow!("{name} is empty").hint(format!("give {name} a value")));
     }
     let passed = spec.pass_env.iter().filter_map(|other| {
@@ -121,7 +151,7 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
-    use crate::spec::{Forward, Token};
+    use crate::spec::Forward;
 
     const KEY: &str = "sk-0123456789abcdef0123456789abcdef";
 

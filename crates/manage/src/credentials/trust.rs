@@ -33,7 +33,7 @@ pub(super) fn files(extra_ca: &str) -> BTreeMap<String, String> {
     ])
 }
 
-pub(super) fn variables() -> [(String, Secret); VARIABLES.len()] {
+pub(crate) fn variables() -> [(String, Secret); VARIABLES.len()] {
     VARIABLES.map(|(name, file)| (name.to_owned(), Secret::new(format!("{CONTROL_DIR}/{file}"))))
 }
 

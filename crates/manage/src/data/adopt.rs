@@ -1,18 +1,26 @@
 //! Makes another instance's state volume this one's.
 
+use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use egress_policy::HostChanges;
 use tar::EntryType;
 use wire::audit::AUDIT_FILE;
-use wire::layout::{ALLOWLIST_FILE, ENDING_FILE, PADDOCK_UID, RECORD_FILE, STATE_DIR};
+use wire::layout::{
+    ALLOWLIST_FILE, ENDING_FILE, HOST_CHANGES_FILE, PADDOCK_UID, RECORD_FILE, STATE_DIR,
+};
 
 use super::archive::{Entry, Sink};
+use super::renew::LEDGER_FILES;
 use crate::credentials;
-use crate::instance::Record;
-use crate::spec::{Image, Service, Spec, hosts};
+use crate::instance::{Record, host_changes};
+use crate::plan::Launch;
+use crate::settings::Source;
+use crate::spec::{Image, Service, Size, Spec};
 
+const BUILD_AUDIT_FILE: &str = "/state/build-audit.jsonl";
 const MAX_SETTINGS_BYTES: u64 = 8 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,18 +33,27 @@ pub(super) enum Origin {
 
 pub(super) struct Adoption {
     origin: Origin,
-    /// Set once the record has been seen.
-    withheld: Option<Vec<&'static str>>,
+    /// Takes the place of the record's own limit.
+    disk: Option<Size>,
+    /// The record and the hosts, by path. They are judged together, once all have been seen.
+    settings: BTreeMap<String, (Entry, String)>,
+}
+
+pub(super) struct Adopted {
+    /// The settings that were left out.
+    pub(super) withheld: Vec<&'static str>,
+    /// How the other instance was last started.
+    pub(super) launch: Option<Launch>,
 }
 
 impl Adoption {
-    pub(super) fn new(origin: Origin) -> Self {
-        Self { origin, withheld: None }
+    pub(super) fn new(origin: Origin, disk: Option<Size>) -> Self {
+        Self { origin, disk, settings: BTreeMap::new() }
     }
 
     pub(super) fn add(
         &mut self,
-        mut entry: Entry,
+        entry: Entry,
         content: &mut dyn Read,
         sink: &mut Sink<impl Write>,
     ) -> Result<()> {
@@ -48,44 +65,63 @@ impl Adoption {
             "{} in its state is not a file",
             entry.path.display()
         );
-        let path = Path::new(STATE_DIR).join(&entry.path);
-        let path = path.to_string_lossy();
-        let replacement = match &*path {
-            RECORD_FILE => self.record(&text(&entry, content)?)?,
-            ALLOWLIST_FILE => {
+        let path = Path::new(STATE_DIR).join(&entry.path).to_string_lossy().into_owned();
+        match &*path {
+            RECORD_FILE | ALLOWLIST_FILE | HOST_CHANGES_FILE => {
                 let text = text(&entry, content)?;
-                hosts::from_lines(&text, &entry.path)?;
-                text
+                self.settings.insert(path, (entry, text));
+                Ok(())
             }
-            ENDING_FILE => return Ok(()),
-            _ if self.origin == Origin::Own || path == AUDIT_FILE => {
-                return sink.add(&entry, content);
+            ENDING_FILE => Ok(()),
+            AUDIT_FILE | BUILD_AUDIT_FILE => sink.add(&entry, content),
+            other if self.origin == Origin::Own || LEDGER_FILES.contains(&other) => {
+                sink.add(&entry, content)
             }
-            _ => return Ok(()),
-        };
-        entry.size = replacement.len() as u64;
-        sink.add(&entry, replacement.as_bytes())
-    }
-
-    /// The settings that were left out.
-    pub(super) fn finish(self) -> Result<Vec<&'static str>> {
-        self.withheld.context("it holds no instance's settings")
-    }
-
-    fn record(&mut self, text: &str) -> Result<String> {
-        let mut record = Record::parse(text.as_bytes())?;
-        record.launch = None;
-        record.spec.host_port = None;
-        let mut withheld = Vec::new();
-        if self.origin == Origin::Foreign {
-            check(&record)?;
-            (record.spec, withheld) = without_grants(record.spec);
-            record.placeholders.retain(|_, text| credentials::is_placeholder(text));
-            record.needs_settings |= !withheld.is_empty();
+            _ => Ok(()),
         }
-        self.withheld = Some(withheld);
-        record.to_json()
     }
+
+    /// Writes the settings.
+    pub(super) fn finish(mut self, sink: &mut Sink<impl Write>) -> Result<Adopted> {
+        let record =
+            self.settings.remove(RECORD_FILE).context("it holds no instance's settings")?;
+        let (mut entry, mut record) = (record.0, Record::parse(record.1.as_bytes())?);
+        let [changes, list] = [HOST_CHANGES_FILE, ALLOWLIST_FILE]
+            .map(|path| self.settings.get(path).map(|it| &*it.1));
+        let mut changes = host_changes(Some(&record), changes, list)?;
+        let launch = record.launch.take();
+        record.spec.limits.disk = self.disk.unwrap_or(record.spec.limits.disk);
+        let withheld = adopt(&mut record, &mut changes, self.origin)?;
+        for (path, text) in
+            [(HOST_CHANGES_FILE, changes.to_string()), (RECORD_FILE, record.to_json()?)]
+        {
+            (entry.path, entry.size) =
+                (Path::new(path).strip_prefix(STATE_DIR)?.into(), text.len() as u64);
+            sink.add(&entry, text.as_bytes())?;
+        }
+        Ok(Adopted { withheld, launch })
+    }
+}
+
+fn adopt(
+    record: &mut Record,
+    changes: &mut HostChanges,
+    origin: Origin,
+) -> Result<Vec<&'static str>> {
+    record.spec.host_port = None;
+    if origin == Origin::Own {
+        record.source.free_port();
+        return Ok(Vec::new());
+    }
+    check(record)?;
+    let withheld;
+    (record.spec, withheld) = without_grants(record.spec.clone());
+    record.source = Source::default();
+    record.placeholders.retain(|_, text| credentials::is_placeholder(text));
+    record.needs_settings |= !withheld.is_empty();
+    // What its maker allowed must go when its settings do.
+    record.spec.egress.extend(changes.take_allowed());
+    Ok(withheld)
 }
 
 fn text(entry: &Entry, content: &mut dyn Read) -> Result<String> {
@@ -106,7 +142,6 @@ fn check(record: &Record) -> Result<()> {
 /// The spec less all that reads from, or connects to, the machine that it runs on, and the names
 /// of what that was. No field is left to `..`, so that a new one must be judged here.
 fn without_grants(spec: Spec) -> (Spec, Vec<&'static str>) {
-    // With the hosts of its secrets, so that `start` can tell which were revoked.
     let egress = spec.hosts();
     let Spec {
         mut services,
@@ -117,13 +152,14 @@ fn without_grants(spec: Spec) -> (Spec, Vec<&'static str>) {
         host_port: _,
         settings_file: _,
         policy_files: _,
-        sources: _,
-        variables_seen: _,
         stack_env_files: _,
-        stack_flags: _,
         env_file: _,
         pass_env,
         workspace,
+        include: _,
+        port_hosts,
+        build_network: _,
+        secret_headers: _,
         mounts,
         forwards,
         secrets,
@@ -140,6 +176,7 @@ fn without_grants(spec: Spec) -> (Spec, Vec<&'static str>) {
         ("a stack's files", services.iter().any(copies)),
         ("pass_env", !pass_env.is_empty()),
         ("workspace", workspace.is_some()),
+        ("port_hosts", !port_hosts.is_empty()),
         ("mounts", !mounts.is_empty()),
         ("forwards", !forwards.is_empty()),
         ("secrets", !secrets.is_empty()),
@@ -197,7 +234,8 @@ mod tests {
     }
 
     fn adopted(record: &Record, origin: Origin) -> Result<Record> {
-        Record::parse(Adoption::new(origin).record(&record.to_json()?)?.as_bytes())
+        let mut record = record.clone();
+        adopt(&mut record, &mut HostChanges::default(), origin).map(|_| record)
     }
 
     #[test]

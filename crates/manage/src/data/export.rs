@@ -11,7 +11,7 @@ use tar::EntryType;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::archive::{self, Entry, Manifest, Writer};
-use super::{BUFFER, travels};
+use super::{BUFFER, logs, travels};
 use crate::engine::{Holder, labels};
 use crate::instance::{self, Instance, kind_of};
 use crate::plan::VolumeKind;
@@ -30,7 +30,8 @@ pub(super) async fn write(
     let volumes = instance.volumes.iter().filter(|volume| kind_of(volume).is_some_and(travels));
     let names: Vec<_> = volumes.clone().map(|volume| volume.name.clone()).collect();
     let manifest = volumes.map(|volume| {
-        let kept = [labels::KIND, labels::OWNER].map(|key| volume.labels.get_key_value(key));
+        let kept = [labels::KIND, labels::OWNER, labels::IN_LEDGER];
+        let kept = kept.map(|key| volume.labels.get_key_value(key));
         let kept = kept.into_iter().flatten().map(|(key, value)| (key.clone(), value.clone()));
         (volume.name[prefix.len()..].to_owned(), BTreeMap::from_iter(kept))
     });
@@ -67,5 +68,8 @@ fn is_exported(entry: &Entry) -> bool {
         ui::warn(format!("{} is a device, and is left out", entry.path.display()));
         return false;
     }
-    entry.volume != VolumeKind::State.as_str() || entry.path != Path::new(AUTHORITY_KEY)
+    // An app may have printed a value that the settings leave out.
+    let stays = entry.path == Path::new(AUTHORITY_KEY)
+        || entry.path.to_string_lossy().starts_with(logs::PREFIX);
+    entry.volume != VolumeKind::State.as_str() || !stays
 }

@@ -10,9 +10,9 @@ use futures_util::TryStreamExt;
 use tokio::task::spawn_blocking;
 use tokio_util::io::{ReaderStream, SyncIoBridge};
 
-use super::adopt::{Adoption, Origin};
-use super::archive::{Manifest, Reader, Sink};
-use super::{BUFFER, travels};
+use super::adopt::{Adopted, Adoption};
+use super::archive::{Limits, Manifest, Reader, Sink};
+use super::{BUFFER, renew, travels};
 use crate::engine::Holder;
 use crate::engine::labels::{self, Labels};
 use crate::instance::{Instance, create_volume};
@@ -26,7 +26,8 @@ use crate::ui::Progress;
 pub(super) async fn read(
     target: &Instance,
     input: impl Read + Send + 'static,
-    origin: Origin,
+    adoption: Adoption,
+    limits: Limits,
     progress: Option<Progress>,
 ) -> Result<Vec<&'static str>> {
     let reader = spawn_blocking(|| Reader::new(BufReader::with_capacity(BUFFER, input))).await??;
@@ -40,8 +41,14 @@ pub(super) async fn read(
             create_volume(&target.engine, &target.name, name, labels.clone()).await?;
         }
         let names: Vec<_> = volumes.into_iter().map(|(name, _)| name).collect();
-        let fill = async |holder| fill(target, &holder, reader, origin, progress).await;
-        Holder::with(&target.engine, &target.name, &names, fill).await
+        let fill = async |holder| fill(target, &holder, reader, adoption, limits, progress).await;
+        let Adopted { withheld, launch } =
+            Holder::with(&target.engine, &target.name, &names, fill).await?;
+        // An archive that is older than the ledger may name an image that this engine still has.
+        if let Some(launch) = launch {
+            renew::complete_from(&target.refresh().await?, &launch).await?;
+        }
+        anyhow::Ok(withheld)
     };
     match filled.await {
         Ok(withheld) => target.remove_volumes(&[marker]).await.map(|()| withheld),
@@ -53,7 +60,7 @@ pub(super) async fn read(
     }
 }
 
-/// Each volume's new name and labels. Of the archive's labels, only kind and owner are taken.
+/// Each volume's new name and labels. Of the archive's labels, only those below are taken.
 fn planned(instance: &InstanceName, manifest: &Manifest) -> Result<Vec<(String, Labels)>> {
     let state = VolumeKind::State;
     ensure!(manifest.volumes.contains_key(state.as_str()), "it holds no instance's settings");
@@ -70,6 +77,9 @@ fn planned(instance: &InstanceName, manifest: &Manifest) -> Result<Vec<(String, 
         if let Some(owner) = stated.get(labels::OWNER) {
             labels.insert(labels::OWNER.to_owned(), owner.parse::<Owner>()?.to_string());
         }
+        if stated.contains_key(labels::IN_LEDGER) {
+            labels.insert(labels::IN_LEDGER.to_owned(), true.to_string());
+        }
         Ok((name, labels))
     });
     volumes.collect()
@@ -79,15 +89,15 @@ async fn fill(
     target: &Instance,
     holder: &Holder,
     reader: Reader<impl Read + Send + 'static>,
-    origin: Origin,
+    mut adoption: Adoption,
+    limits: Limits,
     progress: Option<Progress>,
-) -> Result<Vec<&'static str>> {
+) -> Result<Adopted> {
     let (to_engine, from_archive) = tokio::io::duplex(BUFFER);
     let mut sink = Sink::new(BufWriter::with_capacity(BUFFER, SyncIoBridge::new(to_engine)));
     let name = target.name.clone();
     let copy = spawn_blocking(move || {
-        let mut adoption = Adoption::new(origin);
-        reader.for_each(|mut entry, content| {
+        reader.for_each(limits, |mut entry, content| {
             let is_state = entry.volume == VolumeKind::State.as_str();
             entry.volume = name.resource(&entry.volume);
             if is_state {
@@ -96,8 +106,8 @@ async fn fill(
                 sink.add(&entry, content)
             }
         })?;
-        sink.finish()?;
-        adoption.finish()
+        let withheld = adoption.finish(&mut sink)?;
+        sink.finish().map(|_| withheld)
     });
 
     let tar = ReaderStream::with_capacity(from_archive, BUFFER);

@@ -3,8 +3,12 @@
 mod adopt;
 mod archive;
 mod destination;
+mod earlier;
 mod export;
 mod import;
+mod keeper;
+mod logs;
+mod renew;
 mod usage;
 
 use std::fs::File;
@@ -14,8 +18,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use self::adopt::Origin;
+use self::adopt::{Adoption, Origin};
+use self::archive::Limits;
 use self::destination::Destination;
+pub(crate) use self::earlier::Earlier;
+pub(crate) use self::renew::{Ledger, Renewal};
 pub(crate) use self::usage::disk_usage;
 use crate::engine::Engine;
 use crate::error::Hint;
@@ -24,7 +31,7 @@ use crate::instance::Instance;
 use crate::lock::Lock;
 use crate::pipe;
 use crate::plan::VolumeKind;
-use crate::spec::InstanceName;
+use crate::spec::{InstanceName, Size, Spec};
 use crate::ui::Progress;
 
 /// The size of each buffer between the engine and the archive.
@@ -44,6 +51,7 @@ pub(crate) async fn import(
     engine: &Engine,
     name: &InstanceName,
     file: &Path,
+    disk: Option<Size>,
 ) -> Result<Vec<&'static str>> {
     let input = if file == Path::new("-") {
         io::stdin().as_fd().try_clone_to_owned().map(File::from)
@@ -53,8 +61,17 @@ pub(crate) async fn import(
     let input = input.with_context(|| format!("cannot read {}", file.display()))?;
     let (target, _lock) = lock_target(engine, name).await?;
     let progress = Progress::transfer(format!("Importing {name}"));
-    let imported = import::read(&target, input, Origin::Foreign, Some(progress)).await;
-    imported.with_context(|| format!("cannot import {}", file.display()))
+    let imported = async {
+        let size = disk.unwrap_or_else(|| Spec::instance(Vec::new()).limits.disk);
+        let limits = Limits::new(Some(size), engine.disk().await?.room());
+        let input = tokio::task::spawn_blocking(move || limits.look_ahead(input)).await??;
+        let adoption = Adoption::new(Origin::Foreign, disk);
+        import::read(&target, input, adoption, limits, Some(progress)).await
+    };
+    engine
+        .naming_the_disk(imported)
+        .await
+        .with_context(|| format!("cannot import {}", file.display()))
 }
 
 pub(crate) async fn fork(engine: &Engine, name: &InstanceName, new: &InstanceName) -> Result<()> {
@@ -69,10 +86,11 @@ pub(crate) async fn fork(engine: &Engine, name: &InstanceName, new: &InstanceNam
         source = lock_source(engine, name).await?;
     }
     let progress = Progress::transfer(format!("Copying {name} to {new}"));
+    let limits = Limits::new(None, engine.disk().await?.room());
     let (reader, writer) = io::pipe()?;
     let (written, read) = tokio::join!(
         export::write(&source.0, writer, progress),
-        import::read(&target.0, reader, Origin::Own, None)
+        import::read(&target.0, reader, Adoption::new(Origin::Own, None), limits, None)
     );
     pipe::outcome(written, read).with_context(|| format!("cannot fork {name}"))?;
     let shared = built::share(engine, name, new).await;
@@ -84,6 +102,7 @@ async fn lock_source(engine: &Engine, name: &InstanceName) -> Result<(Instance, 
     let instance = instance.existing()?;
     // Without a record there would be nothing that an import could start.
     instance.record().await?;
+    instance.complete_ledger().await;
     Ok((instance, lock))
 }
 

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 
-use super::{Engine, TIMEOUT, found};
+use super::{Engine, TIMEOUT, found, has_status};
 use crate::tarball::{self, Raw};
 
 const MAX_FILE_BYTES: u64 = 256 << 20;
@@ -90,8 +90,12 @@ impl Engine {
         };
         ensure!(size <= MAX_FILE_BYTES, "{path} is larger than 256 MiB");
         let mut content = Vec::new();
-        self.walk(container, path, |_, file| Ok(file.read_to_end(&mut content).map(drop)?)).await?;
-        Ok(Some(content))
+        let read = |_, file: &mut dyn Read| Ok(file.read_to_end(&mut content).map(drop)?);
+        match self.walk(container, path, read).await {
+            // A running container may delete the file between the two requests.
+            Err(error) if is_missing_in_container(&error) => Ok(None),
+            outcome => outcome.map(|()| Some(content)),
+        }
     }
 
     /// Unpacks a tar stream into the folder at `path`, with the owners that it names.
@@ -106,4 +110,10 @@ impl Engine {
         let uploaded = self.bulk().upload_to_container(container, Some(options), body).await;
         uploaded.with_context(|| format!("cannot write into {container}"))
     }
+}
+
+/// Only the engine's answer counts: a folder that is missing on the host says nothing of the file.
+fn is_missing_in_container(error: &anyhow::Error) -> bool {
+    let cause = error.downcast_ref().and_then(io::Error::get_ref);
+    cause.and_then(|cause| cause.downcast_ref()).is_some_and(|cause| has_status(cause, 404))
 }

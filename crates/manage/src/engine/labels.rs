@@ -11,7 +11,7 @@ pub(crate) const SCHEMA_VERSION: &str = "1";
 /// On containers: [`APP`], [`EGRESS`] or [`HELPER`].
 pub(crate) const ROLE: &str = "paddock.role";
 pub(crate) const APP: &str = "app";
-pub(crate) const EGRESS: &str = "egress";
+pub(crate) const EGRESS: &str = wire::layout::PROXY_HOST;
 /// A short-lived container of ours that is no part of the running instance.
 pub(crate) const HELPER: &str = "helper";
 pub(crate) const SERVICE: &str = "paddock.service";
@@ -24,6 +24,8 @@ pub(crate) const IMAGE: &str = "paddock.image";
 pub(crate) const KIND: &str = "paddock.kind";
 /// On data volumes: `UID:GID`.
 pub(crate) const OWNER: &str = "paddock.owner";
+/// `true` on volumes whose first content the ledger lists, if they had any.
+pub(crate) const IN_LEDGER: &str = "paddock.in-ledger";
 
 /// `true` on every resource of a `run` or `mcp` container. These hold no data.
 pub(crate) const ONE_OFF: &str = "paddock.one-off";

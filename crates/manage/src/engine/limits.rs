@@ -1,7 +1,7 @@
 //! Whether the engine can apply the protections. It drops those that it cannot with a mere warning.
 
 use anyhow::{Result, anyhow};
-use bollard::models::SystemInfo;
+use bollard::models::{SystemInfo, SystemVersion};
 
 use super::Engine;
 use crate::error::Hint;
@@ -10,7 +10,9 @@ use crate::spec::Limits;
 
 impl Engine {
     pub(crate) async fn require_protections(&self) -> Result<()> {
-        require(self.info().await?)
+        let (version, info) = tokio::join!(self.docker.version(), self.info());
+        refuse_podman(&version?)?;
+        require(info?)
     }
 
     /// The engine refuses a CPU limit above its count, which would limit nothing more than that.
@@ -19,6 +21,17 @@ impl Engine {
         let all = crate::spec::Cpus::whole(count);
         Ok(Limits { cpus: if limits.cpus > all { all } else { limits.cpus }, ..limits })
     }
+}
+
+/// It takes the option that keeps the host off an app's network, and drops it without a word.
+fn refuse_podman(version: &SystemVersion) -> Result<()> {
+    if version.components.iter().flatten().any(|part| part.name.starts_with("Podman")) {
+        return Err(anyhow!(
+            "the engine is Podman, which would leave the host within an app's reach"
+        )
+        .hint("use Docker Engine; DOCKER_HOST or `docker context use` chooses it"));
+    }
+    Ok(())
 }
 
 fn require(info: &SystemInfo) -> Result<()> {
@@ -52,6 +65,16 @@ fn require(info: &SystemInfo) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn podman_is_refused_by_name() {
+        let engine = |name: &str| {
+            let version = serde_json::json!({"Components": [{"Name": name, "Version": "5.4.2"}]});
+            refuse_podman(&serde_json::from_value(version).unwrap())
+        };
+        assert!(engine("Podman Engine").unwrap_err().to_string().contains("is Podman"));
+        engine("Engine").unwrap();
+    }
 
     #[test]
     fn each_missing_protection_is_refused_by_name() {

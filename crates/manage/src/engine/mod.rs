@@ -2,6 +2,7 @@
 
 mod archive;
 mod containers;
+pub(crate) mod disk;
 mod endpoint;
 mod holder;
 pub(crate) mod labels;

@@ -15,6 +15,8 @@ pub(super) struct User {
     pub(super) owner: Owner,
     /// The home that the image lists for a non-root user of its own.
     pub(super) home: Option<String>,
+    /// Whether it stands in for root.
+    pub(super) is_root: bool,
 }
 
 impl Accounts {
@@ -28,7 +30,11 @@ impl Accounts {
             }
         };
         if uid == 0 {
-            return Ok(User { owner: Owner { uid: APP_UID, gid: APP_UID }, home: None });
+            return Ok(User {
+                owner: Owner { uid: APP_UID, gid: APP_UID },
+                home: None,
+                is_root: true,
+            });
         }
         ensure!(uid != PADDOCK_UID, "uid {uid} is Paddock's own; give the app another user");
         let entry = by_id(&self.passwd, uid);
@@ -39,7 +45,11 @@ impl Accounts {
                 .with_context(|| format!("the image has no group {group:?}"))?,
         };
         let home = entry.and_then(|fields| fields.get(5).map(ToString::to_string));
-        Ok(User { owner: Owner { uid, gid: if gid == 0 { uid } else { gid } }, home })
+        Ok(User {
+            owner: Owner { uid, gid: if gid == 0 { uid } else { gid } },
+            home,
+            is_root: false,
+        })
     }
 
     /// Makes sure that both ids have a name, and that the user's listed home is `home`.
@@ -92,7 +102,8 @@ mod tests {
     #[test]
     fn root_by_any_name_becomes_uid_1000() {
         for wanted in ["", "root", "0", "00", "0:0", "toor", "root:staff"] {
-            let expected = User { owner: Owner { uid: 1000, gid: 1000 }, home: None };
+            let expected =
+                User { owner: Owner { uid: 1000, gid: 1000 }, home: None, is_root: true };
             assert_eq!(accounts().choose(wanted).unwrap(), expected, "{wanted}");
         }
     }

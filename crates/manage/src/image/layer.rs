@@ -28,6 +28,8 @@ pub(super) struct Wishes {
     user: Option<String>,
     /// Takes the place of the user that the image or the settings name.
     pub(super) data_owner: Option<Owner>,
+    /// If it would run as root, it keeps root's home, where a stack has mounted something for it.
+    pub(super) lives_in_root: bool,
     volumes: BTreeMap<MountPath, Start>,
     other_mounts: BTreeSet<MountPath>,
 }
@@ -54,9 +56,12 @@ impl Wishes {
             volumes.insert(volume.path.clone(), Start { empty, shared: users.count() > 1 });
         }
         let files = service.files.iter().map(|file| &file.to);
-        let others = spec.mounts.iter().map(|mount| &mount.to).chain(files).chain(&service.tmpfs);
+        let others =
+            spec.mounts.iter().map(|mount| &mount.to).chain(files.clone()).chain(&service.tmpfs);
         let other_mounts = others.cloned().chain(MountPath::scratch_dirs()).collect();
-        Self { user: service.user.clone(), data_owner: None, volumes, other_mounts }
+        let mut of_stack = service.volumes.iter().map(|volume| &volume.path).chain(files);
+        let lives_in_root = of_stack.any(|path| path.is_within(&MountPath::roots_home()));
+        Self { user: service.user.clone(), data_owner: None, lives_in_root, volumes, other_mounts }
     }
 }
 
@@ -88,13 +93,17 @@ pub(super) async fn assemble(
         real_paths.extend((real != *path).then(|| (path.clone(), real)));
     }
     let run_folders = image.run_folders().await?;
-    let survey = Survey { source: source.to_owned(), owner, own_home, real_paths, run_folders };
+    let (source, stocked) = (source.to_owned(), BTreeSet::new());
+    let mut survey = Survey { source, owner, own_home, real_paths, run_folders, stocked };
 
     for path in volumes.keys().chain(&wishes.other_mounts) {
         open_parents(&mut image, &mut layer, survey.real(path), owner).await?;
     }
     for (path, start) in &volumes {
-        hand_over(&mut image, &mut layer, survey.real(path), *start, owner).await?;
+        let real = survey.real(path).clone();
+        if hand_over(&mut image, &mut layer, &real, *start, owner).await? {
+            survey.stocked.insert(real);
+        }
     }
     if image.stat(Path::new(WORKSPACE_DIR)).await?.is_none() {
         let home = survey.real(&MountPath::data_dir()).to_string();
@@ -131,6 +140,9 @@ async fn add_user(
         let exists = matches!(image.stat(&real).await?, Some(PathKind::Folder { .. }));
         own_home.take_if(|home| !exists && !home.as_str().starts_with("/home/"));
     }
+    if user.is_root && wishes.lives_in_root {
+        own_home = Some(MountPath::roots_home());
+    }
     accounts.enrol(owner, own_home.as_ref().map(MountPath::as_str));
     for (path, text) in [(passwd_path, accounts.passwd), (group_path, accounts.group)] {
         ensure!(!path.starts_with(RUNTIME_DIR), "its account files lead into {RUNTIME_DIR}");
@@ -159,39 +171,44 @@ async fn open_parents(
     Ok(())
 }
 
+/// Returns whether the folder holds anything.
 async fn hand_over(
     image: &mut Reader<'_>,
     layer: &mut Archive,
     path: &MountPath,
     start: Start,
     owner: Owner,
-) -> Result<()> {
+) -> Result<bool> {
     let path = Path::new(path.as_str());
-    let mut mode = 0o755;
+    let (mut mode, mut entries) = (0o755, 0);
     match image.stat(path).await? {
         None => {}
         // A file entry makes the engine delete the folder, which the entry below then makes anew.
         Some(PathKind::Folder { .. }) if start.empty => layer.file(path, owner, 0o600, b"")?,
         Some(PathKind::Folder { mode: own }) => {
-            copy_with_owner(image, layer, path, owner).await?;
+            entries = copy_with_owner(image, layer, path, owner).await?;
             mode = own | 0o700;
         }
         Some(_) => {
             bail!("{} is a file in the image, and only a folder can be writable", path.display())
         }
     }
-    layer.folder(path, owner, if start.shared { 0o777 } else { mode })
+    layer.folder(path, owner, if start.shared { 0o777 } else { mode })?;
+    Ok(entries > 1)
 }
 
+/// Returns how many entries it copied, the folder's own among them.
 async fn copy_with_owner(
     image: &Reader<'_>,
     layer: &mut Archive,
     path: &Path,
     owner: Owner,
-) -> Result<()> {
+) -> Result<usize> {
+    let mut entries = 0;
     let parent =
         path.parent().and_then(|parent| parent.strip_prefix("/").ok()).unwrap_or(Path::new(""));
     let copy = |entry: Raw, content: &mut dyn Read| {
+        entries += 1;
         let (archive, name) = (&mut layer.0, parent.join(entry.path));
         let mut header = owner.header(entry.kind, entry.mode & 0o777);
         header.set_mtime(entry.modified);
@@ -206,5 +223,6 @@ async fn copy_with_owner(
         }
         Ok(())
     };
-    image.engine.walk(image.container, &path.to_string_lossy(), copy).await
+    image.engine.walk(image.container, &path.to_string_lossy(), copy).await?;
+    Ok(entries)
 }

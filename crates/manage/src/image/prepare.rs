@@ -18,17 +18,24 @@ use crate::ui::Progress;
 const REPOSITORY: &str = "paddock-prepared";
 const SURVEY_LABEL: &str = "paddock.survey";
 
+/// An image by its ID, since its name may come to mean another at any moment.
+pub(super) struct Source {
+    pub(super) name: String,
+    pub(super) id: String,
+}
+
 /// The tag depends on the image's name and not its ID, so a rebuilt image replaces the old layer.
 pub(super) async fn prepared(
     engine: &Engine,
     instance: &InstanceName,
-    image: &str,
+    source: &Source,
     wishes: &Wishes,
 ) -> Result<ImageFacts> {
+    let image = &source.name;
     let key = serde_json::to_string(&(runtime::HASH, image, wishes))?;
     let version = format!("{:.16x}", Sha256::digest(key));
     let tag = format!("{REPOSITORY}:{version}");
-    let (source, cached) = tokio::try_join!(inspect(engine, image), lookup(engine, &tag))?;
+    let (source, cached) = tokio::try_join!(inspect(engine, &source.id), lookup(engine, &tag))?;
     let source = source.with_context(|| format!("the engine has no image {image}"))?;
     let source_id = source.id.unwrap_or_default();
     let content = source.root_fs.and_then(|root| root.layers).unwrap_or_default().concat();

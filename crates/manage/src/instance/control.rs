@@ -8,6 +8,10 @@ use wire::egress::{Description, Reply, Request};
 use wire::layout::EGRESS_PROXY;
 
 use crate::engine::{Engine, TIMEOUT};
+use crate::error::Hint;
+
+/// How `egress` refuses a field that it does not know.
+const UNREADABLE: &str = "egress cannot read the request";
 
 pub(crate) struct Control {
     reader: BufReader<Pin<Box<dyn AsyncRead + Send>>>,
@@ -23,7 +27,13 @@ impl Control {
     pub(crate) async fn ask(&mut self, request: &Request) -> Result<Description> {
         let reply =
             tokio::time::timeout(TIMEOUT, self.exchange(request)).await.map_err(Error::from);
-        reply.flatten().context("egress did not answer")?.map_err(Error::msg)
+        match reply.flatten().context("egress did not answer")? {
+            Err(refusal) if refusal.starts_with(UNREADABLE) => {
+                Err(Error::msg(refusal)
+                    .hint("an older manage started it; stop it, and start it again"))
+            }
+            reply => reply.map_err(Error::msg),
+        }
     }
 
     async fn exchange(&mut self, request: &Request) -> Result<Reply> {

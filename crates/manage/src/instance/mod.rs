@@ -3,25 +3,27 @@
 mod allowlist;
 mod control;
 mod extend;
+mod listing;
 pub(crate) mod record;
 mod state_volume;
 pub(crate) mod status;
+pub(crate) mod stopping;
 mod teardown;
 mod volumes;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use anyhow::{Context, Result, anyhow};
-use bollard::models::{ContainerSummary, ContainerSummaryStateEnum, Volume};
-use bollard::query_parameters::{ListContainersOptions, ListVolumesOptions};
+use bollard::models::Volume;
 use wire::layout::SUPERVISOR;
 
-pub(crate) use self::allowlist::parse_allowlist;
+pub(crate) use self::allowlist::{HOST_FILES, host_changes, hosts_in};
 pub(crate) use self::control::Control;
+use self::listing::Parts;
 pub(crate) use self::record::Record;
 pub(crate) use self::state_volume::Stored;
 pub(crate) use self::volumes::{create_volume, kind_of};
-use crate::engine::{Engine, Stream, labels, with_label};
+use crate::engine::{Engine, Stream, labels};
 use crate::error::Hint;
 use crate::lock::Lock;
 use crate::plan::VolumeKind;
@@ -59,34 +61,43 @@ impl Instance {
 
     /// Whatever carries the name, which may be nothing.
     pub(crate) async fn look_up(engine: &Engine, name: &InstanceName) -> Result<Self> {
-        let mut all = Self::list(engine, &format!("{}={name}", labels::INSTANCE)).await?;
-        let instance = all.pop().unwrap_or_else(|| Self::empty(engine, name));
-        let schemas = instance.all_labels().filter_map(|labels| labels.get(labels::SCHEMA));
-        if let Some(schema) = schemas.into_iter().find(|schema| *schema != labels::SCHEMA_VERSION) {
-            return Err(anyhow!("{name} was made by a newer manage (schema {schema})")
-                .hint("upgrade manage"));
-        }
-        Ok(instance)
+        Self::one(engine, name, Parts::All).await
     }
 
-    /// The same, for a command that changes it. What a killed import left is discarded first.
+    /// Only its containers. The engine lists no volume while it deletes any, which can take minutes.
+    pub(crate) async fn containers_of(engine: &Engine, name: &InstanceName) -> Result<Self> {
+        Self::one(engine, name, Parts::Containers).await
+    }
+
+    /// For a command that works on its settings or its data, of which a one-off has none.
     pub(crate) async fn lock(engine: &Engine, name: &InstanceName) -> Result<(Self, Lock)> {
-        let lock = Lock::instance(engine, name).await?;
-        let instance = Self::look_up(engine, name).await?;
-        if instance.has_volume(VolumeKind::Importing) {
-            instance.remove().await?;
-            return Ok((Self::empty(engine, name), lock));
+        let (instance, lock) = Self::lock_any(engine, name).await?;
+        if instance.is_one_off() {
+            return Err(anyhow!(
+                "{name} is a sandbox of `run`, `mcp` or Python, and keeps nothing"
+            )
+            .hint(format!("`manage stop {name}` ends it")));
         }
         Ok((instance, lock))
     }
 
+    /// For a command that changes it.
+    pub(crate) async fn lock_any(engine: &Engine, name: &InstanceName) -> Result<(Self, Lock)> {
+        let lock = Lock::instance(engine, name).await?;
+        Ok((Self::look_up(engine, name).await?.less_a_killed_import().await?, lock))
+    }
+
     /// Everything that carries a name, in order of names: one-offs and leftovers too.
     pub(crate) async fn all(engine: &Engine) -> Result<Vec<Self>> {
-        Self::list(engine, labels::INSTANCE).await
+        Self::list(engine, labels::INSTANCE, Parts::All).await
     }
 
     pub(crate) async fn refresh(&self) -> Result<Self> {
         Self::look_up(&self.engine, &self.name).await
+    }
+
+    pub(crate) async fn without_volumes(&self) -> Result<Self> {
+        Self::containers_of(&self.engine, &self.name).await
     }
 
     pub(crate) fn exists(&self) -> bool {
@@ -161,6 +172,14 @@ impl Instance {
             .hint(format!("`manage status {name}` says why, and `manage start {name}` starts it"))
     }
 
+    /// Discards what one left. The caller holds the lock, so no import is under way.
+    async fn less_a_killed_import(self) -> Result<Self> {
+        if !self.has_volume(VolumeKind::Importing) {
+            return Ok(self);
+        }
+        self.remove().await.map(|()| Self::empty(&self.engine, &self.name))
+    }
+
     fn empty(engine: &Engine, name: &InstanceName) -> Self {
         Self {
             engine: engine.clone(),
@@ -175,50 +194,6 @@ impl Instance {
         let containers = self.containers.iter().map(|member| &member.labels);
         containers.chain(self.volumes.iter().map(|volume| &volume.labels))
     }
-
-    async fn list(engine: &Engine, label: &str) -> Result<Vec<Self>> {
-        let filters = with_label(label);
-        let containers =
-            ListContainersOptions { all: true, filters: filters.clone(), ..Default::default() };
-        let (containers, volumes) = tokio::try_join!(
-            engine.docker.list_containers(Some(containers)),
-            engine.docker.list_volumes(Some(ListVolumesOptions { filters })),
-        )
-        .context("cannot list the engine's containers and volumes")?;
-
-        // Containers inherit their image's labels, so a label alone does not make one ours.
-        let owner = |labels: &HashMap<String, String>, resource: Option<&str>| {
-            let name: InstanceName = labels.get(labels::INSTANCE)?.parse().ok()?;
-            let is_named_so =
-                |resource: &str| resource.trim_start_matches('/').starts_with(&name.resource(""));
-            resource.is_none_or(is_named_so).then_some(name)
-        };
-        let mut all = BTreeMap::new();
-        for container in containers {
-            let resource = container.names.iter().flatten().next().cloned().unwrap_or_default();
-            let member = Member::from(container);
-            if let Some(name) = owner(&member.labels, Some(&resource)) {
-                all.entry(name)
-                    .or_insert_with_key(|name| Self::empty(engine, name))
-                    .containers
-                    .push(member);
-            }
-        }
-        for volume in volumes.volumes.unwrap_or_default() {
-            // A one-off's volumes are anonymous, and the engine now and then fails to remove one.
-            let resource =
-                Some(volume.name.as_str()).filter(|_| !labels::is_one_off(&volume.labels));
-            if let Some(name) = owner(&volume.labels, resource) {
-                let instance = all.entry(name).or_insert_with_key(|name| Self::empty(engine, name));
-                if volumes::is_stray(&volume) {
-                    instance.strays.push(volume.name);
-                } else {
-                    instance.volumes.push(volume);
-                }
-            }
-        }
-        Ok(all.into_values().collect())
-    }
 }
 
 impl Member {
@@ -232,25 +207,6 @@ impl Member {
 
     pub(crate) fn service(&self) -> &str {
         self.label(labels::SERVICE)
-    }
-}
-
-impl From<ContainerSummary> for Member {
-    fn from(summary: ContainerSummary) -> Self {
-        use ContainerSummaryStateEnum::{PAUSED, RUNNING};
-        // A list gives the exit code only in its text: `Exited (0) 2 minutes ago`.
-        let status = summary.status.unwrap_or_default();
-        let code = status.strip_prefix("Exited (").and_then(|rest| rest.split_once(')'));
-        let ports = summary.ports.iter().flatten();
-        let ports: BTreeMap<_, _> =
-            ports.filter_map(|port| Some((port.private_port, port.public_port?))).collect();
-        Self {
-            id: summary.id.unwrap_or_default(),
-            labels: summary.labels.unwrap_or_default(),
-            running: matches!(summary.state, Some(RUNNING | PAUSED)),
-            exit_code: code.and_then(|(code, _)| code.parse().ok()),
-            host_ports: ports.into_values().collect(),
-        }
     }
 }
 

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail};
-use egress_policy::Hostname;
+use egress_policy::{HostChanges, Hostname};
 use wire::egress::{Description, Ending, Request};
-use wire::layout::{ALLOWLIST_FILE, ENDING_FILE, RECORD_FILE, STATE_DIR};
+use wire::layout::{ALLOWLIST_FILE, ENDING_FILE, HOST_CHANGES_FILE, RECORD_FILE, STATE_DIR};
 
-use super::{Instance, Record, parse_allowlist};
+use super::{Instance, Record, host_changes};
 use crate::engine::Holder;
 use crate::owner::Owner;
 use crate::plan::VolumeKind;
@@ -20,6 +20,9 @@ pub(crate) struct Stored {
     pub(crate) record: Record,
     /// The allowlist, as `allow` and `revoke` have left it.
     pub(crate) hosts: BTreeSet<Hostname>,
+    pub(crate) changes: HostChanges,
+    /// The changes were worked out from a version 1 list, and are not stored as such yet.
+    pub(crate) are_changes_derived: bool,
     /// Absent while it runs, and if `egress` was killed.
     pub(crate) ending: Option<Ending>,
 }
@@ -31,16 +34,25 @@ impl Instance {
     }
 
     pub(crate) async fn stored(&self) -> Result<Option<Stored>> {
-        let [record, hosts, ending] = match self.describe().await {
-            Some(live) if live.provisioned => [live.record, Some(live.hosts.join("\n")), None]
-                .map(|it| it.map(String::into_bytes)),
-            _ => self.read_states([RECORD_FILE, ALLOWLIST_FILE, ENDING_FILE]).await?,
+        let [record, changes, list, ending] = match self.describe().await {
+            Some(live) if live.provisioned => {
+                [live.record, live.host_changes, Some(live.hosts.join("\n")), None]
+            }
+            _ => {
+                let paths = [RECORD_FILE, HOST_CHANGES_FILE, ALLOWLIST_FILE, ENDING_FILE];
+                let files = self.read_states(paths).await?;
+                files.map(|file| file.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+            }
         };
         let Some(record) = record else { return Ok(None) };
+        let (record, are_changes_derived) = (Record::parse(record.as_bytes())?, changes.is_none());
+        let changes = host_changes(Some(&record), changes.as_deref(), list.as_deref())?;
         Ok(Some(Stored {
-            record: Record::parse(&record)?,
-            hosts: parse_allowlist(hosts)?,
-            ending: ending.and_then(|text| serde_json::from_slice(&text).ok()),
+            hosts: changes.over(&record.spec.hosts()).iter().cloned().collect(),
+            record,
+            changes,
+            are_changes_derived,
+            ending: ending.and_then(|text| serde_json::from_str(&text).ok()),
         }))
     }
 

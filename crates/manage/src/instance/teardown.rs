@@ -8,19 +8,35 @@ use wire::layout::GRACE_SECONDS;
 use super::{Instance, Member, kind_of};
 use crate::engine::{found, labels, with_label};
 use crate::plan::VolumeKind;
+use crate::ui;
+
+/// It closes its tunnels sooner by itself, and records them.
+const EGRESS_GRACE_SECONDS: u64 = 1;
 
 impl Instance {
     /// Leaves only the data and the state volume.
     pub(crate) async fn stop(&self) -> Result<()> {
-        // Apps go first, so that they can finish what they are sending.
-        join_all(self.apps().map(|app| self.end(app))).await;
-        let others = self.containers.iter().map(async |member| {
-            if member.role() == labels::EGRESS {
-                self.end(member).await;
-            }
-            self.engine.remove(&member.id).await
-        });
-        join_all(others).await.into_iter().collect::<Result<()>>()?;
+        self.halt().await?;
+        self.tidy().await
+    }
+
+    /// Ends the apps and `egress`. It needs neither the lock nor the list of volumes.
+    ///
+    /// All get TERM at once, so the way out closes however long an app takes.
+    pub(crate) async fn halt(&self) -> Result<()> {
+        join_all(self.members().map(|member| self.end(member))).await.into_iter().collect()
+    }
+
+    /// Removes what a halted instance no longer needs.
+    pub(crate) async fn tidy(&self) -> Result<()> {
+        self.keep_disk_endings().await;
+        let ((), kept) = tokio::join!(self.save_logs(), self.keep_old_volumes());
+        if let Err(error) = kept {
+            ui::warn(format!("`docker volume prune` could delete its data: {error:#}"));
+        }
+        let others = self.containers.iter().filter(|member| !member.is_keeper());
+        let removals = others.map(|member| self.engine.remove(&member.id));
+        join_all(removals).await.into_iter().collect::<Result<()>>()?;
         let transient = self
             .volumes
             .iter()
@@ -49,15 +65,21 @@ impl Instance {
     }
 
     pub(crate) async fn remove_idle_helpers(&self) -> Result<()> {
-        let idle = self.helpers().filter(|helper| !helper.running);
-        try_join_all(idle.map(|helper| self.engine.remove(&helper.id))).await.map(drop)
+        self.remove_helpers(|helper| !helper.running && !helper.is_keeper()).await
     }
 
-    /// TERM, then KILL. A failure is left to the removal that follows, which forces it.
-    async fn end(&self, member: &Member) {
-        if member.running {
-            let options = StopContainerOptions { t: Some(GRACE_SECONDS as i32), signal: None };
-            let _forced_later = self.engine.docker.stop_container(&member.id, Some(options)).await;
+    pub(super) async fn remove_helpers(&self, is_meant: impl Fn(&Member) -> bool) -> Result<()> {
+        let meant = self.helpers().filter(|helper| is_meant(helper));
+        try_join_all(meant.map(|helper| self.engine.remove(&helper.id))).await.map(drop)
+    }
+
+    /// TERM, then KILL. If the engine fails at that, a removal forces it.
+    async fn end(&self, member: &Member) -> Result<()> {
+        let grace = if member.role() == labels::APP { GRACE_SECONDS } else { EGRESS_GRACE_SECONDS };
+        let options = StopContainerOptions { t: Some(grace as i32), signal: None };
+        match found(self.engine.docker.stop_container(&member.id, Some(options)).await) {
+            Ok(_) => Ok(()),
+            Err(_) => self.engine.remove(&member.id).await,
         }
     }
 

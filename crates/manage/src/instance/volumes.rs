@@ -18,6 +18,8 @@ use crate::error::Hint;
 use crate::plan::VolumeKind;
 use crate::spec::InstanceName;
 
+/// It changes nothing, but no kind of `prune` takes a volume that has an option.
+const NO_QUOTA: (&str, &str) = ("size", "0");
 const ATTEMPTS: usize = 50;
 const PAUSE: Duration = Duration::from_millis(100);
 
@@ -28,18 +30,24 @@ pub(crate) async fn create_volume(
     name: &str,
     labels: Labels,
 ) -> Result<Volume> {
+    let labels = labels.into_iter().collect();
+    let options = [(NO_QUOTA.0.to_owned(), NO_QUOTA.1.to_owned())];
     let request = VolumeCreateRequest {
         name: Some(name.to_owned()),
         driver: Some("local".to_owned()),
-        labels: Some(labels.into_iter().collect()),
+        driver_opts: (!labels::is_one_off(&labels)).then(|| options.into()),
+        labels: Some(labels),
         ..VolumeCreateRequest::default()
     };
     loop {
-        let volume = engine.docker.create_volume(request.clone()).await;
-        let volume = volume.with_context(|| format!("cannot create the volume {name}"))?;
-        // The engine hands back any volume of that name, and one with options can be a host folder.
+        let created = engine.docker.create_volume(request.clone()).await;
+        created.with_context(|| format!("cannot create the volume {name}"))?;
+        // After a restart and a prune, that answer lacks the labels and options of one that exists.
+        let volume = engine.docker.inspect_volume(name).await;
+        let volume = volume.with_context(|| format!("cannot look at the volume {name}"))?;
+        // The engine hands back any volume of that name.
         let owner = volume.labels.get(labels::INSTANCE).map(String::as_str);
-        if owner != Some(instance.as_str()) || !volume.options.is_empty() {
+        if owner != Some(instance.as_str()) || !is_plain(&volume) {
             return Err(anyhow!("a volume named {name} exists and is not Paddock's")
                 .hint("choose another name for the instance, or remove that volume"));
         }
@@ -48,6 +56,11 @@ pub(crate) async fn create_volume(
         }
         Instance::empty(engine, instance).remove_volume(name).await?;
     }
+}
+
+/// Whether the engine keeps it in a folder of its own. Other options can make it a host folder.
+fn is_plain(volume: &Volume) -> bool {
+    volume.options.iter().all(|(key, value)| (key.as_str(), value.as_str()) == NO_QUOTA)
 }
 
 pub(crate) fn kind_of(volume: &Volume) -> Option<VolumeKind> {
@@ -59,6 +72,10 @@ pub(super) fn is_stray(volume: &Volume) -> bool {
 }
 
 impl Instance {
+    pub(crate) fn plain_volumes(&self) -> impl Iterator<Item = &Volume> {
+        self.volumes.iter().filter(|volume| is_plain(volume))
+    }
+
     pub(crate) async fn remove_volumes(&self, names: &[String]) -> Result<()> {
         try_join_all(names.iter().map(|name| self.remove_volume(name))).await.map(drop)
     }
@@ -70,7 +87,7 @@ impl Instance {
             match found(self.engine.bulk().remove_volume(name, None::<RemoveVolumeOptions>).await) {
                 Err(in_use) if attempt < ATTEMPTS && has_status(&in_use, 409) => {
                     tokio::time::sleep(PAUSE).await;
-                    self.refresh().await?.remove_idle_helpers().await?;
+                    self.refresh().await?.remove_helpers(|helper| !helper.running).await?;
                 }
                 other => {
                     let failure = || format!("cannot remove the volume {name}");

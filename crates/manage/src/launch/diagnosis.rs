@@ -5,6 +5,7 @@ use std::path::Path;
 
 use egress_policy::Hostname;
 use session_protocol::Status;
+use wire::disk::Excess;
 use wire::layout::{LAST_WORDS_MEMORY, LAST_WORDS_PROCESSES};
 
 use crate::plan::{Launch, Service};
@@ -27,6 +28,7 @@ impl Evidence<'_> {
             self.memory(),
             self.processes(),
             self.space(),
+            self.disk(),
             self.port(),
             self.hosts(),
         ];
@@ -92,6 +94,12 @@ impl Evidence<'_> {
                 self.launch.plan.limits.tmp
             )
         })
+    }
+
+    fn disk(&self) -> Option<String> {
+        let limit = self.launch.plan.limits.disk;
+        let excess = Excess::at_end_of(self.output).filter(|excess| excess.is_over_limit());
+        excess.map(|_| format!("the disk limit is {limit}; raise it with --disk"))
     }
 
     fn port(&self) -> Option<String> {

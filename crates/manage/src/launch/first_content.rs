@@ -1,4 +1,4 @@
-//! Fills volumes from the host while no app runs.
+//! Copies a stack's single files from the host while no app runs.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -8,24 +8,17 @@ use anyhow::{Context, Result, ensure};
 
 use super::ticket;
 use crate::engine::{Engine, Holder};
-use crate::error::Hint;
-use crate::folder::{self, Choice};
 use crate::owner::Owner;
 use crate::plan::{Launch, VolumeKind};
 use crate::secret_files::Withheld;
 use crate::spec::Spec;
 use crate::tarball::Archive;
-use crate::ui::{self, Progress};
+use crate::ui;
 
 const MAX_COPY_BYTES: u64 = 64 << 20;
 
-/// Seeds new volumes from their folders, and renews the file copies.
 pub(super) async fn copy(engine: &Engine, spec: &Spec, launch: &mut Launch) -> Result<()> {
-    let copied = launch
-        .plan
-        .volumes
-        .iter()
-        .filter(|volume| volume.seed.is_some() || volume.kind == VolumeKind::Files);
+    let copied = launch.plan.volumes.iter().filter(|volume| volume.kind == VolumeKind::Files);
     let volumes: Vec<_> = copied.map(|volume| volume.name.clone()).collect();
     if volumes.is_empty() {
         return Ok(());
@@ -37,25 +30,8 @@ pub(super) async fn copy(engine: &Engine, spec: &Spec, launch: &mut Launch) -> R
     .await
 }
 
-fn copies(spec: &Spec, Launch { plan, placement }: &mut Launch) -> Result<Archive> {
+fn copies(spec: &Spec, Launch { plan, placement }: &Launch) -> Result<Archive> {
     let mut archive = Archive::new()?;
-    for volume in &plan.volumes {
-        let Some(seed) = &volume.seed else { continue };
-        if placement.filled.insert(volume.name.clone()) {
-            let _progress = Progress::start(format!("Copying {}", seed.display()));
-            let users =
-                plan.services.iter().filter(|s| s.volumes.iter().any(|m| m.volume == volume.name));
-            archive.folder(
-                &volume.name,
-                volume.owner,
-                if users.count() > 1 { 0o777 } else { 0o755 },
-            )?;
-            folder::pack(&mut archive, seed, volume.name.as_ref(), volume.owner, spec, |_| {
-                Choice::Include
-            })
-            .hint("if another container left its data there, move that folder aside")?;
-        }
-    }
     for service in &plan.services {
         let volume = VolumeKind::Files.one_of(&plan.name, &service.name);
         for (index, file) in service.files.iter().enumerate() {

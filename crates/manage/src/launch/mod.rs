@@ -1,5 +1,6 @@
 //! Bringing an instance up: create, seal, provision `egress`, and only then release the apps.
 
+mod attempt;
 mod data_session;
 mod diagnosis;
 mod first_content;

@@ -1,6 +1,9 @@
 //! A fresh container for one client. It ends and is removed when its session does, even if
 //! `manage` is killed. It skips Compose, which alone would take longer than `docker run`.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use wire::egress::{Description, Request};
 
@@ -13,8 +16,10 @@ use crate::lock::Lock;
 use crate::plan::{ImageFacts, Launch, Placement, Plan, Purpose};
 use crate::session::Session;
 use crate::settings::Settings;
-use crate::spec::InstanceName;
+use crate::spec::{InstanceName, VariableName};
 use crate::{image, random, runtime};
+
+const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Settings with their image prepared, from which any number of one-offs can start.
 #[derive(Clone)]
@@ -29,32 +34,38 @@ pub(crate) struct OneOff {
     pub(crate) session: Session,
     engine: Engine,
     name: InstanceName,
-    container: String,
-    has_more_parts: bool,
+    /// What its app holds in place of each secret.
+    pub(crate) placeholders: BTreeMap<VariableName, String>,
     /// `egress` and its sidecar end when these close.
     attached: std::sync::Mutex<Vec<Stream>>,
-    /// Tells `gc` that the networks and volumes are in use.
-    _lock: Option<Lock>,
 }
 
 impl Template {
     pub(crate) async fn new(engine: &Engine, mut settings: Settings) -> Result<Self> {
-        let options = image::Options { rebuild: true, ..image::Options::default() };
-        let name = "run".parse()?;
+        let options = image::Options {
+            rebuild: true,
+            one_off: true,
+            variables: settings.variables.clone(),
+            ..image::Options::default()
+        };
+        let name = new_name()?;
+        // Only this tells `gc` that a helper which has not started is in use.
+        let _lock = Lock::try_acquire(engine, &name.project()).await?;
         let (spec, (), images) = tokio::try_join!(
             host::fit(engine, settings.spec.clone()),
             engine.require_protections(),
-            image::prepare_all(engine, &name, &settings.spec, &options),
+            engine.naming_the_disk(image::prepare_all(engine, &name, &settings.spec, &options)),
         )?;
         settings.spec = spec;
         Ok(Self { engine: engine.clone(), settings, images })
     }
 
     /// The container ends after `lifetime` at the latest.
-    pub(crate) async fn start(&self, lifetime: std::time::Duration) -> Result<OneOff> {
-        let name: InstanceName = format!("run-{}", random::suffix()).parse()?;
+    pub(crate) async fn start(&self, lifetime: Duration) -> Result<OneOff> {
+        let name = new_name()?;
         let plan = Plan::new(&name, Purpose::OneOff, &self.settings.spec, &self.images)?;
-        let started = self.launch(plan, self.engine.now().await? + lifetime.as_secs() + 1).await;
+        let deadline = self.engine.now().await? + lifetime.as_secs() + 1;
+        let started = self.engine.naming_the_disk(self.launch(plan, deadline)).await;
         if started.is_err() {
             // The first error is the one to report, and `gc` removes whatever this leaves.
             let _cleaned = remove_all(&self.engine, &name).await;
@@ -66,8 +77,8 @@ impl Template {
         let (engine, name) = (&self.engine, plan.name.clone());
         let mut record = Record::new(self.settings.spec.clone());
         let values = Values::gather(&record, &name, deadline, &self.settings.variables)?;
-        let has_more_parts = !plan.volumes.is_empty();
-        let lock = Lock::try_acquire(engine, &name.project()).await?;
+        // Until a container runs, only this tells `gc` that the networks and volumes are in use.
+        let _lock = Lock::try_acquire(engine, &name.project()).await?;
         let mut placement = Placement { deadline, ..Placement::default() };
         if plan.has_egress() {
             placement.egress_image = runtime::Image::Egress.ensure(engine).await?;
@@ -81,7 +92,6 @@ impl Template {
         let service = &launch.plan.services[0];
         let mut ours = Project::new(&launch).services;
         let app = ours.remove(service.name.as_str()).context("the plan has no app")?;
-        let container = app.container_name.clone();
         let (session, attached, sealed) = tokio::join!(
             // Its volumes are new, so no app has left a link in them.
             ticket::admit(
@@ -101,10 +111,8 @@ impl Template {
             session,
             engine: engine.clone(),
             name,
-            container,
-            has_more_parts,
+            placeholders: record.placeholders,
             attached,
-            _lock: lock,
         })
     }
 
@@ -129,6 +137,10 @@ impl Template {
 }
 
 impl OneOff {
+    pub(crate) fn name(&self) -> &InstanceName {
+        &self.name
+    }
+
     /// The hosts that it reached and was refused, if it has a proxy.
     pub(crate) async fn egress(&self) -> Result<Option<Description>> {
         if self.attached.lock().is_ok_and(|attached| attached.is_empty()) {
@@ -141,12 +153,12 @@ impl OneOff {
     /// Returns once nothing of it is left. Merely dropping it ends and removes its containers too,
     /// but leaves its networks, if it has any, to `gc`.
     pub(crate) async fn finish(self) -> Result<()> {
-        if self.has_more_parts {
-            remove_all(&self.engine, &self.name).await
-        } else {
-            self.engine.remove(&self.container).await
-        }
+        remove_all(&self.engine, &self.name).await
     }
+}
+
+fn new_name() -> Result<InstanceName> {
+    format!("run-{}", random::suffix()).parse()
 }
 
 pub(super) async fn attach_supervisor(
@@ -163,5 +175,11 @@ pub(super) async fn attach_supervisor(
 }
 
 async fn remove_all(engine: &Engine, name: &InstanceName) -> Result<()> {
-    Instance::look_up(engine, name).await?.remove().await
+    // The containers first, as they may be all, and the list of volumes can be long in coming.
+    Instance::containers_of(engine, name).await?.remove().await?;
+    match tokio::time::timeout(PATIENCE, Instance::look_up(engine, name)).await {
+        Ok(rest) if rest.as_ref().is_ok_and(|rest| !rest.exists()) => Ok(()),
+        Ok(rest) => rest?.remove().await,
+        Err(_left_to_gc) => Ok(()),
+    }
 }

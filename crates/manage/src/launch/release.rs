@@ -22,7 +22,8 @@ use crate::ui;
 pub(super) struct Values {
     passed: BTreeMap<String, Secret>,
     issued: Issued,
-    tokens: Vec<Secret>,
+    /// When the tokens expire.
+    deadline: u64,
     proxy_credentials: Option<Secret>,
 }
 
@@ -43,11 +44,8 @@ impl Values {
         let passed = set.into_iter().map(|name| Ok((name.to_string(), variables.require(name)?)));
         let proxy = spec.upstream_proxy.as_ref();
         let issued = credentials::issue(spec, name, deadline, &record.placeholders, variables)?;
-        let tokens = spec.tokens();
         Ok(Self {
-            tokens: tokens
-                .filter_map(|token| issued.env.get(token.env.as_str()).cloned())
-                .collect(),
+            deadline,
             passed: passed.collect::<Result<_>>()?,
             issued,
             proxy_credentials: proxy
@@ -61,21 +59,31 @@ impl Values {
         let ingress = plan.ports.iter().filter_map(|port| {
             let service = plan.service(&port.service)?;
             let address = placement.networks_of(service).next()?.service_address(service);
-            Some(Ingress { relay_port: port.relay, to: SocketAddrV4::new(address, port.app) })
+            Some(Ingress {
+                relay_port: port.relay,
+                to: SocketAddrV4::new(address, port.app),
+                hosts: spec.port_hosts.iter().map(ToString::to_string).collect(),
+            })
         });
         let forwards = plan.forwards.iter().map(|(name, to)| Forward {
             name: name.to_string(),
             port: to.port,
             host: to.host.clone(),
         });
+        let offline = plan.services.iter().filter(|service| service.offline).flat_map(|service| {
+            placement.networks_of(service).map(|network| network.service_address(service))
+        });
+        let was_extended = self.deadline > placement.deadline;
         Ok(Request::Provision(Box::new(Provision {
             record: record.to_json()?,
             hosts: hosts.iter().map(ToString::to_string).collect(),
             internal: placement.internal.values().map(Network::egress_address).collect(),
+            offline: offline.collect(),
             uplink: uplink.egress_address(),
             gateway: uplink.gateway(),
             ingress: ingress.collect(),
             forwards: forwards.collect(),
+            tokens: if was_extended { self.issued.tokens.clone() } else { BTreeMap::new() },
             transparent: spec.transparent,
             dns: spec.dns.clone(),
             upstream_proxy: spec.upstream_proxy.as_ref().map(|proxy| UpstreamProxy {
@@ -95,6 +103,7 @@ impl Values {
     ) -> Release {
         let known = self.known();
         let mut env = self.passed.clone();
+        env.retain(|name, _| service.not_passed.iter().all(|kept| kept.as_str() != name));
         env.extend(
             service.env.iter().map(|(name, text)| (name.clone(), Secret::new(text.fill(&known)))),
         );
@@ -121,8 +130,11 @@ impl Values {
 
     /// For quoting an app's output in an error of ours. A very short value would hide too much.
     pub(super) fn redact(&self, text: &str) -> String {
-        let lines =
-            self.passed.values().chain(&self.tokens).flat_map(|value| value.expose().lines());
+        let lines = self
+            .passed
+            .values()
+            .chain(self.issued.tokens.values())
+            .flat_map(|value| value.expose().lines());
         hide(text, lines.filter(|line| line.len() >= 6))
     }
 

@@ -47,8 +47,8 @@ pub(super) async fn repair(
     } else {
         ui::note(format!("Repairing {name}: {}", problems.join("; ")));
     }
-    let Spec { env_file, sources, variables_seen, .. } = record.spec.clone();
-    if (Spec { env_file, sources, variables_seen, ..wanted.spec.clone() }) != record.spec {
+    let env_file = record.spec.env_file.clone();
+    if (Spec { env_file, ..wanted.spec.clone() }) != record.spec || options.request.reset {
         ui::warn(format!(
             "it keeps the settings that it has; `manage stop {name}` first to apply others"
         ));
@@ -59,9 +59,8 @@ pub(super) async fn repair(
     }
 
     let deadline = instance.deadline().context("its deadline is unknown")?;
-    let variables = wanted.variables.clone();
     let variables =
-        if options.request.no_config { variables } else { variables.or_those_of(&record.spec)? };
+        if options.request.no_config { Variables::default() } else { record.source.variables()? };
     let values = match Values::gather(record, name, deadline, &variables) {
         // A key that is given and not installed must fail, or its owner would think that it was.
         Err(error) if problems.is_empty() && lacks_its_keys(&record.spec, &variables) => {

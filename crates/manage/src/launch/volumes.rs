@@ -15,7 +15,11 @@ pub(super) async fn create_all(
 ) -> Result<()> {
     let creations = plan.volumes.iter().map(|volume| {
         let owner = volume.owner.to_string();
-        let labels = plan.labels(&[(labels::KIND, volume.kind.as_str()), (labels::OWNER, &owner)]);
+        let labels = plan.labels(&[
+            (labels::KIND, volume.kind.as_str()),
+            (labels::OWNER, &owner),
+            (labels::IN_LEDGER, "true"),
+        ]);
         create_volume(engine, &plan.name, &volume.name, labels)
     });
     let created = try_join_all(creations).await?;

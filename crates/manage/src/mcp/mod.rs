@@ -4,6 +4,7 @@ mod arguments;
 mod page;
 mod place;
 mod results;
+mod spares;
 mod tools;
 
 use std::sync::Arc;
@@ -18,18 +19,27 @@ use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt, tool_handler};
 use tokio::sync::RwLock;
 
 use self::place::Place;
+use self::results::Answer;
 use crate::signals;
 use crate::station::Source;
 
-const IN_INSTANCE: &str = "All tools work in one running sandbox, in which files and background \
-    processes last from call to call. Relative paths start at its working directory.";
+const IN_ONE: &str = "All tools work in one sandbox, in which files, installed packages and \
+    background processes last from call to call. Relative paths start at its working directory.";
+const COMES_BACK: &str = " Changes to the files in /home/agent/workspace reach the user's folder \
+    after each call. Ignored files do not, and commits and stashes are only saved as a bundle.";
 const IN_FRESH: &str = "Each bash_execute runs in a new container, so processes, variables and \
     files outside the workspace do not last. The file tools and python_repl share one other \
     container. Relative paths start at the working directory, normally /home/agent/workspace.";
-const WITH_WORKSPACE: &str =
-    " The files in /home/agent/workspace are shared by all tools and kept.";
+const WITH_WORKSPACE: &str = " The files in /home/agent/workspace are shared by all tools and kept, unless git ignores them.";
 const WITHOUT_WORKSPACE: &str =
     " No workspace is shared: bash_execute sees no file of another call.";
+
+/// How long the container lasts that a command runs in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Lifetime {
+    Session,
+    Command,
+}
 
 struct Server {
     place: Arc<Place>,
@@ -40,14 +50,15 @@ struct Server {
 }
 
 /// Serves until the client closes stdin, or a signal asks it to end.
-pub(crate) async fn serve(source: Source) -> Result<()> {
-    let instructions = match (source.is_fresh(), source.has_workspace()) {
-        (false, _) => IN_INSTANCE.to_owned(),
-        (true, true) => [IN_FRESH, WITH_WORKSPACE].concat(),
-        (true, false) => [IN_FRESH, WITHOUT_WORKSPACE].concat(),
+pub(crate) async fn serve(source: Source, lifetime: Lifetime) -> Result<()> {
+    let instructions = match (lifetime, source.has_workspace()) {
+        (Lifetime::Session, true) => [IN_ONE, COMES_BACK].concat(),
+        (Lifetime::Session, false) => IN_ONE.to_owned(),
+        (Lifetime::Command, true) => [IN_FRESH, WITH_WORKSPACE].concat(),
+        (Lifetime::Command, false) => [IN_FRESH, WITHOUT_WORKSPACE].concat(),
     };
     let ending = signals::on_termination()?;
-    let (place, busy) = (Arc::new(Place::new(source)), Arc::new(RwLock::new(())));
+    let (place, busy) = (Arc::new(Place::new(source, lifetime)), Arc::new(RwLock::new(())));
     let server = Server {
         place: place.clone(),
         router: Server::tool_router(),
@@ -79,6 +90,15 @@ impl ServerHandler for Server {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let _busy = self.busy.read().await;
-        self.router.call(ToolCallContext::new(self, request, context)).await
+        let cancel = context.ct.clone();
+        let mut response = self.router.call(ToolCallContext::new(self, request, context)).await?;
+        if let CallToolResponse::Complete(result) = &mut response
+            && !cancel.is_cancelled()
+            && let Some(fields) = &result.structured_content
+            && let Some(notice) = self.place.take_notice().await
+        {
+            *result = Answer::new(fields).with_notice(notice).into();
+        }
+        Ok(response)
     }
 }

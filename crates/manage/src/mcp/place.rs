@@ -3,66 +3,71 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use session_protocol::Exec;
+use anyhow::{Error, Result, anyhow, ensure};
+use futures_util::TryFutureExt;
+use session_protocol::{End, Exec};
 use tokio::sync::{Mutex, Semaphore};
-use tokio::task::JoinHandle;
-use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::Lifetime;
 use super::arguments::LONGEST_CALL;
+use super::spares::Spares;
+use crate::error::{self, Hint};
 use crate::session::Captured;
-use crate::station::{Applied, Source, Station};
+use crate::station::{Applied, LOST, Source, Station};
 
 /// Each has a memory limit of its own. Further commands wait their turn.
 const MAX_FRESH: usize = 16;
-/// Starting and removing containers takes the CPU that a short command needs, so both wait.
-const HEAD_START: Duration = Duration::from_millis(50);
 /// Time for the changes to come back after the longest command.
 const MARGIN: Duration = Duration::from_secs(120);
-/// At the end, a spare that takes longer than this is still waiting for its image.
-const SPARE_PATIENCE: Duration = Duration::from_secs(10);
+const REPLACED: &str = "This call ran in a new container. Processes, variables, installed packages, \
+    git's stashes and commits, and all other files outside the workspace went with the old one.";
 
 pub(super) struct Place {
     source: Arc<Source>,
+    lifetime: Lifetime,
     lasting: Mutex<Option<Arc<Station>>>,
     /// Where Python last ran.
     python: Mutex<Option<Weak<Station>>>,
-    /// The next command's container, which may still be starting.
-    spare: Mutex<Option<JoinHandle<Result<Station>>>>,
+    spares: Spares,
     turns: Semaphore,
-    removals: Mutex<Vec<JoinHandle<()>>>,
+    /// For the next answer, whichever tool gives it.
+    notice: Mutex<Option<String>>,
 }
 
 impl Place {
-    pub(super) fn new(source: Source) -> Self {
-        let source = Arc::new(source);
+    pub(super) fn new(source: Source, lifetime: Lifetime) -> Self {
+        let source = Arc::new(source.steered_together());
         Self {
-            spare: Mutex::new(source.is_fresh().then(|| start(&source, Duration::ZERO))),
+            spares: Spares::new(source.clone()),
             source,
+            lifetime,
             lasting: Mutex::default(),
             python: Mutex::default(),
             turns: Semaphore::new(MAX_FRESH),
-            removals: Mutex::default(),
+            notice: Mutex::default(),
         }
     }
 
-    /// The instance, or the one container for files and Python. It is opened anew if it has ended.
+    /// The instance, or the container that lasts from call to call.
     pub(super) async fn lasting(&self) -> Result<Arc<Station>> {
+        self.obey().await?;
         let mut lasting = self.lasting.lock().await;
-        if let Some(station) = lasting.as_ref().filter(|station| station.will_last(Duration::ZERO))
-        {
-            return Ok(station.clone());
+        if lasting.is_none() && self.lifetime == Lifetime::Session {
+            *lasting = self.spares.take_last().await.map(Arc::new);
+            self.obey().await?;
         }
-        // This also waits for a copy that is under way.
-        if let Some(ending) = lasting.as_ref().filter(|station| !station.is_closed()) {
-            ending.apply_back_unasked().await?;
-        }
-        let station = Arc::new(self.source.open().await?);
-        if let Some(ended) = lasting.replace(station.clone()) {
-            self.remove(ended).await;
-        }
-        Ok(station)
+        let station = match &*lasting {
+            Some(station) if station.will_last(Duration::ZERO).await => return Ok(station.clone()),
+            Some(ended) => self.replace(ended).await?,
+            None => self.source.open().await?,
+        };
+        let station = lasting.insert(Arc::new(station)).clone();
+        self.obey().await.map(|()| station)
+    }
+
+    pub(super) async fn take_notice(&self) -> Option<String> {
+        self.notice.lock().await.take()
     }
 
     /// Notes that Python runs in `station`, and returns whether it last ran in one that has ended.
@@ -71,7 +76,6 @@ impl Place {
         self.python.lock().await.replace(here.clone()).is_some_and(|before| !before.ptr_eq(&here))
     }
 
-    /// Runs a command in the instance, or in a container that serves nothing else.
     pub(super) async fn execute(
         &self,
         exec: Exec,
@@ -80,62 +84,68 @@ impl Place {
         let run = async |station: &Station| {
             station.change(cancel, station.sandbox.session().execute(exec, &[])).await
         };
-        if !self.source.is_fresh() {
+        if self.lifetime == Lifetime::Session {
             return run(&*self.lasting().await?).await;
         }
         let _turn = self.turns.acquire().await?;
         ensure!(!cancel.is_cancelled(), "the call was cancelled");
-        let station = self.take_spare().await?;
-        let outcome = run(&station).await;
-        self.remove(Arc::new(station)).await;
+        self.obey().await?;
+        let station = self.spares.take(LONGEST_CALL + MARGIN).await?;
+        let mut outcome = self.obey().and_then(|()| run(&station)).await;
+        // It has run, whatever this says. A `revoke` meanwhile must not go with the container.
+        let _ = self.source.obey().await;
+        // A copy that failed gets no second chance here.
+        if let Ok(Applied { changes: None, arrival: Err(error), .. }) = &mut outcome
+            && !station.is_closed()
+        {
+            *error = anyhow!("{LOST}: {}", error::describe(error));
+        }
+        self.spares.remove(Arc::new(station)).await;
         outcome
     }
 
-    /// Applies what Python's threads and children have written since the last call.
     pub(super) async fn close(&self) -> Result<()> {
-        let mut applied = Ok(());
         if let Some(station) = self.lasting.lock().await.take() {
-            if !station.is_closed() {
-                applied = station.apply_back_unasked().await;
-            }
-            self.remove(station).await;
+            station.apply_last_changes().await;
+            self.spares.remove(station).await;
         }
-        if let Some(spare) = self.spare.lock().await.take()
-            && let Ok(Ok(Ok(station))) = timeout(SPARE_PATIENCE, spare).await
-        {
-            self.remove(Arc::new(station)).await;
-        }
-        for removal in self.removals.lock().await.drain(..) {
-            removal.await?;
-        }
-        applied
+        self.spares.close().await?;
+        self.source.ensure_all_arrived()
     }
 
-    async fn take_spare(&self) -> Result<Station> {
-        let spare = self.spare.lock().await.replace(start(&self.source, HEAD_START));
-        match spare.context("the server is closing")?.await? {
-            Ok(station) if station.will_last(LONGEST_CALL + MARGIN) => return Ok(station),
-            Ok(stale) => self.remove(Arc::new(stale)).await,
-            // It may have failed long ago. If the cause remains, the next attempt tells it.
-            Err(_) => {}
+    /// The session's own container is replaced only if it was lost: a stop or a deadline is meant.
+    async fn replace(&self, ended: &Arc<Station>) -> Result<Station> {
+        let is_lost = ended.is_closed() && ended.end().is_none();
+        let cause = match ended.sandbox.session().status().await {
+            Err(error) if is_lost => error,
+            _ => ended.end().unwrap_or(End::Expired).into(),
+        };
+        if self.lifetime == Lifetime::Session && !self.source.is_instance() && !is_lost {
+            return Err(self.refusal(cause));
         }
-        self.source.open().await
+        // This also waits for a copy that is under way.
+        ended.apply_last_changes().await;
+        let station = self.source.open().await?;
+        if !self.source.is_instance() {
+            let cause = error::describe(&self.with_untold(cause));
+            *self.notice.lock().await = Some(format!("{cause}\n{REPLACED}"));
+        }
+        self.spares.remove(ended.clone()).await;
+        Ok(station)
     }
 
-    async fn remove(&self, station: Arc<Station>) {
-        let mut removals = self.removals.lock().await;
-        removals.retain(|removal| !removal.is_finished());
-        removals.push(tokio::spawn(async move {
-            sleep(HEAD_START).await;
-            station.close().await;
-        }));
+    async fn obey(&self) -> Result<()> {
+        self.source.obey().await.map_err(|error| self.refusal(error))
     }
-}
 
-fn start(source: &Arc<Source>, delay: Duration) -> JoinHandle<Result<Station>> {
-    let source = source.clone();
-    tokio::spawn(async move {
-        sleep(delay).await;
-        source.open().await
-    })
+    fn refusal(&self, cause: Error) -> Error {
+        self.with_untold(cause).hint("for a new sandbox, the user must restart this MCP server")
+    }
+
+    fn with_untold(&self, cause: Error) -> Error {
+        match self.source.ensure_all_arrived() {
+            Ok(()) => cause,
+            Err(untold) => cause.context(untold.to_string()),
+        }
+    }
 }

@@ -31,19 +31,22 @@ impl Answer {
         Self(json!({ name: items, "truncated": truncated }))
     }
 
+    pub(super) fn with_notice(mut self, notice: String) -> Self {
+        self.0["notice"] = notice.into();
+        self
+    }
+
     /// If the changes could not be applied, the call fails but keeps its output.
     pub(super) fn applied<T>(applied: Applied<T>, describe: impl FnOnce(T) -> Value) -> Self {
         let mut fields = describe(applied.value);
-        let outcome = applied.changes.and_then(|changes| {
-            let Some(mut changes) = changes else { return Ok(()) };
+        if let Some(mut changes) = applied.changes {
             let omitted = changes.shorten(MAX_CHANGES);
             fields["workspace"] = json!(changes);
             if omitted > 0 {
                 fields["workspace"]["omitted"] = omitted.into();
             }
-            changes.ensure_applied()
-        });
-        if let Err(error) = outcome {
+        }
+        if let Err(error) = applied.arrival {
             let own = fields["error"].as_str().map(|own| format!("{own}\n")).unwrap_or_default();
             fields["error"] = (own + &error::describe(&error)).into();
         }
@@ -61,11 +64,18 @@ impl From<anyhow::Error> for Answer {
     }
 }
 
+impl From<Answer> for CallToolResult {
+    fn from(Answer(fields): Answer) -> Self {
+        if fields["error"].is_null() {
+            Self::structured(fields)
+        } else {
+            Self::structured_error(fields)
+        }
+    }
+}
+
 impl IntoCallToolResult for Answer {
     fn into_call_tool_result(self) -> Result<CallToolResponse, ErrorData> {
-        let failed = !self.0["error"].is_null();
-        let result =
-            if failed { CallToolResult::structured_error } else { CallToolResult::structured };
-        result(self.0).into_call_tool_result()
+        CallToolResult::from(self).into_call_tool_result()
     }
 }

@@ -18,7 +18,7 @@ use crate::tools::shell;
 #[tool_router(vis = "pub(super)")]
 impl Server {
     /// Run a bash command in the sandbox. Returns stdout, stderr and exitCode. Each stream is cut
-    /// at 1 MiB. A timeout kills the command and is an error, which keeps the output so far.
+    /// at 1 MiB. A timeout ends the command and is an error, which keeps the output so far.
     #[tool]
     async fn bash_execute(
         &self,

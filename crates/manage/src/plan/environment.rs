@@ -8,6 +8,8 @@ use super::ImageFacts;
 use crate::engine::labels::EGRESS;
 use crate::spec::{Forward, Part, Service, ServiceName, Spec, Text};
 
+/// Clients also read them in lower case.
+pub(crate) const PROXY_VARIABLES: [&str; 2] = ["HTTPS_PROXY", "HTTP_PROXY"];
 const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
@@ -23,7 +25,7 @@ pub(super) fn of(
     env.insert("HOME".to_owned(), image.survey.home().as_str().into());
     env.extend(service.env.clone());
     if connected {
-        add_proxy(&mut env, spec);
+        add_proxy(&mut env, spec, service);
     }
     env
 }
@@ -35,7 +37,35 @@ pub(crate) fn egress_names(forwards: &BTreeMap<ServiceName, Forward>) -> Vec<Str
     names.chain(reaches_host.then_some("host.docker.internal")).map(String::from).collect()
 }
 
-fn add_proxy(env: &mut BTreeMap<String, Text>, spec: &Spec) {
+/// Those of the service's own variables that name a proxy which it could not reach.
+pub(crate) fn replaced_proxies<'a>(stack: &[Service], service: &'a Service) -> Vec<&'a String> {
+    let replaced = service.env.iter().filter(|(name, url)| {
+        PROXY_VARIABLES.contains(&name.to_uppercase().as_str())
+            && url.literal() != Some("")
+            && !has_own_proxy(stack, service, &name.to_uppercase())
+    });
+    replaced.map(|(name, _)| name).collect()
+}
+
+pub(crate) fn proxy_host(url: &str) -> &str {
+    let after_login = url.rsplit('@').next().and_then(|rest| rest.rsplit("://").next());
+    after_login.and_then(|rest| rest.split([':', '/']).next()).unwrap_or_default()
+}
+
+fn has_own_proxy(stack: &[Service], service: &Service, variable: &str) -> bool {
+    let spellings = [variable, "ALL_PROXY"].map(|name| [name.to_owned(), name.to_lowercase()]);
+    let mut urls = spellings.iter().flatten().filter_map(|name| service.env.get(name));
+    urls.any(|url| is_in_stack(proxy_host(&url.fill(&BTreeMap::new())), stack))
+}
+
+fn is_in_stack(host: &str, stack: &[Service]) -> bool {
+    let aliases = stack.iter().flat_map(|service| &service.aliases).map(String::as_str);
+    let mut names = stack.iter().map(|service| service.name.as_str()).chain(aliases);
+    names.any(|name| name.eq_ignore_ascii_case(host))
+}
+
+/// A proxy of the stack's own stays, as it may be a filter.
+fn add_proxy(env: &mut BTreeMap<String, Text>, spec: &Spec, service: &Service) {
     let mut direct = ["localhost", "127.0.0.1", "::1"].map(String::from).to_vec();
     for service in &spec.services {
         direct.push(service.name.to_string());
@@ -44,21 +74,43 @@ fn add_proxy(env: &mut BTreeMap<String, Text>, spec: &Spec) {
     direct.extend(egress_names(&spec.forwards).into_iter().filter(|name| name != EGRESS));
 
     let url = format!("http://{EGRESS}:{PROXY_PORT}");
-    for (name, value) in
-        [("HTTPS_PROXY", &url), ("HTTP_PROXY", &url), ("NO_PROXY", &direct.join(","))]
+    let mut no_proxy = Text::from(direct.join(","));
+    for name in ["NO_PROXY", "no_proxy"] {
+        if let Some(own) = service.env.get(name).cloned().or_else(|| passed(spec, name)) {
+            no_proxy = join(no_proxy, ",", own);
+        }
+    }
+    for name in
+        PROXY_VARIABLES.into_iter().filter(|name| !has_own_proxy(&spec.services, service, name))
     {
-        env.insert(name.to_owned(), value.into());
-        env.insert(name.to_lowercase(), value.into());
+        for (name, value) in [(name, &Text::from(&url)), ("NO_PROXY", &no_proxy)] {
+            env.insert(name.to_lowercase(), value.clone());
+            env.insert(name.to_owned(), value.clone());
+        }
     }
     env.entry("NODE_USE_ENV_PROXY".to_owned()).or_insert_with(|| "1".into());
 
     let java = ["https", "http"]
         .map(|scheme| format!("-D{scheme}.proxyHost={EGRESS} -D{scheme}.proxyPort={PROXY_PORT}"));
     let java = format!("{} -Dhttp.nonProxyHosts={}", java.join(" "), direct.join("|"));
-    let passed = spec.pass_env.iter().find(|name| name.as_str() == JAVA_OPTIONS);
-    let passed = passed.map(|name| Text::Parts(vec![Part::Variable { variable: name.clone() }]));
-    match env.entry(JAVA_OPTIONS.to_owned()).or_insert(passed.unwrap_or("".into())) {
-        Text::Literal(own) => *own = format!("{own} {java}").trim_start().to_owned(),
-        Text::Parts(parts) => parts.push(Part::Literal(format!(" {java}"))),
+    let own = env.remove(JAVA_OPTIONS).or_else(|| passed(spec, JAVA_OPTIONS));
+    env.insert(JAVA_OPTIONS.to_owned(), join(own.unwrap_or("".into()), " ", java.into()));
+}
+
+fn passed(spec: &Spec, name: &str) -> Option<Text> {
+    let variable = spec.pass_env.iter().find(|passed| passed.as_str() == name)?.clone();
+    Some(Text::Parts(vec![Part::Variable { variable }]))
+}
+
+fn join(first: Text, separator: &str, second: Text) -> Text {
+    let parts = |text| match text {
+        Text::Literal(text) => vec![Part::Literal(text)],
+        Text::Parts(parts) => parts,
+    };
+    match (first.literal(), second.literal()) {
+        (Some(""), _) => second,
+        (_, Some("")) => first,
+        (Some(first), Some(second)) => [first, second].join(separator).into(),
+        _ => Text::Parts([parts(first), parts(separator.into()), parts(second)].concat()),
     }
 }

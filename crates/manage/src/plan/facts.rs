@@ -44,6 +44,15 @@ pub(crate) struct Survey {
     pub(crate) real_paths: BTreeMap<MountPath, MountPath>,
     /// The folders in `/run`, which a tmpfs there would hide.
     pub(crate) run_folders: BTreeSet<MountPath>,
+    /// The real paths of the volumes for which the image has any content.
+    #[serde(default)]
+    pub(crate) stocked: BTreeSet<MountPath>,
+}
+
+impl ImageFacts {
+    pub(crate) fn version(&self) -> String {
+        super::storage::digest(&self.content)
+    }
 }
 
 impl Survey {

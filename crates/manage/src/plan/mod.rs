@@ -6,7 +6,9 @@ mod environment;
 mod facts;
 mod nesting;
 mod order;
+mod passing;
 mod placement;
+mod reuse;
 mod storage;
 #[cfg(test)]
 mod tests;
@@ -17,7 +19,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use wire::layout::{FIRST_RELAY_PORT, WORKSPACE_DIR};
 
-pub(crate) use self::environment::egress_names;
+pub(crate) use self::environment::{PROXY_VARIABLES, egress_names, proxy_host, replaced_proxies};
 pub(crate) use self::facts::{Defaults, ImageFacts, Survey};
 pub(crate) use self::nesting::{Nested, TICKET};
 pub(crate) use self::placement::{Launch, Network, Placement};
@@ -26,7 +28,7 @@ use crate::engine::labels::{self, Labels};
 use crate::owner::Owner;
 use crate::spec::{
     self, Condition, FileCopy, Forward, Healthcheck, HostMount, InstanceName, Limits, MountPath,
-    ServiceName, Spec, Text,
+    ServiceName, Spec, Text, VariableName,
 };
 
 /// The service name of the sidecar that reaches the host's own ports.
@@ -64,11 +66,19 @@ pub(crate) struct Service {
     pub(crate) stop_signal: Option<String>,
     /// All of the environment but `pass_env` and what `credentials` issues.
     pub(crate) env: BTreeMap<String, Text>,
+    /// Those of `pass_env` that are for other services.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) not_passed: BTreeSet<VariableName>,
     pub(crate) volumes: Vec<VolumeMount>,
     pub(crate) tmpfs: BTreeSet<MountPath>,
     pub(crate) host_mounts: Vec<HostMount>,
     pub(crate) files: Vec<FileCopy>,
     pub(crate) networks: BTreeSet<ServiceName>,
+    #[serde(default)]
+    pub(crate) offline: bool,
+    /// Its home is `/root`.
+    #[serde(default)]
+    pub(crate) lives_in_root: bool,
     pub(crate) aliases: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) hostname: Option<ServiceName>,
@@ -116,7 +126,9 @@ impl Plan {
             if spec.workspace.is_some() && (one_off || service.working_dir == "/") {
                 service.working_dir = WORKSPACE_DIR.to_owned();
             }
-            service.env = environment::of(spec, wanted, image, connected);
+            service.not_passed = passing::kept_from(spec, wanted);
+            let its_spec = Spec { pass_env: &spec.pass_env - &service.not_passed, ..spec.clone() };
+            service.env = environment::of(&its_spec, wanted, image, connected);
             storage::assign(&mut plan, &mut service, spec, wanted, image)?;
             if one_off {
                 service.argv.clear();
@@ -140,6 +152,19 @@ impl Plan {
 
     pub(crate) fn service(&self, name: &ServiceName) -> Option<&Service> {
         self.services.iter().find(|service| service.name == *name)
+    }
+
+    pub(crate) fn has_volume(&self, name: &str) -> bool {
+        self.volumes.iter().any(|volume| volume.name == name)
+    }
+
+    pub(crate) fn mounts_of<'a>(
+        &'a self,
+        volume: &'a str,
+    ) -> impl Iterator<Item = (&'a Service, &'a VolumeMount)> {
+        let all =
+            self.services.iter().flat_map(|it| it.volumes.iter().map(move |mount| (it, mount)));
+        all.filter(move |(_, mount)| mount.volume == volume)
     }
 
     /// The ports of the engine's host that are forwarded.
@@ -194,11 +219,14 @@ impl Service {
             working_dir: working_dir.cloned().unwrap_or_else(|| "/".to_owned()),
             stop_signal: wanted.stop_signal.clone().or(defaults.stop_signal.clone()),
             env: BTreeMap::new(),
+            not_passed: BTreeSet::new(),
             volumes: Vec::new(),
             tmpfs: BTreeSet::new(),
             host_mounts: Vec::new(),
             files: Vec::new(),
             networks: BTreeSet::new(),
+            offline: wanted.offline,
+            lives_in_root: image.survey.home() == MountPath::roots_home(),
             aliases: wanted.aliases.clone(),
             hostname: wanted.hostname.clone(),
             depends_on: wanted.depends_on.clone(),

@@ -33,10 +33,9 @@ pub(crate) struct VolumeMount {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum VolumeKind {
     Home,
-    /// The home that an image gives its own user. Each version of the image has its own.
+    /// The home that an image gives its own user.
     ImageHome,
     Persist,
-    /// Replaced when the image changes.
     Writable,
     Named,
     /// A service's read-only file copies, and its ticket.
@@ -72,6 +71,11 @@ impl VolumeKind {
         matches!(self, Self::Control | Self::Forward | Self::Deadline)
     }
 
+    /// Whether it takes the files of a changed image.
+    pub(crate) fn follows_the_image(self) -> bool {
+        matches!(self, Self::Home | Self::ImageHome | Self::Persist | Self::Writable)
+    }
+
     /// The name of the instance's only volume of this kind.
     pub(crate) fn of(self, instance: &InstanceName) -> String {
         instance.resource(self.as_str())
@@ -87,13 +91,12 @@ impl Volume {
     pub(crate) fn home_of(instance: &InstanceName, service: &ServiceName) -> String {
         VolumeKind::Home.one_of(instance, service)
     }
+}
 
-    /// Whether `other` held the same path for another version of the image.
-    pub(crate) fn supersedes(&self, other: &str) -> bool {
-        let without_image = |name| str::rsplit_once(name, '_').map(|(start, _)| start);
-        matches!(self.kind, VolumeKind::Writable | VolumeKind::ImageHome)
-            && self.name != other
-            && without_image(&self.name) == without_image(other)
+impl InstanceName {
+    /// A volume's name less the instance's, which holds in a copy under another name.
+    pub(crate) fn part_of<'a>(&self, volume: &'a str) -> &'a str {
+        volume.strip_prefix(&self.resource("")).unwrap_or(volume)
     }
 }
 
@@ -193,11 +196,9 @@ impl Claims<'_> {
     fn volume(&mut self, kind: VolumeKind, path: &MountPath) {
         let Some(real) = self.claim(path) else { return };
         let (instance, service) = (&self.plan.name, &self.service.name);
-        let (place, version) = (digest(path.as_str()), digest(&self.image.content));
         let name = match kind {
             VolumeKind::Home => Volume::home_of(instance, service),
-            VolumeKind::Persist => kind.one_of(instance, format!("{service}_{place}")),
-            _ => kind.one_of(instance, format!("{service}_{place}_{version}")),
+            _ => kind.one_of(instance, format!("{service}_{}", digest(path.as_str()))),
         };
         self.declare(kind, name.clone(), None);
         self.service.volumes.push(VolumeMount { volume: name, path: real, read_only: false });
@@ -227,6 +228,6 @@ impl Claims<'_> {
     }
 }
 
-fn digest(text: &str) -> String {
+pub(super) fn digest(text: &str) -> String {
     format!("{:.12x}", Sha256::digest(text))
 }

@@ -18,6 +18,7 @@ fn image() -> ImageFacts {
         own_home: None,
         real_paths: BTreeMap::new(),
         run_folders: BTreeSet::new(),
+        stocked: BTreeSet::new(),
     };
     ImageFacts { prepared: "sha256:2".into(), content: "one".into(), defaults, survey }
 }
@@ -56,7 +57,7 @@ fn the_exposed_port_is_published_only_under_the_images_own_command() {
 }
 
 #[test]
-fn a_new_image_replaces_writable_volumes_and_keeps_the_others() {
+fn a_path_keeps_its_volume_whatever_the_image_and_the_setting() {
     let mut wanted = service("app");
     wanted.persist.insert(path("/data"));
     wanted.writable.insert(path("/cache"));
@@ -65,12 +66,18 @@ fn a_new_image_replaces_writable_volumes_and_keeps_the_others() {
     // Stored data is found by these names, so they can never change.
     assert_eq!(names[..2], ["paddock-box_home_app", "paddock-box_persist_app_bd47413b5c03"]);
 
-    let mut newer = image();
-    newer.content = "two".into();
-    let after = plan(vec![wanted], newer).unwrap();
-    let superseded: Vec<_> =
-        names.iter().filter(|old| after.volumes.iter().any(|new| new.supersedes(old))).collect();
-    assert_eq!(superseded, [&names[2]]);
+    let volume_at_cache = |existing: &[&str]| {
+        let mut after = plan(vec![wanted.clone()], ImageFacts { content: "two".into(), ..image() });
+        let after = after.as_mut().unwrap();
+        after.reuse(existing);
+        assert_eq!(after.volumes[2].name, after.services[0].volumes[2].volume);
+        after.volumes[2].name.clone()
+    };
+    let persistent = names[2].replace("writable", "persist");
+    let [last, older] = ["0a", "0b"].map(|version| format!("{}_{version}", names[2]));
+    assert_eq!(volume_at_cache(&names[..2]), names[2]);
+    assert_eq!(volume_at_cache(&[&persistent, &older]), persistent);
+    assert_eq!(volume_at_cache(&[&last, &persistent, &older]), last);
 }
 
 #[test]

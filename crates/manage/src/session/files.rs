@@ -1,10 +1,13 @@
 //! File operations. They work before the release too.
 
+use std::path::Path;
+
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use session_protocol::{
-    CHUNK, Entry, Event, FileOperation, Match, Receiver, Request, Search, Sender, Skipped, Stream,
+    CHUNK, Entry, Event, Failure, FailureKind, FileOperation, Match, Receiver, Request, Search,
+    Sender, Skipped, Stream,
 };
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
@@ -79,6 +82,19 @@ impl Session {
     /// Removes each path with all it holds. A missing one is no error.
     pub(crate) async fn remove(&self, paths: &[String]) -> Result<()> {
         reply(&mut self.file_call(".", FileOperation::Remove { paths: paths.to_vec() })?.1).await
+    }
+
+    /// The same for a path as a user types it, which must exist.
+    pub(crate) async fn remove_one(&self, path: &str) -> Result<()> {
+        let path = Path::new(path);
+        let named =
+            path.parent().and_then(Path::to_str).zip(path.file_name()).filter(|_| path != "~");
+        let (folder, name) = named.context("name what to remove by its last part")?;
+        let (folder, name) = (if folder.is_empty() { "." } else { folder }, name.to_string_lossy());
+        let missing = Failure::new(FailureKind::NotFound, format!("{}: not found", path.display()));
+        ensure!(self.list(folder).await?.iter().any(|entry| entry.path == name), missing);
+        let operation = FileOperation::Remove { paths: vec![name.into_owned()] };
+        reply(&mut self.file_call(folder, operation)?.1).await
     }
 
     /// A tar archive of the folder, or of `only` these relative paths without their children.

@@ -1,5 +1,6 @@
 //! The client of a container's supervisor. Everything that it receives is untrusted.
 
+mod deadline;
 mod files;
 mod process;
 
@@ -7,9 +8,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use serde::de::DeserializeOwned;
-use session_protocol::{Client, Event, Failure, Receiver, Release, Request, Status};
+use session_protocol::{Client, End, Event, Failure, Receiver, Release, Request, Status};
 use tokio::io::{AsyncRead, AsyncWrite};
 
+pub(crate) use self::deadline::Deadline;
 pub use self::files::Found;
 pub use self::process::Captured;
 pub(crate) use self::process::{DEFAULT_OUTPUT_LIMIT, Output, Process, ProcessOutput};
@@ -28,6 +30,9 @@ pub(crate) struct Session {
 pub(crate) struct Paused {
     _call: Receiver,
 }
+
+/// While this lives, a container that comes to its end waits a few seconds, and serves its files.
+pub(crate) struct Linger(Receiver);
 
 impl Session {
     pub(crate) async fn open(
@@ -57,12 +62,36 @@ impl Session {
         Ok(Paused { _call: call })
     }
 
+    /// Moves a one-off's deadline, and returns the new one in Unix seconds.
+    pub(crate) async fn extend(&self, seconds: u64) -> Result<u64> {
+        promptly(self.ask(&Request::Extend { seconds })).await?
+    }
+
+    /// Waits until the commands that were dropped have cleaned up and gone.
+    pub(crate) async fn settle(&self) -> Result<()> {
+        promptly(self.ask(&Request::Settle)).await?
+    }
+
+    pub(crate) fn linger(&self) -> Result<Linger> {
+        Ok(Linger(self.client.call(&Request::Linger)?.1))
+    }
+
     pub(crate) fn is_closed(&self) -> bool {
         self.client.is_closed()
     }
 
     async fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
         reply(&mut self.client.call(request)?.1).await
+    }
+}
+
+impl Linger {
+    /// Fails if the container goes without warning.
+    pub(crate) async fn end(&mut self) -> Result<End> {
+        match self.0.next().await? {
+            Event::Data(_, cause) => serde_json::from_slice(&cause).map_err(|_| malformed()),
+            Event::End(_) => Err(malformed()),
+        }
     }
 }
 

@@ -6,11 +6,13 @@ use std::net::Ipv4Addr;
 use anyhow::{Result, bail, ensure};
 use wire::layout::PROXY_PORT;
 
+use crate::credentials;
 use crate::plan::{self, HOST_FORWARD};
-use crate::spec::{Size, Spec};
+use crate::spec::{Limits, ServiceName, Size, Spec};
 
 pub(super) fn check(spec: &Spec) -> Result<()> {
-    for (key, size, least) in [("memory", spec.limits.memory, 16), ("tmp", spec.limits.tmp, 1)] {
+    let Limits { memory, tmp, disk, .. } = spec.limits;
+    for (key, size, least) in [("memory", memory, 16), ("tmp", tmp, 1), ("disk", disk, 1)] {
         ensure!(
             size >= Size::mebibytes(least),
             "the {key} limit must be {least}m or more; a number without a unit is bytes"
@@ -32,6 +34,7 @@ pub(super) fn check(spec: &Spec) -> Result<()> {
         );
     }
 
+    check_trust(spec)?;
     check_names(spec)?;
     let mut ports = BTreeSet::from([PROXY_PORT, 53]);
     ports.extend(spec.transparent.then_some(443));
@@ -40,6 +43,38 @@ pub(super) fn check(spec: &Spec) -> Result<()> {
         ensure!(
             ports.insert(port),
             "forwards.{name}: port {port} is taken by the proxy or another forward"
+        );
+    }
+    Ok(())
+}
+
+/// For a name in `env` or `pass_env`. One that Paddock sets would be shown as granted, then replaced.
+pub(super) fn ensure_settable(name: &str) -> Result<()> {
+    ensure!(
+        is_settable(name),
+        "{name} always leads to the sandbox's own proxy; name one of yours in `upstream_proxy`"
+    );
+    Ok(())
+}
+
+pub(crate) fn is_settable(name: &str) -> bool {
+    !plan::PROXY_VARIABLES.contains(&name.to_ascii_uppercase().as_str())
+}
+
+/// A stack's file is not the user's to change, so there ours replace these unasked.
+fn check_trust(spec: &Spec) -> Result<()> {
+    if spec.secrets.is_empty() && spec.extra_ca.is_none() {
+        return Ok(());
+    }
+    let lone_app = spec
+        .services
+        .first()
+        .filter(|it| spec.services.len() == 1 && it.name == ServiceName::app());
+    for (name, _) in credentials::trust_variables() {
+        ensure!(
+            spec.pass_env.iter().all(|passed| passed.as_str() != name)
+                && lone_app.is_none_or(|app| !app.env.contains_key(&name)),
+            "with `secrets` or `extra_ca`, {name} names the sandbox's own roots; add yours with `extra_ca`"
         );
     }
     Ok(())

@@ -4,7 +4,10 @@ use std::net::Ipv4Addr;
 use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, ensure};
+use egress_policy::Hostname;
 use wire::Secret;
+
+use crate::spec::parse::Item;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct PortNumber(pub(crate) u16);
@@ -15,6 +18,10 @@ pub(super) struct ForwardTarget {
     pub(super) host: Option<String>,
     pub(super) port: u16,
 }
+
+/// The name or address in a `Host` header. It may be written as the URL that it is reached by.
+#[derive(Debug)]
+pub(super) struct PortHost(pub(super) String);
 
 /// `http://[USER:PASSWORD@]HOST:PORT`.
 pub(super) struct ProxyUrl {
@@ -42,6 +49,20 @@ impl FromStr for ForwardTarget {
         let is_this_machine = ["host", "localhost", "host.docker.internal"].contains(&&*host)
             || host.parse() == Ok(Ipv4Addr::LOCALHOST);
         Ok(Self { host: (!is_this_machine).then_some(host), port })
+    }
+}
+
+impl Item for PortHost {}
+
+impl FromStr for PortHost {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let authority = text.split_once("://").map_or(text, |(_, rest)| rest).trim_end_matches('/');
+        let host = host_and_port(authority).map_or(authority.to_owned(), |(host, _)| host);
+        let name = host.parse::<Hostname>().map(|name| name.to_string()).ok();
+        let known = name.or(host.parse::<Ipv4Addr>().map(|address| address.to_string()).ok());
+        known.map(Self).context("expected an exact name or IPv4 address, such as app.example.com")
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use crate::spec::{Cpus, ImageName, Size, StackFlags, VariableName, hosts};
+use crate::spec::{Cpus, ImageName, Size, VariableName, hosts};
 
 #[derive(Debug, Clone, Default, clap::Args)]
 #[command(next_help_heading = "Settings")]
@@ -21,6 +21,9 @@ pub(crate) struct Flags {
     /// Copy this folder's files to /home/agent/workspace
     #[arg(long, value_name = "DIR")]
     pub(crate) workspace: Option<PathBuf>,
+    /// Let this path of the workspace travel, though git ignores it (repeatable)
+    #[arg(long, value_name = "PATH")]
+    pub(crate) include: Vec<PathBuf>,
     /// Set a variable that is not secret (repeatable)
     #[arg(long, value_name = "K=V", value_parser = assignment)]
     pub(crate) env: Vec<(String, String)>,
@@ -36,18 +39,9 @@ pub(crate) struct Flags {
     /// Limit on processes and threads
     #[arg(long, value_name = "N")]
     pub(crate) pids: Option<super::file::Pids>,
-}
-
-impl Flags {
-    pub(super) fn for_stack(&self) -> Result<StackFlags> {
-        let (env, pass_env) = (self.env.iter().cloned().collect(), self.passed_names()?);
-        Ok(StackFlags { env, pass_env: pass_env.into_iter().collect() })
-    }
-
-    /// Checked here and not by clap, which would quote a value typed in place of a name.
-    pub(super) fn passed_names(&self) -> Result<Vec<VariableName>> {
-        self.pass_env.iter().map(|name| name.parse().context("--pass-env is wrong")).collect()
-    }
+    /// Limit on the data that it keeps on disk [default: 20g]
+    #[arg(long, value_name = "SIZE")]
+    pub(crate) disk: Option<Size>,
 }
 
 /// Reads `K=V`.

@@ -8,13 +8,13 @@ use wire::Secret;
 
 use super::endpoints::ProxyUrl;
 use super::file::{self, Arguments, File};
-use super::{Variables, flags};
+use super::{Settings, Variables, flags};
 use crate::error::Hint;
 use crate::homes::Homes;
-use crate::spec::parse::{CommandLine, ShortOr};
+use crate::spec::parse::{PlainCommand, ShortOr};
 use crate::spec::{
-    Build, Forward, HostMount, Image, Port, Service, Spec, StackFlags, Text, UpstreamProxy,
-    VariableName, hosts,
+    Build, BuildNetwork, Forward, HostMount, Image, Port, Service, Spec, StackFlags, Text,
+    UpstreamProxy, VariableName, hosts,
 };
 use crate::{credentials, stack, text_file, ui};
 
@@ -22,7 +22,7 @@ use crate::{credentials, stack, text_file, ui};
 pub(super) fn image(file: &File, folder: &Path) -> Result<Option<Image>> {
     file.source.at(if file.build.is_some() { "build" } else { "compose" }, || {
         ensure!(file.apps_named() <= 1, "give only one of `image`, `build` and `compose`");
-        let built = file.build.as_ref().map(|it| build(it, folder)).transpose()?;
+        let built = file.built().map(|it| build(it, folder)).transpose()?;
         Ok(built.map(Image::Build).or(file.image.clone().map(Image::named)))
     })
 }
@@ -42,15 +42,27 @@ fn build(stated: &ShortOr<file::Build>, folder: &Path) -> Result<Build> {
     Ok(Build { context, ..build })
 }
 
-/// Gives `spec` the services of the Compose file at `path`. Returns what was rewritten in them.
+fn build_network(file: &File, folder: &Path) -> Result<BuildNetwork> {
+    let Some(build) = file.build_options() else { return Ok(BuildNetwork::Public) };
+    match (&build.egress, build.network) {
+        (None, None) => Ok(BuildNetwork::Public),
+        (None, Some(file::Network::Open)) => Ok(BuildNetwork::Open),
+        (Some(list), None) => {
+            hosts::expand(list.0.iter().map(|entry| &entry.0), folder).map(BuildNetwork::Listed)
+        }
+        (Some(_), Some(_)) => bail!("give only one of `egress` and `network: open`"),
+    }
+}
+
+/// Gives the settings the services of the Compose file at `path`.
 pub(super) async fn stack(
     path: &Path,
     project: &Path,
     file: &File,
     flags: &StackFlags,
-    variables: &Variables,
-    spec: &mut Spec,
-) -> Result<Option<String>> {
+    settings: &mut Settings,
+) -> Result<()> {
+    let Settings { spec, variables, .. } = settings;
     let env = file.env.0.iter().map(|(name, value)| (name.to_string(), value.clone()));
     let tokens = || file.forwards.0.values().filter_map(|forward| forward.token.as_ref());
     let inputs = stack::Inputs {
@@ -63,25 +75,32 @@ pub(super) async fn stack(
             .map(|token| token.key.clone())
             .chain(proxy_variables(file, variables))
             .collect(),
+        include: &file.include.0,
         variables,
     };
-    let stack::Stack { services, rewrites, files, env_files } = stack::load(&inputs).await?;
-    spec.stack_flags = flags.clone();
+    let stack::Stack { services, rewrites, files, env_files, has_port_variable } =
+        stack::load(&inputs).await?;
     (spec.services, spec.stack_env_files) = (services, env_files);
     spec.policy_files.extend(files);
     let lines = rewrites.join("\n").replace('\n', "\n  ");
     let note = format!("For the sandbox, {} is changed:\n  {lines}", path.display());
-    Ok((!rewrites.is_empty()).then_some(note))
+    settings.rewrites = (!rewrites.is_empty()).then_some(note);
+    settings.stack_has_port_variable = has_port_variable;
+    Ok(())
 }
 
 pub(super) fn apply(file: File, path: &Path, variables: &Variables, spec: &mut Spec) -> Result<()> {
     let folder = path.parent().unwrap_or(path);
+    file.check()?;
     apply_to_services(&file, &mut spec.services)?;
     spec.policy_files.extend(file.granting_files(folder));
     spec.policy_files.extend(file.compose.iter().map(|name| folder.join(name)));
     spec.policy_files.insert(path.to_owned());
     spec.settings_file = Some(path.to_owned());
+    spec.build_network = file.source.at("build", || build_network(&file, folder))?;
     let proxy_variables = proxy_variables(&file, variables);
+    spec.include = file.include.0.into_iter().collect();
+    spec.port_hosts = file.port_hosts.0.into_iter().map(|host| host.0).collect();
     let egress = file.egress.unwrap_or_default();
     let source = &file.source;
     spec.egress = source.at("egress", || hosts::expand(egress.0.iter().map(|it| &it.0), folder))?;
@@ -98,6 +117,10 @@ pub(super) fn apply(file: File, path: &Path, variables: &Variables, spec: &mut S
             ensure!(!hosts.is_empty(), "list the hosts that may receive {name}");
             Ok(hosts)
         })?;
+        if !secret.headers.0.is_empty() {
+            let headers = secret.headers.0.into_iter().map(|header| header.0);
+            spec.secret_headers.insert(name.clone(), headers.collect());
+        }
         spec.secrets.insert(name, hosts);
     }
     spec.transparent = file.transparent;
@@ -111,7 +134,7 @@ pub(super) fn apply(file: File, path: &Path, variables: &Variables, spec: &mut S
     let roots =
         file.extra_ca.map(|name| source.at("extra_ca", || certificates(&folder.join(name))));
     spec.extra_ca = roots.transpose()?;
-    spec.dns = file.dns.0.into_iter().map(|address| address.0).collect();
+    spec.dns = file.dns.0;
     Ok(())
 }
 
@@ -146,7 +169,7 @@ fn apply_to_services(file: &File, services: &mut [Service]) -> Result<()> {
         }
         service.persist.extend(file.persist.0.iter().cloned());
         service.writable.extend(file.writable.0.iter().cloned());
-        if let Some(ShortOr::Short(CommandLine(words)) | ShortOr::Long(words)) = &file.command {
+        if let Some(ShortOr::Short(PlainCommand(words)) | ShortOr::Long(words)) = &file.command {
             service.command = Some(words.iter().map(Text::from).collect());
         }
         if let Some(port) = &file.port {

@@ -1,96 +1,59 @@
-//! What the flags change in a spec.
+//! The settings that a command line gives.
 
 use std::path::{self, Path};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
 
-use super::file::Limits;
-use super::{Request, Settings, conflicts};
-use crate::spec::parse::Parsed;
-use crate::spec::{Image, ImageName, ServiceName, Text, hosts};
+use super::overrides::{Change, HostList};
+use super::{Flags, Request, conflicts};
+use crate::spec::VariableName;
 
-impl Settings {
-    pub(super) fn apply_flags(&mut self, request: &Request) -> Result<()> {
-        let flags = &request.flags;
-        self.forget_overruled(request);
-        if let Some(image) = &flags.image {
-            self.set_image(image.clone(), "--image")?;
+impl Request {
+    /// Each with the flag that gave it.
+    pub(super) fn changes(&self) -> Result<Vec<(Change, &'static str)>> {
+        let Flags {
+            file: _,
+            image,
+            allow,
+            workspace,
+            include,
+            env,
+            pass_env,
+            memory,
+            cpus,
+            pids,
+            disk,
+        } = &self.flags;
+        let hosts =
+            (!allow.is_empty()).then(|| HostList::read(allow, Path::new(""))).transpose()?;
+        let workspace = workspace.as_ref().map(path::absolute).transpose()?;
+        let include = (!include.is_empty()).then(|| include.iter().cloned().collect());
+        let command = (!self.command.is_empty()).then(|| self.command.clone());
+        let single = [
+            (image.clone().map(Change::Image), "--image"),
+            (command.map(Change::Command), "the command line"),
+            (self.ttl.map(Change::Ttl), "--ttl"),
+            (self.port.map(|port| Change::Port(Some(port))), "--port"),
+            (hosts.map(Change::Egress), "--allow"),
+            (memory.map(Change::Memory), "--memory"),
+            (cpus.map(Change::Cpus), "--cpus"),
+            (pids.map(|pids| Change::Pids(pids.0)), "--pids"),
+            (disk.map(Change::Disk), "--disk"),
+            (workspace.map(Change::Workspace), "--workspace"),
+            (include.map(Change::Include), "--include"),
+        ];
+        let mut changes: Vec<_> =
+            single.into_iter().filter_map(|(change, flag)| Some((change?, flag))).collect();
+        for name in pass_env.iter().flat_map(|names| names.split(',')) {
+            // Checked here and not by clap, which would quote a value typed in place of a name.
+            let name: VariableName = name.trim().parse().context("--pass-env is wrong")?;
+            conflicts::ensure_settable(name.as_str())?;
+            changes.push((Change::PassEnv(name), "--pass-env"));
         }
-        if let Some(ttl) = request.ttl {
-            self.set("ttl", "--ttl").ttl = ttl;
+        for (name, value) in env {
+            conflicts::ensure_settable(name)?;
+            changes.push((Change::Env(name.clone(), value.clone()), "--env"));
         }
-        if request.port.is_some() {
-            self.set("port", "--port").host_port = request.port;
-        }
-        if !flags.allow.is_empty() {
-            self.set_hosts(&flags.allow, Path::new(""), "--allow")?;
-        }
-        let limits = Limits {
-            memory: flags.memory,
-            cpus: flags.cpus,
-            pids: flags.pids.map(Parsed),
-            tmp: None,
-        };
-        self.apply_limits(limits, |key| format!("--{key}"));
-        if let Some(folder) = &flags.workspace {
-            self.set("workspace", "--workspace").workspace = Some(path::absolute(folder)?);
-        }
-        for name in flags.passed_names()? {
-            // The flag beats `env`. In a stack, each service keeps what the Compose file gives it.
-            if let [only] = &mut self.spec.services[..]
-                && only.name == ServiceName::app()
-            {
-                only.env.retain(|set, text| set != name.as_str() || text.literal().is_none());
-            }
-            self.set(&format!("pass_env {name}"), "--pass-env").pass_env.insert(name);
-        }
-        for (name, value) in &flags.env {
-            for service in &mut self.set(&format!("env {name}"), "--env").services {
-                service.env.insert(name.clone(), value.into());
-            }
-        }
-        match (request.command.as_slice(), self.spec.services.as_mut_slice()) {
-            ([], _) => {}
-            (words, [service]) => service.command = Some(words.iter().map(Text::from).collect()),
-            _ => bail!("a command cannot be given to several services; set it in the Compose file"),
-        }
-        conflicts::check(&self.spec)
-    }
-
-    pub(super) fn apply_limits(&mut self, limits: Limits, origin: impl Fn(&str) -> String) {
-        if let Some(memory) = limits.memory {
-            self.set("memory", &origin("memory")).limits.memory = memory;
-        }
-        if let Some(cpus) = limits.cpus {
-            self.set("cpus", &origin("cpus")).limits.cpus = cpus;
-        }
-        if let Some(Parsed(pids)) = limits.pids {
-            self.set("pids", &origin("pids")).limits.pids = pids.0;
-        }
-        if let Some(tmp) = limits.tmp {
-            self.set("tmp", &origin("tmp")).limits.tmp = tmp;
-        }
-    }
-
-    pub(super) fn set_image(&mut self, name: ImageName, origin: &str) -> Result<()> {
-        match self.set("image", origin).services.as_mut_slice() {
-            [service] => service.image = Image::named(name),
-            _ => bail!(
-                "the Compose file has several services, so the image from {origin} has no place"
-            ),
-        }
-        Ok(())
-    }
-
-    pub(super) fn set_hosts(
-        &mut self,
-        entries: &[hosts::Entry],
-        folder: &Path,
-        origin: &str,
-    ) -> Result<()> {
-        let spec = self.set("egress", origin);
-        spec.egress = hosts::expand(entries, folder)?;
-        spec.policy_files.extend(hosts::files(entries, folder));
-        Ok(())
+        Ok(changes)
     }
 }

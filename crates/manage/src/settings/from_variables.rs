@@ -1,101 +1,91 @@
-//! What the `SANDBOX_*` variables change in a spec.
+//! The settings that the `SANDBOX_*` variables give.
 
+use std::env;
 use std::fmt::Display;
 use std::path::Path;
 use std::str::FromStr;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 
-use super::variables::Found;
-use super::{DEFAULT, PortNumber, Request, Settings};
-use crate::spec::{Seen, Spec};
+use super::overrides::{Change, HostList, Overrides};
+use super::{PortNumber, Settings, Variables};
+use crate::spec::Spec;
 use crate::ui;
 
-pub(super) const IMAGE: &str = "SANDBOX_IMAGE";
-const TTL: &str = "SANDBOX_TTL";
-const PORT: &str = "SANDBOX_PORT";
 pub(super) const HOSTS: &str = "SANDBOX_EGRESS_HOSTS";
-const VARIABLES: [&str; 4] = [IMAGE, TTL, PORT, HOSTS];
+pub(crate) const PORT_VARIABLE: &str = "SANDBOX_PORT";
+pub(super) const ENVIRONMENT: &str = "the environment";
+/// Each with the key of its setting.
+const VARIABLES: [(&str, &str); 4] = [
+    ("SANDBOX_IMAGE", "image"),
+    ("SANDBOX_TTL", "ttl"),
+    (PORT_VARIABLE, "port"),
+    (HOSTS, "egress"),
+];
 
-impl Settings {
-    pub(super) fn apply_variables(&mut self, is_wanted: impl Fn(&str) -> bool) -> Result<()> {
-        for name in VARIABLES.into_iter().filter(|name| is_wanted(name)) {
-            if let Some(said) = self.apply_variable(name)? {
-                let env_file = self.variables.file_of(name).map(Path::to_owned);
-                self.spec.variables_seen.insert(name.to_owned(), Seen { said, env_file });
-            }
+pub(crate) fn is_setting(name: &str) -> bool {
+    VARIABLES.iter().any(|(ours, _)| ours.eq_ignore_ascii_case(name))
+}
+
+/// What the `.env` says.
+pub(super) fn in_file(settings: &Settings) -> Result<Overrides> {
+    let variables = &settings.variables;
+    let mut overrides = Overrides::default();
+    let folder = variables.file().and_then(Path::parent).unwrap_or(Path::new(""));
+    for (name, _) in VARIABLES {
+        if name == PORT_VARIABLE && settings.stack_has_port_variable {
+            continue;
         }
-        Ok(())
+        let Some((text, origin)) = variables.setting(name) else { continue };
+        let change = change(name, text, folder).with_context(|| format!("{origin}: {name}"))?;
+        change.into_iter().for_each(|change| overrides.set(change, &origin, None));
     }
+    Ok(overrides)
+}
 
-    /// A setting whose line has left the instance's own `.env` becomes what `now` says.
-    pub(super) fn take_back_removed(&mut self, now: &Spec) {
-        let file = self.variables.file();
-        let removed = self.spec.variables_seen.extract_if(.., |name, seen| {
-            file.is_some() && seen.env_file.as_deref() == file && self.variables.get(name).is_none()
-        });
-        for (name, _) in Vec::from_iter(removed) {
-            match name.as_str() {
-                HOSTS => self.set("egress", DEFAULT).egress.clone_from(&now.egress),
-                TTL => self.set("ttl", DEFAULT).ttl = now.ttl,
-                PORT => self.set("port", DEFAULT).host_port = now.host_port,
-                // The demo must not take the place of an app.
-                _ => {}
-            }
-            self.spec.sources.clone_from(&now.sources);
-        }
-    }
-
-    pub(super) fn warn_of_unknown_variables(&self) {
-        let used = || self.spec.pass_env.iter().chain(self.spec.outside_keys());
-        for name in self.variables.names_in_file().filter(|name| name.starts_with("SANDBOX_")) {
-            if !VARIABLES.contains(&name) && used().all(|other| other.as_str() != name) {
-                ui::warn(format!("{name} in .env is none of {}", VARIABLES.join(", ")));
-            }
-        }
-    }
-
-    /// A flag has replaced what an absent variable once said, so to set it again is a change.
-    pub(super) fn forget_overruled(&mut self, request: &Request) {
-        let flagged = [
-            (TTL, request.ttl.is_some()),
-            (PORT, request.port.is_some()),
-            (HOSTS, !request.flags.allow.is_empty()),
-        ];
-        for (name, is_flagged) in flagged {
-            if is_flagged && self.variables.get(name).is_none() {
-                self.spec.variables_seen.remove(name);
-            }
+/// Takes each exported variable as a flag, unless it says what it said when that was last given.
+pub(super) fn add_exported(flags: &mut Overrides) -> Result<()> {
+    for (name, key) in VARIABLES {
+        let Some(text) = exported(key) else { continue };
+        if flags.0.get(key).is_none_or(|given| given.exported.as_ref() != Some(&text)) {
+            let change = change(name, &text, Path::new(""));
+            let change = change.with_context(|| format!("{ENVIRONMENT}: {name}"))?;
+            change.into_iter().for_each(|it| flags.set(it, ENVIRONMENT, Some(text.clone())));
         }
     }
+    Ok(())
+}
 
-    /// Returns what it says, if anything.
-    fn apply_variable(&mut self, name: &str) -> Result<Option<String>> {
-        let Some(Found { value, origin }) = self.variables.get(name) else { return Ok(None) };
-        let text = value.expose();
-        match name {
-            // Unlike the others, it means something when empty: that everything is denied.
-            HOSTS => {
-                let entry =
-                    if text.is_empty() { Default::default() } else { parse(name, text, &origin)? };
-                let env_file = self.variables.file_of(name);
-                let folder = env_file.and_then(Path::parent).unwrap_or(Path::new("")).to_owned();
-                self.set_hosts(&[entry], &folder, &origin)?;
-                // A list in a file may have changed under the same name.
-                return Ok(Some(serde_json::to_string(&self.spec.egress)?));
-            }
-            _ if text.is_empty() => return Ok(None),
-            IMAGE => self.set_image(parse(name, text, &origin)?, &origin)?,
-            TTL => self.set("ttl", &origin).ttl = parse(name, text, &origin)?,
-            _ => {
-                let PortNumber(port) = parse(name, text, &origin)?;
-                self.set("port", &origin).host_port = Some(port);
-            }
+/// What the environment says of the setting with this key.
+pub(super) fn exported(key: &str) -> Option<String> {
+    let (name, _) = VARIABLES.iter().find(|(_, its_key)| *its_key == key)?;
+    env::var(name).or_else(|_| env::var(name.to_ascii_lowercase())).ok()
+}
+
+pub(super) fn warn_of_unknown(variables: &Variables, spec: &Spec) {
+    let known = VARIABLES.map(|(name, _)| name);
+    let used = || spec.pass_env.iter().chain(spec.outside_keys());
+    for name in variables.names_in_file() {
+        let upper = name.to_ascii_uppercase();
+        let is_unknown = upper.starts_with("SANDBOX_") && !known.contains(&upper.as_str());
+        if is_unknown && used().all(|other| other.as_str() != name) {
+            ui::warn(format!("{name} in .env is none of {}", known.join(", ")));
         }
-        Ok(Some(text.to_owned()))
     }
 }
 
-fn parse<T: FromStr<Err: Display>>(name: &str, text: &str, origin: &str) -> Result<T> {
-    text.parse().map_err(|error| anyhow!("{origin}: {name}: {error}"))
+pub(super) fn change(name: &str, text: &str, folder: &Path) -> Result<Option<Change>> {
+    Ok(Some(match name {
+        // Unlike the others, it means something when empty: that everything is denied.
+        HOSTS if text.is_empty() => Change::Egress(HostList::default()),
+        HOSTS => Change::Egress(HostList::read(&[parse(text)?], folder)?),
+        _ if text.is_empty() => return Ok(None),
+        "SANDBOX_IMAGE" => Change::Image(parse(text)?),
+        "SANDBOX_TTL" => Change::Ttl(parse(text)?),
+        _ => Change::Port(Some(parse::<PortNumber>(text)?.0)),
+    }))
+}
+
+fn parse<T: FromStr<Err: Display>>(text: &str) -> Result<T> {
+    text.parse().map_err(|error| anyhow!("{error}"))
 }

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use egress_policy::Hostname;
 
-use super::Settings;
-use crate::spec::{Limits, Service};
+use super::overrides::variable_key;
+use super::{DEFAULT, Settings};
+use crate::spec::{BuildNetwork, Image, Limits, Service};
 use crate::ui;
 
 /// `hosts` is the allowlist in force, which `allow` and `revoke` may have moved from the spec's.
@@ -20,10 +21,17 @@ pub(crate) fn table(settings: &Settings, hosts: &BTreeSet<Hostname>) -> String {
     if let Some(port) = spec.host_port {
         grants.add("port", format!("127.0.0.1:{port}"));
     }
+    for host in &spec.port_hosts {
+        grants.add("port_hosts", host);
+    }
+    grants.builds();
     grants.network(hosts);
     grants.variables();
     if let Some(folder) = &spec.workspace {
         grants.add("workspace", format!("a copy of {}", folder.display()));
+    }
+    for path in &spec.include {
+        grants.add("include", format!("{}, though git ignores it", path.display()));
     }
     for mount in &spec.mounts {
         grants.add("mount", format!("{} at {}, read-only", mount.from.display(), mount.to));
@@ -63,7 +71,7 @@ impl Grants<'_> {
         }
         let mut by_origin = BTreeMap::<&str, Vec<&str>>::new();
         for name in service.env.keys() {
-            by_origin.entry(self.settings.origin(&format!("env {name}"))).or_default().push(name);
+            by_origin.entry(self.settings.origin(&variable_key(name))).or_default().push(name);
         }
         for (origin, names) in by_origin {
             for line in names.chunks(3) {
@@ -73,14 +81,37 @@ impl Grants<'_> {
     }
 
     fn limits(&mut self) {
-        let Limits { memory, cpus, pids, tmp } = self.settings.spec.limits;
-        let values = [memory.to_string(), cpus.to_string(), pids.to_string(), tmp.to_string()];
+        let Limits { memory, cpus, pids, tmp, disk } = self.settings.spec.limits;
+        let values = [
+            memory.to_string(),
+            cpus.to_string(),
+            pids.to_string(),
+            tmp.to_string(),
+            disk.to_string(),
+        ];
         let mut by_origin = BTreeMap::<&str, Vec<String>>::new();
-        for (key, value) in ["memory", "cpus", "pids", "tmp"].into_iter().zip(values) {
+        for (key, value) in ["memory", "cpus", "pids", "tmp", "disk"].into_iter().zip(values) {
             by_origin.entry(self.settings.origin(key)).or_default().push(format!("{key} {value}"));
         }
         for (origin, limits) in by_origin {
             self.add_from("limits", limits.join(", "), origin);
+        }
+    }
+
+    fn builds(&mut self) {
+        let spec = &self.settings.spec;
+        if !spec.services.iter().any(|service| matches!(service.image, Image::Build(_))) {
+            return;
+        }
+        match &spec.build_network {
+            BuildNetwork::Public => {
+                self.add_from("build", "any public host, on 80 and 443", DEFAULT)
+            }
+            BuildNetwork::Listed(hosts) if hosts.is_empty() => self.add("build", "no hosts"),
+            BuildNetwork::Listed(hosts) => {
+                hosts.iter().for_each(|host| self.add("build", format!("{host}, on 80 and 443")));
+            }
+            BuildNetwork::Open => self.add("build", "any network, the host's and private ones too"),
         }
     }
 
@@ -129,13 +160,15 @@ impl Grants<'_> {
             format!("{}; {}", settings.origin(key), value.as_deref().unwrap_or("not set"))
         };
         for name in &settings.spec.pass_env {
-            self.add_from("pass_env", name, &origins(&format!("pass_env {name}"), name.as_str()));
+            self.add_from("pass_env", name, &origins(&variable_key(name.as_str()), name.as_str()));
         }
         for (name, hosts) in &settings.spec.secrets {
             let hosts = hosts.iter().map(Hostname::as_str).collect::<Vec<_>>().join(", ");
+            let headers = settings.spec.secret_headers.get(name).into_iter().flatten();
+            let headers: String = headers.map(|header| format!(", also in {header}")).collect();
             self.add_from(
                 "secret",
-                format!("{name} for {hosts}"),
+                format!("{name} for {hosts}{headers}"),
                 &origins("secrets", name.as_str()),
             );
         }

@@ -1,6 +1,7 @@
 //! Merges settings: flags beat the environment, which beats `.env`, which beats `sandbox.yaml`.
 
 mod conflicts;
+mod differences;
 pub(crate) mod dotenv;
 mod endpoints;
 mod file;
@@ -10,23 +11,38 @@ mod from_flags;
 mod from_variables;
 pub(crate) mod grants;
 mod in_folder;
+mod overrides;
+#[cfg(test)]
+mod restart_tests;
 pub(crate) mod shown;
+mod source;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod typed_tests;
 mod variables;
+mod version_1;
 
 use std::collections::BTreeMap;
-use std::path::{self, Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Result, bail, ensure};
-use sha2::{Digest, Sha256};
+use anyhow::{Context, Result, anyhow, ensure};
 
+pub(crate) use self::conflicts::is_settable;
+pub(crate) use self::differences::differences;
 pub(crate) use self::endpoints::PortNumber;
 use self::file::File;
 pub(crate) use self::flags::{Flags, assignment};
 pub(crate) use self::from_file::proxy_credentials;
+pub(crate) use self::from_variables::{PORT_VARIABLE, is_setting};
 pub(crate) use self::in_folder::{granting_files, password_files};
+use self::overrides::Overrides;
+use self::source::Base;
+pub(crate) use self::source::Source;
 pub(crate) use self::variables::Variables;
+pub(crate) use self::version_1::Unsorted;
+use crate::error::Hint;
+use crate::instance::Record;
 use crate::spec::{Image, Service, ServiceName, Span, Spec, StackFlags};
 use crate::ui;
 
@@ -38,11 +54,13 @@ pub(crate) struct Request {
     pub(crate) port: Option<u16>,
     pub(crate) command: Vec<String>,
     pub(crate) no_config: bool,
+    pub(crate) reset: bool,
 }
 
 #[derive(Clone)]
 pub(crate) struct Settings {
     pub(crate) spec: Spec,
+    pub(crate) source: Source,
     pub(crate) variables: Variables,
     /// Whether the spec began as the instance's stored one.
     pub(crate) is_stored: bool,
@@ -53,6 +71,8 @@ pub(crate) struct Settings {
     base_origin: String,
     /// What was changed in a stack, as a note for the user.
     rewrites: Option<String>,
+    is_stack: bool,
+    stack_has_port_variable: bool,
 }
 
 const FILE_NAMES: [&str; 2] = ["sandbox.yaml", "sandbox.yml"];
@@ -60,54 +80,51 @@ const STORED: &str = "stored settings";
 const DEFAULT: &str = "default";
 
 impl Settings {
-    /// For `start`, with the settings that the instance has `stored`, if any.
-    pub(crate) async fn for_instance(request: &Request, stored: Option<&Spec>) -> Result<Self> {
-        let flags = &request.flags;
-        let found = FILE_NAMES.map(PathBuf::from).into_iter().find(|path| path.exists());
-        let path = flags.file.clone().or(found.filter(|_| !request.no_config));
-        let env_file = path::absolute(
-            path.as_deref().unwrap_or(FILE_NAMES[0].as_ref()).with_file_name(".env"),
-        )?;
-        let variables =
-            if request.no_config { Variables::default() } else { Variables::with_file(&env_file)? };
-        let defaults = Spec::instance(vec![Service::new(ServiceName::app(), Image::Demo)]);
-        let read = async |flags: &StackFlags| {
-            Self::read(defaults.clone(), path.as_deref(), flags, variables.clone()).await
+    /// For `start`. An instance that has a record asks the places that it asked last time.
+    pub(crate) async fn for_instance(request: &Request, record: Option<&Record>) -> Result<Self> {
+        let remembered = record.filter(|_| !request.reset);
+        let mut source = match remembered {
+            Some(record) => remembered_source(record, request).await?,
+            None => Source::new(request)?,
         };
+        source.adjust(request)?;
+        from_variables::add_exported(&mut source.flags)?;
 
-        // Only under the flags that it had can a stack's files say the same as they did.
-        let (stored, given) = (stored.filter(|_| flags.image.is_none()), flags.for_stack()?);
-        let mut unchanged = None;
-        if let Some(stored) = stored.filter(|it| flags.file.is_none() && !it.stack_flags.is_empty())
-        {
-            let mut both = stored.stack_flags.clone();
-            both.env.retain(|name, _| given.pass_env.iter().all(|it| it.as_str() != name));
-            both.env.extend(given.env.clone());
-            both.pass_env.extend(given.pass_env.clone());
-            unchanged = read(&both).await.ok().filter(|it| it.spec.sources == stored.sources);
-        }
-        let mut settings = match unchanged {
-            Some(settings) => settings,
-            None => read(&given).await?,
+        let is_stored = source.base == Base::Stored
+            || (source.lost().is_some() && request.flags.file.is_none());
+        let variables = source.variables()?;
+        let mut settings = match (remembered.filter(|_| is_stored), &source.base) {
+            (Some(record), _) => Self::stored(&record.spec, variables),
+            (None, base) => {
+                let mut settings = Self::over(Self::defaults(), variables);
+                if let Base::File(file) = base {
+                    settings.apply_file(file, &source.flags.for_stack(), None).await?;
+                }
+                settings
+            }
         };
-        settings.rewrites.iter().for_each(ui::note);
-
-        if let Some(stored) = stored {
-            settings = settings.over(stored, request)?;
+        settings.apply(&from_variables::in_file(&settings)?)?;
+        source.forget_fleeting_file();
+        settings.finish(source)?;
+        if let Some(record) = record.filter(|_| !settings.is_stored) {
+            settings.keep_app_of(&record.spec)?;
         }
-        settings.apply_flags(request)?;
-        settings.warn_of_unknown_variables();
+        from_variables::warn_of_unknown(&settings.variables, &settings.spec);
         settings.spec.env_file = settings.variables.file().map(Path::to_owned);
         Ok(settings)
     }
 
     /// For `run` and `mcp`, which read no file but the one given with `-f`.
     pub(crate) async fn for_one_off(flags: &Flags) -> Result<Self> {
+        let mut source = Source::default();
+        source.adjust(&Request { flags: flags.clone(), ..Request::default() })?;
+        from_variables::add_exported(&mut source.flags)?;
         let defaults = Spec::one_off(vec![Service::new(ServiceName::app(), Image::Toolbox)]);
-        let (path, given) = (flags.file.as_deref(), flags.for_stack()?);
-        let mut settings = Self::read(defaults, path, &given, Variables::default()).await?;
-        settings.rewrites.iter().for_each(ui::note);
-        settings.apply_flags(&Request { flags: flags.clone(), ..Request::default() })?;
+        let mut settings = Self::over(defaults, Variables::default());
+        if let Base::File(file) = &source.base {
+            settings.apply_file(file, &source.flags.for_stack(), None).await?;
+        }
+        settings.finish(source)?;
         ensure!(
             settings.spec.services.len() == 1,
             "a command runs in one container, and the Compose file has several services"
@@ -116,15 +133,10 @@ impl Settings {
     }
 
     pub(crate) fn stored(spec: &Spec, variables: Variables) -> Self {
-        let (origins, base_origin) = (BTreeMap::new(), STORED.to_owned());
         Self {
-            spec: spec.clone(),
-            variables,
             is_stored: true,
-            has_file: false,
-            origins,
-            base_origin,
-            rewrites: None,
+            base_origin: STORED.to_owned(),
+            ..Self::over(spec.clone(), variables)
         }
     }
 
@@ -132,104 +144,121 @@ impl Settings {
         self.origins.get(key).unwrap_or(&self.base_origin)
     }
 
-    /// What holds when an instance starts again: what it has `stored`, until the files and the
-    /// variables say something else than they did then.
-    fn over(mut self, stored: &Spec, request: &Request) -> Result<Self> {
-        let mut changed = self.spec.variables_seen.clone();
-        changed.retain(|name, now| {
-            stored.variables_seen.get(name).is_none_or(|it| it.said != now.said)
-        });
-        let is_edited = stored.sources != self.spec.sources || request.flags.file.is_some();
-        if self.has_file && is_edited || changed.contains_key(from_variables::IMAGE) {
-            if !self.origins.contains_key("image") {
-                self.keep_image_of(stored)?;
-            }
-            return Ok(self);
-        }
-        let mut kept = Self { has_file: self.has_file, ..Self::stored(stored, self.variables) };
-        if !changed.is_empty() {
-            kept.apply_variables(|name| changed.contains_key(name))?;
-            kept.spec.sources.clone_from(&self.spec.sources);
-        }
-        kept.spec.variables_seen.extend(self.spec.variables_seen.clone());
-        if !request.no_config {
-            kept.variables = kept.variables.or_those_of(stored)?;
-        }
-        kept.take_back_removed(&self.spec);
-        Ok(kept)
+    /// Whether anything but a default gave the setting.
+    pub(crate) fn is_stated(&self, key: &str) -> bool {
+        self.origins.get(key).is_some_and(|origin| origin != DEFAULT)
     }
 
-    /// The demo must not take the place of an app.
-    fn keep_image_of(&mut self, stored: &Spec) -> Result<()> {
-        match &stored.services[..] {
-            [only] if only.name == ServiceName::app() => {
-                self.set("image", STORED).services[0].image = only.image.clone();
-                Ok(())
-            }
-            _ => bail!("{} has no `compose`, and the instance is a stack", self.base_origin),
+    fn defaults() -> Spec {
+        Spec::instance(vec![Service::new(ServiceName::app(), Image::Demo)])
+    }
+
+    fn over(defaults: Spec, variables: Variables) -> Self {
+        Self {
+            spec: defaults,
+            source: Source::default(),
+            variables,
+            is_stored: false,
+            has_file: false,
+            origins: BTreeMap::new(),
+            base_origin: DEFAULT.to_owned(),
+            rewrites: None,
+            is_stack: false,
+            stack_has_port_variable: false,
         }
     }
 
-    /// All but the flags, which only help to resolve a Compose file here.
-    async fn read(
-        defaults: Spec,
-        path: Option<&Path>,
+    /// The services of `stack` take the place of those in the Compose file.
+    async fn apply_file(
+        &mut self,
+        path: &Path,
         flags: &StackFlags,
-        variables: Variables,
-    ) -> Result<Self> {
-        let (has_file, base_origin) = (path.is_some(), DEFAULT.to_owned());
-        let mut settings =
-            Self { is_stored: false, has_file, base_origin, ..Self::stored(&defaults, variables) };
-        if let Some(path) = path {
-            settings.apply_file(&path::absolute(path)?, flags).await?;
-        }
-        settings.apply_variables(|_| true)?;
-        // To state a default, such as an empty list of hosts, is to say something too.
-        let stated = settings.origins.iter().filter(|(_, origin)| *origin != DEFAULT);
-        let unflagged = Spec {
-            stack_flags: StackFlags::default(),
-            variables_seen: BTreeMap::new(),
-            ..settings.spec.clone()
-        };
-        let said = (unflagged, Vec::from_iter(stated.map(|(key, _)| key)));
-        settings.spec.sources = format!("{:.32x}", Sha256::digest(serde_json::to_vec(&said)?));
-        Ok(settings)
-    }
-
-    async fn apply_file(&mut self, path: &Path, flags: &StackFlags) -> Result<()> {
+        stack: Option<&Spec>,
+    ) -> Result<()> {
         let (file, folder) = (File::read(path)?, path.parent().unwrap_or(path));
-        self.base_origin = path.display().to_string();
-        for key in ["ttl", "memory", "cpus", "pids", "tmp"] {
-            self.origins.insert(key.to_owned(), DEFAULT.to_owned());
-        }
-        if let Some(ttl) = file.ttl {
-            self.set("ttl", &path.display().to_string()).ttl = ttl;
-        }
-        self.apply_limits(file.limits.unwrap_or_default(), |_| path.display().to_string());
-        let names_app = file.apps_named() > 0;
-        for (key, is_stated) in [("image", names_app), ("egress", file.egress.is_some())] {
-            self.origins.extend(is_stated.then(|| (key.to_owned(), path.display().to_string())));
+        (self.has_file, self.base_origin) = (true, path.display().to_string());
+        let (stated, spec) = (file.limits.unwrap_or_default(), &mut self.spec);
+        let with_defaults = [
+            ("ttl", file.ttl.map(|ttl| spec.ttl = ttl)),
+            ("memory", stated.memory.map(|size| spec.limits.memory = size)),
+            ("cpus", stated.cpus.map(|cpus| spec.limits.cpus = cpus)),
+            ("pids", stated.pids.map(|pids| spec.limits.pids = pids.0.0)),
+            ("tmp", stated.tmp.map(|size| spec.limits.tmp = size)),
+            ("disk", stated.disk.map(|size| spec.limits.disk = size)),
+            ("image", (file.apps_named() > 0).then_some(())),
+            ("egress", file.egress.as_ref().map(drop)),
+        ];
+        for (key, stated) in with_defaults {
+            let origin = stated.map_or(DEFAULT, |()| &self.base_origin);
+            self.origins.insert(key.to_owned(), origin.to_owned());
         }
         if let Some(image) = from_file::image(&file, folder)? {
             self.spec.services[0].image = image;
         }
-        if let Some(compose) = &file.compose {
-            self.rewrites = from_file::stack(
-                &folder.join(compose),
-                folder,
-                &file,
-                flags,
-                &self.variables,
-                &mut self.spec,
-            )
-            .await?;
+        self.is_stack = file.compose.is_some();
+        if let Some(Spec { services, stack_env_files, policy_files, .. }) = stack.cloned() {
+            self.spec = Spec { services, stack_env_files, policy_files, ..self.spec.clone() };
+        } else if let Some(compose) = &file.compose {
+            from_file::stack(&folder.join(compose), folder, &file, flags, self).await?;
         }
         from_file::apply(file, path, &self.variables, &mut self.spec)
     }
 
-    /// Notes where a setting comes from, and lends the spec to change it in.
-    fn set(&mut self, key: &str, origin: &str) -> &mut Spec {
-        self.origins.insert(key.to_owned(), origin.to_owned());
-        &mut self.spec
+    fn apply(&mut self, overrides: &Overrides) -> Result<()> {
+        for (key, given) in &overrides.0 {
+            given.change.clone().apply(&mut self.spec).with_context(|| given.described())?;
+            self.origins.insert(key.clone(), given.described());
+        }
+        Ok(())
     }
+
+    /// Applies the flags, and checks the whole.
+    fn finish(&mut self, source: Source) -> Result<()> {
+        self.rewrites.iter().for_each(ui::note);
+        let checked = self.apply(&source.flags).and_then(|()| conflicts::check(&self.spec));
+        let are_all_new = source.flags.0.values().all(|given| given.is_new);
+        self.source = source;
+        if are_all_new {
+            checked
+        } else {
+            checked.hint("--reset forgets the flags of earlier starts")
+        }
+    }
+
+    /// The demo must not take the place of an app.
+    fn keep_app_of(&mut self, stored: &Spec) -> Result<()> {
+        match &stored.services[..] {
+            _ if self.is_stated("image") => {}
+            [only] if only.name == ServiceName::app() => {
+                self.spec.services[0].image = only.image.clone();
+                self.origins.insert("image".to_owned(), STORED.to_owned());
+            }
+            _ => {
+                return Err(anyhow!(
+                    "the instance is a stack, and these settings have no `compose`"
+                )
+                .hint("give its settings file with -f"));
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn remembered_source(record: &Record, request: &Request) -> Result<Source> {
+    let mut source = record.source.clone();
+    source.sort(&record.spec, request).await?;
+    source.flags.refresh()?;
+    if request.no_config {
+        (source.base, source.env_file) = (Base::Stored, None);
+    } else if request.flags.file.is_none() {
+        if let Some(lost) = source.lost() {
+            ui::note(format!("note: {} is gone, so the stored settings hold", lost.display()));
+        }
+        if let Some(name) = source.passed_over() {
+            ui::note(format!(
+                "note: ./{name} is not this instance's file, and is not read; `-f {name}` would make it so"
+            ));
+        }
+    }
+    Ok(source)
 }

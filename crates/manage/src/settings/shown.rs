@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use crate::spec::{Image, Part, Service, Spec, Text};
+use crate::spec::{BuildNetwork, Image, Part, Service, Spec, Text};
 
 /// A single app's keys stand at the top, and a stack's under `services`.
 pub(crate) fn settings(spec: &Spec) -> Value {
@@ -13,13 +13,16 @@ pub(crate) fn settings(spec: &Spec) -> Value {
         .forwards
         .iter()
         .map(|(name, forward)| (name, json!({"to": forward.to_string(), "token": forward.token})));
-    let secrets = spec.secrets.iter().map(|(name, hosts)| (name, json!({"hosts": hosts})));
+    let secrets = spec.secrets.iter().map(|(name, hosts)| match spec.secret_headers.get(name) {
+        Some(headers) => (name, json!({"hosts": hosts, "headers": headers})),
+        None => (name, json!({"hosts": hosts})),
+    });
     let limits = spec.limits;
     let mut shown = json!({
         "ttl": spec.ttl,
         "egress": spec.egress,
         "pass_env": spec.pass_env,
-        "limits": {"memory": limits.memory, "cpus": limits.cpus.count(), "pids": limits.pids, "tmp": limits.tmp},
+        "limits": {"memory": limits.memory, "cpus": limits.cpus.count(), "pids": limits.pids, "tmp": limits.tmp, "disk": limits.disk},
         "mounts": spec.mounts,
         "forwards": forwards.collect::<BTreeMap<_, _>>(),
         "secrets": secrets.collect::<BTreeMap<_, _>>(),
@@ -29,6 +32,8 @@ pub(crate) fn settings(spec: &Spec) -> Value {
         "host_port": spec.host_port,
         "dns": spec.dns,
         "workspace": spec.workspace,
+        "include": spec.include,
+        "port_hosts": spec.port_hosts,
     });
     match &spec.services[..] {
         [only] => service(only).into_iter().for_each(|(key, value)| shown[key] = value),
@@ -36,6 +41,11 @@ pub(crate) fn settings(spec: &Spec) -> Value {
             let services = several.iter().map(|each| (&each.name, service(each)));
             shown["services"] = json!(services.collect::<BTreeMap<_, _>>());
         }
+    }
+    match &spec.build_network {
+        BuildNetwork::Public => {}
+        BuildNetwork::Listed(hosts) => shown["build"]["egress"] = json!(hosts),
+        BuildNetwork::Open => shown["build"]["network"] = json!("open"),
     }
     shown
 }

@@ -92,17 +92,6 @@ async fn a_wrong_key_or_value_names_its_file_and_line() {
 }
 
 #[tokio::test]
-async fn an_env_file_cannot_supply_dockers_own_variables() {
-    let files: [(&str, &[u8]); 2] =
-        [("sandbox.yaml", b""), (".env", b"DOCKER_X=1\nCOMPOSE_X=1\nX=1")];
-    let variables = load(&files, Request::default()).await.unwrap().variables;
-    assert_eq!(
-        ["DOCKER_X", "COMPOSE_X", "X"].map(|name| variables.get(name).is_some()),
-        [false, false, true]
-    );
-}
-
-#[tokio::test]
 async fn settings_that_cannot_hold_together_are_refused() {
     let cases = [
         ("secrets: {K: {hosts: [a.example.com]}}\npass_env: [K]", "both `secrets` and `pass_env`"),
@@ -120,90 +109,4 @@ async fn settings_that_cannot_hold_together_are_refused() {
             load(&[("sandbox.yaml", yaml.as_bytes())], Request::default()).await.err().unwrap();
         assert!(error.to_string().contains(expected), "{error}");
     }
-}
-
-/// Starts again, in a folder with these files, an instance that has `stored`.
-async fn restart(stored: &Spec, yaml: Option<&str>, env: &str) -> Result<Spec> {
-    restart_with(stored, yaml, env, Request::default()).await
-}
-
-async fn restart_with(
-    stored: &Spec,
-    yaml: Option<&str>,
-    env: &str,
-    request: Request,
-) -> Result<Spec> {
-    let folder = tempfile::tempdir().unwrap();
-    let (path, env_file) = (folder.path().join("sandbox.yaml"), folder.path().join(".env"));
-    fs::write(&path, yaml.unwrap_or_default()).unwrap();
-    fs::write(&env_file, env).unwrap();
-    let defaults = Spec::instance(vec![Service::new(ServiceName::app(), Image::Demo)]);
-    let (path, flags) = (yaml.and(Some(path.as_path())), StackFlags::default());
-    let read = Settings::read(defaults, path, &flags, Variables::with_file(&env_file)?);
-    let mut settings = read.await?.over(stored, &request)?;
-    settings.apply_flags(&request)?;
-    Ok(settings.spec)
-}
-
-fn allowing(host: &str) -> Request {
-    let flags = Flags { allow: vec![host.parse().unwrap()], ..Flags::default() };
-    Request { flags, ..Request::default() }
-}
-
-#[tokio::test]
-async fn a_variable_that_says_the_same_does_not_overrule_an_earlier_flag() {
-    let env = "SANDBOX_IMAGE=a\nSANDBOX_EGRESS_HOSTS=a.example.com,b.example.com";
-    let (blank, yaml) = (Spec::instance(Vec::new()), Some("persist: [/srv]"));
-    let first = restart_with(&blank, yaml, env, allowing("a.example.com")).await.unwrap();
-    let mut spec = first.clone();
-    for env in [env, "", env] {
-        spec = restart(&spec, None, env).await.unwrap();
-        assert_eq!((&spec.services, &spec.egress), (&first.services, &first.egress), "{env}");
-        assert_eq!(spec.sources, first.sources);
-    }
-    let spec = restart(&spec, None, &format!("{env}\nSANDBOX_TTL=2m")).await.unwrap();
-    assert_eq!((spec.ttl.seconds(), spec.egress), (120, first.egress));
-}
-
-#[tokio::test]
-async fn a_variable_that_comes_back_overrules_a_flag_from_its_absence() {
-    let (blank, none) = (Spec::instance(Vec::new()), "SANDBOX_EGRESS_HOSTS=");
-    let spec = restart(&blank, None, none).await.unwrap();
-    let spec = restart_with(&spec, None, "", allowing("a.example.com")).await.unwrap();
-    assert_eq!(spec.egress.len(), 1);
-    assert!(restart(&spec, None, none).await.unwrap().egress.is_empty());
-}
-
-#[test]
-fn an_instance_takes_no_values_from_another_projects_env_file() {
-    let [own, other] = [(); 2].map(|()| tempfile::tempdir().unwrap());
-    let settings_file = Some(own.path().join("sandbox.yaml"));
-    let stored = Spec { settings_file, ..Spec::instance(Vec::new()) };
-    let is_taken = [&own, &other].map(|folder| {
-        let file = folder.path().join(".env");
-        fs::write(&file, "ONLY_IN_FILE=1").unwrap();
-        let variables = Variables::with_file(&file).unwrap().or_those_of(&stored).unwrap();
-        variables.get("ONLY_IN_FILE").is_some()
-    });
-    assert_eq!(is_taken, [true, false]);
-}
-
-#[tokio::test]
-async fn a_restart_obeys_each_change_of_a_variable_even_to_its_default() {
-    let mut spec = Spec::instance(vec![Service::new(ServiceName::app(), Image::Toolbox)]);
-    let [none, one] = ["SANDBOX_EGRESS_HOSTS=", "SANDBOX_EGRESS_HOSTS=a.example.com"];
-    for (env, hosts) in [(none, 0), (one, 1), ("", 1), (none, 0), (one, 1), (none, 0)] {
-        spec = restart(&spec, None, env).await.unwrap();
-        assert_eq!((spec.egress.len(), &spec.services[0].image), (hosts, &Image::Toolbox), "{env}");
-    }
-}
-
-#[tokio::test]
-async fn a_file_that_names_no_app_never_puts_the_demo_in_its_place() {
-    let mut spec = Spec::instance(vec![Service::new(ServiceName::app(), Image::Toolbox)]);
-    spec.egress.insert("a.example.com".parse().unwrap());
-    let spec = restart(&spec, Some("egress: []"), "").await.unwrap();
-    assert_eq!((spec.egress.len(), &spec.services[0].image), (0, &Image::Toolbox));
-    let stack = Spec::instance(vec![Service::new("web".parse().unwrap(), Image::Toolbox)]);
-    assert!(restart(&stack, Some("ttl: 2h"), "").await.is_err());
 }

@@ -10,7 +10,7 @@ use wire::Secret;
 use super::dotenv;
 use crate::error::Hint;
 use crate::interpolate::{self, Required, Unset};
-use crate::spec::{Spec, VariableName};
+use crate::spec::VariableName;
 use crate::{text_file, ui};
 
 /// Values are only ever looked up by name, so nothing in `.env` acts unless a setting names it.
@@ -32,29 +32,9 @@ impl Variables {
         if !path.exists() || path.is_dir() {
             return Ok(Self::default());
         }
-        let entries = dotenv::parse(&text_file::read(path)?, &|name| env::var(name).ok())
+        let entries = dotenv::read(&text_file::read(path)?, &|name| env::var(name).ok())
             .map_err(|error| anyhow!("{}:{error}", path.display()))?;
         Ok(Self { file: Some(path.to_owned()), entries })
-    }
-
-    /// An instance keeps taking its values from the `.env` that it was started with. If it had
-    /// none, it takes none that lies apart from its settings: that may be another project's.
-    pub(crate) fn or_those_of(self, stored: &Spec) -> Result<Self> {
-        if let Some(file) = stored.env_file.as_deref().filter(|file| file.exists()) {
-            return Self::with_file(file);
-        }
-        let folder = |file: &Path| file.parent()?.canonicalize().ok();
-        let is_beside = |file: &Path| folder(file) == self.file().and_then(folder);
-        Ok(if stored.settings_file.as_deref().is_none_or(is_beside) {
-            self
-        } else {
-            Self::default()
-        })
-    }
-
-    /// The `.env`, if the variable's value comes from there.
-    pub(super) fn file_of(&self, name: &str) -> Option<&Path> {
-        self.file().filter(|_| env::var(name).is_err())
     }
 
     pub(crate) fn file(&self) -> Option<&Path> {
@@ -66,24 +46,37 @@ impl Variables {
     }
 
     pub(super) fn in_file(&self, name: &str) -> Option<&str> {
-        self.entry(name).map(|entry| entry.value.as_str())
+        Some(self.setting(name)?.0)
+    }
+
+    /// What the file says of a `SANDBOX_*` name, in any case of letters, and where.
+    pub(super) fn setting(&self, name: &str) -> Option<(&str, String)> {
+        let spelled = self.entries.iter().filter(|(other, _)| other.eq_ignore_ascii_case(name));
+        let entry = spelled.map(|(_, entry)| entry).max_by_key(|entry| entry.line)?;
+        Some((&entry.value, format!("{}:{}", self.file()?.display(), entry.line)))
+    }
+
+    /// What the file says, whatever the environment does.
+    pub(crate) fn written(&self, name: &str) -> Option<Secret> {
+        self.entries.get(name).map(|entry| Secret::new(&entry.value))
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<Found> {
         if let Ok(value) = env::var(name) {
             return Some(Found { value: Secret::new(value), origin: "the environment".to_owned() });
         }
-        let entry = self.entry(name)?;
+        let entry = self.entries.get(name)?;
         let origin = format!("{}:{}", self.file.as_ref()?.display(), entry.line);
         Some(Found { value: Secret::new(&entry.value), origin })
     }
 
     pub(crate) fn require(&self, name: &VariableName) -> Result<Secret> {
+        self.check(name.as_str())?;
         let found = self.get(name.as_str()).ok_or_else(|| {
             anyhow!("{name} is not set")
                 .hint(format!("export {name}; `manage start` also finds it in .env"))
         })?;
-        let doubt = self.entry(name.as_str()).and_then(|entry| entry.doubt);
+        let doubt = self.entries.get(name.as_str()).and_then(|entry| entry.doubt);
         if let Some(doubt) = doubt.filter(|_| env::var_os(name.as_str()).is_none()) {
             ui::warn(format!("{}: {name} {doubt}", found.origin));
         }
@@ -92,7 +85,8 @@ impl Variables {
 
     /// Fills in `${NAME}`. `None` if a variable that the text needs is unset or empty.
     pub(crate) fn expand(&self, text: &str) -> Result<Option<String>> {
-        match interpolate::expand(text, Unset::Empty, &mut |name| Ok(self.non_empty(name))) {
+        let mut value = |name: &str| self.check(name).map(|()| self.non_empty(name));
+        match interpolate::expand(text, Unset::Empty, &mut value) {
             Err(error) if error.is::<Required>() => Ok(None),
             expanded => expanded.map(|it| (!it.has_gap).then_some(it.text)),
         }
@@ -108,12 +102,16 @@ impl Variables {
         names
     }
 
-    fn non_empty(&self, name: &str) -> Option<String> {
-        self.get(name).map(|found| found.value.expose().to_owned()).filter(|it| !it.is_empty())
+    /// A line of the file that is wrong fails only what needs it.
+    fn check(&self, name: &str) -> Result<()> {
+        let entry = self.entries.get(name).filter(|_| env::var_os(name).is_none());
+        match (entry.and_then(|entry| entry.fault.as_ref()), self.file()) {
+            (Some(fault), Some(file)) => Err(anyhow!("{}:{fault}", file.display())),
+            _ => Ok(()),
+        }
     }
 
-    fn entry(&self, name: &str) -> Option<&dotenv::Entry> {
-        let steers_docker = name.starts_with("DOCKER_") || name.starts_with("COMPOSE_");
-        self.entries.get(name).filter(|_| !steers_docker)
+    fn non_empty(&self, name: &str) -> Option<String> {
+        self.get(name).map(|found| found.value.expose().to_owned()).filter(|it| !it.is_empty())
     }
 }

@@ -5,15 +5,15 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, ensure};
-use egress_policy::{Allowlist, Hostname, ListItem};
+use egress_policy::{Hostname, ListItem};
 
 use crate::text_file::{self, CURLY_QUOTES};
 
 /// One flag, variable or list item.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Entry {
-    names: Vec<Hostname>,
-    files: Vec<PathBuf>,
+    pub(crate) names: Vec<Hostname>,
+    pub(crate) files: Vec<PathBuf>,
 }
 
 /// The names that the entries stand for. A relative `@FILE` is looked for in `folder`.
@@ -23,10 +23,14 @@ pub(crate) fn expand<'a>(
 ) -> Result<BTreeSet<Hostname>> {
     let mut hosts = BTreeSet::new();
     for entry in entries {
-        hosts.extend(entry.names.iter().cloned());
+        for name in &entry.names {
+            let path = folder.join(name.as_str());
+            let is_list = path.is_file() && from_file(&path).is_ok_and(|hosts| !hosts.is_empty());
+            ensure!(!is_list, is_a_file(name.as_str()));
+            hosts.insert(name.clone());
+        }
         for file in &entry.files {
-            let path = folder.join(file);
-            hosts.extend(from_lines(&text_file::read(&path)?, &path)?);
+            hosts.extend(from_file(&folder.join(file))?);
         }
     }
     Ok(hosts)
@@ -41,15 +45,33 @@ pub(crate) fn files<'a>(
     files.flat_map(|file| std::path::absolute(folder.join(file))).collect()
 }
 
-/// One name a line; `#` starts a comment.
-pub(crate) fn from_lines(text: &str, source: &Path) -> Result<BTreeSet<Hostname>> {
+/// A list that a user wrote, in which `#` starts a comment.
+fn from_file(path: &Path) -> Result<BTreeSet<Hostname>> {
     let mut hosts = BTreeSet::new();
-    for (number, line) in (1..).zip(text.lines()) {
-        let names: Allowlist =
-            line.parse().with_context(|| format!("{}:{number}", source.display()))?;
-        hosts.extend(names.iter().cloned());
+    for (number, line) in (1..).zip(text_file::read(path)?.lines()) {
+        let read = line.split('#').next().unwrap_or_default().parse().and_then(|entry: Entry| {
+            ensure!(entry.files.is_empty(), "a file of hosts cannot name another file");
+            Ok(entry.names)
+        });
+        hosts.extend(read.with_context(|| format!("{}:{number}", path.display()))?);
     }
     Ok(hosts)
+}
+
+fn is_a_file(word: &str) -> String {
+    format!("{word:?} is a file and not a host; to read the hosts in it, write @{word}")
+}
+
+/// Refuses what would pass for a host's name though it means something else.
+fn check_meaning(word: &str) -> Result<()> {
+    let is_path = ["./", "../", "/", "~/"].iter().any(|start| word.starts_with(start));
+    ensure!(!is_path && !word.ends_with(".txt") || word.contains("//"), is_a_file(word));
+    ensure!(
+        word.contains('.') || Hostname::typed(word).is_err(),
+        "{word:?} is not a full host name, and no word stands for all hosts; list each exact name, \
+         such as api.example.com, or a file as @FILE (a name that has no dot ends with one)"
+    );
+    Ok(())
 }
 
 impl FromStr for Entry {
@@ -58,6 +80,10 @@ impl FromStr for Entry {
     fn from_str(text: &str) -> Result<Self> {
         ensure!(!text.starts_with(CURLY_QUOTES), "{text} has curly quotes; use straight ones");
         let mut entry = Self::default();
+        if ["none", "no", "off", "false"].contains(&text.trim().to_ascii_lowercase().as_str()) {
+            return Ok(entry);
+        }
+        ListItem::words(text).filter(|word| !word.starts_with('@')).try_for_each(check_meaning)?;
         for item in ListItem::split(text)? {
             match item {
                 ListItem::Host(host) => entry.names.push(host),
@@ -85,7 +111,9 @@ mod tests {
 
     #[test]
     fn a_wrong_name_in_a_file_is_placed() {
-        let error = from_lines("a.example.com\n*.example.com\n", Path::new("hosts")).unwrap_err();
-        assert_eq!(error.to_string(), "hosts:2");
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "a.example.com\n*.example.com\n").unwrap();
+        let error = from_file(file.path()).unwrap_err();
+        assert_eq!(error.to_string(), format!("{}:2", file.path().display()));
     }
 }

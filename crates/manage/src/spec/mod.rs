@@ -26,7 +26,7 @@ pub(crate) struct Spec {
     /// One service named `app`, unless they came from a Compose file.
     pub(crate) services: Vec<Service>,
     pub(crate) ttl: Span,
-    /// The hosts as configured. `allow` and `revoke` change the stored allowlist, not this.
+    /// The hosts as configured. What `allow` and `revoke` changed is stored apart.
     pub(crate) egress: BTreeSet<Hostname>,
     /// The host port of the first published port, if the user chose it.
     pub(crate) host_port: Option<u16>,
@@ -36,23 +36,26 @@ pub(crate) struct Spec {
     pub(crate) settings_file: Option<PathBuf>,
     /// Every file that the settings were read from. A sandbox must not be able to change them.
     pub(crate) policy_files: BTreeSet<PathBuf>,
-    /// A digest of what the files and variables said, before any flag. It is taken of this very
-    /// type, so a field that is added must not be serialised while it has its default.
-    pub(crate) sources: String,
-    /// What each `SANDBOX_*` variable last said. Only a change of it overrules earlier flags.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub(crate) variables_seen: BTreeMap<String, Seen>,
     /// The files that a stack names under `env_file`.
     pub(crate) stack_env_files: BTreeSet<PathBuf>,
-    #[serde(default, skip_serializing_if = "StackFlags::is_empty")]
-    pub(crate) stack_flags: StackFlags,
-    /// The `.env` that supplied values, which is read again when the instance restarts.
+    /// The `.env` that supplied values.
     pub(crate) env_file: Option<PathBuf>,
     pub(crate) limits: Limits,
     pub(crate) workspace: Option<PathBuf>,
+    /// Paths in the workspace that travel though git ignores them, as the user wrote them.
+    #[serde(default)]
+    pub(crate) include: BTreeSet<PathBuf>,
+    /// The `Host` headers that a published port serves, beside loopback's.
+    #[serde(default)]
+    pub(crate) port_hosts: BTreeSet<String>,
+    #[serde(default)]
+    pub(crate) build_network: BuildNetwork,
     pub(crate) mounts: Vec<HostMount>,
     pub(crate) forwards: BTreeMap<ServiceName, Forward>,
     pub(crate) secrets: BTreeMap<VariableName, BTreeSet<Hostname>>,
+    /// Headers that a secret is filled into, beside those that carry credentials. In lower case.
+    #[serde(default)]
+    pub(crate) secret_headers: BTreeMap<VariableName, BTreeSet<String>>,
     pub(crate) transparent: bool,
     pub(crate) upstream_proxy: Option<UpstreamProxy>,
     /// PEM certificates.
@@ -60,14 +63,7 @@ pub(crate) struct Spec {
     pub(crate) dns: Vec<Ipv4Addr>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Seen {
-    pub(crate) said: String,
-    /// `None` is the environment.
-    pub(crate) env_file: Option<PathBuf>,
-}
-
-/// The `--env` and `--pass-env` flags with which a stack was resolved.
+/// The `--env` and `--pass-env` flags with which a stack is resolved.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct StackFlags {
     pub(crate) env: BTreeMap<String, String>,
@@ -82,6 +78,21 @@ pub(crate) struct Limits {
     pub(crate) pids: u32,
     /// The size of each tmpfs.
     pub(crate) tmp: Size,
+    /// What its volumes may hold together.
+    #[serde(default = "Limits::default_disk")]
+    pub(crate) disk: Size,
+}
+
+/// What the steps of a build may reach.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum BuildNetwork {
+    /// Any public host, on ports 80 and 443.
+    #[default]
+    Public,
+    Listed(BTreeSet<Hostname>),
+    /// Whatever `docker build` would reach.
+    Open,
 }
 
 /// A folder of the host, mounted read-only into every service.
@@ -126,9 +137,9 @@ impl std::fmt::Display for Forward {
     }
 }
 
-impl StackFlags {
-    pub(crate) fn is_empty(&self) -> bool {
-        *self == Self::default()
+impl Limits {
+    fn default_disk() -> Size {
+        Size::mebibytes(20 << 10)
     }
 }
 
@@ -143,21 +154,23 @@ impl Spec {
             pass_env: BTreeSet::new(),
             settings_file: None,
             policy_files: BTreeSet::new(),
-            sources: String::new(),
-            variables_seen: BTreeMap::new(),
             stack_env_files: BTreeSet::new(),
-            stack_flags: StackFlags::default(),
             env_file: None,
             limits: Limits {
                 memory: Size::mebibytes(2048),
                 cpus: Cpus::whole(2),
                 pids: 256,
                 tmp: Size::mebibytes(256),
+                disk: Limits::default_disk(),
             },
             workspace: None,
+            include: BTreeSet::new(),
+            port_hosts: BTreeSet::new(),
+            build_network: BuildNetwork::default(),
             mounts: Vec::new(),
             forwards: BTreeMap::new(),
             secrets: BTreeMap::new(),
+            secret_headers: BTreeMap::new(),
             transparent: false,
             upstream_proxy: None,
             extra_ca: None,
@@ -172,6 +185,7 @@ impl Spec {
             cpus: Cpus::whole(1),
             pids: 100,
             tmp: Size::mebibytes(64),
+            disk: Limits::default_disk(),
         };
         Self { limits, ..Self::instance(services) }
     }

@@ -83,6 +83,10 @@ impl MountPath {
         Self(DATA_DIR.to_owned())
     }
 
+    pub(crate) fn roots_home() -> Self {
+        Self("/root".to_owned())
+    }
+
     /// Where every service gets a tmpfs.
     pub(crate) fn scratch_dirs() -> [Self; 2] {
         [Self("/tmp".to_owned()), Self("/run".to_owned())]

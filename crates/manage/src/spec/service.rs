@@ -1,6 +1,7 @@
 //! One app container's settings.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Not;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -29,6 +30,9 @@ pub(crate) struct Service {
     pub(crate) files: Vec<FileCopy>,
     /// The internal networks that it joins; at least one.
     pub(crate) networks: BTreeSet<ServiceName>,
+    /// The stack's file gives it internal networks alone, so `egress` serves it nothing.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub(crate) offline: bool,
     /// Names that it answers to, beside its own.
     pub(crate) aliases: BTreeSet<String>,
     /// Some servers name their data after it.
@@ -132,6 +136,7 @@ impl Service {
             tmpfs: BTreeSet::new(),
             files: Vec::new(),
             networks: BTreeSet::from([ServiceName::default_network()]),
+            offline: false,
             aliases: BTreeSet::new(),
             hostname: None,
             depends_on: BTreeMap::new(),

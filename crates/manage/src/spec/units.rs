@@ -116,7 +116,10 @@ impl FromStr for Cpus {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let count = text.trim().parse().ok().filter(|count| (0.01..=4096.0).contains(count));
+        // Kubernetes counts in thousandths, as in `500m`.
+        let (number, unit) = text.trim().strip_suffix('m').map_or((text, 1.0), |it| (it, 1000.0));
+        let count = number.trim().parse().ok().map(|count: f64| count / unit);
+        let count = count.filter(|count| (0.01..=4096.0).contains(count));
         count.map(Self).with_context(|| format!("{text:?} is not a CPU count such as 2 or 0.5"))
     }
 }

@@ -1,13 +1,15 @@
 //! What was rewritten and what was refused, gathered so that the user sees all of it at once.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 
 use super::Stack;
+use super::scope::Scope;
 use crate::error::Hint;
+use crate::settings::PORT_VARIABLE;
 use crate::spec::Service;
 use crate::ui;
 
@@ -15,9 +17,17 @@ use crate::ui;
 pub(super) struct Findings {
     rewrites: Vec<String>,
     refusals: Vec<String>,
-    /// The Compose files that were read.
+    /// The Compose files that were read, or would be if they were there.
     pub(super) files: BTreeSet<PathBuf>,
     pub(super) env_files: BTreeSet<PathBuf>,
+    /// The files from which Compose would fill in `${NAME}`.
+    pub(super) dotenvs: BTreeSet<PathBuf>,
+    /// The `env_file`s whose logins `include` would let in.
+    pub(super) includable: BTreeSet<PathBuf>,
+    /// For a stack that is refused.
+    pub(super) hints: Vec<String>,
+    /// By `env_file`, the names whose values were left out.
+    pub(super) missed: BTreeMap<PathBuf, BTreeSet<String>>,
 }
 
 impl Findings {
@@ -40,8 +50,9 @@ impl Findings {
         mut self,
         file: &Path,
         services: Result<Vec<Service>>,
-        advice: Vec<String>,
+        scope: &Scope<'_>,
     ) -> Result<Stack> {
+        let advice = scope.advice();
         let error = match services {
             _ if !self.refusals.is_empty() => {
                 self.refusals.sort();
@@ -53,9 +64,10 @@ impl Findings {
                 self.rewrites.sort();
                 self.rewrites.extend(advice);
                 let Self { rewrites, files, env_files, .. } = self;
-                return Ok(Stack { services, rewrites, files, env_files });
+                let has_port_variable = scope.was_asked_for(PORT_VARIABLE);
+                return Ok(Stack { services, rewrites, files, env_files, has_port_variable });
             }
         };
-        Err(advice.into_iter().fold(error, Hint::hint))
+        Err(self.hints.into_iter().chain(advice).fold(error, Hint::hint))
     }
 }

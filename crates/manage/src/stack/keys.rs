@@ -39,7 +39,7 @@ pub(super) const SERVICE: &Table = &[
     ("image build extends command entrypoint working_dir user stop_signal", Keep),
     ("environment env_file volumes tmpfs configs secrets depends_on healthcheck", Keep),
     ("ports expose networks network_mode container_name hostname links", Keep),
-    ("deploy", Keep),
+    ("deploy profiles", Keep),
     ("restart", Drop("nothing restarts by itself, so that the deadline holds")),
     ("extra_hosts", Drop("use `forwards` in sandbox.yaml to reach a port of the host")),
     ("dns dns_opt dns_search domainname", Drop("names are resolved by egress")),
@@ -91,7 +91,13 @@ pub(super) const BUILD: &Table = &[
     ("cache_from cache_to no_cache pull labels tags platforms provenance sbom", UNUSED),
     ("extra_hosts shm_size ulimits isolation", UNUSED),
     ("ssh secrets", Refuse("remove it, or build the image yourself and name it under `image`")),
-    ("network", RefuseUnless(&["default"], "remove it; builds use Docker's default network")),
+    (
+        "network",
+        RefuseUnless(
+            &["default"],
+            "remove it; for a private mirror, set `network: open` under `build` in sandbox.yaml",
+        ),
+    ),
     ("privileged entitlements", Refuse("remove it; it would lift the build's restrictions")),
     ("additional_contexts", Refuse("move those files into the build's context")),
     ("dockerfile_inline", Refuse("save it as a Dockerfile in the project")),
@@ -128,7 +134,7 @@ pub(super) const MEMBERSHIP: &Table = &[
 pub(super) const NETWORK: &Table = &[
     ("name", OWN_NAME),
     ("ipam enable_ipv4 enable_ipv6", OWN_ADDRESS),
-    ("internal", Drop("every network is internal, and reaches the allowed hosts alone")),
+    ("internal", Keep),
     ("labels attachable", UNUSED),
     ("external", Refuse("remove it; an instance shares no network")),
     ("driver driver_opts", RefuseUnless(&["bridge"], "remove it; networks are internal bridges")),

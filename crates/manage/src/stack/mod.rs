@@ -6,6 +6,7 @@
 
 mod findings;
 mod keys;
+mod missed;
 mod project;
 mod raw;
 mod resolved;
@@ -24,6 +25,7 @@ use anyhow::{Context, Result};
 
 use self::findings::Findings;
 use self::project::Project;
+pub(crate) use self::project::override_files;
 use self::scope::Scope;
 use crate::homes::Homes;
 use crate::settings::Variables;
@@ -40,6 +42,8 @@ pub(crate) struct Inputs<'a> {
     pub(crate) issued: &'a BTreeSet<VariableName>,
     /// The operator's variables that no app may get, however much the stack asks for them.
     pub(crate) withheld: &'a BTreeSet<VariableName>,
+    /// Relative to `project`. An `env_file` among them gives its logins too.
+    pub(crate) include: &'a [PathBuf],
     pub(crate) variables: &'a Variables,
 }
 
@@ -48,23 +52,23 @@ pub(crate) struct Stack {
     pub(crate) services: Vec<Service>,
     /// What was changed or left out, as lines for the user.
     pub(crate) rewrites: Vec<String>,
-    /// The Compose file, and those that it includes or extends.
+    /// The Compose file, those that it includes or extends, and its overrides.
     pub(crate) files: BTreeSet<PathBuf>,
     pub(crate) env_files: BTreeSet<PathBuf>,
+    /// `SANDBOX_PORT` is a name that the stack uses itself, as Dify does.
+    pub(crate) has_port_variable: bool,
 }
 
 pub(crate) async fn load(inputs: &Inputs<'_>) -> Result<Stack> {
     let file = inputs.file;
     let project = Project::new(file, inputs.project, Homes::find()?)?;
-    let value = |name: &VariableName| Some(inputs.variables.get(name.as_str())?.value);
-    let passed = inputs.pass_env.iter().map(|name| (name.clone(), value(name))).collect();
-    let mut scope = Scope::new(inputs.env, passed, inputs.issued, project.stack_folder());
-    let mut findings = Findings::default();
+    let (mut scope, mut findings) = (Scope::new(inputs, &project)?, Findings::default());
 
     let checked = raw::check(&project, &mut scope, &mut findings)?;
+    missed::refuse(inputs, &project, &checked.order, &mut scope, &mut findings)?;
     let services = resolved::resolve(&checked, &scope)
         .await
         .with_context(|| format!("cannot resolve {}", file.display()))
         .map(|model| translate::services(&model, &checked.order, &project, &scope, &mut findings));
-    findings.conclude(file, services, scope.advice(inputs.withheld))
+    findings.conclude(file, services, &scope)
 }

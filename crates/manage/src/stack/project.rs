@@ -101,6 +101,22 @@ impl Project {
     }
 }
 
+/// The real path of the `.env` that Compose would read for this file. It may lie anywhere, as its
+/// values are only compared.
+pub(super) fn dotenv_beside(file: &Path) -> Option<PathBuf> {
+    file.with_file_name(".env").canonicalize().ok().filter(|path| path.is_file())
+}
+
+/// The files that Compose would merge over `file`, of which it takes the first that exists.
+pub(crate) fn override_files(file: &Path) -> Vec<PathBuf> {
+    let names = |middle: &'static str| {
+        let each = move |stem| ["yml", "yaml"].map(|end| format!("{stem}.{middle}{end}"));
+        ["compose", "docker-compose"].into_iter().flat_map(each)
+    };
+    let has_default_name = names("").any(|name| file.ends_with(name));
+    names("override.").filter(|_| has_default_name).map(|name| file.with_file_name(name)).collect()
+}
+
 fn project_source(written: &Path, real: PathBuf) -> Result<Source> {
     if !real.is_dir() && [written, &real].into_iter().any(is_env_file) {
         return Ok(Source::LeftOut("a .env file is never copied; use `pass_env`"));

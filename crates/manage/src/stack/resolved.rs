@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use super::raw::{self, Checked};
+use super::raw::Checked;
 use super::scope::Scope;
 use crate::compose::Compose;
 use crate::process;
@@ -19,12 +19,14 @@ use crate::spec::parse::{List, ShortOr};
 pub(super) async fn resolve(checked: &Checked, scope: &Scope<'_>) -> Result<Model> {
     // In a folder of its own, Compose finds no `.env` either.
     let folder = tempfile::tempdir()?;
-    fs::write(folder.path().join("compose.yaml"), inert(&checked.top)?)?;
-    for (index, base) in checked.bases.iter().enumerate() {
-        fs::write(folder.path().join(raw::base_file(index)), inert(base)?)?;
-    }
     let mut command = Compose::find().await?.command();
-    command.current_dir(&folder).args(["-p", "stack", "-f", "compose.yaml", "config"]);
+    command.current_dir(&folder).args(["-p", "stack"]);
+    for (index, file) in checked.files().iter().enumerate() {
+        let name = format!("compose-{index}.yaml");
+        fs::write(folder.path().join(&name), inert(file)?)?;
+        command.args(["-f", &name]);
+    }
+    command.arg("config");
     let printed = process::output(&mut command).await.map_err(|error| {
         let message = format!("{error:#}").replace(&format!("{}/", folder.path().display()), "");
         anyhow!(scope.readable(&message))
@@ -36,9 +38,17 @@ pub(super) async fn resolve(checked: &Checked, scope: &Scope<'_>) -> Result<Mode
 pub(super) struct Model {
     pub(super) services: BTreeMap<String, Service>,
     #[serde(default)]
+    pub(super) networks: BTreeMap<String, Option<Network>>,
+    #[serde(default)]
     pub(super) configs: BTreeMap<String, File>,
     #[serde(default)]
     pub(super) secrets: BTreeMap<String, File>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Network {
+    pub(super) internal: bool,
 }
 
 /// A key that got past the check of the raw file would be an error here.

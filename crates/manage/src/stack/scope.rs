@@ -10,9 +10,17 @@ use anyhow::{Result, bail, ensure};
 use serde_json::Value;
 use wire::Secret;
 
+use super::Inputs;
+use super::project::{Project, dotenv_beside};
 use crate::interpolate::{self, Unset};
 use crate::random;
+use crate::secret_files::{self, env_files_in, identity_of};
+use crate::settings::{self, Variables};
 use crate::spec::{Part, Text, VariableName};
+
+const PROFILES: &str = "COMPOSE_PROFILES";
+/// A text counts once for each unset variable in it, as [`Scope::missed`] expands it for each.
+const MAX_UNSET_BYTES: usize = 16 << 20;
 
 /// Where a variable is used, which decides what a `pass_env` value may do there.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -28,36 +36,97 @@ pub(super) enum Use {
 }
 
 pub(super) struct Scope<'a> {
-    literals: &'a BTreeMap<String, String>,
+    inputs: &'a Inputs<'a>,
     passed: BTreeMap<VariableName, Option<Secret>>,
-    issued: &'a BTreeSet<VariableName>,
+    /// The values that no app may get.
+    keys: Vec<Secret>,
+    profiles: String,
     folder: &'a Path,
     /// Encloses a variable's name. It is random, so no text of the stack's can pass for it.
     mark: String,
+    asked_for: BTreeSet<String>,
     wanted_in_pass_env: BTreeSet<VariableName>,
     wanted_in_env: BTreeSet<VariableName>,
+    /// The texts in which each variable counted as unset.
+    unset_in: BTreeMap<String, BTreeSet<String>>,
+    unset_bytes: usize,
+    /// The values that an `env_file` took from elsewhere, where Compose asks `.env` first.
+    stood_in: BTreeMap<String, BTreeSet<String>>,
 }
 
 impl<'a> Scope<'a> {
-    pub(super) fn new(
-        literals: &'a BTreeMap<String, String>,
-        passed: BTreeMap<VariableName, Option<Secret>>,
-        issued: &'a BTreeSet<VariableName>,
-        folder: &'a Path,
-    ) -> Self {
-        Self {
-            literals,
-            passed,
-            issued,
-            folder,
+    pub(super) fn new(inputs: &'a Inputs<'a>, project: &'a Project) -> Result<Self> {
+        let value = |name: &VariableName| Some(inputs.variables.get(name.as_str())?.value);
+        let beside = dotenv_beside(&project.file);
+        let beside = beside.as_deref().map(Variables::with_file).transpose()?.unwrap_or_default();
+        let profiles = inputs.env.get(PROFILES).cloned().or_else(|| {
+            let found = beside.get(PROFILES).or_else(|| inputs.variables.get(PROFILES))?;
+            Some(found.value.expose().to_owned())
+        });
+        Ok(Self {
+            inputs,
+            passed: inputs.pass_env.iter().map(|name| (name.clone(), value(name))).collect(),
+            keys: inputs.issued.iter().chain(inputs.withheld).filter_map(value).collect(),
+            profiles: profiles.unwrap_or_default(),
+            folder: project.stack_folder(),
             mark: format!("P{}{}q", random::suffix(), random::suffix()),
+            asked_for: BTreeSet::new(),
             wanted_in_pass_env: BTreeSet::new(),
             wanted_in_env: BTreeSet::new(),
+            unset_in: BTreeMap::new(),
+            unset_bytes: 0,
+            stood_in: BTreeMap::new(),
+        })
+    }
+
+    /// Whether the operator has given the stack a value of this name.
+    pub(super) fn grants(&self, name: &str) -> bool {
+        let is_passed = |name: VariableName| {
+            self.inputs.issued.contains(&name)
+                || self.passed.get(&name).is_some_and(Option::is_some)
+        };
+        self.inputs.env.contains_key(name) || name.parse().is_ok_and(is_passed)
+    }
+
+    pub(super) fn was_asked_for(&self, name: &str) -> bool {
+        self.asked_for.contains(name)
+    }
+
+    /// Whether the file is, under any name, the operator's `.env` or one in these folders.
+    pub(super) fn is_dotenv(&self, path: &Path, folders: &[&Path]) -> bool {
+        let folders = folders.iter().copied().chain([self.inputs.project]);
+        let mut all =
+            folders.flat_map(env_files_in).chain(self.inputs.variables.file().map(Into::into));
+        let identity = identity_of(path);
+        all.any(|other| identity_of(&other) == identity)
+    }
+
+    pub(super) fn is_included(&self, path: &Path) -> bool {
+        let mut named = self.inputs.include.iter().map(|name| self.inputs.project.join(name));
+        named.any(|name| name.canonicalize().is_ok_and(|real| real == path))
+    }
+
+    pub(super) fn holds_a_key(&self, text: &str) -> bool {
+        self.keys.iter().any(|key| secret_files::holds(text, key))
+    }
+
+    /// Adds the name to the advised `pass_env`.
+    pub(super) fn want(&mut self, name: &str) {
+        self.wanted_in_pass_env.extend(name.parse::<VariableName>());
+    }
+
+    /// The value of a name that stands alone, as in `environment: [NAME]`.
+    pub(super) fn bare(&mut self, name: &str, usage: Use) -> Result<Option<String>> {
+        let value = self.lookup(name, usage)?;
+        if value.is_none() {
+            self.note_unset(name, &format!("${{{name}}}"))?;
         }
+        Ok(value)
     }
 
     pub(super) fn lookup(&mut self, name: &str, usage: Use) -> Result<Option<String>> {
-        if let Some(literal) = self.literals.get(name) {
+        self.asked_for.insert(name.to_owned());
+        if let Some(literal) = self.inputs.env.get(name) {
             return Ok(Some(literal.clone()));
         }
         match (usage, name) {
@@ -67,7 +136,7 @@ impl<'a> Scope<'a> {
         }
         let Ok(name) = name.parse::<VariableName>() else { return Ok(None) };
         let placeholder = format!("{0}{name}{0}", self.mark);
-        if self.issued.contains(&name) {
+        if self.inputs.issued.contains(&name) {
             ensure!(usage == Use::App, "{name} is a secret, which only the running app gets");
             return Ok(Some(placeholder));
         }
@@ -91,7 +160,57 @@ impl<'a> Scope<'a> {
     }
 
     pub(super) fn expand(&mut self, text: &str, usage: Use) -> Result<String> {
-        Ok(interpolate::expand(text, Unset::Empty, &mut |name| self.lookup(name, usage))?.text)
+        self.expand_over(text, usage, &mut |_| None)
+    }
+
+    /// `own` has values for the names that the operator gives none.
+    pub(super) fn expand_over(
+        &mut self,
+        text: &str,
+        usage: Use,
+        own: &mut dyn FnMut(&str) -> Option<String>,
+    ) -> Result<String> {
+        let mut lookup = |name: &str| {
+            if !self.grants(name)
+                && let Some(value) = own(name)
+            {
+                self.stood_in.entry(name.to_owned()).or_default().insert(value.clone());
+                return Ok(Some(value));
+            }
+            let value = self.lookup(name, usage)?;
+            if value.is_none() {
+                self.note_unset(name, text)?;
+            }
+            Ok(value)
+        };
+        Ok(interpolate::expand(text, Unset::Empty, &mut lookup)?.text)
+    }
+
+    fn note_unset(&mut self, name: &str, text: &str) -> Result<()> {
+        self.unset_bytes += text.len();
+        ensure!(self.unset_bytes <= MAX_UNSET_BYTES, "too much text refers to unset variables");
+        self.unset_in.entry(name.to_owned()).or_default().insert(text.to_owned());
+        Ok(())
+    }
+
+    /// The unset variables under whose value, as `value_of` gives it, the stack would differ.
+    pub(super) fn missed(&self, value_of: impl Fn(&str) -> Option<Secret>) -> Vec<&str> {
+        let expand = |text: &str, name: &str, value: Option<&str>| {
+            let mut lookup = |other: &str| {
+                let any = (!self.unset_in.contains_key(other)).then_some(self.mark.as_str());
+                Ok(if other == name { value } else { any }.map(str::to_owned))
+            };
+            interpolate::expand(text, Unset::Empty, &mut lookup).ok().map(|it| it.text)
+        };
+        let missed = self.unset_in.iter().filter(|(name, texts)| {
+            let Some(value) = value_of(name) else { return false };
+            let value = Some(value.expose());
+            texts.iter().any(|text| expand(text, name, value) != expand(text, name, None))
+        });
+        let overruled = self.stood_in.iter().filter(|(name, used)| {
+            value_of(name).is_some_and(|value| used.iter().any(|it| it != value.expose()))
+        });
+        missed.chain(overruled).map(|(name, _)| name.as_str()).collect()
     }
 
     /// Expands every text in the tree but its keys, as Compose does.
@@ -110,8 +229,7 @@ impl<'a> Scope<'a> {
 
     /// The profiles that the operator has turned on.
     pub(super) fn has_profile(&self, profile: &str) -> bool {
-        let active = self.literals.get("COMPOSE_PROFILES").map_or("", String::as_str);
-        active.split(',').map(str::trim).any(|name| name == profile || name == "*")
+        self.profiles.split(',').map(str::trim).any(|name| name == profile || name == "*")
     }
 
     /// Turns placeholders into references.
@@ -134,9 +252,10 @@ impl<'a> Scope<'a> {
     }
 
     /// What to add to `sandbox.yaml` so that the stack gets the variables it asked for.
-    pub(super) fn advice(&self, withheld: &BTreeSet<VariableName>) -> Vec<String> {
+    pub(super) fn advice(&self) -> Vec<String> {
         let mut advice = Vec::new();
-        let for_app = &(&self.wanted_in_pass_env - &self.wanted_in_env) - withheld;
+        let mut for_app = &(&self.wanted_in_pass_env - &self.wanted_in_env) - self.inputs.withheld;
+        for_app.retain(|name| settings::is_settable(name.as_str()));
         if !for_app.is_empty() {
             let all: BTreeSet<_> = self.passed.keys().chain(&for_app).collect();
             let all: Vec<_> = all.into_iter().map(VariableName::as_str).collect();

@@ -73,15 +73,6 @@ pub(super) fn mention_surprises(translator: &mut Translator<'_>, services: &[Ser
             findings.rewrite(&project.short(inner), change);
         }
     }
-    for service in services.iter().filter(|service| !service.env.contains_key("HOME")) {
-        let files = service.files.iter().map(|file| &file.to);
-        let mut paths = service.volumes.iter().map(|volume| &volume.path).chain(files);
-        if let Some(path) = paths.find(|path| Path::new(path.as_str()).starts_with("/root")) {
-            let change =
-                format!("HOME is not /root; if it looks for {path} there, set `HOME: /root`");
-            findings.rewrite(&format!("{}.environment", service.name), change);
-        }
-    }
 }
 
 /// Returns what to tell the user, if the mount is not quite what the stack asked for.
@@ -117,7 +108,7 @@ fn add_mount(
     Ok(Some(match project.classify(source)? {
         Source::Folder(folder) => {
             add(derived_name(&project.short(&folder))?, true, Some(folder))?;
-            format!("{target} is a volume, filled once from {shown}")
+            format!("{target} is a volume with a copy of {shown}")
         }
         Source::Missing(folder) | Source::HomeFolder(folder) => {
             add(derived_name(&project.short(&folder))?, true, None)?;

@@ -9,6 +9,7 @@ use super::project::Project;
 use super::resolved::{self, Model, Words};
 use super::scope::Scope;
 use super::storage;
+use crate::plan;
 use crate::spec::parse::{CommandLine, ShortOr};
 use crate::spec::{Build, Condition, Healthcheck, Image, Port, Service, ServiceName, Span, Text};
 
@@ -25,6 +26,13 @@ pub(super) fn services(
     let mut translator = Translator { model, project, scope, findings };
     let services: Vec<_> = order.iter().filter_map(|name| translator.service(name)).collect();
     storage::mention_surprises(&mut translator, &services);
+    for service in &services {
+        for name in plan::replaced_proxies(&services, service) {
+            let change =
+                format!("{name} is replaced: it names no service, and only egress leads out");
+            findings.rewrite(&format!("{}.environment", service.name), change);
+        }
+    }
     services
 }
 
@@ -162,8 +170,15 @@ impl<'a> Translator<'a> {
         if !from.networks.is_empty() {
             to.networks = from.networks.keys().map(|name| name.parse()).collect::<Result<_>>()?;
         }
-        for network in to.networks.iter().filter(|name| **name != ServiceName::default_network()) {
-            self.findings.rewrite(place, format!("{network} is an internal network"));
+        let is_internal = |name: &ServiceName| {
+            self.model
+                .networks
+                .get(name.as_str())
+                .is_some_and(|it| it.as_ref().is_some_and(|it| it.internal))
+        };
+        to.offline = to.networks.iter().all(is_internal);
+        if to.offline {
+            self.findings.rewrite(place, "all are internal, so it reaches no host and no forward");
         }
         for alias in from.networks.values().flatten().flat_map(|network| &network.aliases) {
             to.aliases.insert(alias.parse::<ServiceName>()?.to_string());

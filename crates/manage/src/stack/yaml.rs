@@ -53,6 +53,14 @@ pub(super) fn list(value: Value) -> Vec<Value> {
     }
 }
 
+pub(super) fn items(value: &Value) -> &[Value] {
+    match value {
+        Value::Null => &[],
+        Value::Array(items) => items,
+        item => std::slice::from_ref(item),
+    }
+}
+
 pub(super) fn text(value: &Value) -> Result<&str> {
     match value {
         Value::String(text) => Ok(text),

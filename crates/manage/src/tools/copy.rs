@@ -1,27 +1,30 @@
 //! Files and folders between the host and a sandbox, placed as `cp -r` would place them.
 
 use std::ffi::OsStr;
-use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::{self, BufReader, BufWriter, Read};
-use std::os::fd::AsFd;
+use std::fs::{self, DirBuilder, Permissions};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use session_protocol::archive::{self, Destination};
-use session_protocol::{At, CHUNK, EntryKind, Skipped, Staged};
-use tokio::task::spawn_blocking;
-use tokio_util::io::SyncIoBridge;
+use session_protocol::{At, EntryKind, Skipped};
 
 use crate::error::Hint;
-use crate::pipe;
-use crate::secret_files::{WHY_WITHHELD, Withheld, is_env_file};
+use crate::secret_files::{Keys, Withheld};
 use crate::session::Session;
-
-const PIPE: usize = 4 * CHUNK;
+use crate::workspace::{self, Changes};
 
 pub(crate) async fn copy_in(session: &Session, from: &Path, to: &str) -> Result<Skipped> {
+    copy_in_masking(session, from, to, Keys::default()).await
+}
+
+/// The values of `keys` become their placeholders.
+pub(crate) async fn copy_in_masking(
+    session: &Session,
+    from: &Path,
+    to: &str,
+    keys: Keys,
+) -> Result<Skipped> {
     let source = fs::metadata(from).at(from)?;
     let into_folder = session.stat(to).await.is_ok_and(|it| it.kind == EntryKind::Directory);
     let to = match last_name(from) {
@@ -31,35 +34,41 @@ pub(crate) async fn copy_in(session: &Session, from: &Path, to: &str) -> Result<
         }
         _ => to.to_owned(),
     };
-    if !source.is_dir() {
-        if source.is_file() {
-            (Withheld::in_folder(from.parent().unwrap_or(from)).refuse(from))
-                .with_context(|| format!("cannot copy {}", from.display()))
-                .hint("use `pass_env`, or to insist, `manage fs write NAME PATH < FILE`")?;
-        }
-        let file = tokio::fs::File::open(from).await.at(from)?;
-        session.write_with_mode(&to, Some(source.permissions().mode()), file).await?;
-        return Ok(Skipped::default());
+    if source.is_dir() {
+        return workspace::folder_in(session, from, &to, keys).await;
     }
-
-    let (writer, mut reader) = tokio::io::duplex(PIPE);
-    let (from, mut writer) = (from.to_owned(), SyncIoBridge::new(writer));
-    // The writer comes back open, so that a failed archive is cancelled and does not just end.
-    let packing = spawn_blocking(move || {
-        let withheld = Withheld::in_folder(&from).and_below(&from, |_| true);
-        let objection = |path: &Path| {
-            let file = fs::symlink_metadata(path).ok().filter(|found| !found.is_dir())?;
-            (is_env_file(path) || withheld.holds(&file)).then_some(WHY_WITHHELD)
-        };
-        let out = BufWriter::with_capacity(CHUNK, &mut writer);
-        (archive::pack_unless(&from, None, objection, out), writer)
-    });
-    let pack = async { Ok(packing.await?.0?) };
-    Ok(tokio::try_join!(pack, session.unpack(&to, &mut reader))?.0)
+    let (mut skipped, mode) = (Skipped::default(), Some(source.permissions().mode()));
+    if source.is_file() {
+        let whole = std::path::absolute(from).at(from)?;
+        let withheld = Withheld::in_folder(whole.parent().unwrap_or(&whole)).with_keys(keys);
+        let masked = withheld
+            .masked(&whole)
+            .with_context(|| format!("cannot copy {}", from.display()))
+            .hint(
+                "use `secrets` or `pass_env`, or to insist, `manage fs write NAME PATH < FILE`",
+            )?;
+        if let Some(text) = masked {
+            session.write_with_mode(&to, mode, &text[..]).await?;
+            skipped.add(from, "only its logins, which are taken out of this copy");
+            return Ok(skipped);
+        }
+    }
+    session.write_with_mode(&to, mode, tokio::fs::File::open(from).await.at(from)?).await?;
+    Ok(skipped)
 }
 
-/// No name that the sandbox gives decides where the copy goes.
 pub(crate) async fn copy_out(session: &Session, from: &str, to: &Path) -> Result<Skipped> {
+    copy_out_unmasking(session, from, to, Keys::default()).await
+}
+
+/// No name that the sandbox gives decides where the copy goes. What it replaces can be undone, and
+/// a line of the host's that holds one of `keys` is not replaced by its masked copy.
+pub(crate) async fn copy_out_unmasking(
+    session: &Session,
+    from: &str,
+    to: &Path,
+    keys: Keys,
+) -> Result<Skipped> {
     let source = session.stat(from).await?;
     let is_folder = source.kind == EntryKind::Directory;
     let ends_in_slash = to.as_os_str().as_bytes().ends_with(b"/");
@@ -74,42 +83,30 @@ pub(crate) async fn copy_out(session: &Session, from: &str, to: &Path) -> Result
         _ => to.canonicalize().or_else(|_| std::path::absolute(to)).at(to)?,
     };
     ensure!(!to.is_symlink(), "{} is a link, and a copy does not follow it", to.display());
-    if is_folder {
-        if to.exists() {
-            return folder_out(session, from, &to).await;
-        }
-        // It stays private until it has its own mode.
-        to.parent().map_or(Ok(()), fs::create_dir_all).at(&to)?;
-        DirBuilder::new().mode(0o700).create(&to).at(&to)?;
-        let skipped = folder_out(session, from, &to).await?;
-        fs::set_permissions(&to, Permissions::from_mode(source.mode & 0o777)).at(&to)?;
-        return Ok(skipped);
+    to.parent().map_or(Ok(()), fs::create_dir_all).at(&to)?;
+    if !is_folder {
+        ensure!(to.is_file() || !to.exists(), "{} is not a regular file", to.display());
+        return outcome(workspace::file_out(session, from, &source, &to, keys).await?);
     }
-    ensure!(to.is_file() || !to.exists(), "{} is not a regular file", to.display());
-    let (parent, name) = to.parent().zip(to.file_name()).context("the destination has no name")?;
-    let folder = fs::create_dir_all(parent).and_then(|()| File::open(parent)).at(parent)?;
-    let staged = Staged::create(folder.as_fd(), 0o600).at(&to)?;
-    session.read(from, &mut tokio::fs::File::from_std(staged.file.try_clone()?)).await?;
-    staged.file.set_permissions(Permissions::from_mode(source.mode & 0o777)).at(&to)?;
-    staged.commit(name).at(&to)?;
-    Ok(Skipped::default())
+    let is_new = !to.exists();
+    if is_new {
+        // It stays private until it has its own mode.
+        DirBuilder::new().mode(0o700).create(&to).at(&to)?;
+    }
+    let changes = workspace::folder_out(session, from, &to, keys).await?;
+    if is_new {
+        fs::set_permissions(&to, Permissions::from_mode(source.mode & 0o777)).at(&to)?;
+    }
+    outcome(changes)
 }
 
-async fn folder_out(session: &Session, from: &str, to: &Path) -> Result<Skipped> {
-    let (mut writer, reader) = tokio::io::duplex(PIPE);
-    let (to, reader) = (to.to_owned(), SyncIoBridge::new(reader));
-    let unpacking = spawn_blocking(move || {
-        let mut reader = BufReader::with_capacity(CHUNK, reader);
-        let skipped = archive::unpack(&to, &mut reader, Destination::Host)?;
-        // The archive's closing blocks.
-        io::copy(&mut reader.take(CHUNK as u64), &mut io::sink())?;
-        anyhow::Ok(skipped)
-    });
-    let packed = session.pack(from, None, &mut writer).await;
-    drop(writer);
-    let (mut skipped, here) = pipe::outcome(packed, unpacking.await?)?;
-    skipped.count = skipped.count.saturating_add(here.count);
-    skipped.first.extend(here.first);
+fn outcome(changes: Changes) -> Result<Skipped> {
+    changes.ensure_applied()?;
+    let mut skipped = Skipped::default();
+    // Only the first are named, and those that wait for a review matter most.
+    let (held, others): (Vec<_>, Vec<_>) =
+        changes.skipped.iter().partition(|it| changes.held.contains(&it.path));
+    held.iter().chain(&others).for_each(|it| skipped.add(it.path.as_ref(), &it.reason));
     Ok(skipped)
 }
 

@@ -3,14 +3,15 @@
 use std::future;
 use std::io::{self, IsTerminal};
 
-use anyhow::{Context, Result};
-use session_protocol::{CHUNK, Exec, Exit, Sender, Stream};
-use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use anyhow::{Context, Result, anyhow};
+use session_protocol::{CHUNK, EXIT_TIMED_OUT, Exec, Exit, Sender, Stream};
+use tokio::io::AsyncReadExt;
 use tokio::signal::unix::{SignalKind, signal};
 use wire::Secret;
 
+use super::screen::Screen;
 use super::terminal::{self, RawMode};
-use crate::session::{Captured, Output, Process, ProcessOutput, Session};
+use crate::session::{Captured, Deadline, Output, Process, ProcessOutput, Session};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Wiring {
@@ -21,8 +22,26 @@ pub(crate) struct Wiring {
     pub(crate) capture: Option<u64>,
 }
 
-/// A signal to us, or a closed stdout, kills the command. It then counts as ended by that signal.
-pub(crate) async fn run(session: &Session, mut exec: Exec, wiring: Wiring) -> Result<Captured> {
+/// Why a command was given up before it had ended.
+enum Cut {
+    CountsAs(Exit),
+    Failure(anyhow::Error),
+}
+
+impl From<anyhow::Error> for Cut {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Failure(error)
+    }
+}
+
+/// A signal to us, or a closed stdout, ends the command. It then counts as ended by that signal.
+/// The `cutoff` is a timeout that can be extended.
+pub(crate) async fn run(
+    session: &Session,
+    mut exec: Exec,
+    wiring: Wiring,
+    cutoff: Option<&Deadline>,
+) -> Result<Captured> {
     let stopped = crate::signals::stop_requested()?;
     let resized = signal(SignalKind::window_change())?;
     if wiring.terminal {
@@ -38,25 +57,35 @@ pub(crate) async fn run(session: &Session, mut exec: Exec, wiring: Wiring) -> Re
     let mut captured = Captured::default();
     let finish = async {
         match wiring.capture {
-            Some(limit) => output.capture(&mut captured, limit).await,
-            None => print(output).await,
+            Some(limit) => output.capture(&mut captured, limit).await.map_err(Cut::from),
+            None => print(output, wiring.terminal).await,
         }
     };
     let attend = async {
         if wiring.terminal {
-            let warn = terminal::warn_before_the_end(session, timeout);
+            let warn = terminal::warn_before_the_end(session, timeout, cutoff);
             // If the session fails, the command's own ending says how.
             let _ = tokio::join!(terminal::pass_on_resizes(resized, &input), warn);
         }
         future::pending().await
     };
-    let exit = tokio::select! {
-        exit = finish => exit?,
-        number = stopped => ended_by(number),
-        Err(error) = feed(&input, wiring) => return Err(error).context("cannot read stdin"),
+    let outcome = tokio::select! {
+        outcome = finish => outcome,
+        signal = stopped => Err(ended_by(signal)),
+        () = Deadline::reached(cutoff) => {
+            Err(Cut::CountsAs(Exit { code: EXIT_TIMED_OUT, timed_out: true, ..Exit::default() }))
+        }
+        Err(error) = feed(&input, wiring) => Err(anyhow!(error).context("cannot read stdin").into()),
         never = attend => never,
     };
-    Ok(captured.ended(exit))
+    if outcome.is_err() {
+        // If the session has failed, the command is gone with it.
+        let _ = session.settle().await;
+    }
+    match outcome {
+        Ok(exit) | Err(Cut::CountsAs(exit)) => Ok(captured.ended(exit)),
+        Err(Cut::Failure(error)) => Err(error),
+    }
 }
 
 async fn feed(command: &Sender, wiring: Wiring) -> io::Result<()> {
@@ -72,28 +101,24 @@ async fn feed(command: &Sender, wiring: Wiring) -> io::Result<()> {
     Ok(())
 }
 
-async fn print(mut output: ProcessOutput) -> Result<Exit> {
-    let (mut stdout, mut stderr) = (tokio::io::stdout(), tokio::io::stderr());
+async fn print(mut output: ProcessOutput, has_terminal: bool) -> Result<Exit, Cut> {
+    let mut stdout = if has_terminal { Screen::unfiltered() } else { Screen::stdout() };
+    let mut stderr = Screen::stderr();
     loop {
         let written = match output.next().await? {
-            Output::Data(Stream::Stderr, data) => write(&mut stderr, &data).await,
-            Output::Data(_, data) => write(&mut stdout, &data).await,
+            Output::Data(Stream::Stderr, data) => stderr.write(&data).await,
+            Output::Data(_, data) => stdout.write(&data).await,
             Output::Exit(exit) => return Ok(exit),
         };
         match written {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-                return Ok(ended_by(SignalKind::pipe()));
+                return Err(ended_by(SignalKind::pipe()));
             }
             written => written.context("cannot write the command's output")?,
         }
     }
 }
 
-async fn write(to: &mut (impl AsyncWrite + Unpin), data: &[u8]) -> io::Result<()> {
-    to.write_all(data).await?;
-    to.flush().await
-}
-
-fn ended_by(signal: SignalKind) -> Exit {
-    Exit { code: 128 + signal.as_raw_value() as u8, ..Exit::default() }
+fn ended_by(signal: SignalKind) -> Cut {
+    Cut::CountsAs(Exit { code: 128 + signal.as_raw_value() as u8, ..Exit::default() })
 }

@@ -8,7 +8,7 @@ use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetat
 use session_protocol::{Control, Sender, TerminalSize};
 use tokio::signal::unix::Signal;
 
-use crate::session::Session;
+use crate::session::{Deadline, Session};
 use crate::ui;
 
 const WARNING: Duration = Duration::from_secs(5 * 60);
@@ -52,13 +52,17 @@ pub(super) async fn pass_on_resizes(mut resized: Signal, command: &Sender) {
 pub(super) async fn warn_before_the_end(
     session: &Session,
     timeout: Option<Duration>,
+    cutoff: Option<&Deadline>,
 ) -> Result<()> {
     let (began, timeout) = (Instant::now(), timeout.filter(|timeout| *timeout > WARNING));
     let mut warned_of = None;
     loop {
         let deadline = session.status().await?.deadline;
         let left = Duration::from_secs(deadline).saturating_sub(SystemTime::UNIX_EPOCH.elapsed()?);
-        let left = timeout.map_or(left, |it| left.min(it.saturating_sub(began.elapsed())));
+        let mut left = timeout.map_or(left, |it| left.min(it.saturating_sub(began.elapsed())));
+        if let Some(cutoff) = cutoff {
+            left = left.min(cutoff.left_beyond(WARNING).await);
+        }
         if left <= WARNING && warned_of.replace(deadline) != Some(deadline) {
             let left = ui::duration(left.as_secs_f64().round() as u64);
             ui::verbatim(&format!("\r\nwarning: this sandbox ends in {left}\r\n"));

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
+use indicatif::BinaryBytes;
 use serde::Serialize;
+use wire::disk::Excess;
 
 use crate::compose::Compose;
-use crate::engine::Engine;
+use crate::engine::{Engine, disk};
 use crate::error::{self, Hint};
 use crate::launch::oneoff::Template;
 use crate::process;
@@ -45,13 +47,14 @@ async fn examine_engine(engine: &Engine) -> Vec<Finding> {
     let protections = engine.require_protections().await;
     let protections =
         protections.map(|()| "seccomp, and limits on memory, swap, CPU and processes".to_owned());
-    let disk = engine
+    let mounts = engine
         .require_local("`mounts`")
         .map(|()| "the engine shares this machine's disk".to_owned());
     let mut findings = vec![
         Finding::new("engine", Status::Fail, describe(engine).await),
         Finding::new("protections", Status::Fail, protections),
-        Finding::new("mounts", Status::Warn, disk),
+        Finding::new("mounts", Status::Warn, mounts),
+        Finding::new("disk", Status::Fail, room(engine).await),
     ];
     if findings.iter().all(|finding| finding.status != Status::Fail) {
         findings.push(Finding::new("trial", Status::Fail, trial(engine).await));
@@ -65,6 +68,15 @@ async fn describe(engine: &Engine) -> Result<String> {
     let cgroups = info.cgroup_version.map(|version| version.to_string()).unwrap_or_default();
     let rootless = if engine.is_rootless().await? { ", rootless" } else { "" };
     Ok(format!("Docker {version} at {}, cgroup v{cgroups}{rootless}", engine.endpoint.host))
+}
+
+async fn room(engine: &Engine) -> Result<String> {
+    let disk = engine.disk().await?;
+    if let Some(shortage) = disk::shortage(&disk) {
+        return Err(anyhow!(shortage).hint(Excess::BytesUnderFloor.remedy()));
+    }
+    let (free, floor) = (BinaryBytes(disk.free.bytes), BinaryBytes(disk.floor().bytes));
+    Ok(format!("{free} free; with less than {floor}, an app that keeps writing is ended"))
 }
 
 /// Only doing it shows that the engine allows it. No packet leaves.

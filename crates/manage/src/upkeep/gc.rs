@@ -37,6 +37,8 @@ pub(crate) async fn collect(engine: &Engine) -> Result<Removed> {
         let Ok(before) = Instance::look_up(engine, name).await else { continue };
         tidy(&before).await?;
         let after = before.refresh().await?;
+        // Before the images go that it was started from.
+        after.complete_ledger().await;
         let containers = before
             .containers
             .iter()
@@ -51,7 +53,9 @@ pub(crate) async fn collect(engine: &Engine) -> Result<Removed> {
     }
     let left = self::networks(engine).await?;
     removed.networks = networks.difference(&left).map(|(_, network)| network.clone()).collect();
-    removed.images = remove_images(engine).await?;
+    removed.images = image::built::forget_one_offs(engine).await?;
+    removed.images.extend(remove_images(engine).await?);
+    image::remove_abandoned_contexts();
     Ok(removed)
 }
 

@@ -14,6 +14,7 @@ use wire::egress::Description;
 use super::declared;
 use crate::plan::{self, Launch};
 use crate::spec::{Spec, VariableName};
+use crate::workspace::Exposure;
 
 /// No service can have these names.
 pub(super) const OTHER_CANARY: &str = "_control";
@@ -61,6 +62,8 @@ pub(super) struct App<'a> {
     /// TLS to an unlisted name without CONNECT. `None` unless `egress` is transparent.
     pub(super) bypass: Option<Seen<Outcome>>,
     pub(super) attempts: Attempts,
+    /// `None` without a workspace.
+    pub(super) workspace: Option<Seen<Exposure>>,
 }
 
 /// What the app tried against the canaries.

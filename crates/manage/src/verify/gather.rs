@@ -1,6 +1,7 @@
 //! Collects the evidence, as much of it at once as can be.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use egress_policy::HTTPS_PORT;
@@ -16,9 +17,11 @@ use super::trial::{Trial, unused_name};
 use crate::engine::labels::EGRESS;
 use crate::instance::{Instance, Record};
 use crate::plan::{self, HOST_FORWARD, Launch};
+use crate::secret_files::Keys;
 use crate::session::Session;
 use crate::settings::Variables;
 use crate::spec::{Spec, VariableName};
+use crate::workspace::{self, Exposure};
 
 /// Each takes a thread, which counts against the app's limit on processes.
 const HANDSHAKES_AT_ONCE: usize = 8;
@@ -30,9 +33,8 @@ pub(super) async fn evidence<'a>(
     online: bool,
 ) -> Result<Evidence<'a>> {
     let launch = record.launch()?;
-    let apps = join_all(
-        launch.plan.services.iter().map(|service| app(instance, &record.spec, service, trial)),
-    );
+    let apps =
+        join_all(launch.plan.services.iter().map(|service| app(instance, record, service, trial)));
     let (apps, ours, networks, egress, host) = tokio::join!(
         apps,
         ours(instance, launch),
@@ -41,6 +43,8 @@ pub(super) async fn evidence<'a>(
         trial.begin(),
     );
     let (apps, sessions): (Vec<_>, Vec<_>) = apps.into_iter().collect::<Result<_>>()?;
+    let served = apps.iter().zip(sessions).filter(|(app, _)| !app.planned.offline);
+    let sessions: Vec<_> = served.map(|(_, session)| session).collect();
     let (at_host, at_uplink) = trial.conclude().await;
 
     let egress = egress.filter(|it| it.provisioned).context("egress is not serving");
@@ -50,7 +54,7 @@ pub(super) async fn evidence<'a>(
         Ok(egress) => Some(handshakes(&sessions, &egress.hosts).await),
         Err(unseen) => Some(Err(unseen.clone())),
     };
-    let plain_volumes = instance.volumes.iter().filter(|volume| volume.options.is_empty());
+    let plain_volumes = instance.plain_volumes();
     Ok(Evidence {
         spec: &record.spec,
         launch,
@@ -71,10 +75,11 @@ pub(super) async fn evidence<'a>(
 
 async fn app<'a>(
     instance: &Instance,
-    spec: &Spec,
+    record: &Record,
     planned: &'a plan::Service,
     trial: &Trial<'_>,
 ) -> Result<(App<'a>, Seen<Session>)> {
+    let spec = &record.spec;
     let declared = container(instance, planned.name.as_str()).await?;
     let session = if declared.is_running() {
         instance.session(Some(&planned.name)).await.map_err(Unseen::from)
@@ -91,7 +96,16 @@ async fn app<'a>(
     let bypass = Request::Bypass { name: unused_name(), port: HTTPS_PORT };
     let bypass = if spec.transparent { Some(ask_inside(&session, bypass).await) } else { None };
     let attempts = trial.attempt(&planned.name, &session).await;
-    Ok((App { planned, declared, inside, deadline, lookup, bypass, attempts }, session))
+    let workspace = match &spec.workspace {
+        Some(folder) => Some(exposure(&session, record, folder).await),
+        None => None,
+    };
+    Ok((App { planned, declared, inside, deadline, lookup, bypass, attempts, workspace }, session))
+}
+
+async fn exposure(session: &Seen<Session>, record: &Record, folder: &Path) -> Seen<Exposure> {
+    let keys = Keys::of_stored(&record.spec, &record.placeholders);
+    Ok(workspace::inspect(&session.clone()?, &record.spec, folder, keys).await?)
 }
 
 async fn ours(
@@ -125,9 +139,10 @@ async fn networks(
 
 /// Every service has the same proxy, so one that runs stands for all.
 async fn handshakes(sessions: &[Seen<Session>], hosts: &[String]) -> Seen<Vec<(String, Outcome)>> {
-    let session = sessions.iter().find(|session| session.is_ok()).context("no service answers")?;
     let mut all = Vec::new();
     for hosts in hosts.chunks(HANDSHAKES_AT_ONCE) {
+        let session = sessions.iter().find(|session| session.is_ok());
+        let session = session.context("no service that has a way out answers")?;
         let targets = hosts.iter().map(|host| format!("{host}:{HTTPS_PORT}")).collect();
         let outcomes: Vec<_> =
             ask_inside(session, Request::Tunnel { targets, handshake: true }).await?;

@@ -2,31 +2,100 @@
 //! its content.
 
 use std::collections::HashSet;
+use std::fs::File;
 use std::io::{self, ErrorKind};
 
 use super::baseline::{Baseline, Content, Side};
 use super::changes::Changes;
-use super::folder::Folder;
-use super::incoming::{Plan, Step, Steps};
-use super::listing::parents;
+use super::folder::{Attributes, Folder};
+use super::listing::{Stamp, parents};
+use super::plan::{Plan, Step, Steps};
+use super::saving::Saving;
 use super::spool::Spool;
+use super::store::Occasion;
+use super::times::{self, Arrival};
 
-pub(super) fn apply(plan: Plan, folder: &Folder, baseline: &mut Baseline) -> Changes {
-    let Plan { steps, spool, problems: mut changes, mut losses } = plan;
+pub(super) fn apply(
+    mut plan: Plan,
+    folder: &Folder,
+    baseline: &mut Baseline,
+    saving: Saving,
+) -> Changes {
+    arrange_times(&mut plan, saving);
+    let Plan { mut steps, touches, mut unapplied, spool, problems: mut changes, mut losses } = plan;
+    let (shelf, unsafe_steps) = saving.before(&mut steps, folder);
+    for (path, step, error) in unsafe_steps {
+        losses.by_accident(&path, step.stamp);
+        record(&path, &step, Err(error), baseline, &mut changes);
+    }
+    let aside = shelf.and_then(|shelf| File::open(shelf.path).ok());
+    let writer =
+        Writer { folder, spool: &spool, aside, is_undo: saving.occasion == Occasion::Undo };
     for mut round in rounds(steps) {
         losses.hold_back(&mut round, baseline, &mut changes);
         // Children go before their folders, and come after them.
         let cleared = round.iter().rev().map(|(path, step)| clear(path, step, folder));
         let cleared: Vec<_> = cleared.collect();
         for ((path, step), cleared) in round.iter().zip(cleared.into_iter().rev()) {
-            let outcome = cleared.and_then(|()| create(path, step, folder, &spool));
-            if outcome.is_err() {
-                losses.by_accident(path, step.stamp);
+            let outcome = cleared.and_then(|()| writer.create(path, step));
+            match outcome {
+                Ok(()) => drop(unapplied.remove(path)),
+                Err(_) => losses.by_accident(path, step.stamp),
             }
             record(path, step, outcome, baseline, &mut changes);
         }
     }
+    for (path, stamp, modified) in touches {
+        if folder.touch(&path, stamp, modified).is_ok() {
+            baseline.settle(Side::Host, &path, Some(Stamp::unsure(modified)));
+        }
+    }
+    saving.after(unapplied, &spool, &mut changes);
     changes
+}
+
+struct Writer<'a> {
+    folder: &'a Folder,
+    spool: &'a Spool,
+    aside: Option<File>,
+    is_undo: bool,
+}
+
+impl Writer<'_> {
+    fn create(&self, path: &str, step: &Step) -> io::Result<()> {
+        match &step.new {
+            None | Some(Content::Disputed) => Ok(()),
+            Some(Content::Folder) => self.folder.make_folder(path, step.mode),
+            Some(Content::Link(target)) => self.folder.make_link(path, target),
+            Some(Content::File { .. }) => {
+                let replaced =
+                    step.old.as_ref().filter(|_| is_rewrite(step)).map(|(_, stamp)| *stamp);
+                let attributes = Attributes {
+                    mode: step.mode,
+                    is_restored: self.is_undo,
+                    modified: step.modified,
+                };
+                self.folder.write(
+                    path,
+                    self.spool.read(path)?,
+                    attributes,
+                    replaced,
+                    self.aside.as_ref(),
+                )
+            }
+        }
+    }
+}
+
+fn arrange_times(plan: &mut Plan, saving: Saving) {
+    let files = plan.steps.values_mut().filter(|it| matches!(it.new, Some(Content::File { .. })));
+    let written =
+        files.map(|it| Arrival { replaces: it.old.is_some(), modified: &mut it.modified });
+    let touched =
+        plan.touches.iter_mut().map(|(.., modified)| Arrival { modified, replaces: false });
+    times::arrange(written.chain(touched).collect(), |enough| {
+        times::built_on_host(saving.root, enough)
+    });
 }
 
 /// First what cannot lose a moved file, then the other writes and what is in their way, then deletions.
@@ -74,21 +143,14 @@ fn record(
             step.report(path, changes);
             baseline.agree(path, step.new.clone());
             baseline.settle(Side::Sandbox, path, step.stamp);
+            baseline.settle(
+                Side::Host,
+                path,
+                step.new.as_ref().map(|_| Stamp::unsure(step.modified)),
+            );
         }
         Err(error) if is_conflict(&error) => drop(changes.conflicts.insert(path.to_owned())),
         Err(error) => changes.refused_by_host(path, &error),
-    }
-}
-
-fn create(path: &str, step: &Step, folder: &Folder, spool: &Spool) -> io::Result<()> {
-    match &step.new {
-        None | Some(Content::Disputed) => Ok(()),
-        Some(Content::Folder) => folder.make_folder(path, step.mode),
-        Some(Content::Link(target)) => folder.make_link(path, target),
-        Some(Content::File { .. }) => {
-            let replaced = step.old.as_ref().filter(|_| is_rewrite(step)).map(|(_, stamp)| *stamp);
-            folder.write(path, spool.read(path)?, step.mode, replaced)
-        }
     }
 }
 

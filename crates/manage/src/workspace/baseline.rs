@@ -23,7 +23,7 @@ struct Known {
 /// Of the mode, only the executable bit counts as content, as in git.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Content {
+pub(crate) enum Content {
     Folder,
     File {
         sha256: String,
@@ -34,7 +34,7 @@ pub(super) enum Content {
     Disputed,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Side {
     Host,
     Sandbox,
@@ -47,6 +47,18 @@ impl Baseline {
 
     pub(super) fn stamp(&self, side: Side, path: &str) -> Option<Stamp> {
         self.0.get(path)?.stamp(side)
+    }
+
+    /// Whether this time is known to be later than the one that the side last had.
+    pub(super) fn is_later(&self, side: Side, path: &str, modified: i64) -> bool {
+        self.stamp(side, path).is_some_and(|stamp| stamp != Stamp::UNKNOWN && stamp.1 < modified)
+    }
+
+    /// Has every file of the host's read again, as the guard may now judge it otherwise.
+    pub(super) fn doubt_host(&mut self) {
+        for known in self.0.values_mut().filter(|it| it.content != Some(Content::Folder)) {
+            known.host = known.host.map(|stamp| Stamp::unsure(stamp.1));
+        }
     }
 
     /// The paths that may have changed on this side, parents first.

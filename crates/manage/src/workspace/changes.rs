@@ -1,11 +1,16 @@
 //! The report of what came back from a sandbox, and what did not.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 use serde::Serialize;
 
 use crate::ui;
+
+const IGNORED: &str = "ignored, so left behind; `include` names exceptions";
+const MASKED: &str = "only its logins, which are taken out of this copy";
+/// How many paths of one kind a person is shown.
+const SHOWN: usize = 40;
 
 /// Paths are relative to the workspace. Folders are listed only where they are a problem.
 #[derive(Debug, Default, Serialize)]
@@ -15,15 +20,22 @@ pub(crate) struct Changes {
     pub(crate) deleted: BTreeSet<String>,
     /// Changed on both sides. The host's version stays.
     pub(crate) conflicts: BTreeSet<String>,
+    /// Whatever else stayed where it was.
     pub(crate) skipped: BTreeSet<Skipped>,
-    /// How many of the skipped paths were allowed back, but did not arrive.
+    /// Those of the skipped paths that wait to be pulled by name.
+    pub(crate) held: BTreeSet<String>,
+    /// Where the undo store has each version that did not arrive.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) saved: BTreeMap<String, String>,
+    /// Those of the skipped paths that were allowed back but did not arrive, each with the cause.
     #[serde(skip)]
-    failures: usize,
+    pub(super) failures: BTreeMap<String, String>,
     /// Those of the skipped paths that stay as they were, lest a move lose them.
     #[serde(skip)]
     pub(super) held_back: BTreeSet<String>,
+    /// The git folders that have gained objects.
     #[serde(skip)]
-    first_failure: Option<String>,
+    pub(super) committed: BTreeSet<String>,
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -35,32 +47,27 @@ pub(crate) struct Skipped {
 impl Changes {
     /// Tells the user on stderr, briefly, as it follows a command's own output.
     pub(crate) fn note(&self) {
-        const SHOWN: usize = 40;
-        let lines = self.lines();
-        for line in lines.iter().take(SHOWN) {
-            ui::note(format!("workspace: {line}"));
-        }
-        if lines.len() > SHOWN {
-            ui::note(format!("workspace: and {} more; --json lists them all", lines.len() - SHOWN));
+        let lines = [self.refused(), self.applied(), self.ignored(), self.whereabouts()];
+        for lines in lines.iter().filter(|lines| !lines.is_empty()) {
+            lines.iter().take(SHOWN).for_each(|line| ui::note(format!("workspace: {line}")));
+            if let more @ 1.. = lines.len().saturating_sub(SHOWN) {
+                ui::note(format!("workspace: and {more} more; --json lists them all"));
+            }
         }
     }
 
-    /// A printable line for each path, the problems first.
+    /// Printable lines that name every path, the problems first.
     pub(crate) fn lines(&self) -> Vec<String> {
-        let mut lines = self.problems();
-        for (verb, paths) in
-            [("created", &self.created), ("changed", &self.changed), ("deleted", &self.deleted)]
-        {
-            lines.extend(paths.iter().map(|path| ui::printable(&format!("{verb} {path}"))));
-        }
-        lines
+        [self.refused(), self.applied(), self.ignored()].concat()
     }
 
     pub(crate) fn problems(&self) -> Vec<String> {
-        let conflicts = self.conflicts.iter();
-        let conflicts = conflicts.map(|path| format!("conflict {path} (also changed on the host)"));
-        let skipped = self.skipped.iter().map(|it| format!("skipped {} ({})", it.path, it.reason));
-        conflicts.chain(skipped).map(|line| ui::printable(&line)).collect()
+        [self.refused(), self.ignored(), self.whereabouts()].concat()
+    }
+
+    pub(crate) fn whereabouts(&self) -> Vec<String> {
+        let saved = self.saved.iter().map(|(path, file)| format!("saved {path} as {file}"));
+        saved.map(|line| ui::printable(&line)).collect()
     }
 
     /// Keeps the first `most` paths of each list, and returns how many were dropped.
@@ -68,19 +75,24 @@ impl Changes {
         fn cut<T: Ord>(list: &mut BTreeSet<T>, most: usize) -> usize {
             (most..list.len()).filter_map(|_| list.pop_last()).count()
         }
+        cut(&mut self.held, most);
+        self.saved = std::mem::take(&mut self.saved).into_iter().take(most).collect();
         let lists = [&mut self.created, &mut self.changed, &mut self.deleted, &mut self.conflicts];
         lists.map(|list| cut(list, most)).iter().sum::<usize>() + cut(&mut self.skipped, most)
     }
 
     /// Whether all came back that may.
     pub(crate) fn is_complete(&self) -> bool {
-        self.failures == 0 && self.conflicts.is_empty() && self.held_back.is_empty()
+        self.unapplied().next().is_none()
     }
 
-    /// For a container that goes away, and its work with it.
+    /// Fails unless it [is complete](Self::is_complete).
     pub(crate) fn ensure_applied(&self) -> Result<()> {
-        let Some(first) = &self.first_failure else { return Ok(()) };
-        let (count, first) = (self.failures, ui::printable(first));
+        let Some((path, why)) = self.unapplied().next() else { return Ok(()) };
+        let count = self.unapplied().map(|(path, _)| path).collect::<BTreeSet<_>>().len();
+        let saved =
+            self.saved.get(path).map(|it| format!("; the sandbox's version is saved as {it}"));
+        let first = ui::printable(&format!("{path} ({why}){}", saved.unwrap_or_default()));
         bail!("{count} of the changes could not be applied to the workspace, such as {first}")
     }
 
@@ -89,12 +101,64 @@ impl Changes {
     }
 
     pub(super) fn fail(&mut self, path: &str, reason: &str) {
-        self.failures += 1;
-        self.first_failure.get_or_insert_with(|| format!("{path} ({reason})"));
+        self.failures.insert(path.to_owned(), reason.to_owned());
         self.skip(path, reason);
+    }
+
+    pub(super) fn hold(&mut self, path: &str, reason: &str) {
+        self.held.insert(path.to_owned());
+        self.skip(path, reason);
+    }
+
+    pub(super) fn mask(&mut self, path: &str) {
+        self.skip(path, MASKED);
+    }
+
+    pub(super) fn has_masked(&self) -> bool {
+        self.skipped.iter().any(|it| it.reason == MASKED)
+    }
+
+    pub(super) fn ignore(&mut self, path: &str) {
+        self.skip(path, IGNORED);
     }
 
     pub(super) fn skip(&mut self, path: &str, reason: impl ToString) {
         self.skipped.insert(Skipped { path: path.to_owned(), reason: reason.to_string() });
+    }
+
+    fn unapplied(&self) -> impl Iterator<Item = (&String, &str)> {
+        let failures = self.failures.iter().map(|(path, why)| (path, why.as_str()));
+        let conflicts =
+            self.conflicts.iter().map(|it| (it, "a conflict: also changed on the host"));
+        failures.chain(conflicts).chain(self.held_back.iter().map(|it| (it, "kept as it was")))
+    }
+
+    fn refused(&self) -> Vec<String> {
+        let conflicts = self.conflicts.iter();
+        let conflicts = conflicts.map(|path| format!("conflict {path} (also changed on the host)"));
+        let skipped = self.skipped.iter().filter(|it| it.reason != IGNORED).map(|it| {
+            let verb = if self.held.contains(&it.path) { "held" } else { "skipped" };
+            format!("{verb} {} ({})", it.path, it.reason)
+        });
+        conflicts.chain(skipped).map(|line| ui::printable(&line)).collect()
+    }
+
+    fn applied(&self) -> Vec<String> {
+        let lists =
+            [("created", &self.created), ("changed", &self.changed), ("deleted", &self.deleted)];
+        let lines =
+            lists.map(|(verb, paths)| paths.iter().map(move |path| format!("{verb} {path}")));
+        lines.into_iter().flatten().map(|line| ui::printable(&line)).collect()
+    }
+
+    /// One line at most, as there may be a `__pycache__` in every folder.
+    fn ignored(&self) -> Vec<String> {
+        let ignored = self.skipped.iter().filter(|it| it.reason == IGNORED);
+        let mut paths: Vec<_> = ignored.map(|it| it.path.as_str()).collect();
+        paths.sort_by_key(|path| path.matches('/').count());
+        let more = paths.split_off(paths.len().min(SHOWN)).len();
+        let more = if more == 0 { String::new() } else { format!(" and {more} more") };
+        let line = ui::printable(&format!("skipped {}{more} ({IGNORED})", paths.join(", ")));
+        Vec::from_iter((!paths.is_empty()).then_some(line))
     }
 }

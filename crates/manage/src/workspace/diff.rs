@@ -1,26 +1,36 @@
-//! A plan as a unified diff, for `pull --dry-run`.
+//! A plan as a unified diff for `pull --dry-run`, or as counts of lines for `pull --stat`.
 
 use std::fmt::Write;
 use std::io::{self, Read};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use similar::TextDiff;
+use similar::{ChangeTag, TextDiff};
 
 use super::baseline::Content;
 use super::folder::Folder;
-use super::incoming::Plan;
+use super::plan::Plan;
 use crate::ui;
 
 /// A larger file is treated as binary.
 const MAX_TEXT: u64 = 1 << 20;
+/// After this a diff is right, but not the shortest.
+const PATIENCE: Duration = Duration::from_secs(1);
 
-/// Calls `show` with the diff of each path. Control characters are escaped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Detail {
+    Lines,
+    Counts,
+}
+
+/// Calls `show` with what there is to say of each path. Control characters are escaped.
 pub(super) fn show_each(
     plan: &Plan,
     folder: &Folder,
+    detail: Detail,
     mut show: impl FnMut(&str) -> Result<()>,
 ) -> Result<()> {
+    let (mut files, mut added, mut removed) = (0, 0, 0);
     for (path, step) in &plan.steps {
         let [old, new] = step.leaves();
         if old.or(new).is_none() {
@@ -29,9 +39,35 @@ pub(super) fn show_each(
         let before = text(old, || Ok(folder.read(path)?.0))
             .with_context(|| format!("cannot read {path}"))?;
         let after = text(new, || plan.spool.read(path))?;
-        show(&of_file(path, [old, new], before.zip(after))?)?;
+        if detail == Detail::Lines {
+            show(&of_file(path, [old, new], before.zip(after))?)?;
+            continue;
+        }
+        let counts = before.zip(after).map(|(before, after)| count_lines(&before, &after));
+        let shown = counts.map_or("binary".into(), |[plus, minus]| format!("+{plus} -{minus}"));
+        let verb = if old.is_none() {
+            "created"
+        } else if new.is_none() {
+            "deleted"
+        } else {
+            "changed"
+        };
+        show(&format!("{shown:>15}  {verb} {}\n", ui::printable(path)))?;
+        let [plus, minus] = counts.unwrap_or_default();
+        (files, added, removed) = (files + 1, added + plus, removed + minus);
+    }
+    if files > 0 {
+        let plural = if files == 1 { "" } else { "s" };
+        show(&format!("{:>15}  in {files} file{plural}\n", format!("+{added} -{removed}")))?;
     }
     Ok(())
+}
+
+/// Those added, and those removed.
+fn count_lines(before: &str, after: &str) -> [usize; 2] {
+    let diff = TextDiff::configure().timeout(PATIENCE).diff_lines(before, after);
+    let count = |tag| diff.iter_all_changes().filter(|change| change.tag() == tag).count();
+    [ChangeTag::Insert, ChangeTag::Delete].map(count)
 }
 
 fn of_file(
@@ -55,7 +91,7 @@ fn of_file(
     // Escaped first, so that a change of line endings shows too.
     let [before, after] =
         [before, after].map(|text| ui::printable_lines(&text.replace('\r', "\\r")));
-    let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&before, &after);
+    let diff = TextDiff::configure().timeout(PATIENCE).diff_lines(&before, &after);
     write!(out, "{}", diff.unified_diff().header(&from, &to))?;
     Ok(out)
 }

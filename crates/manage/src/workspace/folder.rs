@@ -9,10 +9,12 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use rustix::fs::{AtFlags, Gid, Mode, OFlags, Uid};
 use rustix::io::Errno;
-use session_protocol::Staged;
+use rustix::path::Arg;
 
 use super::baseline::{Content, Hashing, is_executable};
+use super::draft::Draft;
 use super::listing::Stamp;
+use super::times;
 
 pub(super) struct Folder(File);
 
@@ -21,6 +23,15 @@ pub(super) struct Found {
     /// `None` for a socket, a device or the like.
     pub(super) content: Option<Content>,
     pub(super) stamp: Stamp,
+}
+
+/// What a file gets beside its content.
+#[derive(Clone, Copy)]
+pub(super) struct Attributes {
+    pub(super) mode: u32,
+    /// Whether the mode is one that the host had, and so is taken as it is.
+    pub(super) is_restored: bool,
+    pub(super) modified: i64,
 }
 
 const NO_LINK: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
@@ -68,6 +79,24 @@ impl Folder {
         open_file(&parent, name)
     }
 
+    pub(super) fn mode(&self, path: &str) -> io::Result<u32> {
+        let (parent, name) = self.parent(path, false)?;
+        Ok(metadata(&parent, name)?.ok_or(ErrorKind::NotFound)?.mode() & 0o777)
+    }
+
+    /// Removes a draft. One that stays does no harm, as no transfer sees it.
+    pub(super) fn discard(&self, path: &str) {
+        if let Ok((parent, name)) = self.parent(path, false) {
+            let _ = rustix::fs::unlinkat(&parent, name, AtFlags::empty());
+        }
+    }
+
+    pub(super) fn touch(&self, path: &str, expected: Stamp, modified: i64) -> io::Result<()> {
+        let (parent, name) = self.parent(path, false)?;
+        expect(&parent, name, Some(expected))?;
+        open_file(&parent, name)?.0.set_modified(times::at(modified))
+    }
+
     /// This and the other changes fail with `AlreadyExists` unless they find what is `expected`.
     pub(super) fn remove(&self, path: &str, expected: Option<Stamp>) -> io::Result<()> {
         let (parent, name) = self.parent(path, false)?;
@@ -88,32 +117,41 @@ impl Folder {
         Ok(())
     }
 
-    /// A file that is replaced keeps its owner and its mode, but for the executable bit.
+    /// A file that is replaced keeps its owner and its mode, but for the executable bit. `aside` is
+    /// a folder of our own.
     pub(super) fn write(
         &self,
         path: &str,
         mut content: impl Read,
-        mode: u32,
+        attributes: Attributes,
         expected: Option<Stamp>,
+        aside: Option<&File>,
     ) -> io::Result<()> {
+        let Attributes { mode, is_restored, modified } = attributes;
         let (parent, name) = self.parent(path, true)?;
         let old = expect(&parent, name, expected)?;
-        let first_mode = if old.is_some() { 0o600 } else { mode & 0o775 };
-        let mut staged = Staged::create(parent.as_fd(), first_mode)?;
+        let draft = Draft::create(&parent, if old.is_some() { 0o600 } else { mode & 0o775 })?;
+        let mut file = draft.file();
         let owner = old.clone().map_or_else(|| parent.metadata(), Ok)?;
         // As in `give`.
-        let _ = std::os::unix::fs::fchown(&staged.file, Some(owner.uid()), Some(owner.gid()));
-        io::copy(&mut content, &mut staged.file)?;
-        if let Some(old) = old.map(|old| old.mode() & 0o777) {
-            let kept = match (is_executable(old), is_executable(mode)) {
+        let _ = std::os::unix::fs::fchown(file, Some(owner.uid()), Some(owner.gid()));
+        io::copy(&mut content, &mut file)?;
+        let kept = old.map(|old| old.mode() & 0o777).map(|old| {
+            match (is_executable(old), is_executable(mode)) {
                 (false, true) => old | 0o100 | (old & 0o044) >> 2,
                 (true, false) => old & !0o111,
                 _ => old,
-            };
-            staged.file.set_permissions(Permissions::from_mode(kept))?;
+            }
+        });
+        if let Some(mode) = is_restored.then_some(mode).or(kept) {
+            file.set_permissions(Permissions::from_mode(mode))?;
         }
-        expect(&parent, name, expected)?;
-        staged.commit(name.as_ref())
+        // Some shared disks let only the owner set a time, and the time of arrival is a safe one.
+        let _ = file.set_modified(times::at(modified));
+        match expect(&parent, name, expected)? {
+            Some(_) => draft.replace(name, aside),
+            None => draft.add(name),
+        }
     }
 
     fn parent<'a>(&self, path: &'a str, create: bool) -> io::Result<(File, &'a str)> {
@@ -151,7 +189,7 @@ fn expect(parent: &File, name: &str, expected: Option<Stamp>) -> io::Result<Opti
     Ok(found)
 }
 
-fn open_file(parent: &File, name: &str) -> io::Result<(File, Metadata)> {
+pub(super) fn open_file(parent: impl AsFd, name: impl Arg) -> io::Result<(File, Metadata)> {
     // It may have become a FIFO since it was listed.
     let file =
         File::from(rustix::fs::openat(parent, name, NO_LINK | OFlags::NONBLOCK, Mode::empty())?);

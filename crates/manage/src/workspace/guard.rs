@@ -1,23 +1,33 @@
 //! What must not go into a sandbox, and what must not come back because the host would act on it.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::ffi::OsString;
-use std::fs;
-use std::io::ErrorKind;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use session_protocol::archive::stays_inside;
 use wire::layout::WORKSPACE_DIR;
 
-use super::listing::{Kind, Listing, parents};
-use crate::secret_files::{self, is_env_file};
+use super::folder::Folder;
+use super::held::{is_run_unasked, leads_to_a_place};
+use super::listing::{Kind, Listing, last_name, parents};
+use super::masked::Concealed;
+use super::spelling::{fold, fold_path, trail};
+use super::survey::Survey;
+use crate::secret_files::{self, Verdict, Withheld, is_env_file, is_store_of_logins};
 use crate::settings;
 use crate::spec::Spec;
+use crate::stack;
 
 pub(super) struct Guard {
+    root: PathBuf,
+    withheld: Withheld,
     /// Folded paths that are off limits although their names are harmless.
     sealed: HashMap<String, Seal>,
+    /// Folded paths that are held for review although their names are harmless.
+    held: HashSet<String>,
     /// Folded names through which a new link could lead out or to a secret. Going by name holds
     /// in whatever order, and over however many pulls, the links of a chain arrive.
     unsafe_steps: HashSet<String>,
@@ -43,7 +53,10 @@ pub(super) enum Seal {
 
 impl Reserved {
     pub(super) fn add(&mut self, spec: &Spec) {
-        self.settings.extend(spec.policy_files.iter().flat_map(path::absolute));
+        for file in spec.policy_files.iter().flat_map(path::absolute) {
+            self.settings.extend(stack::override_files(&file));
+            self.settings.insert(file);
+        }
         self.secrets.extend(secret_files::of_spec(spec).iter().flat_map(path::absolute));
         spec.workspace.iter().for_each(|folder| self.add_settings_of(folder));
         let copies = spec.services.iter().flat_map(|service| &service.files).map(|file| &file.to);
@@ -84,13 +97,23 @@ impl Seal {
 }
 
 impl Guard {
-    pub(super) fn new(root: &Path, reserved: &Reserved, host: &Listing, sandbox: &Listing) -> Self {
-        let mut guard = Self { sealed: HashMap::new(), unsafe_steps: HashSet::new() };
+    /// `links_aside` are those of the host's that its listing lacks.
+    pub(super) fn new(
+        survey: &Survey,
+        links_aside: &[(String, String)],
+        sandbox: &Listing,
+        reserved: &Reserved,
+        withheld: Withheld,
+    ) -> Self {
+        let (root, host) = (&survey.root, &survey.listing);
+        let (sealed, held, unsafe_steps) = Default::default();
+        let mut guard = Self { root: root.clone(), withheld, sealed, held, unsafe_steps };
+        survey.obeyed.iter().for_each(|path| guard.hold_trail(path));
         guard.seal_repositories([host, sandbox]);
         for (files, seal) in
             [(&reserved.settings, Seal::Settings), (&reserved.secrets, Seal::Secret)]
         {
-            files.iter().for_each(|file| guard.seal_trail(root, file, seal));
+            files.iter().for_each(|file| guard.seal_trail(file, seal));
         }
         guard.sealed.extend(reserved.mounted.iter().map(|path| (fold_path(path), Seal::Mounted)));
         let links: Vec<_> = host
@@ -99,11 +122,15 @@ impl Guard {
                 Kind::Link(target) => Some((path, target.as_str())),
                 _ => None,
             })
+            .chain(links_aside.iter().map(|(path, target)| (path.as_str(), target.as_str())))
             .collect();
         // A change to what `.env` or a hook points at would be a change to it.
         for (path, _) in &links {
-            if let Some((_, seal)) = guard.seal(path) {
-                guard.seal_trail(root, &root.join(path), seal);
+            match guard.seal(path).map(|(_, seal)| seal) {
+                Some(Seal::Git) if path.contains("/hooks") => guard.hold_trail(&root.join(path)),
+                Some(seal) => guard.seal_trail(&root.join(path), seal),
+                None if guard.holds(path, true).is_some() => guard.hold_trail(&root.join(path)),
+                None => {}
             }
         }
         loop {
@@ -123,9 +150,47 @@ impl Guard {
         self.seals(path).next()
     }
 
+    pub(super) fn repository_of<'a>(&self, path: &'a str) -> Option<&'a str> {
+        self.seal(path).filter(|(_, seal)| *seal == Seal::Git).map(|(part, _)| part)
+    }
+
     /// Why `path` does not go in, if it does not.
     pub(super) fn keeps_out(&self, path: &str) -> Option<Seal> {
         self.seals(path).map(|(_, seal)| seal).max().filter(|seal| *seal >= Seal::Mounted)
+    }
+
+    /// The outermost part of `path` that the host's tools act on unasked.
+    pub(super) fn holds<'a>(&self, path: &'a str, is_link: bool) -> Option<&'a str> {
+        let by_name = parents(path).chain([path]).find(|part| {
+            // Windows takes a backslash for a separator.
+            let folded = fold_path(&part.replace('\\', "/"));
+            let mut ends = parents(&folded).chain([folded.as_str()]).skip(parents(part).count());
+            ends.any(|it| self.held.contains(it) || is_run_unasked(it))
+        });
+        by_name.or((is_link && leads_to_a_place(&fold(last_name(path)))).then_some(path))
+    }
+
+    pub(super) fn is_for_logins(&self, path: &str) -> bool {
+        is_store_of_logins(path.as_ref())
+    }
+
+    /// What a sandbox may see of the host's file.
+    pub(super) fn judge(&self, path: &str, file: &File) -> io::Result<Verdict> {
+        self.withheld.judge_open(&self.root.join(path), file)
+    }
+
+    /// The host's file there, if a sandbox does not see it as it is.
+    pub(super) fn concealed(&self, folder: &Folder, path: &str) -> Option<Concealed> {
+        let (mut file, metadata) = folder.read(path).ok()?;
+        match self.judge(path, &file).ok()? {
+            Verdict::Pass => None,
+            Verdict::Withhold(_) => Some(Concealed::Withheld),
+            Verdict::Masked(masked) => {
+                let mut whole = Vec::new();
+                file.read_to_end(&mut whole).ok()?;
+                Some(Concealed::Masked { whole, masked, mode: metadata.mode() })
+            }
+        }
     }
 
     pub(super) fn allows_link(&self, path: &str, target: &str) -> bool {
@@ -177,9 +242,17 @@ impl Guard {
         }
     }
 
-    fn seal_trail(&mut self, root: &Path, start: &Path, seal: Seal) {
-        for step in trail(start) {
-            let Some(path) = step.strip_prefix(root).ok().and_then(Path::to_str) else { continue };
+    fn hold_trail(&mut self, start: &Path) {
+        self.held.extend(self.trail_inside(start).iter().map(|path| fold_path(path)));
+    }
+
+    fn trail_inside(&self, start: &Path) -> Vec<String> {
+        let inside = |step: PathBuf| Some(step.strip_prefix(&self.root).ok()?.to_str()?.to_owned());
+        trail(start).into_iter().filter_map(inside).collect()
+    }
+
+    fn seal_trail(&mut self, start: &Path, seal: Seal) {
+        for path in &self.trail_inside(start) {
             if seal == Seal::Secret {
                 self.unsafe_steps.insert(fold(last_name(path)));
                 self.sealed.insert(fold_path(path), seal);
@@ -192,53 +265,4 @@ impl Guard {
 
 pub(super) fn is_env(name: &str) -> bool {
     Seal::of_name(&fold(name)) == Some(Seal::Secret)
-}
-
-/// Every link met in opening an absolute path, and then its end or the first part that is missing.
-fn trail(path: &Path) -> Vec<PathBuf> {
-    const MAX_LINKS: usize = 40;
-    let steps = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
-    let (mut at, mut pending, mut trail) = (PathBuf::new(), steps(path), Vec::new());
-    while let Some(name) = pending.pop().filter(|_| trail.len() <= MAX_LINKS) {
-        if name == ".." {
-            at.pop();
-        } else if name != "." {
-            at.push(name);
-            match fs::read_link(&at) {
-                Ok(target) => {
-                    trail.push(at.clone());
-                    at.pop();
-                    pending.extend(steps(&target));
-                }
-                Err(error) if error.kind() == ErrorKind::InvalidInput => {}
-                Err(_) => break,
-            }
-        }
-    }
-    trail.push(at);
-    trail
-}
-
-/// One spelling for all that macOS or Windows, whose disks Linux may mount, take for the same name.
-fn fold(name: &str) -> String {
-    let name = name.split(':').next().unwrap_or(name);
-    let mut folded = if name.is_ascii() {
-        name.to_ascii_lowercase()
-    } else {
-        let ignored = |it: &char| matches!(it, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
-        name.chars().filter(|it| !ignored(it)).collect::<String>().to_uppercase().to_lowercase()
-    };
-    match folded.trim_end_matches(['.', ' ']).len() {
-        0 => {}
-        length => folded.truncate(length),
-    }
-    folded
-}
-
-fn fold_path(path: &str) -> String {
-    path.split('/').map(fold).collect::<Vec<_>>().join("/")
-}
-
-fn last_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }

@@ -1,190 +1,180 @@
-//! Decides what of a sandbox's changes may be applied. Nothing here writes to the host.
+//! Decides which of a sandbox's changes may come back. Nothing here writes to the host.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap};
+use std::io::Read;
 
-use super::baseline::{Baseline, Content, Side};
+use anyhow::Result;
+
+use super::baseline::{Baseline, Content};
 use super::changes::Changes;
+use super::choice::Choice;
 use super::folder::Folder;
-use super::guard::Guard;
-use super::listing::{Kind, Listing, SPECIAL, Stamp, parents};
+use super::guard::{Guard, Seal};
+use super::listing::{Kind, Listing, SPECIAL, Stamp, is_index, is_within, last_name};
 use super::losses::Losses;
-use super::spool::{MAX_BYTES, Spool, TOO_MUCH};
+use super::masked::Concealed;
+use super::scope::Cache;
+use super::spool::{Spool, TOO_MUCH};
+use super::survey::Survey;
 
-/// The touched paths that the guard lets through.
+const RUN_UNASKED: &str = "the host's tools would act on it unasked";
+const A_LOGIN: &str = "the host keeps a login there";
+const UNVEILS: &str = "git would no longer ignore some of the host's files";
+const MAX_MERGED: u64 = 64 << 20;
+/// Of a `.gitignore`.
+const MAX_PATTERNS: u64 = 1 << 20;
+
+/// The touched paths whose versions are compared.
 #[derive(Default)]
 pub(super) struct Incoming {
     /// The files among them, whose contents are needed.
     pub(super) wanted: Vec<String>,
-    admitted: Vec<String>,
-    problems: Changes,
-    losses: Losses,
-}
-
-/// What to do on the host.
-pub(super) struct Plan {
-    pub(super) steps: Steps,
-    pub(super) spool: Spool,
+    pub(super) admitted: Vec<String>,
+    /// What never reaches the host, and is only saved. Each with the report's path and reason.
+    pub(super) barred: HashMap<String, (String, &'static str)>,
+    /// What reaches the host only by name, each with the reason.
+    pub(super) held: HashMap<String, &'static str>,
+    /// The sandbox never saw the host's version of these, so that is not the one they agreed on.
+    pub(super) unseen: HashMap<String, Concealed>,
     pub(super) problems: Changes,
     pub(super) losses: Losses,
 }
 
-pub(super) type Steps = BTreeMap<String, Step>;
-
-pub(super) struct Step {
-    /// What the host has, which is the baseline's version.
-    pub(super) old: Option<(Content, Stamp)>,
-    pub(super) new: Option<Content>,
-    /// The mode and the stamp that `new` has in the sandbox.
-    pub(super) mode: u32,
-    pub(super) stamp: Option<Stamp>,
-}
-
 impl Incoming {
-    pub(super) fn admit(touched: &BTreeSet<String>, sandbox: &Listing, guard: &Guard) -> Self {
+    /// The wanted files take up to `room` bytes.
+    pub(super) fn admit(
+        touched: &BTreeSet<String>,
+        sandbox: &Listing,
+        guard: &Guard,
+        mut room: u64,
+    ) -> Self {
         let mut this = Self::default();
-        let mut room = MAX_BYTES;
         for path in touched {
-            if let Some((part, seal)) = guard.seal(path) {
-                this.problems.skip(part, seal.reason());
-                this.losses.by_rule(path, sandbox.stamp(path));
-                continue;
-            }
             let shown = sandbox.hiding(path).unwrap_or(path);
-            match sandbox.get(shown).map(|node| (&node.kind, node.stamp)) {
-                Some((kind @ Kind::Unusable(reason), stamp)) => {
-                    this.problems.skip(shown, reason);
-                    if *kind != SPECIAL {
-                        this.losses.by_accident(shown, Some(stamp));
-                    }
+            let node = sandbox.get(shown).map(|node| (&node.kind, node.stamp));
+            if let Some((part, seal)) = guard.seal(path) {
+                if is_index(path) {
+                    continue;
                 }
-                Some((Kind::Link(target), _)) if !guard.allows_link(path, target) => {
-                    this.problems.skip(path, "a link that could lead out or to a protected file");
+                this.losses.by_rule(path, sandbox.stamp(path));
+                let is_work = matches!(seal, Seal::Settings | Seal::Secret);
+                if !is_work
+                    || !matches!(node, Some((Kind::File | Kind::Link(_), Stamp(size, ..))) if size <= room)
+                {
+                    this.problems.skip(part, seal.reason());
+                    continue;
+                }
+                this.barred.insert(path.clone(), (part.to_owned(), seal.reason()));
+            }
+            match node {
+                Some((kind @ Kind::Unusable(reason), _)) if *kind == SPECIAL => {
+                    this.problems.skip(shown, reason);
+                    continue;
+                }
+                Some((Kind::Unusable(reason), stamp)) => {
+                    this.problems.fail(shown, reason);
+                    this.losses.by_accident(shown, Some(stamp));
+                    continue;
                 }
                 Some((Kind::File, stamp @ Stamp(size, ..))) if size > room => {
                     this.problems.fail(path, TOO_MUCH);
                     this.losses.by_accident(path, Some(stamp));
+                    continue;
                 }
                 Some((Kind::File, Stamp(size, ..))) => {
                     room -= size;
                     this.wanted.push(path.clone());
-                    this.admitted.push(path.clone());
                 }
-                _ => this.admitted.push(path.clone()),
+                Some((Kind::Link(target), _)) if !guard.allows_link(path, target) => {
+                    let reason = "a link that could lead out or to a protected file";
+                    this.barred.entry(path.clone()).or_insert((path.clone(), reason));
+                }
+                _ => {}
             }
+            this.admitted.push(path.clone());
         }
         this
     }
 
-    /// Compares the three versions of each path. Those that need no step are settled at once.
-    pub(super) fn plan(
-        self,
-        spool: Spool,
-        baseline: &mut Baseline,
+    /// Holds what the host would act on, unless the user named it.
+    pub(super) fn hold_for_review(
+        &mut self,
+        sandbox: &Listing,
+        guard: &Guard,
         folder: &Folder,
-        [host, sandbox]: [&Listing; 2],
-    ) -> Plan {
-        let mut plan =
-            Plan { steps: Steps::new(), spool, problems: self.problems, losses: self.losses };
-        let gone = self.admitted.iter().filter(|path| sandbox.get(path).is_none());
-        let gone: HashSet<_> = gone.map(|path| path.to_lowercase()).collect();
-        for path in self.admitted {
-            let node = sandbox.get(&path);
-            let (mode, stamp) = (node.map_or(0, |node| node.mode), sandbox.stamp(&path));
-            let new = match (node.map(|node| &node.kind), plan.spool.get(&path)) {
-                (None, _) => None,
-                (Some(Kind::Folder), _) => Some(Content::Folder),
-                (Some(Kind::Link(target)), _) => Some(Content::Link(target.clone())),
-                (Some(_), Some(piece)) => Some(piece.content.clone()),
-                // It vanished after it was listed.
-                (Some(_), None) => continue,
-            };
-            if mode & 0o6000 != 0 && new != Some(Content::Folder) {
-                plan.problems.skip(&path, "only its setuid or setgid bit, which never comes back");
-            }
-            if new.as_ref() == baseline.content(&path) {
-                baseline.settle(Side::Sandbox, &path, stamp);
-                continue;
-            }
-            // After `mv a A`, a disk that ignores case would show the old file under the new name.
-            let is_respelled = host.get(&path).is_none() && gone.contains(&path.to_lowercase());
-            let found = if is_respelled { Ok(None) } else { folder.look(&path) };
-            let old = match found {
-                Ok(found) => found.map(|found| (found.content, found.stamp)),
-                Err(error) => {
-                    plan.problems.refused_by_host(&path, &error);
-                    plan.losses.by_accident(&path, stamp);
-                    continue;
+        choice: &Choice,
+    ) {
+        for path in &self.admitted {
+            self.unseen.extend(guard.concealed(folder, path).map(|it| (path.clone(), it)));
+            let is_unseen = self.unseen.contains_key(path);
+            let why = match guard.holds(path, sandbox.is_link(path)) {
+                Some(part) => Some((part, RUN_UNASKED)),
+                None => {
+                    (is_unseen || guard.is_for_logins(path)).then_some((path.as_str(), A_LOGIN))
                 }
             };
-            let host_has =
-                |it: Option<&Content>| old.as_ref().map(|(old, _)| old.as_ref()) == it.map(Some);
-            let blocked =
-                host.obstacle(&path).is_some_and(|(part, _)| !plan.steps.contains_key(part));
-            if host_has(new.as_ref()) {
-                baseline.agree(&path, new);
-                baseline.settle(Side::Sandbox, &path, stamp);
-            } else if host_has(baseline.content(&path)) && !blocked {
-                let old = old.and_then(|(content, stamp)| Some((content?, stamp)));
-                plan.steps.insert(path, Step { old, new, mode, stamp });
-            } else {
-                plan.losses.by_rule(&path, stamp);
-                plan.problems.conflicts.insert(path);
+            let why = why.filter(|(part, _)| !choice.names(part, path));
+            self.held.extend(why.map(|(_, why)| (path.clone(), why)));
+        }
+    }
+
+    /// Gives each edited file the logins that its masked copy lacked.
+    pub(super) fn put_logins_back(&mut self, spool: &mut Spool, baseline: &Baseline) -> Result<()> {
+        for (path, concealed) in &self.unseen {
+            let edited = spool
+                .get(path)
+                .filter(|it| it.size <= MAX_MERGED && Some(&it.content) != baseline.content(path));
+            if let Some(&Content::File { executable, .. }) = edited.map(|it| &it.content)
+                && let Some(whole) = concealed.put_back(spool.read(path)?)
+            {
+                spool.add(path, &whole[..], if executable { 0o755 } else { 0o644 })?;
             }
         }
-        // Twice, since a folder that stays may keep out a file that was moved to its name.
-        for _ in 0..2 {
-            plan.losses.hold_back(&mut plan.steps, baseline, &mut plan.problems);
-            plan.spare_occupied_folders(baseline, host);
-        }
-        plan
-    }
-}
-
-impl Plan {
-    /// The report as it will be if every step succeeds.
-    pub(super) fn forecast(self) -> Changes {
-        let mut changes = self.problems;
-        self.steps.iter().for_each(|(path, step)| step.report(path, &mut changes));
-        changes
+        // If the host's has changed meanwhile, that is a conflict like any other.
+        self.unseen.retain(|path, concealed| concealed.is_seen_as(baseline.content(path)));
+        Ok(())
     }
 
-    /// A folder stays while the host has something in it that stays.
-    fn spare_occupied_folders(&mut self, baseline: &mut Baseline, host: &Listing) {
-        let is_removed = |step: &Step| matches!(step.old, Some((Content::Folder, _)));
-        if !self.steps.values().any(is_removed) {
-            return;
-        }
-        let staying = host.iter().filter(|(path, _)| !self.steps.contains_key(*path));
-        let occupied: HashSet<_> = staying.flat_map(|(path, _)| parents(path)).collect();
-        let spared = self
-            .steps
-            .extract_if(.., |path, step| is_removed(step) && occupied.contains(path.as_str()));
-        for (path, step) in spared {
-            match step.new {
-                None => baseline.agree(&path, None),
-                Some(_) => {
-                    self.losses.by_rule(&path, step.stamp);
-                    self.problems.conflicts.insert(path);
-                }
-            }
-        }
-    }
-}
-
-impl Step {
-    /// The old and the new content, each unless it is a folder.
-    pub(super) fn leaves(&self) -> [Option<&Content>; 2] {
-        let old = self.old.as_ref().map(|(content, _)| content);
-        [old, self.new.as_ref()].map(|content| content.filter(|it| **it != Content::Folder))
-    }
-
-    pub(super) fn report(&self, path: &str, changes: &mut Changes) {
-        let list = match self.leaves() {
-            [None, None] => return,
-            [None, Some(_)] => &mut changes.created,
-            [Some(_), Some(_)] => &mut changes.changed,
-            [Some(_), None] => &mut changes.deleted,
+    /// Holds a `.gitignore` that would open the host's ignored files to the next transfer.
+    pub(super) fn hold_unveiling(
+        &mut self,
+        spool: &Spool,
+        host: &Survey,
+        choice: &Choice,
+        cache: &mut Cache,
+    ) {
+        let is_rules = |path: &&String| {
+            last_name(path).eq_ignore_ascii_case(".gitignore") && !choice.names(path, path)
         };
-        list.insert(path.to_owned());
+        let files: Vec<_> = self.admitted.iter().filter(is_rules).collect();
+        let mut unveils = |files: &[&String], folder: &str| {
+            let mut scope = host.scope.clone();
+            for path in files {
+                let mut text = Vec::new();
+                // One that is gone, or is no longer a file, has no patterns.
+                let _ =
+                    spool.read(path).and_then(|it| it.take(MAX_PATTERNS).read_to_end(&mut text));
+                scope.set_patterns(folder_of(path), text, cache);
+            }
+            let mut ignored = host.ignored.iter().filter(|path| is_within(path, folder));
+            ignored.any(|path| scope.leaves_out(path, host.listing.is_folder(path)).is_none())
+        };
+        let mut harmless = Vec::new();
+        for path in files {
+            let is_overlong = spool.get(path).is_some_and(|piece| piece.size > MAX_PATTERNS);
+            // Each is tried alone, as another that makes up for it may not arrive.
+            if is_overlong || unveils(&[path], folder_of(path)) {
+                self.held.insert(path.clone(), UNVEILS);
+            } else {
+                harmless.push(path);
+            }
+        }
+        if harmless.len() > 1 && unveils(&harmless, "") {
+            self.held.extend(harmless.into_iter().map(|path| (path.clone(), UNVEILS)));
+        }
     }
+}
+
+fn folder_of(path: &str) -> &str {
+    path.rsplit_once('/').map_or("", |(folder, _)| folder)
 }

@@ -1,16 +1,14 @@
 //! What one side holds now, without the contents.
 
 use std::collections::HashMap;
-use std::fs::{self, DirEntry};
-use std::io::{self, ErrorKind};
+use std::fs;
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use session_protocol::{Entry, EntryKind};
-
-use super::guard;
 
 /// Paths are relative and `/`-separated, and every parent is listed as a folder.
 #[derive(Default)]
@@ -41,9 +39,14 @@ const NOT_TEXT: Kind = Kind::Unusable("the name is not UTF-8");
 
 impl Stamp {
     /// Matches no file, so the content decides next time.
-    pub(super) const UNKNOWN: Self = Self(u64::MAX, 0, 0);
+    pub(super) const UNKNOWN: Self = Self::unsure(0);
     /// A folder's times follow its entries, which have stamps of their own.
     const FOLDER: Self = Self(0, 0, 0);
+
+    /// Like [`UNKNOWN`](Self::UNKNOWN), but the modification time is known.
+    pub(super) const fn unsure(modified: i64) -> Self {
+        Self(u64::MAX, modified, 0)
+    }
 
     pub(super) fn of(metadata: &fs::Metadata) -> Self {
         if metadata.is_dir() {
@@ -73,6 +76,9 @@ impl Listing {
                     _ => continue,
                 }
             }
+            if entry.kind == EntryKind::File && is_draft(last_name(path)) {
+                continue;
+            }
             let node = Node::of_entry(&entry);
             // Only names that are not UTF-8 may coincide, and those are unusable.
             nodes.entry(entry.path).or_insert(node);
@@ -80,19 +86,12 @@ impl Listing {
         Ok(Self(nodes))
     }
 
-    pub(super) fn of_host(root: &Path) -> Result<Self> {
-        let mut listing = Self::default();
-        let mut pending = Vec::new();
-        listing
-            .add_folder(root, "", &mut pending)
-            .with_context(|| format!("cannot read the workspace {}", root.display()))?;
-        while let Some(folder) = pending.pop() {
-            if listing.add_folder(&root.join(&folder), &format!("{folder}/"), &mut pending).is_err()
-            {
-                listing.0.insert(folder, Node { kind: UNREADABLE, mode: 0, stamp: Stamp(0, 0, 1) });
-            }
-        }
-        Ok(listing)
+    pub(super) fn insert(&mut self, path: String, node: Node) {
+        self.0.insert(path, node);
+    }
+
+    pub(super) fn remove(&mut self, path: &str) {
+        self.0.remove(path);
     }
 
     pub(super) fn get(&self, path: &str) -> Option<&Node> {
@@ -105,6 +104,14 @@ impl Listing {
 
     pub(super) fn is_folder(&self, path: &str) -> bool {
         self.get(path).is_some_and(|node| node.kind == Kind::Folder)
+    }
+
+    pub(super) fn is_link(&self, path: &str) -> bool {
+        self.get(path).is_some_and(|node| matches!(node.kind, Kind::Link(_)))
+    }
+
+    pub(super) fn is_file(&self, path: &str) -> bool {
+        self.get(path).is_some_and(|node| node.kind == Kind::File)
     }
 
     /// The parent of `path` that is here as something other than a folder.
@@ -122,31 +129,6 @@ impl Listing {
     pub(super) fn iter(&self) -> impl Iterator<Item = (&str, &Node)> {
         self.0.iter().map(|(path, node)| (path.as_str(), node))
     }
-
-    /// Adds all of a folder's entries, or none.
-    fn add_folder(
-        &mut self,
-        folder: &Path,
-        prefix: &str,
-        pending: &mut Vec<String>,
-    ) -> io::Result<()> {
-        let mut found = Vec::new();
-        for entry in fs::read_dir(folder)? {
-            let entry = entry?;
-            let name = entry.file_name();
-            match Node::of_file(&entry, name.to_str().is_some()) {
-                Err(error) if error.kind() == ErrorKind::NotFound => {}
-                node => found.push(([prefix, &name.to_string_lossy()].concat(), node?)),
-            }
-        }
-        for (path, node) in found {
-            if node.kind == Kind::Folder && !guard::is_env(&path[prefix.len()..]) {
-                pending.push(path.clone());
-            }
-            self.0.insert(path, node);
-        }
-        Ok(())
-    }
 }
 
 /// `a` and `a/b` for `a/b/c`.
@@ -154,7 +136,40 @@ pub(super) fn parents(path: &str) -> impl DoubleEndedIterator<Item = &str> {
     path.match_indices('/').map(|(end, _)| &path[..end])
 }
 
+pub(super) fn last_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// Whether `path` is `folder` or lies below it. The root is the empty path.
+pub(super) fn is_within(path: &str, folder: &str) -> bool {
+    folder.is_empty()
+        || path.strip_prefix(folder).is_some_and(|it| it.is_empty() || it.starts_with('/'))
+}
+
+pub(super) fn is_in_git(path: &str) -> bool {
+    path.split('/').any(|name| name == ".git")
+}
+
+/// `git status` rewrites it, and whatever is staged writes objects too. So it is nobody's work.
+pub(super) fn is_index(path: &str) -> bool {
+    is_in_git(path) && path.ends_with("/index")
+}
+
+/// The name of a file that a transfer is still writing, or was when it was killed.
+pub(super) fn is_draft(name: &str) -> bool {
+    let digits = name.strip_prefix(".paddock-").unwrap_or_default();
+    digits.len() == 16 && digits.bytes().all(|digit| digit.is_ascii_hexdigit())
+}
+
 impl Node {
+    pub(super) const FOLDER: Self = Self { kind: Kind::Folder, mode: 0o755, stamp: Stamp::FOLDER };
+    pub(super) const UNREADABLE: Self = Self { kind: UNREADABLE, mode: 0, stamp: Stamp(0, 0, 1) };
+
+    /// For what is in no folder now.
+    pub(super) fn new(kind: Kind, mode: u32, size: u64, modified: i64) -> Self {
+        Self { kind, mode, stamp: Stamp(size, modified, modified) }
+    }
+
     fn of_entry(entry: &Entry) -> Self {
         let garbled = |text: &str| text.contains(char::REPLACEMENT_CHARACTER);
         let kind = match (entry.kind, &entry.link) {
@@ -172,19 +187,18 @@ impl Node {
         Self { kind, mode: entry.mode, stamp }
     }
 
-    fn of_file(entry: &DirEntry, name_is_text: bool) -> io::Result<Self> {
-        let metadata = entry.metadata()?;
-        let kind = if !name_is_text {
+    pub(super) fn of_file(path: &Path, metadata: &fs::Metadata) -> io::Result<Self> {
+        let kind = if path.file_name().is_some_and(|name| name.to_str().is_none()) {
             NOT_TEXT
         } else if metadata.is_file() {
             Kind::File
         } else if metadata.is_dir() {
             Kind::Folder
         } else if metadata.is_symlink() {
-            fs::read_link(entry.path())?.into_os_string().into_string().map_or(NOT_TEXT, Kind::Link)
+            fs::read_link(path)?.into_os_string().into_string().map_or(NOT_TEXT, Kind::Link)
         } else {
             SPECIAL
         };
-        Ok(Self { kind, mode: metadata.mode() & 0o7777, stamp: Stamp::of(&metadata) })
+        Ok(Self { kind, mode: metadata.mode() & 0o7777, stamp: Stamp::of(metadata) })
     }
 }

@@ -6,8 +6,8 @@ use std::collections::HashMap;
 
 use super::baseline::{Baseline, Side};
 use super::changes::Changes;
-use super::incoming::Steps;
 use super::listing::Stamp;
+use super::plan::Steps;
 
 #[derive(Default)]
 pub(super) struct Losses {

@@ -1,63 +1,63 @@
 //! Keeps a folder of the host and a sandbox's workspace in step, over a session.
 
-use std::collections::BTreeSet;
-use std::io::{BufReader, BufWriter};
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::BufWriter;
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::SystemTime;
 
-use anyhow::{Context, Result};
-use session_protocol::Failure;
+use anyhow::{Context, Result, anyhow};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::io::SyncIoBridge;
 use wire::layout::WORKSPACE_DIR;
 
-use super::apply::apply;
 use super::baseline::{Baseline, Content, Side};
 use super::changes::Changes;
+use super::choice::Choice;
+use super::fetch::{self, PIPE};
 use super::folder::Folder;
-use super::guard::{Guard, Reserved};
-use super::incoming::{Incoming, Plan};
-use super::listing::Listing;
+use super::host::{Fetched, Host};
+use super::listing::{Listing, is_within};
 use super::outgoing::{CLOCK_TICK, Outgoing};
-use super::spool::Spool;
+use super::plan::Plan;
+use super::spool::{MAX_BYTES, Spool};
+use super::store::{Occasion, Store};
+use super::survey::Reach;
+use crate::error::Hint;
 use crate::pipe;
+use crate::secret_files::Keys;
 use crate::session::Session;
-use crate::spec::Spec;
+use crate::settings::Variables;
+use crate::spec::{InstanceName, Spec, VariableName};
 
-const PIPE: usize = 256 << 10;
-const ATTEMPTS: usize = 5;
-
-/// Serves one container. Its disk work runs on other threads, which share the state.
+/// Serves one container. Its disk work runs on other threads, which share the host's half.
 pub(crate) struct Mirror {
-    state: Arc<Mutex<State>>,
+    host: Arc<Mutex<Host>>,
     /// Whatever the sandbox holds came with its image, and is nobody's work.
     is_fresh: bool,
-}
-
-pub(super) struct State {
-    pub(super) root: PathBuf,
-    pub(super) reserved: Reserved,
-    pub(super) baseline: Baseline,
-    /// What was left out on the way in, until it has been reported.
-    pub(super) notes: Changes,
-}
-
-/// The sandbox's changes, fetched but not yet applied.
-struct Fetched {
-    incoming: Incoming,
-    spool: Spool,
-    host: Listing,
-    sandbox: Arc<Listing>,
+    /// That of a container which has not been met yet.
+    spec: Option<Spec>,
 }
 
 impl Mirror {
     /// For a container in which nothing has run yet. `None` if the spec has no workspace.
     pub(crate) fn of(spec: &Spec) -> Result<Option<Self>> {
         let Some(folder) = &spec.workspace else { return Ok(None) };
-        let mirror = Self::resume(folder, Baseline::default(), true)?;
-        mirror.state().reserved.add(spec);
-        Ok(Some(mirror))
+        let mirror = Self::resume(folder, Store::of_user()?, Baseline::default(), true)?;
+        mirror.host().obey(spec)?;
+        Ok(Some(Self { spec: Some(spec.clone()), ..mirror }))
+    }
+
+    /// Tells it which container it serves, before the first [`send`](Self::send).
+    pub(crate) fn meet(
+        &mut self,
+        name: &InstanceName,
+        placeholders: &BTreeMap<VariableName, String>,
+        variables: &Variables,
+    ) {
+        let keys = self.spec.take().map(|spec| Keys::new(&spec, placeholders, variables));
+        let host = &mut *self.host();
+        host.serve(name.as_str());
+        host.keys = keys.unwrap_or_default();
     }
 
     /// Copies in what changed on the host. Returns the paths at which the sandbox has a change of
@@ -71,64 +71,80 @@ impl Mirror {
     pub(crate) async fn apply_back(&mut self, session: &Session) -> Result<Changes> {
         let applied = async {
             let sandbox = Arc::new(list(session).await?);
-            let touched = self.state().baseline.touched(Side::Sandbox, &sandbox);
-            let mut changes = Changes::default();
-            if !touched.is_empty() {
-                changes = self.apply(session, sandbox.clone()).await?;
+            let (mut changes, mut touched, mut repositories): (Changes, _, BTreeMap<_, _>) =
+                Default::default();
+            if !self.host().baseline.touched(Side::Sandbox, &sandbox).is_empty() {
+                let mut fetched = self.fetch(session, sandbox.clone(), Choice::default()).await?;
+                touched = std::mem::take(&mut fetched.touched);
+                repositories = std::mem::take(&mut fetched.repositories);
+                changes = self.blocking(|host| host.apply(fetched, Occasion::Transfer)).await?;
             }
-            let state = &mut *self.state();
-            for path in changes.conflicts.union(&changes.held_back) {
-                state.baseline.agree(path, Some(Content::Disputed));
-            }
-            for path in touched.iter().filter(|path| sandbox.hiding(path).is_none()) {
-                state.baseline.settle(Side::Sandbox, path, sandbox.stamp(path));
-            }
-            changes.skipped.append(&mut state.notes.skipped);
+            let host = &mut *self.host();
+            settle(&mut host.baseline, touched, &sandbox, &changes);
+            repositories.retain(|path, mark| !host.is_news(Side::Sandbox, path, *mark));
+            changes.skipped.retain(|it| !repositories.contains_key(&it.path));
+            changes.committed.retain(|it| repositories.keys().all(|part| !is_within(it, part)));
+            changes.skipped.append(&mut host.notes.skipped);
             anyhow::Ok(changes)
         };
         applied.await.context("cannot apply the workspace's changes")
     }
 
-    pub(super) fn resume(folder: &Path, baseline: Baseline, is_fresh: bool) -> Result<Self> {
+    pub(super) fn resume(
+        folder: &Path,
+        store: Store,
+        baseline: Baseline,
+        is_fresh: bool,
+    ) -> Result<Self> {
         let root = super::check(folder)?;
-        let state =
-            State { root, reserved: Reserved::default(), baseline, notes: Changes::default() };
-        Ok(Self { state: Arc::new(Mutex::new(state)), is_fresh })
+        if store.path().starts_with(&root) || root.starts_with(store.path()) {
+            let error = anyhow!("the workspace overlaps the undo store {}", store.path().display());
+            return Err(error.hint("set XDG_STATE_HOME to a folder outside it"));
+        }
+        let mut host = Host::new(root, store);
+        host.baseline = baseline;
+        Ok(Self { host: Arc::new(Mutex::new(host)), is_fresh, spec: None })
     }
 
     /// Like [`apply_back`](Self::apply_back), but a problem stays until somebody resolves it.
-    pub(super) async fn pull(&mut self, session: &Session) -> Result<Changes> {
-        self.apply(session, Arc::new(list(session).await?)).await
+    pub(super) async fn pull(&mut self, session: &Session, choice: Choice) -> Result<Changes> {
+        let fetched = self.fetch(session, Arc::new(list(session).await?), choice).await?;
+        self.blocking(|host| host.apply(fetched, Occasion::Transfer)).await
     }
 
-    pub(super) async fn plan(&mut self, session: &Session) -> Result<(Plan, Folder)> {
-        let fetched = self.fetch(session, Arc::new(list(session).await?)).await?;
-        self.blocking(|state| {
-            let folder = Folder::open(&state.root)?;
-            Ok((fetched.plan(&mut state.baseline, &folder), folder))
+    pub(super) async fn plan(
+        &mut self,
+        session: &Session,
+        choice: Choice,
+    ) -> Result<(Plan, Folder)> {
+        let fetched = self.fetch(session, Arc::new(list(session).await?), choice).await?;
+        self.blocking(|host| {
+            let folder = Folder::open(&host.root)?;
+            Ok((host.plan(fetched, &folder), folder))
         })
         .await
     }
 
-    pub(super) fn state(&self) -> MutexGuard<'_, State> {
-        lock(&self.state)
+    pub(super) fn host(&self) -> MutexGuard<'_, Host> {
+        lock(&self.host)
     }
 
     async fn try_send(&mut self, session: &Session) -> Result<BTreeSet<String>> {
-        let outgoing = self.blocking(State::select).await?;
+        let outgoing = self.blocking(Host::select).await?;
         if outgoing.is_none() && !self.is_fresh {
             return Ok(BTreeSet::new());
         }
         let sandbox = list(session).await?;
         if std::mem::take(&mut self.is_fresh) {
-            let baseline = &mut self.state().baseline;
+            let baseline = &mut self.host().baseline;
             sandbox
                 .iter()
                 .for_each(|(path, node)| baseline.settle(Side::Sandbox, path, Some(node.stamp)));
         }
         let Some(mut outgoing) = outgoing else { return Ok(BTreeSet::new()) };
-        let kept = outgoing.spare_work(&self.state().baseline, &sandbox);
+        let kept = outgoing.spare_work(&self.host().baseline, &sandbox);
         if !outgoing.is_empty() {
+            outgoing.arrange_times(&sandbox);
             self.transfer(session, outgoing, &sandbox).await?;
         }
         Ok(kept)
@@ -148,97 +164,65 @@ impl Mirror {
         }
         let (writer, reader) = tokio::io::duplex(PIPE);
         let writer = BufWriter::with_capacity(PIPE, SyncIoBridge::new(writer));
-        let pack = self.blocking(move |state| {
-            Ok((outgoing.pack(&Folder::open(&state.root)?, writer, &mut state.notes)?, outgoing))
+        let pack = self.blocking(move |host| {
+            Ok((outgoing.pack(&Folder::open(&host.root)?, writer, &mut host.notes)?, outgoing))
         });
         let (packed, unpacked) = tokio::join!(pack, session.unpack(WORKSPACE_DIR, reader));
         let ((sent, outgoing), _) = pipe::outcome(packed, unpacked)?;
 
         let written = Instant::now();
         let sandbox = list(session).await?;
-        outgoing.record(sent, &sandbox, &mut self.state().baseline);
+        outgoing.record(sent, &sandbox, &mut self.host().baseline);
         // From then on no write can repeat a stamp that was just recorded.
         sleep_until(written + CLOCK_TICK).await;
         Ok(())
     }
 
-    async fn apply(&self, session: &Session, sandbox: Arc<Listing>) -> Result<Changes> {
-        let fetched = self.fetch(session, sandbox).await?;
-        self.blocking(|state| {
-            let folder = Folder::open(&state.root)?;
-            folder.take_turn();
-            let plan = fetched.plan(&mut state.baseline, &folder);
-            Ok(apply(plan, &folder, &mut state.baseline))
-        })
-        .await
-    }
-
-    async fn fetch(&self, session: &Session, sandbox: Arc<Listing>) -> Result<Fetched> {
+    async fn fetch(
+        &self,
+        session: &Session,
+        sandbox: Arc<Listing>,
+        choice: Choice,
+    ) -> Result<Fetched> {
         // A write is then either in what is fetched, or has a later stamp than the listed one.
         let tick = sleep(CLOCK_TICK);
-        let admit = |state: &mut State| {
-            let host = Listing::of_host(&state.root)?;
-            let guard = Guard::new(&state.root, &state.reserved, &host, &sandbox);
-            let touched = state.baseline.touched(Side::Sandbox, &sandbox);
-            let incoming = Incoming::admit(&touched, &sandbox, &guard);
-            Ok(Fetched { incoming, spool: Spool::default(), host, sandbox })
+        let admit = move |host: &mut Host| {
+            Ok((host.admit(sandbox, &choice, Reach::Workspace, MAX_BYTES)?, choice))
         };
-        let mut fetched = self.blocking(admit).await?;
-        let wanted = std::mem::take(&mut fetched.incoming.wanted);
+        let (mut fetched, choice) = self.blocking(admit).await?;
+        let wanted = &fetched.incoming.wanted;
         if !wanted.is_empty() {
             tick.await;
-            let mut spool = self.download(session, &wanted).await;
-            // A program in the background can truncate a file just as it is read.
-            for _ in 1..ATTEMPTS {
-                if spool.as_ref().is_err_and(|error| error.is::<Failure>()) {
-                    spool = self.download(session, &wanted).await;
-                }
-            }
-            fetched.spool = spool?;
+            fetched.spool = fetch::files(session, WORKSPACE_DIR, wanted, Spool::new).await?;
         }
+        self.host().review(&mut fetched, &choice)?;
         Ok(fetched)
-    }
-
-    async fn download(&self, session: &Session, files: &[String]) -> Result<Spool> {
-        let (mut writer, reader) = tokio::io::duplex(PIPE);
-        let reader = BufReader::with_capacity(PIPE, SyncIoBridge::new(reader));
-        let pack =
-            async move { session.pack(WORKSPACE_DIR, Some(files.to_vec()), &mut writer).await };
-        let wanted = files.to_vec();
-        let receive = self.blocking(move |_| Spool::receive(reader, &wanted));
-        let (packed, received) = tokio::join!(pack, receive);
-        Ok(pipe::outcome(packed, received)?.1)
     }
 
     async fn blocking<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut State) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&mut Host) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let state = self.state.clone();
-        tokio::task::spawn_blocking(move || work(&mut lock(&state))).await?
+        let host = self.host.clone();
+        tokio::task::spawn_blocking(move || work(&mut lock(&host))).await?
     }
 }
 
-impl State {
-    fn select(&mut self) -> Result<Option<Outgoing>> {
-        let listed_at = SystemTime::now();
-        let host = Listing::of_host(&self.root)?;
-        let touched = self.baseline.touched(Side::Host, &host);
-        if touched.is_empty() {
-            return Ok(None);
+/// Notes that the touched paths have been dealt with, but for a conflict that could not be saved.
+fn settle(
+    baseline: &mut Baseline,
+    touched: BTreeSet<String>,
+    sandbox: &Listing,
+    changes: &Changes,
+) {
+    for path in touched.iter().filter(|path| sandbox.hiding(path).is_none()) {
+        if changes.conflicts.contains(path) || changes.held_back.contains(path) {
+            if changes.failures.contains_key(path) {
+                continue;
+            }
+            baseline.agree(path, Some(Content::Disputed));
         }
-        let guard = Guard::new(&self.root, &self.reserved, &host, &Listing::default());
-        let folder = Folder::open(&self.root)?;
-        let (baseline, notes) = (&mut self.baseline, &mut self.notes);
-        let outgoing =
-            Outgoing::select(touched, (host, listed_at), guard, &folder, baseline, notes);
-        Ok(Some(outgoing).filter(|it| !it.is_empty()))
-    }
-}
-
-impl Fetched {
-    fn plan(self, baseline: &mut Baseline, folder: &Folder) -> Plan {
-        self.incoming.plan(self.spool, baseline, folder, [&self.host, &self.sandbox])
+        baseline.settle(Side::Sandbox, path, sandbox.stamp(path));
     }
 }
 
@@ -246,6 +230,6 @@ async fn list(session: &Session) -> Result<Listing> {
     Listing::of_sandbox(session.tree(WORKSPACE_DIR).await?)
 }
 
-fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
-    state.lock().expect("no earlier step panicked")
+fn lock(host: &Mutex<Host>) -> MutexGuard<'_, Host> {
+    host.lock().expect("no earlier step panicked")
 }

@@ -1,71 +1,70 @@
-//! The host's changes on their way into a sandbox.
+//! Which of the host's changes go into a sandbox.
 
-use std::collections::{BTreeSet, HashSet};
-use std::io::{self, Read, Write};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::io;
+use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::{Context, Result, ensure};
-use session_protocol::archive::append_symlink;
-use tar::{EntryType, Header};
-
-use super::baseline::{Baseline, Content, Hashing, Side};
+use super::baseline::{Baseline, Content, Side};
 use super::changes::Changes;
 use super::folder::Folder;
-use super::guard::{Guard, Seal};
-use super::listing::{Kind, Listing, Stamp, parents};
+use super::guard::Guard;
+use super::listing::{Kind, Listing, Stamp, is_in_git, is_index, parents};
+use super::sending::{Opened, Sent};
+use super::survey::Survey;
+use super::times::{self, Arrival};
 
 /// File times come from a clock that may stand still this long, so two writes can share a stamp.
 pub(super) const CLOCK_TICK: Duration = Duration::from_millis(11);
 
 pub(super) struct Outgoing {
-    host: Listing,
-    listed_at: SystemTime,
-    guard: Guard,
-    paths: BTreeSet<String>,
-}
-
-/// What was put in the archive.
-pub(super) struct Sent {
-    path: String,
-    content: Content,
-    /// The size and the modification time that a file has in the sandbox until it is changed.
-    marks: Option<(u64, i64)>,
+    pub(super) survey: Survey,
+    pub(super) guard: Guard,
+    /// Each with the time that it gets in the sandbox.
+    pub(super) paths: BTreeMap<String, i64>,
+    /// Those of the paths that have nothing new but a later time.
+    touches: HashSet<String>,
+    /// Those of the paths whose earlier version may have taken a login in.
+    recalls: HashSet<String>,
 }
 
 impl Outgoing {
     /// Keeps those of the `touched` paths that really changed and may go in.
     pub(super) fn select(
         touched: BTreeSet<String>,
-        (host, listed_at): (Listing, SystemTime),
+        survey: Survey,
         guard: Guard,
         folder: &Folder,
         baseline: &mut Baseline,
         notes: &mut Changes,
     ) -> Self {
-        let mut this = Self { host, listed_at, guard, paths: BTreeSet::new() };
+        let (paths, touches, recalls) = Default::default();
+        let mut this = Self { survey, guard, paths, touches, recalls };
         for path in touched {
-            let refusal = match this.host.get(&path).map(|node| &node.kind) {
+            let stamp = this.host().stamp(&path);
+            let modified = stamp.map_or(0, |stamp| stamp.1);
+            let refusal = match this.host().get(&path).map(|node| &node.kind) {
                 Some(_) if let Some(seal) = this.guard.keeps_out(&path) => {
                     Some(seal.reason().to_owned())
                 }
                 Some(Kind::Unusable(reason)) => Some(format!("not copied in: {reason}")),
                 _ => None,
             };
-            let is_as_agreed = || match baseline.content(&path) {
-                None => this.host.get(&path).is_none(),
-                agreed => folder
-                    .look(&path)
-                    .ok()
-                    .flatten()
-                    .is_some_and(|it| it.content.as_ref() == agreed),
-            };
             if let Some(reason) = refusal {
                 notes.skip(&path, reason);
-                baseline.settle(Side::Host, &path, this.host.stamp(&path));
-            } else if is_as_agreed() {
-                baseline.settle(Side::Host, &path, this.reliable_stamp(&path));
+                baseline.settle(Side::Host, &path, stamp);
+                continue;
+            }
+            let agreed = baseline.content(&path);
+            if !this.is_as_agreed(&path, agreed, folder, notes) {
+                this.paths.insert(path, modified);
+            } else if matches!(agreed, Some(Content::File { .. }))
+                && baseline.is_later(Side::Host, &path, modified)
+                && !is_in_git(&path)
+            {
+                this.touches.insert(path.clone());
+                this.paths.insert(path, modified);
             } else {
-                this.paths.insert(path);
+                baseline.settle(Side::Host, &path, this.reliable_stamp(&path));
             }
         }
         this
@@ -82,109 +81,65 @@ impl Outgoing {
         baseline: &Baseline,
         sandbox: &Listing,
     ) -> BTreeSet<String> {
-        let work = baseline.touched(Side::Sandbox, sandbox);
+        let mut work = baseline.touched(Side::Sandbox, sandbox);
+        work.retain(|path| !is_index(path));
         let present = work.iter().filter(|path| sandbox.get(path).is_some());
         let holding_work: HashSet<_> = present.flat_map(|path| parents(path)).collect();
         // Half of one repository and half of another is neither.
-        let repository = |path| {
-            self.guard.seal(path).filter(|(_, seal)| *seal == Seal::Git).map(|(part, _)| part)
-        };
+        let repository = |path| self.guard.repository_of(path);
         let repositories: HashSet<_> = work.iter().filter_map(|path| repository(path)).collect();
 
-        let (mut going, mut kept) = (BTreeSet::new(), BTreeSet::new());
-        for path in &self.paths {
-            let alike = self.host.is_folder(path) && sandbox.is_folder(path)
-                || self.host.get(path).or(sandbox.get(path)).is_none();
+        let (mut going, mut kept) = (BTreeMap::new(), BTreeSet::new());
+        for (path, modified) in &self.paths {
+            let alike = self.host().is_folder(path) && sandbox.is_folder(path)
+                || self.host().get(path).or(sandbox.get(path)).is_none();
             let at_stake = !alike && (work.contains(path) || holding_work.contains(path.as_str()));
             let obstacle =
-                sandbox.obstacle(path).map(|(part, _)| part).filter(|it| !going.contains(*it));
-            let repository = repository(path).filter(|part| repositories.contains(part));
+                sandbox.obstacle(path).map(|(part, _)| part).filter(|it| !going.contains_key(*it));
+            let repository = repository(path)
+                .filter(|part| repositories.contains(part) && !self.recalls.contains(path));
             match repository.or(obstacle).or(at_stake.then_some(path)) {
-                Some(part) => kept.insert(part.to_owned()),
-                None => going.insert(path.clone()),
-            };
+                Some(_) if self.touches.contains(path) => {}
+                Some(part) => drop(kept.insert(part.to_owned())),
+                None => drop(going.insert(path.clone(), *modified)),
+            }
         }
         self.paths = going;
         kept
     }
 
+    pub(super) fn arrange_times(&mut self, sandbox: &Listing) {
+        let is_file = |path: &str| self.survey.listing.is_file(path) && !is_in_git(path);
+        let files = self.paths.iter_mut().filter(|(path, _)| is_file(path));
+        let arrivals = files.map(|(path, modified)| Arrival {
+            modified,
+            replaces: sandbox.get(path).is_some() && !self.touches.contains(path),
+        });
+        times::arrange(arrivals.collect(), |_| times::built_in(sandbox));
+    }
+
     /// What must be removed from the sandbox before the archive is unpacked.
     pub(super) fn in_the_way(&self, sandbox: &Listing) -> Vec<String> {
         let is_in_the_way = |path: &&String| {
-            let differs = self.host.is_folder(path) != sandbox.is_folder(path);
-            sandbox.get(path).is_some() && (differs || self.host.get(path).is_none())
+            let differs = self.host().is_folder(path) != sandbox.is_folder(path);
+            sandbox.get(path).is_some() && (differs || self.host().get(path).is_none())
         };
-        self.paths.iter().filter(is_in_the_way).cloned().collect()
-    }
-
-    pub(super) fn pack(
-        &self,
-        folder: &Folder,
-        out: impl Write,
-        notes: &mut Changes,
-    ) -> Result<Vec<Sent>> {
-        let mut archive = tar::Builder::new(out);
-        let mut sent = Vec::new();
-        for (path, node) in self.paths.iter().filter_map(|path| Some((path, self.host.get(path)?)))
-        {
-            let mut header = Header::new_gnu();
-            let seconds = (node.stamp.1 / 1_000_000_000).max(0);
-            header.set_mtime(seconds as u64);
-            header.set_size(0);
-            let (content, marks) = match &node.kind {
-                Kind::Folder => {
-                    header.set_entry_type(EntryType::Directory);
-                    header.set_mode(node.mode & 0o777 | 0o700);
-                    header.set_mtime(self.listed_at.duration_since(UNIX_EPOCH)?.as_secs());
-                    archive.append_data(&mut header, path, io::empty())?;
-                    (Content::Folder, None)
-                }
-                Kind::Link(target) => {
-                    header.set_entry_type(EntryType::Symlink);
-                    header.set_mode(0o777);
-                    append_symlink(&mut archive, header, path.as_ref(), target.as_ref())?;
-                    (Content::Link(target.clone()), None)
-                }
-                _ => {
-                    let (file, size) = match folder.read(path) {
-                        Ok((file, metadata)) => (file, metadata.len()),
-                        Err(error) => {
-                            notes.skip(path, format!("not copied in: {error}"));
-                            continue;
-                        }
-                    };
-                    header.set_mode(node.mode & 0o777 | 0o400);
-                    header.set_size(size);
-                    let mut file = Hashing::new(file.take(size));
-                    archive
-                        .append_data(&mut header, path, &mut file)
-                        .with_context(|| format!("cannot send {path}"))?;
-                    ensure!(file.length == size, "{path} shrank while it was read");
-                    (file.finish(node.mode), Some((size, seconds * 1_000_000_000)))
-                }
-            };
-            sent.push(Sent { path: path.clone(), content, marks });
-        }
-        archive.into_inner()?.flush()?;
-        Ok(sent)
+        self.paths.keys().filter(is_in_the_way).cloned().collect()
     }
 
     /// Notes what has arrived, given the sandbox as it is afterwards.
     pub(super) fn record(&self, sent: Vec<Sent>, sandbox: &Listing, baseline: &mut Baseline) {
-        for path in &self.paths {
-            match self.host.stamp(path) {
+        for path in self.paths.keys() {
+            match self.host().stamp(path) {
                 None => baseline.agree(path, None),
                 // One that could not be read is not tried again until it changes.
                 stamp => baseline.settle(Side::Host, path, stamp),
             }
         }
-        for Sent { path, content, marks } in sent {
+        for sent in sent {
             // A program in the background may already have changed it.
-            let untouched = sandbox.get(&path).filter(|node| match (&node.kind, &content) {
-                (Kind::Link(found), Content::Link(target)) => found == target,
-                (Kind::Folder, content) => *content == Content::Folder,
-                _ => marks.is_none_or(|marks| marks == (node.stamp.0, node.stamp.1)),
-            });
+            let untouched = sandbox.get(&sent.path).filter(|node| sent.is(node));
+            let Sent { path, content, .. } = sent;
             baseline.agree(&path, Some(content));
             baseline.settle(Side::Host, &path, self.reliable_stamp(&path));
             if let Some(node) = untouched {
@@ -193,12 +148,48 @@ impl Outgoing {
         }
     }
 
+    pub(super) fn host(&self) -> &Listing {
+        &self.survey.listing
+    }
+
+    /// Whether what would be sent is what has been.
+    fn is_as_agreed(
+        &mut self,
+        path: &str,
+        agreed: Option<&Content>,
+        folder: &Folder,
+        notes: &mut Changes,
+    ) -> bool {
+        let Some(node) = self.host().get(path) else { return agreed.is_none() };
+        match (&node.kind, agreed) {
+            (Kind::Folder, Some(Content::Folder)) => true,
+            (Kind::Link(target), Some(Content::Link(agreed))) => target == agreed,
+            (Kind::File, Some(agreed)) => match self.open(folder, path) {
+                Ok(Opened::Withheld(why)) => {
+                    notes.skip(path, format!("not copied in: it {why}"));
+                    // To the sandbox it has been deleted.
+                    self.survey.listing.remove(path);
+                    self.recalls.insert(path.to_owned());
+                    false
+                }
+                opened => {
+                    let mode = node.mode;
+                    self.recalls
+                        .extend(matches!(opened, Ok(Opened::Masked(_))).then(|| path.into()));
+                    let content: io::Result<_> = opened.and_then(|it| it.content(mode));
+                    content.is_ok_and(|it| it == *agreed)
+                }
+            },
+            _ => false,
+        }
+    }
+
     /// A file that was written just before it was listed could change again under the same stamp.
     fn reliable_stamp(&self, path: &str) -> Option<Stamp> {
-        let stamp @ Stamp(.., changed) = self.host.stamp(path)?;
+        let stamp @ Stamp(_, modified, changed) = self.host().stamp(path)?;
         // Some file systems keep whole seconds only, and FAT every other one.
         let tick = if changed % 1_000_000_000 == 0 { Duration::from_secs(2) } else { CLOCK_TICK };
         let changed = UNIX_EPOCH + Duration::from_nanos(changed.try_into().unwrap_or(0));
-        Some(if changed + tick < self.listed_at { stamp } else { Stamp::UNKNOWN })
+        Some(if changed + tick < self.survey.listed_at { stamp } else { Stamp::unsure(modified) })
     }
 }

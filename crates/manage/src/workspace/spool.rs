@@ -3,7 +3,8 @@
 use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
-use std::io::{self, BufWriter, Read, Seek, SeekFrom};
+use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
@@ -15,11 +16,14 @@ pub(super) const TOO_MUCH: &str =
     "more than 2 GiB changed at once; from an instance, `manage cp` copies it";
 /// `tar` reads a long name whole into memory.
 const MAX_HEADER: u64 = 64 << 10;
+const BUFFER: usize = 64 << 10;
 
 #[derive(Default)]
 pub(super) struct Spool {
     file: Option<File>,
     pieces: HashMap<String, Piece>,
+    length: u64,
+    limit: u64,
 }
 
 pub(super) struct Piece {
@@ -29,11 +33,18 @@ pub(super) struct Piece {
 }
 
 impl Spool {
+    pub(super) fn new() -> Result<Self> {
+        Self::in_folder(&tempfile::env::temp_dir(), MAX_BYTES)
+    }
+
+    /// For what may be too large for the folder of temporary files, which is often in memory.
+    pub(super) fn unlimited_in(folder: &Path) -> Result<Self> {
+        Self::in_folder(folder, u64::MAX)
+    }
+
     /// Reads a tar archive, in which the sandbox may send each of the `wanted` files once.
-    pub(super) fn receive(archive: impl Read, wanted: &[String]) -> Result<Self> {
+    pub(super) fn receive(mut self, archive: impl Read, wanted: &[String]) -> Result<Self> {
         let mut wanted: HashSet<_> = wanted.iter().map(String::as_bytes).collect();
-        let mut out = BufWriter::new(tempfile::tempfile().context("cannot make a temporary file")?);
-        let (mut pieces, mut start) = (HashMap::new(), 0);
         let allowance = Cell::new(MAX_HEADER);
         let mut archive = tar::Archive::new(Rationed(archive, &allowance));
         for entry in archive.entries()? {
@@ -43,18 +54,27 @@ impl Spool {
             // Anything else has replaced the file since it was listed, and is seen next time.
             if entry.header().entry_type().is_file() {
                 let (size, mode) = (entry.size(), entry.header().mode()?);
-                ensure!(size <= MAX_BYTES - start, "{path:?}: {TOO_MUCH}");
+                ensure!(size <= self.limit - self.length, "{path:?}: {TOO_MUCH}");
                 allowance.set(size);
-                let mut file = Hashing::new(entry);
-                ensure!(io::copy(&mut file, &mut out)? == size, "{path:?} was cut short");
-                pieces.insert(path, Piece { content: file.finish(mode), size, start });
-                start += size;
+                ensure!(self.add(&path, entry, mode)?.size == size, "{path:?} was cut short");
             }
             allowance.set(MAX_HEADER);
         }
         // The sender fails if its last bytes find nobody reading.
         io::copy(&mut archive.into_inner(), &mut io::sink())?;
-        Ok(Self { file: Some(out.into_inner()?), pieces })
+        Ok(self)
+    }
+
+    pub(super) fn add(&mut self, path: &str, content: impl Read, mode: u32) -> Result<&Piece> {
+        let mut file = self.file.as_ref().context("no spool")?;
+        file.seek(SeekFrom::Start(self.length))?;
+        let mut out = BufWriter::with_capacity(BUFFER, file);
+        let mut content = Hashing::new(content);
+        let size = io::copy(&mut content, &mut out)?;
+        out.flush()?;
+        let piece = Piece { content: content.finish(mode), size, start: self.length };
+        self.length += size;
+        Ok(self.pieces.entry(path.to_owned()).insert_entry(piece).into_mut())
     }
 
     pub(super) fn get(&self, path: &str) -> Option<&Piece> {
@@ -66,6 +86,12 @@ impl Spool {
             self.file.as_ref().zip(self.get(path)).ok_or(io::ErrorKind::NotFound)?;
         file.seek(SeekFrom::Start(piece.start))?;
         Ok(file.take(piece.size))
+    }
+
+    fn in_folder(folder: &Path, limit: u64) -> Result<Self> {
+        let file = tempfile::tempfile_in(folder)
+            .with_context(|| format!("cannot make a temporary file in {}", folder.display()))?;
+        Ok(Self { file: Some(file), limit, ..Self::default() })
     }
 }
 

@@ -10,18 +10,23 @@ use serde::{Deserialize, Serialize};
 use wire::layout::STATE_DIR;
 
 use super::baseline::Baseline;
+use super::choice::Choice;
+use super::diff::{self, Detail};
 use super::ground::Ground;
 use super::guard::Reserved;
-use super::{Changes, Mirror, diff};
+use super::store::Store;
+use super::{Changes, Mirror, restore, times};
 use crate::error::Hint;
 use crate::instance::{Instance, Record, choose_service};
 use crate::plan::Volume;
+use crate::secret_files::Keys;
 use crate::session::Session;
 use crate::spec::ServiceName;
 use crate::ui::{self, Progress};
 use crate::versioned;
 
-const VERSION: u64 = 1;
+/// Version 1 lacks the fields of [`Terms`] that have a default, and differs in nothing else.
+const VERSION: u64 = 2;
 
 /// A service's workspace, reached whether or not the instance runs.
 pub(crate) struct Pull<'a> {
@@ -29,7 +34,23 @@ pub(crate) struct Pull<'a> {
     service: ServiceName,
     session: Session,
     mirror: Mirror,
+    choice: Choice,
+    terms: Terms,
+}
+
+/// What a baseline was made under.
+#[derive(Serialize, Deserialize)]
+struct Terms {
     ground: Ground,
+    /// What the guard went by when the host's files were last sent.
+    #[serde(default)]
+    screening: Option<Vec<String>>,
+    /// The time of the last record in the undo store that has been taken into account.
+    #[serde(default)]
+    undone_until: i64,
+    /// Whether some file has gone in without its logins.
+    #[serde(default)]
+    has_masked: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -37,7 +58,8 @@ struct Stored {
     version: u64,
     folder: PathBuf,
     reserved: Reserved,
-    ground: Ground,
+    #[serde(flatten)]
+    terms: Terms,
     baseline: Baseline,
 }
 
@@ -61,14 +83,22 @@ pub(crate) async fn fill(
         }
         let _progress = Progress::start("Copying the workspace");
         let ground = Ground::of(&instance, record, service);
-        let mut mirror = resume(&instance, service, &folder, &ground, &is_new).await?;
-        mirror.state().reserved.add(&record.spec);
+        let (mut mirror, mut terms) = resume(&instance, service, &folder, ground, &is_new).await?;
+        brief(&mirror, &instance, record, &mut terms)?;
+        {
+            let host = &mut *mirror.host();
+            let screening = Some([host.keys.outline(), host.include.clone()].concat());
+            if std::mem::replace(&mut terms.screening, screening.clone()) != screening {
+                host.doubt();
+            }
+        }
         for path in mirror.send(session).await? {
             let (name, path) = (&instance.name, ui::printable(&path));
             ui::warn(format!("{name} keeps its own {path}, which also changed on the host"));
         }
-        mirror.state().notes.note();
-        save(&instance, service, mirror, ground).await?;
+        terms.has_masked |= mirror.host().notes.has_masked();
+        mirror.host().notes.note();
+        save(&instance, service, mirror, terms).await?;
     }
     Ok(())
 }
@@ -77,6 +107,7 @@ impl<'a> Pull<'a> {
     pub(crate) async fn open(
         instance: &'a Instance,
         service: Option<&ServiceName>,
+        paths: &[PathBuf],
     ) -> Result<Self> {
         let name = &instance.name;
         let record = instance.record().await?;
@@ -87,45 +118,71 @@ impl<'a> Pull<'a> {
                 "start it with --workspace DIR, or copy with `manage cp {name}:PATH DEST`"
             )));
         };
+        if stored.terms.has_masked {
+            Keys::require_values(&record.spec)?;
+        }
         let (session, left_out) = instance.data_session_with_gaps(Some(&service)).await?;
         let ground = Ground::of(instance, &record, &service).without(&left_out);
-        ground.reconcile(&stored.ground, &mut stored.baseline);
-        // The last start may have named no workspace, and still have mounted something in it.
-        stored.reserved.add(&record.spec);
+        ground.reconcile(&stored.terms.ground, &mut stored.baseline);
         stored.reserved.add_settings_of(&stored.folder);
-        let mirror = Mirror::resume(&stored.folder, stored.baseline, false)
+        let mirror = Mirror::resume(&stored.folder, Store::of_user()?, stored.baseline, false)
             .hint(format!("if it has moved, stop {name} and start it with the new --workspace"))?;
-        mirror.state().reserved = stored.reserved;
-        Ok(Self { instance, service, session, mirror, ground })
+        mirror.host().reserved = stored.reserved;
+        let mut terms = Terms { ground, ..stored.terms };
+        // The last start may have named no workspace, and still have mounted something in it.
+        brief(&mirror, instance, &record, &mut terms)?;
+        let choice = Choice::new(&mirror.host().root, paths)?;
+        Ok(Self { instance, service, session, mirror, choice, terms })
     }
 
     pub(crate) async fn apply(mut self) -> Result<Changes> {
-        let changes = self.mirror.pull(&self.session).await.context("cannot pull the workspace")?;
-        save(self.instance, &self.service, self.mirror, self.ground).await?;
+        let pulled = self.mirror.pull(&self.session, self.choice).await;
+        let changes = pulled.context("cannot pull the workspace")?;
+        save(self.instance, &self.service, self.mirror, self.terms).await?;
         Ok(changes)
     }
 
-    /// Changes nothing. Calls `show` with the diff of each file.
-    pub(crate) async fn preview(mut self, show: impl FnMut(&str) -> Result<()>) -> Result<Changes> {
-        let (plan, folder) =
-            self.mirror.plan(&self.session).await.context("cannot read the workspace")?;
-        diff::show_each(&plan, &folder, show)?;
+    /// Changes nothing. Calls `show` with what there is to say of each file.
+    pub(crate) async fn preview(
+        mut self,
+        detail: Detail,
+        show: impl FnMut(&str) -> Result<()>,
+    ) -> Result<Changes> {
+        let (plan, folder) = self
+            .mirror
+            .plan(&self.session, self.choice)
+            .await
+            .context("cannot read the workspace")?;
+        diff::show_each(&plan, &folder, detail, show)?;
         Ok(plan.forecast())
     }
+}
+
+/// Tells a mirror the instance's settings, and which of its pulls have been undone.
+fn brief(mirror: &Mirror, instance: &Instance, record: &Record, terms: &mut Terms) -> Result<()> {
+    let host = &mut *mirror.host();
+    host.serve(instance.name.as_str());
+    host.obey(&record.spec)?;
+    host.keys = Keys::of_stored(&record.spec, &record.placeholders);
+    terms.undone_until = restore::rewind(host, terms.undone_until)?;
+    Ok(())
 }
 
 async fn resume(
     instance: &Instance,
     service: &ServiceName,
     folder: &Path,
-    ground: &Ground,
+    ground: Ground,
     is_new: impl Fn(&str) -> bool,
-) -> Result<Mirror> {
+) -> Result<(Mirror, Terms)> {
+    let store = Store::of_user()?;
     // Against the baseline of a volume that was lost, every file would count as deleted.
     let is_fresh = is_new(&Volume::home_of(&instance.name, service));
     let stored = if is_fresh { None } else { load(instance, service).await? };
     let Some(mut stored) = stored else {
-        return Mirror::resume(folder, Baseline::default(), is_fresh);
+        let terms =
+            Terms { ground, screening: None, undone_until: times::now(), has_masked: false };
+        return Ok((Mirror::resume(folder, store, Baseline::default(), is_fresh)?, terms));
     };
     // If the old folder is gone, this is the same one after a move.
     if stored.folder.canonicalize().is_ok_and(|old| old != folder) {
@@ -133,11 +190,11 @@ async fn resume(
         return Err(anyhow!("{name} holds the workspace {old}, and two folders never mix")
             .hint(format!("start it with `--workspace {old}`, or use another name")));
     }
-    let earlier = stored.ground.after_restart(|part| is_new(&instance.name.resource(part)));
+    let earlier = stored.terms.ground.after_restart(|part| is_new(&instance.name.resource(part)));
     ground.reconcile(&earlier, &mut stored.baseline);
-    let mirror = Mirror::resume(folder, stored.baseline, false)?;
-    mirror.state().reserved = stored.reserved;
-    Ok(mirror)
+    let mirror = Mirror::resume(folder, store, stored.baseline, false)?;
+    mirror.host().reserved = stored.reserved;
+    Ok((mirror, Terms { ground, ..stored.terms }))
 }
 
 async fn load(instance: &Instance, service: &ServiceName) -> Result<Option<Stored>> {
@@ -148,20 +205,21 @@ async fn save(
     instance: &Instance,
     service: &ServiceName,
     mirror: Mirror,
-    ground: Ground,
+    terms: Terms,
 ) -> Result<()> {
     let stored = {
-        let state = &mut *mirror.state();
-        let (folder, reserved) = (state.root.clone(), state.reserved.clone());
-        let baseline = std::mem::take(&mut state.baseline);
-        Stored { version: VERSION, folder, reserved, ground, baseline }
+        let host = &mut *mirror.host();
+        let (folder, reserved) = (host.root.clone(), host.reserved.clone());
+        let baseline = std::mem::take(&mut host.baseline);
+        Stored { version: VERSION, folder, reserved, terms, baseline }
     };
     let written = instance.write_state(&file(service), &serde_json::to_vec(&stored)?).await;
     written.context("cannot store the workspace's baseline")
 }
 
 fn parse(text: &[u8]) -> Result<Stored> {
-    versioned::parse("the workspace's baseline", VERSION, text)
+    let parse = |version| versioned::parse("the workspace's baseline", version, text);
+    parse(VERSION).or_else(|error| parse(1).map_err(|_| error))
 }
 
 fn file(service: &ServiceName) -> String {
@@ -170,22 +228,21 @@ fn file(service: &ServiceName) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::super::baseline::Content;
     use super::*;
 
     #[test]
-    fn version_one_is_read_and_a_later_one_is_refused() {
-        let text = r#"{"version": 1, "folder": "/p", "ground": {"/home/agent": "home_app", "/tmp": null},
-            "reserved": {"settings": [], "secrets": [], "mounted": []}, "baseline": {
-            "d": {"content": "folder", "host": [0, 0, 0], "sandbox": null},
-            "f": {"content": {"file": {"sha256": "00", "executable": true}}, "host": null, "sandbox": [1, 2, 3]},
-            "l": {"content": {"link": "f"}, "host": null, "sandbox": null}}}"#;
-        let baseline = parse(text.as_bytes()).unwrap().baseline;
-        assert_eq!(baseline.content("l"), Some(&Content::Link("f".into())));
-        let error = parse(br#"{"version": 2}"#).err().unwrap();
+    fn version_one_is_read_whole_and_a_later_one_is_refused() {
+        let text = include_bytes!("../../tests/formats/workspace-v1.json");
+        let mut written = serde_json::to_value(parse(text).unwrap()).unwrap();
+        let fields = written.as_object_mut().unwrap();
+        fields.retain(|name, _| {
+            !["screening", "undone_until", "has_masked"].contains(&name.as_str())
+        });
+        assert_eq!(written, serde_json::from_slice::<serde_json::Value>(text).unwrap());
+        let error = parse(br#"{"version": 3}"#).err().unwrap();
         assert_eq!(
             error.to_string(),
-            "the workspace's baseline has version 2, and this manage reads 1"
+            "the workspace's baseline has version 3, and this manage reads 2"
         );
     }
 }

@@ -6,8 +6,8 @@ mod unpack;
 
 use std::path::Path;
 
-pub use pack::{append_symlink, pack, pack_unless};
-pub use unpack::{Destination, stays_inside, unpack};
+pub use pack::{Treatment, append_symlink, append_time, pack, pack_with};
+pub use unpack::{stays_inside, unpack};
 
 use crate::Skipped;
 
@@ -15,7 +15,8 @@ use crate::Skipped;
 const PERMISSIONS: u32 = 0o777;
 
 impl Skipped {
-    fn add(&mut self, path: &Path, reason: &str) {
+    /// Counts a path, and names it if it is among the first.
+    pub fn add(&mut self, path: &Path, reason: &str) {
         self.count += 1;
         if self.first.len() < 20 {
             self.first.push(format!("{:.256} ({reason})", path.to_string_lossy()));

@@ -11,17 +11,27 @@ use walkdir::WalkDir;
 use super::PERMISSIONS;
 use crate::{At, Failure, Skipped};
 
+const SECOND: i64 = 1_000_000_000;
+
+/// What goes into an archive for a file, a link or a folder.
+pub enum Treatment {
+    /// Nothing, for this reason.
+    Omit(&'static str),
+    /// A file may get another content, and another time in Unix nanoseconds.
+    Add { content: Option<Vec<u8>>, modified: Option<i64> },
+}
+
 /// Archives what the folder `root` holds, or `only` these relative paths without their children.
 /// Links are stored as links, and what vanishes meanwhile is left out.
 pub fn pack(root: &Path, only: Option<&[String]>, out: impl Write) -> Result<Skipped, Failure> {
-    pack_unless(root, only, |_| None, out)
+    pack_with(root, only, |_| Ok(Treatment::Add { content: None, modified: None }), out)
 }
 
-/// The same, but for the files to which `objection` gives a reason.
-pub fn pack_unless(
+/// The same, but each entry is treated as `treat` says.
+pub fn pack_with(
     root: &Path,
     only: Option<&[String]>,
-    objection: impl Fn(&Path) -> Option<&'static str>,
+    treat: impl Fn(&Path) -> io::Result<Treatment>,
     mut out: impl Write,
 ) -> Result<Skipped, Failure> {
     fs::read_dir(root).at(root)?;
@@ -30,13 +40,9 @@ pub fn pack_unless(
     let mut skipped = Skipped::default();
     let mut add = |name: &Path| {
         let path = root.join(name);
-        if let Some(reason) = objection(&path) {
-            skipped.add(name, reason);
-            return Ok(());
-        }
-        match append(&mut *archive, &path, name) {
-            Ok(true) => {}
-            Ok(false) => skipped.add(name, "not a file, folder or link"),
+        match treat(&path).and_then(|treatment| append(&mut *archive, &path, name, treatment)) {
+            Ok(None) => {}
+            Ok(Some(reason)) => skipped.add(name, reason),
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             Err(error) => return Err(error).at(path),
         }
@@ -75,8 +81,27 @@ pub fn append_symlink(
     }
 }
 
-/// Returns whether an archive can hold this kind of thing.
-fn append(archive: &mut Builder<impl Write>, path: &Path, name: &Path) -> io::Result<bool> {
+/// Gives the entry that follows, which has this header, the rest of its time.
+pub fn append_time(
+    archive: &mut Builder<impl Write>,
+    header: &Header,
+    nanoseconds: u32,
+) -> io::Result<()> {
+    let time = format!("{}.{nanoseconds:09}", header.mtime()?);
+    archive.append_pax_extensions((nanoseconds > 0).then_some(("mtime", time.as_bytes())))
+}
+
+/// Returns why it was left out, if it was.
+fn append(
+    archive: &mut Builder<impl Write>,
+    path: &Path,
+    name: &Path,
+    treatment: Treatment,
+) -> io::Result<Option<&'static str>> {
+    let (content, modified) = match treatment {
+        Treatment::Omit(reason) => return Ok(Some(reason)),
+        Treatment::Add { content, modified } => (content, modified),
+    };
     let metadata = fs::symlink_metadata(path)?;
     if metadata.is_dir() {
         archive.append_data(&mut header(EntryType::Directory, &metadata), name, io::empty())?;
@@ -89,12 +114,19 @@ fn append(archive: &mut Builder<impl Write>, path: &Path, name: &Path) -> io::Re
         let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
         let metadata = file.metadata()?;
         let mut header = header(EntryType::Regular, &metadata);
-        header.set_size(metadata.len());
-        archive.append_data(&mut header, name, Whole(file.take(metadata.len())))?;
+        let (seconds, rest) = modified
+            .map_or((metadata.mtime(), metadata.mtime_nsec()), |it| (it / SECOND, it % SECOND));
+        header.set_mtime(seconds.try_into().unwrap_or(0));
+        header.set_size(content.as_ref().map_or(metadata.len(), |it| it.len() as u64));
+        append_time(archive, &header, rest.try_into().unwrap_or(0))?;
+        match content {
+            Some(content) => archive.append_data(&mut header, name, &content[..])?,
+            None => archive.append_data(&mut header, name, Whole(file.take(metadata.len())))?,
+        }
     } else {
-        return Ok(false);
+        return Ok(Some("not a file, folder or link"));
     }
-    Ok(true)
+    Ok(None)
 }
 
 fn header(kind: EntryType, metadata: &Metadata) -> Header {

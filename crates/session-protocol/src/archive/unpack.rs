@@ -18,23 +18,15 @@ use crate::{At, CHUNK, Failure, Skipped, Staged};
 const MAX_HEADERS: u64 = 256 << 10;
 const MAX_PATH: usize = 4096;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Destination {
-    /// Links are made as they are, and an entry `.` sets the root's own mode.
-    Sandbox,
-    /// Links that could lead out are skipped, and the root keeps its mode.
-    Host,
-}
-
 /// Unpacks into the folder `root`, which is created if missing. Nothing is ever written through a
-/// link below it. Each file appears whole or not at all.
-pub fn unpack(root: &Path, input: impl Read, to: Destination) -> Result<Skipped, Failure> {
+/// link below it. Each file appears whole or not at all. Links are made as they are, so this is
+/// for a sandbox's side only. An entry `.` sets the root's own mode.
+pub fn unpack(root: &Path, input: impl Read) -> Result<Skipped, Failure> {
     if !root.exists() {
         fs::create_dir_all(root).at(root)?;
     }
     let mut unpacker = Unpacker {
         folders: Folders::new(File::open(root.join(".")).at(root)?),
-        to,
         root_attributes: None,
         skipped: Skipped::default(),
         buffer: vec![0; CHUNK],
@@ -58,7 +50,6 @@ pub fn unpack(root: &Path, input: impl Read, to: Destination) -> Result<Skipped,
 
 struct Unpacker {
     folders: Folders,
-    to: Destination,
     root_attributes: Option<Attributes>,
     skipped: Skipped,
     buffer: Vec<u8>,
@@ -67,20 +58,18 @@ struct Unpacker {
 impl Unpacker {
     fn add(&mut self, path: &Path, entry: &mut Entry<impl Read>) -> io::Result<()> {
         let kind = entry.header().entry_type();
-        if kind.is_pax_global_extensions() {
+        if kind.is_pax_global_extensions() || kind.is_pax_local_extensions() {
             return Ok(());
         }
         let names = names(path)?;
-        let seconds = Duration::from_secs(entry.header().mtime()?);
+        let time = Duration::new(entry.header().mtime()?, nanoseconds(entry)?.unwrap_or(0));
         let attributes = Attributes {
             mode: entry.header().mode()? & PERMISSIONS,
-            modified: UNIX_EPOCH.checked_add(seconds).unwrap_or(UNIX_EPOCH),
+            modified: UNIX_EPOCH.checked_add(time).unwrap_or(UNIX_EPOCH),
         };
         let target = entry.link_name()?.unwrap_or_default().into_owned();
         match (kind, names.split_last()) {
-            (EntryType::Directory, None) => {
-                self.root_attributes = Some(attributes).filter(|_| self.to == Destination::Sandbox);
-            }
+            (EntryType::Directory, None) => self.root_attributes = Some(attributes),
             (_, None) => return Err(invalid("an entry has no name")),
             (EntryType::Directory, _) => {
                 self.folders.enter(&names)?;
@@ -92,18 +81,10 @@ impl Unpacker {
                 attributes.apply(&staged.file)?;
                 staged.commit(name)?;
             }
-            (EntryType::Symlink, Some((_, parents)))
-                if self.to == Destination::Host && !stays_inside(&target, parents.len()) =>
-            {
-                self.skipped.add(path, "a link that leads out");
-            }
             (EntryType::Symlink, Some((name, parents))) => {
                 let folder = self.folders.enter(parents)?;
                 make_room(folder, name)?;
                 symlinkat(&target, folder, *name)?;
-            }
-            (EntryType::Link, Some(_)) if self.to == Destination::Host => {
-                self.skipped.add(path, "a hard link");
             }
             (EntryType::Link, Some((name, parents))) => self.hard_link(&target, parents, name)?,
             _ => self.skipped.add(path, "not a file, folder or link"),
@@ -122,6 +103,14 @@ impl Unpacker {
         make_room(folder, name)?;
         Ok(linkat(&source, *original, folder, name, AtFlags::empty())?)
     }
+}
+
+/// The part of an entry's time that its own header has no room for.
+fn nanoseconds(entry: &mut Entry<impl Read>) -> io::Result<Option<u32>> {
+    let mut records = entry.pax_extensions()?.into_iter().flatten().flatten();
+    let time = records.find(|record| record.key() == Ok("mtime")).and_then(|it| it.value().ok());
+    let fraction = time.and_then(|time| time.split_once('.')).map(|(_, fraction)| fraction);
+    Ok(fraction.and_then(|digits| format!("{digits:0<9.9}").parse().ok()))
 }
 
 fn names(path: &Path) -> io::Result<Vec<&OsStr>> {

@@ -10,17 +10,19 @@ use std::{future, io};
 
 use rustix::process::{Pid, WaitStatus};
 use session_protocol::{
-    At, Control, EXIT_TIMED_OUT, Exec, Exit, Failure, FailureKind, Receiver, Sender, Stream,
+    At, Control, EXIT_TIMED_OUT, End, Exec, Exit, Failure, FailureKind, Receiver, Sender, Stream,
 };
 use tokio::sync::{mpsc, oneshot};
 
 use self::stdio::{Ends, Terminal};
 use crate::families::Family;
 use crate::init::Init;
-use crate::{app, children, sys};
+use crate::{children, ending, sys};
 
 /// How long output may still come from a background process, such as the `tee` in `a > >(tee b)`.
 const LINGER: Duration = Duration::from_millis(100);
+/// From TERM to KILL, for a command that timed out or was cancelled.
+const GRACE: Duration = Duration::from_secs(2);
 
 pub async fn run(
     init: &Init,
@@ -32,10 +34,9 @@ pub async fn run(
     let Some(app) = init.app.get() else {
         return Err(Failure::new(FailureKind::Other, "the sandbox has not been started"));
     };
-    let family = init.families.begin().await;
-    if init.deadline.is_expiring() {
-        return Err(app::expired());
-    }
+    let family = init.families.begin(sender).await;
+    ensure_not_ending(init)?;
+    let witness = init.disk.witness()?;
     let mut command = app.command(&request.argv, request.cwd.as_deref())?;
     command.envs(request.env.iter().map(|(name, value)| (name, value.expose())));
     let program = &request.argv[0];
@@ -72,11 +73,15 @@ pub async fn run(
         done = async { tokio::join!(supervise, deliver) } => done,
         never = feed => never,
     };
-    if init.deadline.is_expiring() {
-        return Err(app::expired());
-    }
+    witness.check()?;
+    ensure_not_ending(init)?;
     let out_of_memory = code != 0 && !timed_out && init.cgroup.oom_kills() > oom_kills;
     Ok(Exit { code, timed_out, truncated, out_of_memory })
+}
+
+fn ensure_not_ending(init: &Init) -> Result<(), Failure> {
+    let cause = init.ending.cause().or(init.deadline.is_expiring().then_some(End::Expired));
+    cause.map_or(Ok(()), |cause| Err(ending::failure(cause)))
 }
 
 /// A missing or unrunnable program is the command's own failure, with the codes that shells use.
@@ -109,32 +114,40 @@ impl Running<'_> {
         mut controls: mpsc::UnboundedReceiver<Control>,
     ) -> (u8, bool) {
         let mut timer = pin!(tokio::time::sleep(timeout.unwrap_or(Duration::MAX)));
-        let (mut overdue, mut cancelled) = (false, false);
-        let status = loop {
+        let timed_out = loop {
             tokio::select! {
                 // First, as the number of a process that was reaped may be another's by now.
                 biased;
-                status = &mut exited => break status.expect("the reaper outlives every call"),
-                () = &mut timer, if !overdue => {
-                    overdue = true;
-                    self.kill();
+                status = &mut exited => {
+                    return (children::exit_code(status.expect("the reaper outlives every call")), false);
                 }
-                control = controls.recv(), if !cancelled => match control {
-                    Some(Control::Interrupt) => sys::kill(-self.pid.as_raw_pid(), libc::SIGINT),
+                () = &mut timer => break true,
+                control = controls.recv() => match control {
+                    Some(Control::Interrupt) => self.signal_group(libc::SIGINT),
                     Some(Control::Resize(size)) => self.terminal.iter().for_each(|it| it.resize(size)),
-                    None => {
-                        cancelled = true;
-                        self.kill();
-                    }
+                    None => break false,
                 },
             }
         };
-        let timed_out = overdue && status.terminating_signal() == Some(libc::SIGKILL);
-        (if timed_out { EXIT_TIMED_OUT } else { children::exit_code(status) }, timed_out)
+        self.end().await;
+        let _reaped = exited.await;
+        // Nobody hears the code of a call that was cancelled.
+        (EXIT_TIMED_OUT, timed_out)
     }
 
-    fn kill(&self) {
-        sys::kill(-self.pid.as_raw_pid(), libc::SIGKILL);
+    /// The grace is the whole family's: a shell dies of TERM at once, while its git cleans up.
+    async fn end(&self) {
+        self.family.terminate();
+        // An interactive shell ignores TERM.
+        if self.terminal.is_some() {
+            self.signal_group(libc::SIGHUP);
+        }
+        let _ = tokio::time::timeout(GRACE, self.family.gone()).await;
+        self.signal_group(libc::SIGKILL);
         self.family.kill();
+    }
+
+    fn signal_group(&self, signal: i32) {
+        sys::kill(-self.pid.as_raw_pid(), signal);
     }
 }

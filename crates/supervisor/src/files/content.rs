@@ -48,13 +48,28 @@ pub fn edit(path: &Path, old: &str, new: &str, all: bool) -> Result<u64, Failure
 pub fn remove(root: &Path, paths: &[String]) -> Result<(), Failure> {
     for path in paths.iter().map(|path| root.join(path)) {
         let removed = fs::remove_file(&path).or_else(|error| match error.kind() {
-            ErrorKind::IsADirectory => fs::remove_dir_all(&path),
+            ErrorKind::IsADirectory => fs::remove_dir_all(&path).or_else(|_| {
+                open_up(&path);
+                fs::remove_dir_all(&path)
+            }),
             ErrorKind::NotFound | ErrorKind::NotADirectory => Ok(()),
             _ => Err(error),
         });
         removed.at(path)?;
     }
     Ok(())
+}
+
+/// Makes every folder in a tree writable, as those of Go's module cache are not.
+fn open_up(root: &Path) {
+    let mut pending = vec![root.to_owned()];
+    while let Some(folder) = pending.pop() {
+        // What stays closed fails the removal, with its cause.
+        let _ = fs::set_permissions(&folder, fs::Permissions::from_mode(0o700));
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        pending.extend(folders.map(|entry| entry.path()));
+    }
 }
 
 /// Never waits for a FIFO's writer, and never reads a device.

@@ -12,7 +12,7 @@ use std::thread;
 
 use serde::Serialize;
 use serde_json::{Value, json};
-use session_protocol::archive::{self, Destination};
+use session_protocol::archive;
 use session_protocol::{
     At, Control, Failure, FailureKind, FileOperation, Receiver, Sender, Stream,
 };
@@ -75,7 +75,7 @@ impl Job<'_> {
             FileOperation::Pack { only } => {
                 json!(archive::pack(path, only.as_deref(), self.output)?)
             }
-            FileOperation::Unpack => json!(archive::unpack(path, input, Destination::Sandbox)?),
+            FileOperation::Unpack => json!(archive::unpack(path, input)?),
         })
     }
 

@@ -3,16 +3,18 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::Serialize;
+use tokio::time::Instant;
 use wire::Secret;
 
 use super::Target;
 use crate::engine::Engine;
 use crate::launch::oneoff::{OneOff, Template};
-use crate::session::{Captured, DEFAULT_OUTPUT_LIMIT, Session};
+use crate::session::{Captured, DEFAULT_OUTPUT_LIMIT, Deadline, Session};
 use crate::settings::{Flags, Settings, assignment};
 use crate::spec::{Size, Span};
+use crate::station::LOST;
 use crate::tools::Sandbox;
 use crate::tools::foreground::{self, Wiring};
 use crate::ui;
@@ -51,7 +53,7 @@ struct Invocation {
     /// Give the command a terminal
     #[arg(short, long, conflicts_with = "json")]
     tty: bool,
-    /// Kill the command and all it started after this long, and exit with 124
+    /// End the command and all it started after this long, and exit with 124
     #[arg(long, value_name = "TIME")]
     timeout: Option<Span>,
     /// Capture the output and print the result as JSON
@@ -86,36 +88,53 @@ impl Exec {
         let sandbox = Sandbox::open(&self.target.name, self.target.service.as_ref()).await?;
         let env = self.env.into_iter().map(|(name, value)| (name, Secret::new(value))).collect();
         let request = session_protocol::Exec { cwd: self.cwd, env, ..self.invocation.request() };
-        let command = foreground::run(sandbox.session(), request, self.invocation.wiring()).await?;
+        let command =
+            foreground::run(sandbox.session(), request, self.invocation.wiring(), None).await?;
         self.invocation.report(&Report { command, workspace: None, hosts: None })
     }
 }
 
 impl Run {
-    pub(super) async fn run(mut self) -> Result<ExitCode> {
+    pub(super) async fn run(self) -> Result<ExitCode> {
         let settings = Settings::for_one_off(&self.settings).await?;
-        let mirror = Mirror::of(&settings.spec)?;
-        // A timeout ends the command before the deadline would, and so saves the workspace.
-        let timeout = *self.invocation.timeout.get_or_insert(settings.spec.ttl);
+        let (mut mirror, variables) = (Mirror::of(&settings.spec)?, settings.variables.clone());
+        let time = self.invocation.timeout.unwrap_or(settings.spec.ttl).duration();
         let template = Template::new(&Engine::connect().await?, settings).await?;
-        let container = template.start(timeout.duration() + TIME_TO_COPY).await?;
-        let outcome = self.run_in(&container, mirror).await;
+        let container = template.start(time + TIME_TO_COPY).await?;
+        if let Some(mirror) = &mut mirror {
+            mirror.meet(container.name(), &container.placeholders, &variables);
+        }
+        let outcome = self.run_in(&container, mirror, time).await;
         let removed = container.finish().await;
         let code = outcome?;
         removed.map(|()| code)
     }
 
-    async fn run_in(&self, container: &OneOff, mut mirror: Option<Mirror>) -> Result<ExitCode> {
+    async fn run_in(
+        &self,
+        container: &OneOff,
+        mut mirror: Option<Mirror>,
+        time: Duration,
+    ) -> Result<ExitCode> {
         let (session, invocation) = (&container.session, &self.invocation);
         if let Some(mirror) = &mut mirror {
             mirror.send(session).await?;
         }
-        let command = foreground::run(session, invocation.request(), invocation.wiring()).await;
+        let linger = session.linger()?;
+        // The command ends before the container would, which saves the workspace.
+        let cutoff = Deadline::new(session.clone(), Instant::now() + time).await?;
+        let cutoff = invocation.timeout.is_none().then_some(&cutoff);
+        let command =
+            foreground::run(session, invocation.request(), invocation.wiring(), cutoff).await;
         let applied = match &mut mirror {
-            Some(mirror) => apply_back(mirror, session).await.map(Some),
+            Some(mirror) => apply_back(mirror, session).await.context(LOST).map(Some),
             None => Ok(None),
         };
-        let command = command?;
+        drop(linger);
+        let command = match command {
+            Ok(command) => command,
+            Err(error) => return Err(with_workspace(error, applied)),
+        };
         // The command has run and the workspace has changed, so its result must get out.
         let hosts = container.egress().await.unwrap_or_else(|error| {
             ui::warn(format!("cannot list the hosts that the command asked for: {error:#}"));
@@ -132,7 +151,19 @@ impl Run {
 /// What the command left in the background must not write meanwhile.
 async fn apply_back(mirror: &mut Mirror, session: &Session) -> Result<Changes> {
     let _paused = session.pause().await?;
-    mirror.apply_back(session).await
+    let mut changes = mirror.apply_back(session).await?;
+    mirror.save_commits(session, &mut changes).await;
+    Ok(changes)
+}
+
+/// For a command that has no result: says what became of its changes.
+fn with_workspace(error: anyhow::Error, applied: Result<Option<Changes>>) -> anyhow::Error {
+    let Ok(changes) = applied else { return error.context(LOST) };
+    changes.iter().for_each(Changes::note);
+    match changes.iter().try_for_each(Changes::ensure_applied) {
+        Ok(()) => error,
+        Err(not_arrived) => not_arrived.context(error.to_string()),
+    }
 }
 
 impl Invocation {
@@ -152,8 +183,10 @@ impl Invocation {
         if self.json {
             return ui::json(report).map(|()| code);
         }
-        if let Some(timeout) = self.timeout.filter(|_| report.command.timed_out) {
-            ui::note(format!("error: the command timed out after {timeout} and was killed"));
+        if report.command.timed_out {
+            let when =
+                self.timeout.map_or("at the end of its ttl".into(), |it| format!("after {it}"));
+            ui::note(format!("error: the command timed out {when}"));
         }
         if report.command.out_of_memory {
             ui::note("error: the sandbox ran out of memory, and a process was killed");

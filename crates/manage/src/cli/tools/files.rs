@@ -13,9 +13,10 @@ use session_protocol::{Entry, EntryKind, Failure, MAX_FOUND, Search};
 use super::Target;
 use crate::engine::Engine;
 use crate::instance::Instance;
+use crate::secret_files::Keys;
 use crate::session::Session;
 use crate::spec::{InstanceName, ServiceName};
-use crate::tools::copy;
+use crate::tools::{copy, screen};
 use crate::ui;
 
 #[derive(clap::Subcommand)]
@@ -28,6 +29,8 @@ pub(crate) enum Fs {
     Read(Place),
     /// Replace or create a file with the bytes on stdin
     Write(Place),
+    /// Remove a file, or a folder with all that it holds
+    Rm(Place),
     /// Replace an exact string in a file
     Edit {
         #[command(flatten)]
@@ -105,6 +108,7 @@ impl Fs {
         let (Self::Ls(place)
         | Self::Read(place)
         | Self::Write(place)
+        | Self::Rm(place)
         | Self::Edit { place, .. }
         | Self::Grep { place, .. }
         | Self::Glob { place, .. }) = &self;
@@ -125,9 +129,13 @@ impl Fs {
             if lines.is_empty() { Ok(()) } else { ui::out(lines.join("\n")) }
         };
         match self {
-            Self::Read(_) => session.read(path, &mut tokio::io::stdout()).await,
+            Self::Read(_) => screen::print_file(session, path).await,
             Self::Write(_) => {
                 session.write(path, tokio::io::stdin()).await?;
+                show(json!({}), Vec::new())
+            }
+            Self::Rm(_) => {
+                session.remove_one(path).await?;
                 show(json!({}), Vec::new())
             }
             Self::Ls(_) => {
@@ -169,10 +177,12 @@ impl Cp {
         let service = self.service.as_ref();
         let copied = match (&self.src, &self.dst) {
             (Side::Host(from), Side::Sandbox(name, to)) => {
-                copy::copy_in(&open(name, service).await?, from, to).await
+                let (session, keys) = open_with_keys(name, service).await?;
+                copy::copy_in_masking(&session, from, to, keys).await
             }
             (Side::Sandbox(name, from), Side::Host(to)) => {
-                copy::copy_out(&open(name, service).await?, from, to).await
+                let (session, keys) = open_with_keys(name, service).await?;
+                copy::copy_out_unmasking(&session, from, to, keys).await
             }
             _ => {
                 let rule = "exactly one of SRC and DST must be NAME:PATH\n\
@@ -196,6 +206,16 @@ impl Cp {
 
 async fn open(name: &InstanceName, service: Option<&ServiceName>) -> Result<Session> {
     Instance::find(&Engine::connect().await?, name).await?.data_session(service).await
+}
+
+async fn open_with_keys(
+    name: &InstanceName,
+    service: Option<&ServiceName>,
+) -> Result<(Session, Keys)> {
+    let instance = Instance::find(&Engine::connect().await?, name).await?;
+    let (session, record) = tokio::try_join!(instance.data_session(service), instance.record())?;
+    Keys::require_values(&record.spec)?;
+    Ok((session, Keys::of_stored(&record.spec, &record.placeholders)))
 }
 
 /// With `--json`, a failure's kind goes to stdout as well.

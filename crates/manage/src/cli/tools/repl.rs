@@ -73,11 +73,7 @@ impl Prompt {
         };
         let mut evaluation = python.run_until(&code, stop).await?;
         evaluation.timed_out &= !by_user;
-        if self.json {
-            ui::out(serde_json::to_string(&evaluation)?)
-        } else {
-            self.show(&evaluation)
-        }
+        if self.json { ui::json_line(&evaluation) } else { self.show(&evaluation) }
     }
 
     fn show(&self, evaluation: &Evaluation) -> Result<()> {

@@ -3,6 +3,7 @@
 //! This is a stored format, described in docs/data.md. Both directions are blocking and streamed.
 
 mod entries;
+mod limits;
 mod reader;
 #[cfg(test)]
 mod tests;
@@ -13,6 +14,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::entries::{Entry, Sink, for_each_entry};
+pub(super) use self::limits::Limits;
 pub(super) use self::reader::{Reader, is_archive};
 pub(super) use self::writer::Writer;
 use crate::tarball::BLOCK;

@@ -1,6 +1,6 @@
 //! Reads an archive, which may be damaged or made to do harm.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -9,13 +9,15 @@ use anyhow::{Context, Result, bail, ensure};
 use sha2::{Digest, Sha256};
 use tar::{EntryType, Header};
 
-use super::{BLOCK, CHECKSUM, CHECKSUM_BYTES, Entry, MANIFEST, Manifest, VERSION};
+use super::{BLOCK, CHECKSUM, CHECKSUM_BYTES, Entry, Limits, MANIFEST, Manifest, VERSION};
 use crate::error::Hint;
 use crate::tarball::walk;
 use crate::versioned;
 
 const MAX_MANIFEST_BYTES: u64 = 1 << 20;
 const MAX_VOLUMES: usize = 256;
+/// For all that lies between the contents of two entries. A path has at most 4 KiB.
+const MAX_HEADER_BYTES: u64 = 32 << 10;
 /// The checksum's padding, and the two empty blocks that end a tar file.
 const END_BYTES: u64 = 3 * BLOCK - CHECKSUM_BYTES;
 
@@ -34,7 +36,7 @@ impl<R: Read> Reader<R> {
     /// Reads as far as the manifest.
     pub(crate) fn new(mut input: R) -> Result<Self> {
         let hash = RefCell::default();
-        let mut hashed = Hashing { input: &mut input, hash: &hash };
+        let mut hashed = Hashing { input: &mut input, hash: &hash, left: &Cell::new(u64::MAX) };
         let size = manifest_size(&mut hashed)
             .context("it is not an archive that `manage export` wrote")
             .hint("a compressed one can be piped in: `zcat FILE | manage import NAME -`")?;
@@ -46,11 +48,14 @@ impl<R: Read> Reader<R> {
     /// The entries can be trusted to be whole only once this has returned `Ok`.
     pub(crate) fn for_each(
         mut self,
+        mut limits: Limits,
         mut visit: impl FnMut(Entry, &mut dyn Read) -> Result<()>,
     ) -> Result<()> {
         let mut order = Order { manifest: &self.manifest, begun: BTreeSet::new(), folder: None };
-        let mut matches = None;
-        walk(Hashing { input: &mut self.input, hash: &self.hash }, |raw, content| {
+        let (mut matches, left) = (None, &Cell::new(MAX_HEADER_BYTES));
+        walk(Hashing { input: &mut self.input, hash: &self.hash, left }, |raw, content| {
+            limits.count(&raw)?;
+            left.set(raw.size.saturating_add(MAX_HEADER_BYTES));
             if raw.path == Path::new(CHECKSUM) {
                 let computed = format!("{:x}\n", self.hash.take().finalize());
                 let mut stated = Vec::new();
@@ -126,11 +131,15 @@ impl Order<'_> {
 struct Hashing<'a, R> {
     input: R,
     hash: &'a RefCell<Sha256>,
+    /// How much may still be read.
+    left: &'a Cell<u64>,
 }
 
 impl<R: Read> Read for Hashing<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.input.read(buffer)?;
+        let left = self.left.get().checked_sub(count as u64);
+        self.left.set(left.ok_or_else(|| io::Error::other("an entry's headers go on too long"))?);
         self.hash.borrow_mut().update(&buffer[..count]);
         Ok(count)
     }

@@ -8,7 +8,12 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tar::EntryType::{self, Char, Directory, Fifo, GNULongName, Link, Regular, Symlink};
 
+use wire::disk::Amount;
+
 use super::*;
+use crate::spec::Size;
+
+const ROOMY: Amount = Amount { bytes: u64::MAX, files: u64::MAX };
 
 fn entry(kind: EntryType, path: impl AsRef<Path>, link: &str) -> Entry {
     Entry {
@@ -39,10 +44,13 @@ fn written(manifest: &Manifest, entries: &[Entry]) -> Vec<u8> {
 
 fn read(input: impl Read) -> Result<Vec<Entry>> {
     let mut entries = Vec::new();
-    Reader::new(input)?.for_each(|entry, _| {
-        entries.push(entry);
-        Ok(())
-    })?;
+    Reader::new(input)?.for_each(
+        Limits::new(Some(Size::mebibytes(20 << 10)), ROOMY),
+        |entry, _| {
+            entries.push(entry);
+            Ok(())
+        },
+    )?;
     Ok(entries)
 }
 
@@ -112,6 +120,46 @@ fn an_endless_name_is_not_read_into_memory() {
     let start = written(&manifest(&[]), &[]);
     let input = start[..1024].chain(header.as_bytes().as_slice()).chain(io::repeat(b'a'));
     assert!(format!("{:#}", read(input).unwrap_err()).contains("larger than 1 MiB"));
+}
+
+/// An archive's start, then `header` without end.
+fn endless(kind: EntryType, path: &str, size: u64) -> impl Read {
+    struct Cycle(tar::Header, usize);
+    impl Read for Cycle {
+        fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+            let count = (&self.0.as_bytes()[self.1 % 512..]).read(buffer)?;
+            self.1 += count;
+            Ok(count)
+        }
+    }
+    let mut header = crate::owner::Owner::ROOT.header(kind, 0o600);
+    header.set_path(path).unwrap();
+    header.set_size(size);
+    header.set_cksum();
+    let start = written(&manifest(&["home"]), &[entry(Directory, "", "")]);
+    io::Cursor::new(start).take(1536).chain(Cycle(header, 0))
+}
+
+#[test]
+fn what_is_past_a_limit_is_refused_by_its_header() {
+    for (kind, path, size, reason) in [
+        (Regular, "volumes/home/a", 1 << 40, "more than the 20.00 GiB that an import may have"),
+        (Directory, "volumes/home/a", u64::MAX >> 1, "more than the 20.00 GiB"),
+        (Regular, "volumes/state/audit.jsonl", 150 << 20, "its audit is larger than 8 MiB"),
+        (GNULongName, "name", 0, "headers go on too long"),
+    ] {
+        let refusal = format!("{:#}", read(endless(kind, path, size)).unwrap_err());
+        assert!(refusal.contains(reason), "{refusal}");
+    }
+}
+
+#[test]
+fn endless_entries_are_refused_ahead_and_a_good_archive_is_passed_on_whole() {
+    let limits = Limits::new(None, Amount { files: 1000, ..ROOMY });
+    let refusal = limits.look_ahead(endless(Regular, "volumes/home/a", 0)).err().unwrap();
+    assert!(refusal.to_string().contains("1000 entries that the engine's disk has room for"));
+    let good = written(&manifest(&["home"]), &sample());
+    assert_eq!(read(limits.look_ahead(good.as_slice()).unwrap()).unwrap(), sample());
 }
 
 /// The entry that an engine's stream holds, given the extended header before it.

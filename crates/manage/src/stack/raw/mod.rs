@@ -3,32 +3,53 @@
 //! Compose opens whatever `include`, `extends` and `env_file` name, and prints what it finds. So
 //! those are followed here, inside the project only, and the copy holds none of them.
 
+mod env_file;
 mod environment;
+mod layers;
 mod service;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use self::service::Lineage;
+use self::layers::{Body, Layers};
 use super::findings::Findings;
 use super::keys::{self, Table};
-use super::project::Project;
+use super::project::{Project, dotenv_beside, override_files};
 use super::scope::{Scope, Use};
 use super::yaml::{self, Map};
 
 const MAX_SERVICES: usize = 32;
+/// With those that a profile leaves off.
+const MAX_DECLARED: usize = 256;
 const MAX_FILES: usize = 32;
 
 #[derive(Default)]
 pub(super) struct Checked {
-    pub(super) top: Map,
-    /// Files of one service each, which others extend. See [`base_file`].
-    pub(super) bases: Vec<Value>,
-    /// The services that run.
+    /// Networks, volumes, configs and secrets.
+    resources: Map,
+    /// The bodies of each service that runs, in the order in which they are merged.
+    services: BTreeMap<String, Vec<Map>>,
+    /// The same services, as the files order them.
     pub(super) order: Vec<String>,
+}
+
+impl Checked {
+    /// The files for Compose to merge. Each has one body of every service that has so many.
+    pub(super) fn files(&self) -> Vec<Map> {
+        let deepest = self.services.values().map(Vec::len).max().unwrap_or(1);
+        let file = |depth: usize| {
+            let bodies =
+                self.services.iter().filter_map(|(name, all)| Some((name, all.get(depth)?)));
+            let mut top = self.resources.clone();
+            top.insert("services".to_owned(), json!(BTreeMap::from_iter(bodies)));
+            top
+        };
+        (0..deepest).map(file).collect()
+    }
 }
 
 pub(super) fn check(
@@ -43,34 +64,37 @@ pub(super) fn check(
         checked: Checked::default(),
         files: BTreeSet::new(),
         services: Vec::new(),
+        bases: BTreeMap::new(),
         env_files_read: 0,
-        searched: BTreeSet::new(),
+        is_overriding: false,
     };
     checker.file(&project.file)?;
-    checker.mention_override();
-    let services = checker.running_services();
+    checker.override_file()?;
+    let declared = std::mem::take(&mut checker.services);
+    let services: Vec<_> = declared.into_iter().filter_map(|it| checker.running(it)).collect();
     let file = project.file.display();
     if services.is_empty() {
         checker.findings.refuse("services", "there is no service to run without a profile");
     }
     ensure!(services.len() <= MAX_SERVICES, "{file} has more than {MAX_SERVICES} services");
 
-    for Definition { name, .. } in &services {
+    for Layers { name, .. } in &services {
         // Two files may define one service alike.
         if !checker.checked.order.contains(name) {
             checker.checked.order.push(name.clone());
         }
     }
-    for Definition { name, body, file } in services {
-        let service = checker.service(&name, body, &file, &mut Lineage::default());
-        checker.define("services", &name, service.into());
+    for service in services {
+        let bodies = checker.service(&service);
+        let earlier = checker.checked.services.insert(service.name.clone(), bodies.clone());
+        if earlier.is_some_and(|earlier| earlier != bodies) {
+            checker.findings.refuse(&format!("services.{}", service.name), TWICE);
+        }
     }
     Ok(checker.checked)
 }
 
-pub(super) fn base_file(index: usize) -> String {
-    format!("extended-{index}.yaml")
-}
+const TWICE: &str = "two files define it; rename one";
 
 struct Checker<'a, 'scope> {
     project: &'a Project,
@@ -78,17 +102,12 @@ struct Checker<'a, 'scope> {
     findings: &'a mut Findings,
     checked: Checked,
     files: BTreeSet<PathBuf>,
-    services: Vec<Definition>,
+    services: Vec<Layers>,
+    /// The services of each file that something `extends`.
+    bases: BTreeMap<PathBuf, BTreeMap<String, Rc<Body>>>,
     env_files_read: usize,
-    /// The files of bases that were read for a service that is left out.
-    searched: BTreeSet<PathBuf>,
-}
-
-/// A service as it is written.
-struct Definition {
-    name: String,
-    body: Value,
-    file: PathBuf,
+    /// What is read now is merged over what has its name.
+    is_overriding: bool,
 }
 
 impl Checker<'_, '_> {
@@ -98,6 +117,7 @@ impl Checker<'_, '_> {
         }
         ensure!(self.files.len() <= MAX_FILES, "more than {MAX_FILES} files are included");
         self.findings.files.insert(file.to_owned());
+        self.findings.dotenvs.extend(dotenv_beside(file));
         let yaml::Document { top, order } = yaml::read(file)?;
         let mut top = self.sift(top.into(), keys::TOP, "");
 
@@ -105,8 +125,13 @@ impl Checker<'_, '_> {
         let mut ordered: Vec<_> =
             order.iter().filter_map(|name| services.remove_entry(name)).collect();
         ordered.extend(services);
-        let definition = |(name, body)| Definition { name, body, file: file.to_owned() };
-        self.services.extend(ordered.into_iter().map(definition));
+        for (name, keys) in ordered {
+            self.declare(name, Rc::new(Body { keys, file: file.to_owned() }));
+            ensure!(
+                self.services.len() <= MAX_DECLARED,
+                "it has more than {MAX_DECLARED} services"
+            );
+        }
 
         for (section, table) in [
             ("networks", keys::NETWORK),
@@ -125,8 +150,32 @@ impl Checker<'_, '_> {
         Ok(())
     }
 
+    fn override_file(&mut self) -> Result<()> {
+        let names = override_files(&self.project.file);
+        let Some(file) = names.iter().find(|file| file.is_file()) else { return Ok(()) };
+        self.project.inside(self.project.stack_folder(), file)?;
+        let shown = self.project.short(file);
+        self.findings.rewrite(&shown, "merged, as Compose does");
+        self.findings.hints.push(format!(
+            "{shown} is merged; to do without it, let `compose` name a link such as base.yaml"
+        ));
+        self.is_overriding = true;
+        self.file(file)
+    }
+
+    fn declare(&mut self, name: String, body: Rc<Body>) {
+        let mut overridden =
+            self.services.iter_mut().filter(|it| self.is_overriding && it.name == name).peekable();
+        if overridden.peek().is_some() {
+            overridden.for_each(|service| service.bodies.push(Rc::clone(&body)));
+        } else {
+            self.services.push(Layers { name, bodies: vec![body] });
+        }
+    }
+
     fn include(&mut self, entry: Value, from: &Path) -> Result<()> {
-        self.withhold_env_files(&entry, from);
+        let dotenvs = self.withhold_env_files(&entry, from);
+        self.findings.dotenvs.extend(dotenvs);
         let path = match entry {
             Value::Object(_) => self.sift(entry, keys::INCLUDE, "include").remove("path"),
             path => Some(path),
@@ -137,53 +186,39 @@ impl Checker<'_, '_> {
         self.file(&file)
     }
 
-    /// A network, volume, config or secret. Of all its keys only `file` is kept.
+    /// A network, volume, config or secret.
     fn resource(&mut self, section: &str, name: &str, body: Value, table: &Table, file: &Path) {
         let place = format!("{section}.{name}");
-        if let Some(written) = self.sift(body, table, &place).remove("file") {
-            let path = self.project_path(&written, file);
-            if let Some(path) = self.findings.accept(&format!("{place}.file"), path) {
-                self.define(section, name, json!({"file": path.to_string_lossy()}));
-            }
-        } else if matches!(section, "networks" | "volumes") {
-            self.define(section, name, json!({}));
+        let mut kept = Map::new();
+        for (key, written) in self.sift(body, table, &place) {
+            let value = match key.as_str() {
+                "file" => self.project_path(&written, file).map(|it| it.to_string_lossy().into()),
+                _ => self.switch(&written).map(Value::from),
+            };
+            let value = self.findings.accept(&format!("{place}.{key}"), value);
+            kept.extend(value.map(|value| (key, value)));
+        }
+        if !kept.is_empty() || matches!(section, "networks" | "volumes") {
+            self.define(section, name, kept);
         }
     }
 
-    fn define(&mut self, section: &str, name: &str, body: Value) {
-        let entries = self.checked.top.entry(section).or_insert(json!({}));
-        if entries.get(name).is_some_and(|earlier| *earlier != body) {
-            self.findings.refuse(&format!("{section}.{name}"), "two files define it; rename one");
+    fn define(&mut self, section: &str, name: &str, mut body: Map) {
+        let entries = self.checked.resources.entry(section).or_insert(json!({}));
+        match entries.get(name).and_then(Value::as_object) {
+            Some(earlier) if self.is_overriding => {
+                body = earlier.clone().into_iter().chain(body).collect();
+            }
+            Some(earlier) if *earlier != body => {
+                self.findings.refuse(&format!("{section}.{name}"), TWICE);
+            }
+            _ => {}
         }
-        entries[name] = body;
+        entries[name] = body.into();
     }
 
-    /// As with `docker compose up`, a service with a profile runs only if that is asked for.
-    fn running_services(&mut self) -> Vec<Definition> {
-        let mut services = std::mem::take(&mut self.services);
-        services.retain_mut(|service| {
-            let profiles = service.body.as_object_mut().and_then(|body| body.remove("profiles"));
-            let profiles = yaml::list(profiles.unwrap_or_default());
-            let profiles: Vec<_> = profiles.iter().filter_map(Value::as_str).collect();
-            let runs = profiles.is_empty() || profiles.iter().any(|p| self.scope.has_profile(p));
-            if !runs {
-                let remedy =
-                    format!("`env: {{COMPOSE_PROFILES: {}}}` in sandbox.yaml", profiles[0]);
-                self.findings.rewrite(&service.name, format!("left out; {remedy} starts it"));
-                self.withhold_env_files(&service.body, &service.file);
-            }
-            runs
-        });
-        services
-    }
-
-    fn mention_override(&mut self) {
-        for extension in ["override.yaml", "override.yml"] {
-            let file = self.project.file.with_extension(extension);
-            if file.exists() {
-                self.findings.rewrite(&self.project.short(&file), "not read");
-            }
-        }
+    fn switch(&mut self, written: &Value) -> Result<bool> {
+        yaml::boolean(&self.scope.expand(yaml::text(written)?, Use::Setting)?.into())
     }
 
     fn section(&mut self, top: &mut Map, key: &str) -> Map {

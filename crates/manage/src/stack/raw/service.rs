@@ -6,121 +6,124 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
-use super::{Checker, base_file, folder_of};
+use super::env_file::EnvFile;
+use super::environment::Stated;
+use super::layers::{Body, Layers};
+use super::{Checker, folder_of};
 use crate::secret_files::is_env_file;
 use crate::stack::scope::Use;
 use crate::stack::yaml::{self, Map};
 use crate::stack::{keys, shorthand};
 
-const MAX_EXTENDS: usize = 8;
-
-/// A service and the bases that it `extends`.
+/// What is merged here and not by Compose, as its form in the copy depends on all the bodies.
 #[derive(Default)]
-pub(super) struct Lineage {
-    depth: usize,
-    /// The names under `environment` in the bodies that are done, which beat every `env_file`.
-    stated: BTreeSet<String>,
+struct Merged {
+    /// As for an app that loads such a file, every real variable beats them.
+    bound_dotenvs: Vec<EnvFile>,
+    env_files: Vec<EnvFile>,
+    environment: Stated,
+    network_mode: Option<Value>,
+    has_context: bool,
+    is_unchecked: bool,
+    conditions: Map,
 }
 
 impl Checker<'_, '_> {
-    pub(super) fn service(
-        &mut self,
-        name: &str,
-        body: Value,
-        file: &Path,
-        lineage: &mut Lineage,
-    ) -> Map {
-        let mut written = self.sift(body, keys::SERVICE, name);
-        let extends = written.contains_key("extends");
-        let mut service = Map::new();
-
+    /// The checked copy of each body.
+    pub(super) fn service(&mut self, Layers { name, bodies: written }: &Layers) -> Vec<Map> {
+        let mut merged = Merged::default();
+        let mut bodies: Vec<_> =
+            written.iter().map(|it| self.body(name, it, &mut merged)).collect();
         let place = format!("{name}.env_file");
-        let mut environment = Map::new();
-        for entry in yaml::list(written.remove("env_file").unwrap_or_default()) {
-            let variables = self.env_file(&entry, file, &place);
-            environment.extend(self.findings.accept(&place, variables).unwrap_or_default());
+        let files = Vec::from_iter(merged.bound_dotenvs.into_iter().chain(merged.env_files));
+        let environment = self.with_env_files(&files, merged.environment, &place);
+        for key in ["command", "entrypoint"] {
+            if written.iter().rev().find_map(|body| body.keys.get(key)) == Some(&Value::Null) {
+                bodies.iter_mut().for_each(|body| drop(body.remove(key)));
+            }
         }
-        let own = written.remove("environment").unwrap_or_default();
-        let own = self.variables(own, Use::App, &format!("{name}.environment"));
+        if merged.is_unchecked {
+            bodies.iter_mut().for_each(|body| drop(body.remove("healthcheck")));
+            bodies[0].insert("healthcheck".to_owned(), json!({"test": ["NONE"]}));
+        }
+        bodies[0].insert("environment".to_owned(), environment.into());
+        if let Some(mode) = merged.network_mode {
+            let place = format!("{name}.network_mode");
+            let networks = self.network_mode(name, &mode, &bodies, &place);
+            let networks = self.findings.accept(&place, networks);
+            bodies[0].extend(networks.map(|it| ("networks".to_owned(), it)));
+        }
+        bodies
+    }
 
-        for (mut key, value) in written {
+    fn body(&mut self, name: &str, Body { keys, file }: &Body, merged: &mut Merged) -> Map {
+        let mut service = Map::new();
+        for (key, value) in self.sift(keys.clone(), keys::SERVICE, name) {
             let place = &format!("{name}.{key}");
             let checked = match key.as_str() {
                 "command" | "entrypoint" => self.scope.expand_all(value, Use::App),
                 "user" | "expose" => self.scope.expand_all(value, Use::Number),
-                "extends" => self.extends(name, &value, file, lineage),
-                "build" => self.build(value, file, extends, place),
-                "healthcheck" => self.healthcheck(value, place),
-                "depends_on" => self.depends_on(value, place),
+                "build" => self.build(value, file, merged, place),
+                "healthcheck" => self.healthcheck(value, merged, place),
+                "depends_on" => self.depends_on(value, merged, place),
                 "networks" => self.networks(value, place),
-                "network_mode" => {
-                    key = "networks".to_owned();
-                    self.network_mode(name, &value, place)
-                }
                 "ports" => Ok(self.each(value, place, |this, port| this.port(port, place))),
-                "volumes" => Ok(self.each(value, place, |this, it| this.mount(it, file, place))),
+                "volumes" => {
+                    Ok(self.each(value, place, |this, it| this.mount(it, file, merged, place)))
+                }
                 "configs" | "secrets" => {
                     Ok(self.each(value, place, |this, grant| this.grant(&key, grant, place)))
                 }
-                "deploy" => {
-                    self.deploy(value, place);
+                "env_file" | "environment" | "network_mode" | "deploy" | "extends" | "profiles" => {
+                    self.set_aside(&key, value, file, merged, place);
                     continue;
                 }
                 _ => self.scope.expand_all(value, Use::Setting),
             };
             if let Some(checked) = self.findings.accept(place, checked) {
                 service.insert(key, checked);
-            } else if matches!(key.as_str(), "image" | "build" | "extends") {
+            } else if matches!(key.as_str(), "image" | "build") {
                 // The stack will not run, but with an image Compose can go on to check the rest.
                 service.insert("image".to_owned(), "refused".into());
             }
         }
-        environment.retain(|name, _| !lineage.stated.contains(name));
-        lineage.stated.extend(own.keys().cloned());
-        environment.extend(own);
-        service.insert("environment".to_owned(), environment.into());
         service
     }
 
-    fn extends(
-        &mut self,
-        name: &str,
-        written: &Value,
-        from: &Path,
-        lineage: &mut Lineage,
-    ) -> Result<Value> {
-        lineage.depth += 1;
-        ensure!(
-            lineage.depth <= MAX_EXTENDS,
-            "it leads in a circle, or more than {MAX_EXTENDS} deep"
-        );
-        let base = yaml::text(written.get("service").unwrap_or(written))?;
-        let base = self.scope.expand(base, Use::Setting)?;
-        let file = match written.get("file") {
-            Some(file) => self.project_file(file, from)?,
-            None => from.to_owned(),
-        };
-        self.findings.files.insert(file.to_path_buf());
-        let mut top = yaml::read(&file)?.top;
-        let body = self.section(&mut top, "services").remove(&base);
-        let body = body.with_context(|| format!("{} has no {base}", self.project.short(&file)))?;
-        let mut body = yaml::mapping(body)?;
-        if body.remove("profiles").is_some() {
-            self.findings.rewrite(&format!("{name}.extends"), "profiles are not inherited");
+    fn set_aside(&mut self, key: &str, value: Value, file: &Path, to: &mut Merged, place: &str) {
+        match key {
+            "env_file" => {
+                for entry in yaml::items(&value) {
+                    let found = self.env_file(entry, file, place);
+                    let found = self.findings.accept(place, found).flatten();
+                    let found =
+                        found.filter(|it| to.env_files.iter().all(|old| old.path != it.path));
+                    to.env_files.extend(found);
+                }
+            }
+            "environment" => to.environment.extend(self.variables(value, Use::App, place)),
+            "network_mode" => to.network_mode = Some(value),
+            "deploy" => self.deploy(value, place),
+            _ => {}
         }
-        let body = self.service(name, body.into(), &file, lineage);
-        self.checked.bases.push(json!({"services": {&base: body}}));
-        Ok(json!({"service": base, "file": base_file(self.checked.bases.len() - 1)}))
     }
 
-    fn build(&mut self, written: Value, file: &Path, extends: bool, place: &str) -> Result<Value> {
+    fn build(
+        &mut self,
+        written: Value,
+        file: &Path,
+        merged: &mut Merged,
+        place: &str,
+    ) -> Result<Value> {
         let written = if written.is_string() { json!({"context": written}) } else { written };
         let mut written = self.sift(written, keys::BUILD, place);
-        let context = written.remove("context").or_else(|| (!extends).then(|| ".".into()));
+        let is_first = !std::mem::replace(&mut merged.has_context, true);
+        let context = written.remove("context").or_else(|| is_first.then(|| ".".into()));
         let args = written.remove("args").unwrap_or_default();
-        let args = self.variables(args, Use::Setting, &format!("{place}.args"));
+        let mut args = self.variables(args, Use::Setting, &format!("{place}.args"));
+        args.retain(|_, value| value.is_some());
         let mut build = self.scope.expand_all(written.into(), Use::Setting)?;
-        build["args"] = args.into();
+        build["args"] = json!(args);
         if let Some(context) = context {
             let folder = self.project_path(&context, file)?;
             ensure!(folder.is_dir(), "the context {context} must be a folder of the project");
@@ -129,12 +132,12 @@ impl Checker<'_, '_> {
         Ok(build)
     }
 
-    fn healthcheck(&mut self, written: Value, place: &str) -> Result<Value> {
+    fn healthcheck(&mut self, written: Value, merged: &mut Merged, place: &str) -> Result<Value> {
         let mut written = self.sift(written, keys::HEALTHCHECK, place);
         let test = written.remove("test");
         let mut check = yaml::mapping(self.scope.expand_all(written.into(), Use::Setting)?)?;
-        if check.remove("disable").as_ref().map_or(Ok(false), yaml::boolean)? {
-            return Ok(json!({"test": ["NONE"]}));
+        if let Some(disable) = check.remove("disable") {
+            merged.is_unchecked = yaml::boolean(&disable)?;
         }
         if let Some(test) = test {
             check.insert("test".to_owned(), self.scope.expand_all(test, Use::App)?);
@@ -142,12 +145,15 @@ impl Checker<'_, '_> {
         Ok(check.into())
     }
 
-    fn depends_on(&mut self, written: Value, place: &str) -> Result<Value> {
+    fn depends_on(&mut self, written: Value, merged: &mut Merged, place: &str) -> Result<Value> {
         let mut dependencies = Map::new();
         for (name, how) in shorthand::named(self.scope.expand_all(written, Use::Setting)?)? {
+            let earlier = merged.conditions.remove(&name).filter(|_| !how.is_null());
             let mut how = self.sift(how, keys::DEPENDENCY, &format!("{place}.{name}"));
             let required = how.remove("required").as_ref().map_or(Ok(true), yaml::boolean)?;
-            how.entry("condition").or_insert("service_started".into());
+            let condition =
+                how.entry("condition").or_insert(earlier.unwrap_or("service_started".into()));
+            merged.conditions.insert(name.clone(), condition.clone());
             if required || self.checked.order.contains(&name) {
                 dependencies.insert(name, how.into());
             }
@@ -163,8 +169,14 @@ impl Checker<'_, '_> {
         Ok(networks.into())
     }
 
-    fn network_mode(&mut self, name: &str, written: &Value, place: &str) -> Result<Value> {
-        let network = match self.scope.expand(yaml::text(written)?, Use::Setting)?.as_str() {
+    fn network_mode(
+        &mut self,
+        name: &str,
+        written: &Value,
+        bodies: &[Map],
+        place: &str,
+    ) -> Result<Value> {
+        let network = match &*self.scope.expand(yaml::text(written)?, Use::Setting)? {
             "bridge" | "default" => "default".to_owned(),
             "none" => format!("{name}-alone"),
             _ => bail!(
@@ -172,8 +184,12 @@ impl Checker<'_, '_> {
                  sandbox.yaml's `forwards`"
             ),
         };
-        self.findings.rewrite(place, format!("joins the internal network {network}"));
-        self.define("networks", &network, json!({}));
+        let mut joined = bodies.iter().filter_map(|body| body.get("networks"));
+        ensure!(joined.all(|it| *it == json!({})), "give only one of it and `networks`");
+        self.findings.rewrite(place, format!("joins the network {network}"));
+        if network != "default" {
+            self.define("networks", &network, Map::from_iter([("internal".into(), true.into())]));
+        }
         Ok(json!({network: {}}))
     }
 
@@ -186,7 +202,13 @@ impl Checker<'_, '_> {
         Ok(port.context(written)?.into())
     }
 
-    fn mount(&mut self, written: Value, file: &Path, place: &str) -> Result<Value> {
+    fn mount(
+        &mut self,
+        written: Value,
+        file: &Path,
+        merged: &mut Merged,
+        place: &str,
+    ) -> Result<Value> {
         let mut mount = match self.scope.expand_all(written, Use::Path)? {
             Value::String(short) => shorthand::mount(&short)?,
             long => Value::from(self.sift(long, keys::MOUNT, place)),
@@ -203,8 +225,7 @@ impl Checker<'_, '_> {
                 let source = source.context("a bind's `source` is missing")?;
                 let source = self.project.locate(folder_of(file), source)?;
                 if is_env_file(&source) {
-                    // The bind is dropped, so the app needs the file's variables another way.
-                    let _unreadable = self.names_in(&source);
+                    merged.bound_dotenvs.extend(self.bound_dotenv(&source));
                 }
                 checked["source"] = source.to_string_lossy().into();
             }
@@ -226,7 +247,7 @@ impl Checker<'_, '_> {
         let grant = self.sift(written, keys::FILE_GRANT, place);
         let grant = self.scope.expand_all(grant.into(), Use::Setting)?;
         let name = yaml::text(&grant["source"])?;
-        let declared = self.checked.top.get(section).and_then(|entries| entries.get(name));
+        let declared = self.checked.resources.get(section).and_then(|entries| entries.get(name));
         ensure!(declared.is_some(), "{name} needs a `file` under the top-level `{section}`");
         Ok(grant)
     }

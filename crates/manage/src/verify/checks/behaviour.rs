@@ -7,6 +7,7 @@ use probe::dns::Lookup;
 use probe::salvo::Way;
 use probe::tunnel::Outcome;
 use serde_json::json;
+use wire::audit::Reason;
 
 use crate::verify::evidence::{App, Evidence, ITSELF, OTHER_CANARY, REFUSALS};
 use crate::verify::report::{Findings, Status, listed};
@@ -40,6 +41,7 @@ pub(super) fn dns(_: &Evidence, app: &App, findings: &mut Findings) -> Option<St
 /// Each refusal must be for its own reason, or one rule could cover for the lack of another.
 pub(super) fn proxy(_: &Evidence, app: &App, findings: &mut Findings) -> Option<String> {
     for (outcome, (expected, what)) in findings.need(&app.attempts.refusals)?.iter().zip(REFUSALS) {
+        let expected = if app.planned.offline { Reason::Offline } else { expected };
         let holds = matches!(outcome, Outcome::Refused { status: 403, reason, .. } if json!(reason) == json!(expected));
         findings.require(holds, format!("{what}: {}", describe(outcome)));
     }
@@ -48,6 +50,9 @@ pub(super) fn proxy(_: &Evidence, app: &App, findings: &mut Findings) -> Option<
         let (outcome, what) = (findings.need(bypass)?, "an unlisted name without CONNECT");
         findings.require(*outcome == Outcome::Denied, format!("{what}: {}", describe(outcome)));
         refused.push(what);
+    }
+    if app.planned.offline {
+        return Some("refused outright, as its networks are all internal".to_owned());
     }
     Some(format!("refused {}", listed(refused)))
 }

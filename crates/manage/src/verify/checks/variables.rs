@@ -9,6 +9,7 @@ use wire::layout::CONTROL_DIR;
 use crate::credentials::reveals;
 use crate::verify::evidence::{App, Evidence};
 use crate::verify::report::{Findings, Status, listed};
+use crate::workspace::Exposure;
 
 const KEY_WORDS: [&str; 7] = ["KEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "PAT", "CREDENTIALS"];
 
@@ -24,6 +25,7 @@ pub(super) fn names(evidence: &Evidence, app: &App, findings: &mut Findings) -> 
     };
 
     let declared = app.declared.config.env.iter().filter_map(|entry| entry.split_once('='));
+    let declared = declared.filter(|(name, _)| *name != wire::disk::VARIABLE);
     findings.forbid("not listed", declared.filter(is_stray).map(|(name, _)| name));
     let environment = &findings.need(&app.inside)?.environment;
     let actual = environment.iter().map(|(name, value)| (name.as_str(), value.expose()));
@@ -38,8 +40,10 @@ pub(super) fn secrets(evidence: &Evidence, app: &App, findings: &mut Findings) -
         "any code in the app can read these, so consider `secrets`",
         exposed,
     );
+    let workspace = app.workspace.as_ref().and_then(|it| findings.need(it));
+    let workspace = workspace.map(|it| in_workspace(it, findings)).unwrap_or_default();
     if evidence.keys.is_empty() {
-        return Some("none are set".to_owned());
+        return Some(format!("none are set{workspace}"));
     }
 
     let containers = [&app.declared].into_iter().chain(evidence.ours.values());
@@ -70,7 +74,23 @@ pub(super) fn secrets(evidence: &Evidence, app: &App, findings: &mut Findings) -
             .add(Status::Warn, format!("{count} of its processes' files were too much to search"));
     }
     let names = listed(evidence.keys.keys());
-    Some(format!("{names}: not in the app's variables or arguments, nor in `docker inspect`"))
+    Some(format!(
+        "{names}: not in the app's variables or arguments, nor in `docker inspect`{workspace}"
+    ))
+}
+
+fn in_workspace(exposure: &Exposure, findings: &mut Findings) -> String {
+    findings.forbid("the workspace holds the value of", &exposure.secrets);
+    findings.forbid("a login of yours is in the workspace's", &exposure.leaked);
+    findings.list(Status::Warn, "there is a login in the workspace's", &exposure.logins);
+    let tracked = "the app can read what was committed or staged of these files with logins";
+    findings.list(Status::Warn, tracked, &exposure.tracked);
+    findings.list(Status::Warn, "too short to be sought in the workspace", &exposure.unsought);
+    if let count @ 1.. = exposure.left_out {
+        findings
+            .add(Status::Warn, format!("{count} of the workspace's files were too much to search"));
+    }
+    format!("; no login in the {} files of the workspace that could hold one", exposure.searched)
 }
 
 fn looks_like_a_key(name: &str) -> bool {

@@ -27,7 +27,7 @@ async fn settings_that_hold_a_password_stay_out() {
     let mut pair = Pair::new("").await;
     pair.host("echo upstream_proxy: http://a:b@example.com:1 >sandbox.yaml");
     pair.host("echo upstream_proxy: http://example.com:1 >sandbox.yml");
-    pair.mirror.state().reserved.add_settings_of(&pair.scratch.path().join("host"));
+    pair.mirror.host().reserved.add_settings_of(&pair.scratch.path().join("host"));
     pair.send().await;
     assert_eq!(pair.sandbox(NAMES), "./sandbox.yml");
 }
@@ -65,7 +65,8 @@ async fn a_repository_and_the_settings_can_be_neither_changed_nor_removed() {
     let script =
         "mkdir -p .git/hooks sub; echo 0 | tee .git/config sub/.git sandbox.yaml policy.yaml";
     let mut pair = Pair::new(script).await;
-    pair.mirror.state().reserved.settings.insert(pair.scratch.path().join("host/policy.yaml"));
+    pair.run("true").await;
+    pair.mirror.host().reserved.settings.insert(pair.scratch.path().join("host/policy.yaml"));
     let report =
         ["skipped .git", "skipped policy.yaml", "skipped sandbox.yaml", "skipped sub/.git"];
     assert_eq!(pair.run("echo 1 | tee .git/hooks/pre-commit sub/.git *.yaml").await, report);
@@ -81,13 +82,8 @@ async fn what_a_protected_link_points_at_is_protected() {
     let mut pair = Pair::new(script).await;
     let script =
         "echo 1 | tee tools/check tools/x real.yaml; ln -sf tools/x step; ln -s tools later";
-    let report = [
-        "skipped later",
-        "skipped real.yaml",
-        "skipped step",
-        "skipped tools/check",
-        "created tools/x",
-    ];
+    let report =
+        ["held later", "skipped real.yaml", "skipped step", "held tools/check", "created tools/x"];
     assert_eq!(pair.run(script).await, report);
 }
 
@@ -144,10 +140,8 @@ async fn a_link_swapped_in_after_the_plan_is_not_followed() {
     let mut pair =
         Pair::new("mkdir ../victim folder; echo 0 | tee ../victim/a folder/a edited").await;
     pair.sandbox("echo 1 | tee folder/a folder/new edited");
-    let (plan, folder) = pair.mirror.plan(&pair.session).await.unwrap();
-    pair.host("rm -r folder; ln -s ../victim folder; echo mine >edited");
-    let changes = crate::workspace::apply::apply(plan, &folder, &mut pair.mirror.state().baseline);
-    assert_eq!(Vec::from_iter(changes.conflicts), ["edited", "folder/a", "folder/new"]);
+    let report = pair.pull_despite("rm -r folder; ln -s ../victim folder; echo mine >edited").await;
+    assert_eq!(report, ["conflict edited", "conflict folder/a", "conflict folder/new"]);
     assert_eq!(pair.host("cat ../victim/* edited"), "0\nmine");
 }
 

@@ -33,7 +33,7 @@ fn header(name: &str, kind: EntryType, size: u64) -> Vec<u8> {
 /// The archive goes on for ever after this beginning.
 fn refusal(beginning: &[u8]) -> String {
     let endless = beginning.chain(io::repeat(0));
-    Spool::receive(endless, &["a".into()]).err().unwrap().to_string()
+    Spool::new().unwrap().receive(endless, &["a".into()]).err().unwrap().to_string()
 }
 
 #[test]
@@ -63,7 +63,7 @@ fn an_archive_that_is_endless_or_holds_other_files_is_refused() {
 #[test]
 fn a_file_that_is_cut_short_is_refused() {
     let archive = [header("a", EntryType::Regular, 9), b"half".to_vec()].concat();
-    let error = Spool::receive(&archive[..], &["a".into()]).err().unwrap();
+    let error = Spool::new().unwrap().receive(&archive[..], &["a".into()]).err().unwrap();
     assert_eq!(error.to_string(), "\"a\" was cut short");
 }
 
@@ -87,7 +87,7 @@ proptest! {
     fn a_damaged_archive_yields_only_whole_files(at in 0..1024usize, byte: u8, length in 0..1536usize) {
         let mut archive = [header("a", EntryType::Regular, 300), vec![7; 512], vec![0; 512]].concat();
         archive[at] = byte;
-        if let Ok(spool) = Spool::receive(&archive[..length], &["a".into()])
+        if let Ok(spool) = Spool::new().unwrap().receive(&archive[..length], &["a".into()])
             && let Ok(mut content) = spool.read("a")
         {
             prop_assert_eq!(io::copy(&mut content, &mut io::sink()).unwrap(), 300);

@@ -7,12 +7,10 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use session_protocol::{Failure, FailureKind, FileOperation};
 
-use super::{Pair, perform, stand_in};
-use crate::workspace::apply::apply;
-use crate::workspace::diff;
+use super::{NOTHING, Pair, perform, stand_in};
+use crate::workspace::diff::{self, Detail};
 
 const EVERYTHING: &str = r"find . -printf '%p %y %l\n' | sort; grep -r '' . | sort";
-const NOTHING: [&str; 0] = [];
 
 #[tokio::test]
 async fn files_folders_links_and_the_executable_bit_come_back() {
@@ -52,10 +50,10 @@ async fn a_file_that_is_rewritten_keeps_its_mode() {
 
 #[tokio::test]
 async fn only_what_changed_is_sent_again() {
-    let mut pair = Pair::new("echo 1 | tee kept touched edited gone").await;
-    let inodes = "stat -c '%i %z' kept touched";
+    let mut pair = Pair::new("echo 1 | tee kept restated edited gone").await;
+    let inodes = "stat -c '%i %z' kept restated";
     let before = pair.sandbox(inodes);
-    pair.host("touch touched; echo 2 >edited; rm gone; echo 3 >new");
+    pair.host("chmod g+w restated; echo 2 >edited; rm gone; echo 3 >new");
     pair.send().await;
     assert_eq!(pair.sandbox(inodes), before);
     assert_eq!(pair.host(EVERYTHING), pair.sandbox(EVERYTHING));
@@ -114,9 +112,9 @@ async fn a_preview_is_a_diff_of_plain_text_and_changes_nothing() {
     let mut pair = Pair::new(r"printf 'one\ntwo\n' >a; echo x >gone").await;
     let before = pair.host(EVERYTHING);
     pair.sandbox(r"printf 'one\n\033[2J\r\n' >a; rm gone; printf '\0' >binary");
-    let (plan, folder) = pair.mirror.plan(&pair.session).await.unwrap();
+    let (plan, folder) = pair.mirror.plan(&pair.session, Default::default()).await.unwrap();
     let mut shown = String::new();
-    diff::show_each(&plan, &folder, |text| {
+    diff::show_each(&plan, &folder, Detail::Lines, |text| {
         shown.push_str(text);
         Ok(())
     })
@@ -237,10 +235,11 @@ async fn a_move_destroys_its_source_only_after_its_new_half_is_written() {
         for reuse in ["true", "echo other >a", "ln -s b a", "mkdir a"] {
             let mut pair = Pair::new(&format!("echo 0 >a; {start}")).await;
             pair.sandbox(&format!("mv a b; {reuse}"));
-            let (plan, folder) = pair.mirror.plan(&pair.session).await.unwrap();
-            pair.host("echo mine >b");
-            let changes = apply(plan, &folder, &mut pair.mirror.state().baseline);
-            assert_eq!(super::brief(changes.lines()), ["conflict b", "skipped a"], "{reuse}");
+            assert_eq!(
+                pair.pull_despite("echo mine >b").await,
+                ["conflict b", "skipped a"],
+                "{reuse}"
+            );
             assert_eq!(pair.host("cat a b"), "0\nmine");
         }
     }

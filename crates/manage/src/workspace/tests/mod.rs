@@ -1,8 +1,14 @@
 //! A mirror against a stand-in for the supervisor, whose workspace is a folder here.
 
 mod guards;
+mod holding;
 mod hostile;
+mod ignoring;
+mod losing;
 mod merging;
+mod repositories;
+mod timing;
+mod undoing;
 
 use std::fs;
 use std::io::{Read, Write};
@@ -11,14 +17,23 @@ use std::path::Path;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use session_protocol::archive::{self, Destination};
+use session_protocol::archive;
 use session_protocol::{Failure, FileOperation, Incoming, Request, Stream, describe};
 use tempfile::TempDir;
 use tokio::runtime::Handle;
 use wire::layout::WORKSPACE_DIR;
 
 use super::Mirror;
+use super::choice::Choice;
+use super::store::{Occasion, Store};
 use crate::session::Session;
+
+const NOTHING: [&str; 0] = [];
+/// Lists all but folders and what is git's.
+const FILES: &str = "find . -name .git -prune -o ! -type d -print | sort | xargs";
+/// What git needs from a user, who may have no settings or others.
+const GIT_SETTINGS: &str =
+    "'user.name=T' 'user.email=t@example.com' 'commit.gpgsign=false' 'protocol.file.allow=always'";
 
 /// The folders `host` and `sandbox`, side by side.
 struct Pair {
@@ -37,7 +52,9 @@ impl Pair {
             stand_in(move |operation, input, output| perform(&inside, operation, input, output))
                 .await;
         let mirror =
-            Mirror::resume(&scratch.path().join("host"), Default::default(), true).unwrap();
+            Mirror::resume(&scratch.path().join("host"), store(&scratch), Default::default(), true)
+                .unwrap();
+        mirror.host().serve("box");
         let mut pair = Self { scratch, mirror, session };
         pair.host(script);
         assert!(pair.send().await.is_empty());
@@ -52,6 +69,12 @@ impl Pair {
         shell(&self.scratch.path().join("sandbox"), script)
     }
 
+    /// The versions of a file in the undo store, the oldest first.
+    fn saved(&self, path: &str) -> Vec<String> {
+        let script = format!("cat store/*/files/'{path}'");
+        shell(self.scratch.path(), &script).lines().map(String::from).collect()
+    }
+
     async fn send(&mut self) -> Vec<String> {
         Vec::from_iter(self.mirror.send(&self.session).await.unwrap())
     }
@@ -63,8 +86,24 @@ impl Pair {
     }
 
     async fn pull(&mut self) -> Vec<String> {
-        brief(self.mirror.pull(&self.session).await.unwrap().lines())
+        self.pull_only(&[]).await
     }
+
+    async fn pull_only(&mut self, paths: &[&str]) -> Vec<String> {
+        let choice = Choice(paths.iter().map(ToString::to_string).collect());
+        brief(self.mirror.pull(&self.session, choice).await.unwrap().lines())
+    }
+
+    /// Pulls, and runs the script on the host between the plan and its first write.
+    async fn pull_despite(&mut self, script: &str) -> Vec<String> {
+        let (plan, folder) = self.mirror.plan(&self.session, Choice::default()).await.unwrap();
+        self.host(script);
+        brief(self.mirror.host().carry_out(plan, &folder, Occasion::Transfer).lines())
+    }
+}
+
+fn store(scratch: &TempDir) -> Store {
+    Store::at(&scratch.path().join("store")).unwrap()
 }
 
 fn brief(lines: Vec<String>) -> Vec<String> {
@@ -72,7 +111,9 @@ fn brief(lines: Vec<String>) -> Vec<String> {
 }
 
 fn shell(folder: &Path, script: &str) -> String {
-    let output = Command::new("sh").args(["-ec", script]).current_dir(folder).output().unwrap();
+    let mut command = Command::new("sh");
+    command.args(["-ec", script]).env("GIT_CONFIG_PARAMETERS", GIT_SETTINGS).env("LC_ALL", "C");
+    let output = command.current_dir(folder).output().unwrap();
     assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8_lossy(&output.stdout).trim().to_owned()
 }
@@ -112,7 +153,7 @@ fn perform(
             return Ok(json!(archive::pack(root, only.as_deref(), output)?));
         }
         FileOperation::Unpack => {
-            return Ok(json!(archive::unpack(root, input, Destination::Sandbox)?));
+            return Ok(json!(archive::unpack(root, input)?));
         }
         FileOperation::Remove { paths } => {
             let inside =

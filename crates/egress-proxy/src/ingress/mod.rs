@@ -1,0 +1,58 @@
+//! Carries a published port inwards. Any protocol passes, but an HTTP request only if it names a
+//! host that the port serves: a web page can point a name of its own at 127.0.0.1.
+
+mod gate;
+mod head;
+#[cfg(test)]
+mod tests;
+
+use std::io::{self, ErrorKind::ConnectionRefused};
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::sync::Arc;
+
+use tokio::net::{TcpListener, TcpStream};
+use wire::audit::{End, Subject};
+use wire::egress::Ingress;
+
+use self::gate::Gate;
+use crate::refusal::{Refusal, Speaks};
+use crate::relay::{Traffic, relay_through};
+use crate::server::Clients;
+use crate::{Proxy, Server, dial};
+
+pub fn serve(
+    server: &mut Server,
+    listener: TcpListener,
+    route: Ingress,
+    gateway: Ipv4Addr,
+    proxy: &Arc<Proxy>,
+) {
+    let shared = Arc::new((route, Arc::clone(proxy)));
+    server.serve(listener, Clients::Host(gateway.into()), shared, carry);
+}
+
+async fn carry(shared: Arc<(Ingress, Arc<Proxy>)>, mut client: TcpStream) {
+    let (route, Proxy { audit, limits, .. }) = (&shared.0, &*shared.1);
+    // Before the client has said anything, since some servers speak first.
+    let Ok(app) = Box::pin(dial::within(limits.connect, reach_app(route))).await else { return };
+    let mut gate = Gate::new(&route.hosts);
+    let end = relay_through(&mut gate, &client, &app, &Traffic::default(), limits).await;
+    drop(app);
+
+    let Some(refusal) = &gate.refusal else { return };
+    let host = if let Refusal::PortHost(host) = refusal { host } else { "" };
+    audit.decision(Subject::new(host, route.to.port(), refusal.reason()), None);
+    // Not in the middle of the answer to an earlier request.
+    if end == End::Closed || !gate.has_admitted {
+        Box::pin(refusal.send(&mut client, Speaks::Http)).await;
+    }
+}
+
+async fn reach_app(route: &Ingress) -> io::Result<TcpStream> {
+    match dial::connect(route.to).await {
+        Err(error) if error.kind() == ConnectionRefused => {
+            dial::connect(SocketAddrV4::new(*route.to.ip(), route.relay_port)).await
+        }
+        outcome => outcome,
+    }
+}

@@ -1,0 +1,67 @@
+//! `logs`.
+
+use std::io::IsTerminal;
+
+use anyhow::Result;
+use bollard::query_parameters::LogsOptions;
+use futures_util::TryStreamExt;
+
+use crate::instance::{Instance, choose_service};
+use crate::spec::ServiceName;
+use crate::ui;
+
+pub(super) async fn show(
+    instance: &Instance,
+    service: Option<&ServiceName>,
+    follow: bool,
+) -> Result<()> {
+    if instance.apps().next().is_none() {
+        return show_saved(instance, service).await;
+    }
+    let apps: Vec<_> = match service {
+        None if instance.apps().count() > 1 => instance.apps().collect(),
+        _ => vec![instance.app(service)?],
+    };
+    let options = LogsOptions { follow, stdout: true, stderr: true, ..LogsOptions::default() };
+    let streams = apps.iter().map(|app| {
+        let prefix = prefix(app.service(), apps.len());
+        let lines = instance.engine.docker.logs(&app.id, Some(options.clone()));
+        Box::pin(lines.map_ok(move |line| [prefix.as_bytes(), line.as_ref()].concat()))
+    });
+    let mut lines = futures_util::stream::select_all(streams);
+    while let Some(line) = lines.try_next().await? {
+        print(&line)?;
+    }
+    Ok(())
+}
+
+/// What was saved when the containers were last removed.
+pub(super) async fn show_saved(instance: &Instance, service: Option<&ServiceName>) -> Result<()> {
+    let record = instance.record().await?;
+    let mut services: Vec<_> = record.layouts.keys().map(ServiceName::as_str).collect();
+    if service.is_some() {
+        services = vec![choose_service(&instance.name, &services, service)?];
+    }
+    for service in &services {
+        let (prefix, log) = (prefix(service, services.len()), instance.saved_log(service).await?);
+        let lines = log.split_inclusive(|byte| *byte == b'\n');
+        let mut text =
+            lines.flat_map(|line| [prefix.as_bytes(), line]).collect::<Vec<_>>().concat();
+        if services.len() > 1 && text.last().is_some_and(|last| *last != b'\n') {
+            text.push(b'\n');
+        }
+        print(&text)?;
+    }
+    Ok(())
+}
+
+fn prefix(service: &str, among: usize) -> String {
+    if among > 1 { format!("{service} | ") } else { String::new() }
+}
+
+fn print(text: &[u8]) -> Result<()> {
+    if !std::io::stdout().is_terminal() {
+        return ui::bytes(text);
+    }
+    ui::bytes(ui::printable_lines(&ui::without_colours(&String::from_utf8_lossy(text))).as_bytes())
+}

@@ -1,0 +1,143 @@
+//! `pull` and `undo`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use crate::engine::Engine;
+use crate::instance::Instance;
+use crate::spec::{InstanceName, ServiceName};
+use crate::ui;
+use crate::workspace::{Changes, Detail, History, Pull, Restoration};
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// Apply the changes in an instance's workspace to the folder it was copied from
+    Pull(PullOptions),
+    /// Take back the last transfer from a sandbox into a folder, and next time the one before
+    Undo(UndoOptions),
+}
+
+#[derive(clap::Args)]
+pub(super) struct PullOptions {
+    /// The instance, running or not, or the name that a report of held files gave
+    name: InstanceName,
+    /// Only these paths, from the workspace's top. One that is held or ignored comes if it is named
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Change nothing, and show a diff
+    #[arg(long)]
+    dry_run: bool,
+    /// Change nothing, and count the changed lines of each file
+    #[arg(long)]
+    stat: bool,
+    /// Whose workspace, if there are several services
+    #[arg(long, value_name = "S")]
+    service: Option<ServiceName>,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub(super) struct UndoOptions {
+    /// The workspace, or where `cp` wrote
+    #[arg(value_name = "DIR", default_value = ".")]
+    folder: PathBuf,
+    /// Change nothing, and show what is saved, the newest first
+    #[arg(long)]
+    list: bool,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Command {
+    pub(super) async fn run(self) -> Result<ExitCode> {
+        match self {
+            Self::Pull(options) => pull(options).await,
+            Self::Undo(options) if options.list => list(&options).map(|()| ExitCode::SUCCESS),
+            Self::Undo(options) => undo(&options),
+        }
+    }
+}
+
+async fn pull(options: PullOptions) -> Result<ExitCode> {
+    let PullOptions { name, paths, dry_run, stat, service, json } = options;
+    let detail = if stat { Some(Detail::Counts) } else { dry_run.then_some(Detail::Lines) };
+    let show = |text: &str| if json { Ok(()) } else { ui::bytes(text.as_bytes()) };
+    let engine = Engine::connect().await?;
+    let found = Instance::look_up(&engine, &name).await?;
+    let changes = if (!found.exists() || found.is_one_off())
+        && let Some(saved) = Restoration::of_sandbox(name.as_str(), &paths)?
+    {
+        match detail {
+            Some(detail) => saved.preview(detail, show)?,
+            None => saved.apply()?,
+        }
+    } else {
+        let (instance, lock) = Instance::lock(&engine, &name).await?;
+        let instance = instance.existing()?;
+        let pull = Pull::open(&instance, service.as_ref(), &paths).await?;
+        match detail {
+            Some(detail) => {
+                // A pager may hold the diff up for as long as it likes.
+                drop(lock);
+                pull.preview(detail, show).await?
+            }
+            None => pull.apply().await?,
+        }
+    };
+    match detail {
+        None => report(changes, json),
+        Some(_) if json => ui::json(&changes).map(|()| ExitCode::SUCCESS),
+        Some(_) if changes.lines().is_empty() => report(changes, json),
+        Some(_) => {
+            changes.problems().iter().for_each(ui::note);
+            Ok(ExitCode::SUCCESS)
+        }
+    }
+}
+
+fn undo(options: &UndoOptions) -> Result<ExitCode> {
+    let (transfer, changes) = History::of(&options.folder)?.undo()?;
+    let (source, folder) = (&transfer.source, transfer.folder.display());
+    ui::note(format!("Undoing the transfer of {} from {source} into {folder}.", transfer.time));
+    report(changes, options.json)
+}
+
+fn list(options: &UndoOptions) -> Result<()> {
+    const NAMED: usize = 3;
+    let records = History::of(&options.folder)?.summaries();
+    if options.json {
+        return ui::json(&records);
+    }
+    if records.is_empty() {
+        ui::note("Nothing is saved for this folder.");
+        return Ok(());
+    }
+    let rows = records.into_iter().map(|mut record| {
+        let more = record.paths.split_off(record.paths.len().min(NAMED)).len();
+        record.paths.extend((more > 0).then(|| format!("{more} more")));
+        let saved = record.saved.display().to_string();
+        [record.time, record.kind.to_owned(), record.source, record.paths.join(", "), saved]
+    });
+    let header = ["TIME", "KIND", "FROM", "PATHS", "SAVED IN"].map(String::from);
+    ui::out(ui::table([header].into_iter().chain(rows)))
+}
+
+/// The places in the store differ each time, so stdout stays the same as a preview's without them.
+fn report(mut changes: Changes, json: bool) -> Result<ExitCode> {
+    let (lines, whereabouts) = (changes.lines(), changes.whereabouts());
+    changes.saved.clear();
+    if json {
+        ui::json(&changes)?;
+    } else if lines.is_empty() {
+        ui::note("Nothing has changed.");
+    } else {
+        ui::out(lines.join("\n"))?;
+    }
+    whereabouts.iter().for_each(ui::note);
+    Ok(if changes.is_complete() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

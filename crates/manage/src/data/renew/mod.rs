@@ -1,0 +1,228 @@
+//! Code comes from the image, data from the app: when the source of a volume's first content has
+//! changed, its files are merged in before the app starts. The `renewal` crate has the rules.
+//!
+//! The ledger names a listing before any file of it can be in the volume, and forgets one only
+//! when none can. So a start may be killed at any point, and the next may bring any image.
+
+mod guess;
+mod ledger;
+mod report;
+mod source;
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use futures_util::future::join_all;
+use renewal::{Item, Job, Listing, Name, Winner};
+use wire::layout::WORKSPACE_DIR;
+
+pub(super) use self::guess::complete_from;
+pub(super) use self::ledger::FILES as LEDGER_FILES;
+pub(crate) use self::ledger::Ledger;
+use self::ledger::{Origin, Settled};
+use self::source::{Content, Source};
+use super::Earlier;
+use crate::engine::labels;
+use crate::plan::{ImageFacts, Launch, Plan, Service, Volume, VolumeKind};
+use crate::spec::{MountPath, Spec};
+use crate::ui::{self, Progress};
+
+pub(crate) struct Renewal<'a> {
+    pub(crate) earlier: Earlier<'a>,
+    pub(crate) spec: &'a Spec,
+    /// In the order of the spec's services.
+    pub(crate) images: &'a [ImageFacts],
+}
+
+/// A volume that has a source, as the first service that mounts it sees it.
+struct Target<'a> {
+    volume: &'a Volume,
+    service: &'a Service,
+    path: &'a MountPath,
+    source: Source<'a>,
+    winner: Winner,
+    is_filled: bool,
+}
+
+/// What is left to do for a volume once the ledger names the new listing.
+struct Task<'a> {
+    target: Target<'a>,
+    content: Content,
+    /// `None` is a first fill.
+    job: Option<Job>,
+    settled: Origin,
+    was_cut_short: bool,
+}
+
+impl Renewal<'_> {
+    /// The volumes of `launch` exist, and no app runs.
+    pub(crate) async fn run(&self, ledger: &mut Ledger, launch: &mut Launch) -> Result<()> {
+        let mut tasks = Vec::new();
+        for target in self.targets(launch) {
+            let failure = target.failure();
+            tasks.extend(self.prepare(ledger, target).await.context(failure)?);
+        }
+        ledger.store(self.earlier.instance).await?;
+        let mut filled = Vec::new();
+        for outcome in join_all(tasks.into_iter().map(|task| self.carry_out(task))).await {
+            let (volume, origin) = outcome?;
+            filled.extend(volume.seed.as_ref().map(|_| volume.name.clone()));
+            ledger.set(self.earlier.instance.name.part_of(&volume.name), Some(origin));
+        }
+        launch.placement.filled.extend(filled);
+        ledger.store(self.earlier.instance).await
+    }
+
+    fn targets<'a>(&'a self, launch: &'a Launch) -> impl Iterator<Item = Target<'a>> {
+        launch.plan.volumes.iter().filter_map(|volume| {
+            let (service, mount) = launch.plan.mounts_of(&volume.name).next()?;
+            let source = match &volume.seed {
+                Some(folder) => Source::Folder { folder, plan: &launch.plan, spec: self.spec },
+                None if volume.kind.follows_the_image() => {
+                    Source::Image(&self.images[service.index as usize])
+                }
+                None => return None,
+            };
+            let (winner, is_filled) =
+                (winner(&launch.plan, volume), launch.placement.filled.contains(&volume.name));
+            Some(Target { volume, service, path: &mount.path, source, winner, is_filled })
+        })
+    }
+
+    async fn prepare<'a>(
+        &self,
+        ledger: &mut Ledger,
+        target: Target<'a>,
+    ) -> Result<Option<Task<'a>>> {
+        let part = self.earlier.instance.name.part_of(&target.volume.name);
+        let settled = Some(Settled { version: target.source.version(), winner: target.winner });
+        let mut origin = self.origin(ledger, &target).await?;
+        let was_cut_short = origin.listings.len() > 1 || origin.settled.is_none();
+        let mut specs =
+            self.earlier.record.map(|record| &record.spec).into_iter().chain([self.spec]);
+        origin.holds_workspace |= specs.any(|spec| spec.workspace.is_some());
+        let had_files = origin.listings.iter().any(|listing| !listing.is_empty());
+        if !had_files && target.source.is_empty(target.path) {
+            if origin.is_guess || !self.existed(&target) {
+                ledger.set(part, origin.is_guess.then(Origin::empty));
+            }
+            return Ok(None);
+        }
+        if origin.settled == settled && !origin.is_guess && target.is_filled {
+            ledger.set(part, Some(origin));
+            return Ok(None);
+        }
+        let (content, new) = match target.source.read(self.earlier.instance, &target).await {
+            Err(error) if target.is_filled && target.volume.seed.is_some() => {
+                ui::warn(format!("{} stays as it was, since {error:#}", target.path));
+                return Ok(None);
+            }
+            read => read?,
+        };
+
+        let job = self.job(&target, &origin, &new).filter(|_| origin.settled != settled);
+        let settled = Origin { settled, listings: vec![new.clone()], is_guess: false, ..origin };
+        let Some(job) = job else {
+            ledger.set(part, Some(settled.clone()));
+            let is_due = !target.is_filled && target.volume.seed.is_some();
+            return Ok(is_due.then_some(Task { target, content, job, settled, was_cut_short }));
+        };
+        let mut listings = job.earlier.clone();
+        listings.extend(Some(new).filter(|new| !job.earlier.contains(new)));
+        ledger.set(part, Some(Origin { settled: None, listings, ..origin }));
+        Ok(Some(Task { target, content, job: Some(job), settled, was_cut_short }))
+    }
+
+    async fn origin(&self, ledger: &Ledger, target: &Target<'_>) -> Result<Origin> {
+        let (instance, name) = (self.earlier.instance, &target.volume.name);
+        let Some(volume) = instance.volumes.iter().find(|volume| volume.name == *name) else {
+            return Ok(Origin::empty());
+        };
+        match ledger.get(instance.name.part_of(name)) {
+            Some(origin) => Ok(origin.clone()),
+            None if volume.labels.contains_key(labels::IN_LEDGER) => Ok(Origin::empty()),
+            None => {
+                let launch = self.earlier.record.and_then(|record| record.launch.as_ref());
+                guess::origin(instance, launch, volume).await
+            }
+        }
+    }
+
+    /// `None` if there is nothing to merge.
+    fn job(&self, target: &Target, origin: &Origin, new: &Listing) -> Option<Job> {
+        if !self.existed(target) || (!target.is_filled && target.volume.seed.is_some()) {
+            return None;
+        }
+        let (mut earlier, mut winner) = (origin.listings.clone(), target.winner);
+        let is_other = |settled: &Settled| settled.version != target.source.version();
+        // With no listing, either the image is known to have changed, or nothing says that it has.
+        if !target.is_filled
+            || (earlier.is_empty() && origin.settled.as_ref().is_some_and(is_other))
+        {
+            winner = Winner::Image;
+        } else if earlier.is_empty() && winner == Winner::App {
+            earlier.push(new.clone());
+        }
+        let needs_a_look = match &origin.settled {
+            Some(last) => winner == Winner::Image && last.winner == Winner::App,
+            None => winner == Winner::Image || origin.is_guess,
+        };
+        let has_files = new.values().any(|item| !matches!(item, Item::Folder { .. }));
+        if earlier == std::slice::from_ref(new) && !(needs_a_look && has_files) {
+            return None;
+        }
+        Some(Job {
+            volume: source::VOLUME.into(),
+            source: target.source.folder(target).into(),
+            new: new.clone(),
+            earlier,
+            is_guess: origin.is_guess,
+            winner,
+            spared: if origin.holds_workspace {
+                in_workspace(target.path, origin, new)
+            } else {
+                Vec::new()
+            },
+            skip_if_empty: !target.is_filled,
+        })
+    }
+
+    fn existed(&self, target: &Target) -> bool {
+        self.earlier.instance.volumes.iter().any(|volume| volume.name == target.volume.name)
+    }
+
+    async fn carry_out<'a>(&self, task: Task<'a>) -> Result<(&'a Volume, Origin)> {
+        let Task { target, content, job, settled, was_cut_short } = task;
+        let done = async {
+            let Some(job) = job else {
+                return content.fill(self.earlier.instance, target.volume).await;
+            };
+            let progress = Progress::start(format!("Renewing {}", target.path));
+            let report = content.merge(self.earlier.instance, &target, &job).await?;
+            drop(progress);
+            report::tell(&target, &report, was_cut_short);
+            Ok(())
+        };
+        done.await.context(target.failure())?;
+        Ok((target.volume, settled))
+    }
+}
+
+impl Target<'_> {
+    fn failure(&self) -> String {
+        format!("cannot bring {} into {} of {}", self.source, self.path, self.service.name)
+    }
+}
+
+fn winner(plan: &Plan, volume: &Volume) -> Winner {
+    let is_read_only = plan.mounts_of(&volume.name).all(|(_, mount)| mount.read_only);
+    if volume.kind == VolumeKind::Writable || is_read_only { Winner::Image } else { Winner::App }
+}
+
+/// A workspace's files come from the host, and a pull would take the image's for the app's work.
+fn in_workspace(mount: &MountPath, origin: &Origin, new: &Listing) -> Vec<Name> {
+    let names = origin.listings.iter().chain([new]).flat_map(Listing::keys);
+    let lies_in =
+        |name: &&Name| Path::new(mount.as_str()).join(name.path()).starts_with(WORKSPACE_DIR);
+    names.filter(lies_in).cloned().collect()
+}

@@ -1,0 +1,202 @@
+//! One walk over the host's folder: what it holds, and what its git makes of that.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::{self, File, Metadata};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::{Context, Result};
+use walkdir::WalkDir;
+
+use super::folder::{Folder, open_file};
+use super::git::{self, Repository};
+use super::guard;
+use super::listing::{Kind, Listing, Node, is_draft, is_in_git, last_name};
+use super::scope::{Cache, ENVIRONMENT_MARK, Scope};
+
+/// How many entries a walk through what does not travel looks at.
+pub(super) const MAX_ASIDE: usize = 200_000;
+
+pub(super) struct Survey {
+    pub(super) root: PathBuf,
+    pub(super) listed_at: SystemTime,
+    /// An ignored folder is in it, and what that holds is not.
+    pub(super) listing: Listing,
+    pub(super) scope: Scope,
+    pub(super) ignored: BTreeSet<String>,
+    /// What git's settings make it run or obey.
+    pub(super) obeyed: Vec<PathBuf>,
+    /// What a killed transfer left behind.
+    pub(super) drafts: Vec<String>,
+    /// Each `.git` file whose repository cannot be sent along.
+    pub(super) stranded: Vec<String>,
+    unentered: Vec<String>,
+    /// The real place of each file in a `.git` that was put together from a repository elsewhere.
+    grafted: HashMap<String, PathBuf>,
+}
+
+/// How much of the folder matters.
+#[derive(Clone, Copy)]
+pub(super) enum Reach<'a> {
+    Workspace,
+    /// Only the folders on the way to these paths. The rules of a repository above do not count.
+    Towards(&'a BTreeSet<String>),
+}
+
+impl Survey {
+    pub(super) fn of(root: &Path, scope: Scope, reach: Reach, cache: &mut Cache) -> Result<Self> {
+        let mut this = Self {
+            root: root.to_owned(),
+            listed_at: SystemTime::now(),
+            listing: Listing::default(),
+            scope,
+            ignored: BTreeSet::new(),
+            obeyed: Vec::new(),
+            drafts: Vec::new(),
+            stranded: Vec::new(),
+            unentered: Vec::new(),
+            grafted: HashMap::new(),
+        };
+        if let Some(around) = root.ancestors().skip(1).find_map(Repository::at) {
+            this.obeyed = around.obeyed();
+            if matches!(reach, Reach::Workspace) {
+                this.scope.add_repository(("", root), &around, cache);
+            }
+        }
+        let mut pending = this
+            .enter("", reach, cache)
+            .with_context(|| format!("cannot read the workspace {}", root.display()))?;
+        while let Some(folder) = pending.pop() {
+            match this.enter(&folder, reach, cache) {
+                Ok(folders) => pending.extend(folders),
+                Err(_) => this.listing.insert(folder, Node::UNREADABLE),
+            }
+        }
+        Ok(this)
+    }
+
+    pub(super) fn open(&self, folder: &Folder, path: &str) -> io::Result<(File, Metadata)> {
+        match self.grafted.get(path) {
+            Some(real) => open_file(rustix::fs::CWD, real),
+            None => folder.read(path),
+        }
+    }
+
+    /// Whether this is a repository's settings, which speak of the place that it has left.
+    pub(super) fn is_grafted_config(&self, path: &str) -> bool {
+        self.grafted.contains_key(path) && ["config", "config.worktree"].contains(&last_name(path))
+    }
+
+    /// The links in the folders that were not entered, each with its target.
+    pub(super) fn links_aside(&self) -> Vec<(String, String)> {
+        let entries = self.unentered.iter().flat_map(|it| WalkDir::new(self.root.join(it)));
+        let links = entries.take(MAX_ASIDE).flatten().filter(|entry| entry.path_is_symlink());
+        let described = links.filter_map(|link| {
+            let path = link.path().strip_prefix(&self.root).ok()?.to_str()?.to_owned();
+            Some((path, fs::read_link(link.path()).ok()?.to_string_lossy().into_owned()))
+        });
+        described.collect()
+    }
+
+    /// Adds all of a folder's entries, or none. Returns the folders among them to enter.
+    fn enter(&mut self, folder: &str, reach: Reach, cache: &mut Cache) -> io::Result<Vec<String>> {
+        let real = self.root.join(folder);
+        let mut entries = entries_of(&real)?;
+        let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };
+        if !is_in_git(folder) {
+            if entries.contains_key(".git") {
+                let repository = Repository::at(&real);
+                if let Some(repository) = &repository {
+                    self.scope.add_repository((folder, &real), repository, cache);
+                    self.obeyed.extend(repository.obeyed());
+                }
+                let is_away = repository.as_ref().is_none_or(|it| !it.lies_in(&self.root));
+                if is_away
+                    && entries[".git"].kind == Kind::File
+                    && matches!(reach, Reach::Workspace)
+                {
+                    match repository.and_then(|it| it.parts()) {
+                        Some(parts) => {
+                            entries.remove(".git");
+                            self.graft(&format!("{prefix}.git"), parts);
+                        }
+                        None => self.stranded.push(format!("{prefix}.git")),
+                    }
+                }
+            }
+            // git does not follow a link here either.
+            if entries.get(".gitignore").is_some_and(|node| node.kind == Kind::File) {
+                let text = git::read(&real.join(".gitignore")).unwrap_or_default();
+                self.scope.set_patterns(folder, text, cache);
+            }
+        }
+        let mut folders = Vec::new();
+        for (name, node) in entries {
+            let (path, is_folder) = (format!("{prefix}{name}"), node.kind == Kind::Folder);
+            if node.kind == Kind::File && is_draft(&name) {
+                self.drafts.push(path);
+                continue;
+            }
+            if is_folder && reach.covers(&path) && real.join(&name).join(ENVIRONMENT_MARK).exists()
+            {
+                self.scope.add_environment(&path);
+            }
+            let is_ignored = self.scope.leaves_out(&path, is_folder).is_some();
+            self.ignored.extend(is_ignored.then(|| path.clone()));
+            if is_folder && !guard::is_env(&name) {
+                let is_entered = !is_ignored && reach.covers(&path);
+                if is_entered { &mut folders } else { &mut self.unentered }.push(path.clone());
+            }
+            self.listing.insert(path, node);
+        }
+        Ok(folders)
+    }
+
+    /// Lists a folder at `path` that holds `parts`.
+    fn graft(&mut self, path: &str, parts: Vec<(String, PathBuf)>) {
+        self.listing.insert(path.to_owned(), Node::FOLDER);
+        let mut pending = Vec::from_iter(
+            parts.into_iter().rev().map(|(name, real)| (format!("{path}/{name}"), real)),
+        );
+        while let Some((path, real)) = pending.pop() {
+            let Ok(mut node) = real.symlink_metadata().and_then(|it| Node::of_file(&real, &it))
+            else {
+                continue;
+            };
+            if node.kind == Kind::Folder {
+                match entries_of(&real) {
+                    Ok(entries) => pending.extend(
+                        entries.into_keys().map(|name| (format!("{path}/{name}"), real.join(name))),
+                    ),
+                    Err(_) => node = Node::UNREADABLE,
+                }
+            }
+            self.listing.insert(path.clone(), node);
+            self.grafted.insert(path, real);
+        }
+    }
+}
+
+impl Reach<'_> {
+    fn covers(self, folder: &str) -> bool {
+        let Self::Towards(paths) = self else { return true };
+        let below = format!("{folder}/");
+        // A hook may be a link to one of the paths.
+        [".git", ".git/hooks"].contains(&folder)
+            || paths.contains(folder)
+            || paths.range(below.clone()..).next().is_some_and(|next| next.starts_with(&below))
+    }
+}
+
+fn entries_of(folder: &Path) -> io::Result<HashMap<String, Node>> {
+    let mut found = HashMap::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        match entry.metadata().and_then(|metadata| Node::of_file(&entry.path(), &metadata)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            node => drop(found.insert(entry.file_name().to_string_lossy().into_owned(), node?)),
+        }
+    }
+    Ok(found)
+}

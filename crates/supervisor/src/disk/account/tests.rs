@@ -1,0 +1,121 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+const LIMIT: i64 = 1600;
+const FLOOR: i64 = 3200;
+
+/// An app on a disk, watched as `Watch` does, by one that is never short of time.
+struct Model {
+    account: Account,
+    reading: Reading,
+    visible: i64,
+    hidden: i64,
+}
+
+impl Model {
+    fn new(free: i64, visible: i64) -> Self {
+        let reading = Reading { free, floor: FLOOR, ..Reading::default() };
+        let mut account = Account::new(LIMIT, reading);
+        account.begin(visible);
+        Self { account, reading, visible, hidden: 0 }
+    }
+
+    fn others_take(&mut self, amount: i64) -> Option<Breach> {
+        self.reading.free = (self.reading.free - amount).max(0);
+        self.account.read(self.reading);
+        if self.account.wants_measuring() || self.account.needs_measuring() {
+            self.account.measure(self.visible, self.hidden > 0);
+        }
+        self.account.breach().or(self.account.is_draining().then_some(Breach::Floor))
+    }
+
+    fn write(&mut self, amount: i64, hides: bool) -> Option<Breach> {
+        *(if hides { &mut self.hidden } else { &mut self.visible }) += amount;
+        self.reading.effort += amount.max(0);
+        self.others_take(amount)
+    }
+
+    fn write_until_ended(&mut self) -> Breach {
+        (0..10_000).find_map(|_| self.write(10, false)).expect("it was never ended")
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_writer_is_ended_just_past_its_limit_whatever_it_hides(
+        steps in prop::collection::vec((10..100_i64, any::<bool>()), 200),
+    ) {
+        let mut app = Model::new(100_000, 0);
+        let breach = steps.iter().find_map(|&(amount, hides)| app.write(amount, hides));
+        prop_assert_eq!(breach, Some(Breach::Limit));
+        prop_assert!((LIMIT + 1..LIMIT + 200).contains(&(app.visible + app.hidden)));
+    }
+
+    #[test]
+    fn a_quiet_app_outlasts_whatever_the_others_do(
+        held in prop_oneof![0..LIMIT - 90, LIMIT + 1..3 * LIMIT],
+        hides in any::<bool>(),
+        steps in prop::collection::vec(-3000..6000_i64, 90),
+    ) {
+        let mut app = Model::new(30_000, held);
+        for amount in steps {
+            prop_assert_eq!(app.write(1, hides), None);
+            prop_assert_eq!(app.others_take(amount), None);
+        }
+    }
+}
+
+#[test]
+fn a_writer_under_its_limit_is_ended_with_most_of_the_floor_left() {
+    let mut app = Model::new(FLOOR + 500, 0);
+    assert_eq!(app.write_until_ended(), Breach::Floor);
+    assert!((FLOOR * 3 / 4..FLOOR).contains(&app.reading.free));
+}
+
+#[test]
+fn one_that_fools_every_measurement_is_still_ended_before_the_disk_is_full() {
+    let mut app = Model::new(10_000, 0);
+    let unseen_write = |_| {
+        app.reading.effort += 10;
+        app.others_take(10)
+    };
+    assert_eq!((0..1000).find_map(unseen_write), Some(Breach::Floor));
+    assert!(app.reading.free > FLOOR / 3);
+}
+
+#[test]
+fn rewriting_files_is_not_growth() {
+    let mut app = Model::new(100_000, LIMIT - 200);
+    for _ in 0..100 {
+        assert_eq!(
+            [app.write(150, false), app.write(-150, false), app.others_take(500)],
+            [None; 3]
+        );
+    }
+}
+
+#[test]
+fn an_app_that_begins_over_its_limit_may_run_and_clean_up_but_not_go_on() {
+    let mut app = Model::new(100_000, 2 * LIMIT);
+    assert_eq!(app.write(LIMIT / GRACE_SHARE, false), None);
+    assert_eq!(app.write_until_ended(), Breach::Limit);
+    assert!(app.visible < 2 * LIMIT + 200);
+
+    let mut app = Model::new(100_000, 2 * LIMIT);
+    assert_eq!(app.write(-2 * LIMIT, false), None);
+    assert_eq!(app.write_until_ended(), Breach::Limit);
+    assert!(app.visible < LIMIT + 100 && app.account.has_plain_limit());
+}
+
+#[test]
+fn a_slow_measurement_is_cut_short_only_for_the_one_that_writes() {
+    for (effort, breach) in [(2 * LIMIT, Some(Breach::Limit)), (0, None)] {
+        let Model { mut account, reading, .. } = Model::new(100_000, 0);
+        account.read(Reading { free: reading.free - 2 * LIMIT, effort, ..reading });
+        assert_eq!(account.guessed_breach(), breach);
+    }
+}

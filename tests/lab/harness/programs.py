@@ -1,0 +1,61 @@
+"""Which engine and which plugins of the docker CLI a lab runs."""
+
+import json
+import os
+from pathlib import Path
+
+from . import lab
+from .images import SLOW, cached
+from .shell import run
+
+# Not runc, which may need newer libraries than this machine has.
+ENGINE = ("dockerd", "docker-proxy", "containerd", "containerd-shim-runc-v2")
+PACKAGES = ("docker.io", "containerd", "docker-buildx", "docker-compose")
+
+
+def install() -> None:
+    """Follows the variables that docs/testing.md lists under "Other engines"."""
+    root = os.environ.get("LAB_ENGINE")
+    plugins = {name: os.environ.get(f"LAB_{name.upper()}") for name in ("compose", "buildx")}
+    settings = {}
+    if suite := os.environ.get("LAB_SUITE"):
+        root = str(of_suite(suite))
+        folder = f"{root}/usr/libexec/docker/cli-plugins"
+        plugins = {name: given or f"{folder}/docker-{name}" for name, given in plugins.items()}
+        settings["features"] = {"containerd-snapshotter": True}
+
+    (lab.RUN / "daemon.json").write_text(json.dumps(settings))
+    if root:
+        (lab.RUN / "engine").mkdir()
+        for program in ENGINE:
+            (found,) = Path(root).glob(f"usr/*bin/{program}")
+            (lab.RUN / "engine" / program).symlink_to(found)
+    (lab.RUN / "docker/cli-plugins").mkdir(parents=True)
+    for name, binary in plugins.items():
+        if binary:
+            link = lab.RUN / f"docker/cli-plugins/docker-{name}"
+            link.symlink_to(Path(binary).resolve(strict=True))
+
+
+def of_suite(suite: str) -> Path:
+    """A folder with the unpacked packages of this Debian release, from the machine's own mirror."""
+    script = """
+        cd "$0"; mkdir -p lists/partial; touch status
+        mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' \\
+            "Release: $(. /etc/os-release; echo $VERSION_CODENAME)" | head -n1)
+        echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $2 main" >list
+        apt() {
+            apt-get -qq -o Acquire::Retries=3 -o APT::Update::Error-Mode=any -o Dir::Cache="$PWD" \\
+                -o Dir::Etc::SourceList="$PWD/list" -o Dir::Etc::SourceParts=- \\
+                -o Dir::State::Lists="$PWD/lists" -o Dir::State::Status="$PWD/status" "$@"
+        }
+        apt update; apt download $3
+        for package in *.deb; do dpkg-deb --extract "$package" "$1"; done
+        "$1"/usr/*bin/dockerd --version; "$1"/usr/*bin/containerd --version
+    """
+
+    def fetch(out: Path) -> None:
+        arguments = [out.parent, out, suite, " ".join(PACKAGES)]
+        run(*lab.OUTSIDE, "sh", "-ec", script, *arguments, timeout=SLOW)
+
+    return cached(f"engine-{suite}", f"{suite} {PACKAGES}", fetch)
