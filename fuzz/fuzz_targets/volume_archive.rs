@@ -3,7 +3,7 @@
 
 mod tar_input;
 #[expect(dead_code, reason = "most of an entry's fields are only passed on")]
-#[path = "../../crates/manage/src/tarball/walk.rs"]
+#[path = "../../crates/tarball/src/walk.rs"]
 mod walk;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

@@ -2,11 +2,11 @@
 #![no_main]
 #![expect(dead_code, reason = "the host's half of these modules is not run")]
 
-#[path = "../../crates/manage/src/workspace/baseline.rs"]
+#[path = "../../crates/workspace/src/baseline.rs"]
 mod baseline;
-#[path = "../../crates/manage/src/workspace/listing.rs"]
+#[path = "../../crates/workspace/src/listing.rs"]
 mod listing;
-#[path = "../../crates/manage/src/workspace/spool.rs"]
+#[path = "../../crates/workspace/src/spool.rs"]
 mod spool;
 mod tar_input;
 

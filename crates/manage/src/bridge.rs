@@ -8,20 +8,19 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures_util::stream::{FuturesUnordered, StreamExt, try_unfold};
+use host::signals;
+use report::{error, events};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use session_protocol::{Exec, Failure, Search};
-use tokio::io::{
-    AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader,
-};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 use wire::Secret;
+use workspace::Changes;
 
 use crate::station::{Applied, Source, Station};
 use crate::tools::shell;
-use crate::workspace::Changes;
-use crate::{error, signals, ui};
 
 pub(crate) const PROTOCOL: u32 = 1;
 /// The reply to this call, which nobody makes, says that the sandbox is ready. A second one, at
@@ -103,7 +102,7 @@ pub(crate) async fn serve(source: Source) -> Result<()> {
     station.close().await;
     let not_arrived = source.ensure_all_arrived().err();
     // A client that was killed, or that never calls `close`, reads no reply.
-    not_arrived.iter().map(error::describe).for_each(ui::warn);
+    not_arrived.iter().map(error::describe).for_each(events::warn);
     answer(&output, READY, Ok(Reply { not_arrived, ..Reply::default() })).await;
     served
 }
@@ -245,7 +244,7 @@ fn with_changes(applied: Applied<impl Serialize>) -> Result<Reply> {
 
 /// For a result that has no room for the changes.
 fn with_warnings(applied: Applied<impl Serialize>) -> Result<Reply> {
-    applied.changes.iter().flat_map(Changes::problems).for_each(ui::warn);
+    applied.changes.iter().flat_map(Changes::problems).for_each(events::warn);
     Ok(Reply { not_arrived: applied.arrival.err(), ..reply(applied.value)? })
 }
 

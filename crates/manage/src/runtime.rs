@@ -3,14 +3,12 @@
 use anyhow::{Context, Result};
 use bollard::query_parameters::CreateImageOptions;
 use futures_util::TryStreamExt;
-use wire::layout::{
-    CONTROL_DIR, EGRESS_PROXY, FORWARD_DIR, PROBE, RUNTIME_DIR, STATE_DIR, SUPERVISOR,
-};
+use model::Owner;
+use tarball::Archive;
+use wire::layout::{CONTROL_DIR, EGRESS_PROXY, FORWARD_DIR, PROBE, RUNTIME_DIR, STATE_DIR, SUPERVISOR};
 
 use crate::engine::{Engine, Holder, found, labels};
 use crate::lock::Lock;
-use crate::owner::Owner;
-use crate::tarball::Archive;
 
 /// Changes whenever one of the programs does.
 pub(crate) const HASH: &str = env!("PADDOCK_RUNTIME_HASH");

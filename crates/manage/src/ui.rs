@@ -1,6 +1,6 @@
 //! The only place that prints. Data goes to stdout; progress and errors go to stderr.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{IsTerminal, Write, self};
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -100,55 +100,11 @@ impl Drop for Progress {
     }
 }
 
-/// Lines up rows, the header among them. Every cell is treated as untrusted.
-pub(crate) fn table<Row: AsRef<[String]>>(rows: impl IntoIterator<Item = Row>) -> String {
-    let rows: Vec<Vec<String>> =
-        rows.into_iter().map(|row| row.as_ref().iter().map(|c| printable(c)).collect()).collect();
-    let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
-    let widths: Vec<usize> = (0..columns)
-        .map(|column| rows.iter().filter_map(move |row| row.get(column)))
-        .map(|cells| cells.map(|cell| cell.chars().count()).max().unwrap_or(0))
-        .collect();
-    let lines = rows.iter().map(|row| {
-        let cells = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  "));
-        cells.collect::<String>().trim_end().to_owned()
-    });
-    lines.collect::<Vec<_>>().join("\n")
-}
 
-/// One line that cannot move the cursor, recolour the terminal or reorder what is shown.
-pub(crate) fn printable(text: &str) -> String {
-    escape(text, &[])
-}
 
-/// Like [`printable`], but line breaks and tabs stay.
-pub(crate) fn printable_lines(text: &str) -> String {
-    escape(&text.replace("\r\n", "\n"), &['\n', '\t'])
-}
 
-/// Drops the escape sequences of coloured output, which [`printable`] would spell out.
-pub(crate) fn without_colours(text: &str) -> String {
-    console::strip_ansi_codes(text).into_owned()
-}
 
-/// A span of time in its two largest units, such as `59m 58s`.
-pub(crate) fn duration(seconds: u64) -> String {
-    let whole = humantime::format_duration(Duration::from_secs(seconds)).to_string();
-    whole.split(' ').take(2).collect::<Vec<_>>().join(" ")
-}
 
-fn escape(text: &str, kept: &[char]) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for character in text.chars() {
-        let reorders = matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if (character.is_control() || reorders) && !kept.contains(&character) {
-            safe.extend(character.escape_default());
-        } else {
-            safe.push(character);
-        }
-    }
-    safe
-}
 
 /// JSON may hold the 8-bit controls as they are, and a terminal obeys them.
 fn inert(json: &str) -> String {
@@ -176,11 +132,6 @@ fn set_bar(bar: Option<ProgressBar>) {
 mod tests {
     use super::*;
 
-    #[test]
-    fn cells_cannot_forge_a_row_or_send_escape_codes() {
-        let rows = [["a\nb".to_owned(), "x".to_owned()], ["\x1b[2J".to_owned(), "\u{202e}".into()]];
-        assert_eq!(table(rows), "a\\nb       x\n\\u{1b}[2J  \\u{202e}");
-    }
 
     #[test]
     fn json_keeps_its_value_and_holds_no_control() {

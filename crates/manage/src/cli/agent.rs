@@ -3,13 +3,13 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow};
+use config::settings::{Flags, Settings};
+use model::spec::{InstanceName, ServiceName, Span, VariableName};
+use report::Hint;
 
-use crate::error::Hint;
-use crate::mcp::Lifetime;
-use crate::settings::{Flags, Settings};
-use crate::spec::{InstanceName, ServiceName, Span, VariableName};
+use crate::bridge;
+use crate::mcp::{Lifetime, self};
 use crate::station::Source;
-use crate::{bridge, mcp};
 
 /// The container ends with its session in any case, and a session may take a working day.
 const SESSION_TTL: Span = Span::from_secs(24 * 3600);

@@ -5,10 +5,10 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Subcommand;
+use model::spec::{InstanceName, Size};
 
+use crate::data;
 use crate::engine::Engine;
-use crate::spec::{InstanceName, Size};
-use crate::{data, ui};
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {

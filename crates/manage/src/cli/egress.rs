@@ -4,15 +4,15 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow};
+use config::hosts::{HostEntry, self};
+use model::audit;
+use model::spec::InstanceName;
+use report::Hint;
 use wire::audit::{AUDIT_FILE, Record};
 
 use crate::engine::Engine;
-use crate::error::Hint;
 use crate::image::BuildAudit;
 use crate::instance::{HOST_FILES, Instance, hosts_in};
-use crate::spec::InstanceName;
-use crate::spec::hosts::{self, Entry};
-use crate::{audit, ui};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -42,7 +42,7 @@ pub(super) struct Change {
     name: InstanceName,
     /// An exact name, or @FILE for a file with one a line
     #[arg(required = true, value_name = "HOST")]
-    hosts: Vec<Entry>,
+    hosts: Vec<HostEntry>,
 }
 
 impl Command {

@@ -3,17 +3,16 @@
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, bail};
+use config::settings::{Flags, PortNumber, StartRequest};
+use model::spec::{InstanceName, Span};
+use report::{Hint, text};
 
-use super::reports::Summary;
 use crate::engine::Engine;
-use crate::error::Hint;
 use crate::image::built;
 use crate::instance::Instance;
-use crate::instance::stopping::{self, Stopped};
+use crate::instance::stopping::{Stopped, self};
 use crate::launch;
-use crate::settings::{Flags, PortNumber, Request};
-use crate::spec::{InstanceName, Span};
-use crate::ui;
+use super::reports::Summary;
 
 #[derive(clap::Subcommand)]
 #[expect(clippy::large_enum_variant, reason = "there is one value in the whole program")]
@@ -92,14 +91,14 @@ impl Command {
 
 async fn start(engine: &Engine, arguments: Start) -> Result<()> {
     let Start { name, ttl, port, wait, no_config, reset, json, command, flags } = arguments;
-    let request = Request { flags, ttl, port: port.map(|port| port.0), command, no_config, reset };
+    let request = StartRequest { flags, ttl, port: port.map(|port| port.0), command, no_config, reset };
     let options = launch::Options { request, wait };
     let instance = engine.naming_the_disk(launch::start(engine, &name, &options)).await?;
     let summary = Summary::of(&instance, engine.now().await?);
     ui::note(match summary.seconds_left {
         Some(left) => format!(
             "{name} runs for {}. `manage verify {name}` checks its isolation.",
-            ui::duration(left)
+            text::duration(left)
         ),
         None => format!("{name} has already finished; `manage logs {name}` shows its output"),
     });
@@ -126,7 +125,7 @@ async fn extend(engine: &Engine, name: &InstanceName, by: Span) -> Result<()> {
         ui::note(format!("{} is renewed wherever its forward carries it unencrypted", token.env));
     }
     let left = deadline.saturating_sub(engine.now().await?);
-    ui::note(format!("{name} now runs for {}", ui::duration(left)));
+    ui::note(format!("{name} now runs for {}", text::duration(left)));
     Ok(())
 }
 

@@ -5,10 +5,10 @@ use std::io::IsTerminal;
 use anyhow::Result;
 use bollard::query_parameters::LogsOptions;
 use futures_util::TryStreamExt;
+use model::spec::ServiceName;
+use report::text;
 
 use crate::instance::{Instance, choose_service};
-use crate::spec::ServiceName;
-use crate::ui;
 
 pub(super) async fn show(
     instance: &Instance,
@@ -63,5 +63,5 @@ fn print(text: &[u8]) -> Result<()> {
     if !std::io::stdout().is_terminal() {
         return ui::bytes(text);
     }
-    ui::bytes(ui::printable_lines(&ui::without_colours(&String::from_utf8_lossy(text))).as_bytes())
+    ui::bytes(text::printable_lines(&text::without_colours(&String::from_utf8_lossy(text))).as_bytes())
 }

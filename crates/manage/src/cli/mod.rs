@@ -17,8 +17,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use report::error;
 
-use crate::{error, scratch, ui};
+use crate::scratch;
 
 /// Runs unreviewed apps in hardened, time-limited Docker Compose projects.
 #[derive(Parser)]

@@ -4,16 +4,15 @@ use std::process::ExitCode;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
+use config::settings::{StartRequest, Settings};
+use model::spec::{InstanceName, ServiceName};
+use report::{Hint, text};
 use serde::Serialize;
 
 use crate::compose::Project;
 use crate::engine::{Engine, labels};
-use crate::error::Hint;
 use crate::instance::Instance;
 use crate::instance::status::State;
-use crate::settings::{Request, Settings};
-use crate::spec::{InstanceName, ServiceName};
-use crate::ui;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -134,7 +133,7 @@ async fn list(engine: &Engine, json: bool) -> Result<()> {
     }
     let header = ["NAME", "STATE", "TIME LEFT", "URL", "IMAGE"].map(String::from);
     let rows = summaries.iter().map(|row| {
-        let left = row.seconds_left.map(ui::duration).unwrap_or_default();
+        let left = row.seconds_left.map(text::duration).unwrap_or_default();
         [
             row.name.to_string(),
             row.state.to_string(),
@@ -143,7 +142,7 @@ async fn list(engine: &Engine, json: bool) -> Result<()> {
             row.images.join(", "),
         ]
     });
-    ui::out(ui::table([header].into_iter().chain(rows)))
+    ui::out(text::table([header].into_iter().chain(rows)))
 }
 
 async fn config(instance: &Instance, compose: bool, json: bool) -> Result<()> {
@@ -153,13 +152,13 @@ async fn config(instance: &Instance, compose: bool, json: bool) -> Result<()> {
         return ui::out(Project::new(launch).to_yaml()?);
     }
     let spec = match instance.stored().await? {
-        Some(stored) => crate::spec::Spec { egress: stored.hosts, ..stored.record.spec },
-        None => Settings::for_instance(&Request::default(), None).await?.spec,
+        Some(stored) => model::spec::Spec { egress: stored.hosts, ..stored.record.spec },
+        None => Settings::for_instance(&StartRequest::default(), None).await?.spec,
     };
-    let shown = crate::settings::shown::settings(&spec);
+    let shown = config::settings::shown::settings(&spec);
     if json {
         ui::json(&shown)
     } else {
-        ui::out(ui::printable_lines(serde_yaml::to_string(&shown)?.trim_end()))
+        ui::out(text::printable_lines(serde_yaml::to_string(&shown)?.trim_end()))
     }
 }

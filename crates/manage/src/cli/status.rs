@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use egress_policy::Hostname;
+use report::text;
 use serde::Serialize;
 use wire::disk::Excess;
 
-use super::reports::{Summary, timestamp};
 use crate::instance::status::State;
 use crate::instance::{Instance, kind_of};
-use crate::ui;
+use super::reports::{Summary, timestamp};
 
 #[derive(Serialize)]
 struct Report {
@@ -150,7 +150,7 @@ impl Report {
         rows.extend(self.problems.iter().map(|problem| ("problem", problem.clone())));
         rows.extend(self.remedies.iter().map(|remedy| ("remedy", remedy.clone())));
         let left =
-            seconds_left.map(|left| format!(" ({} left)", ui::duration(left))).unwrap_or_default();
+            seconds_left.map(|left| format!(" ({} left)", text::duration(left))).unwrap_or_default();
         rows.extend(deadline.iter().map(|deadline| ("deadline", format!("{deadline}{left}"))));
         rows.extend(urls.iter().map(|url| {
             let target = self.services.iter().filter(|_| urls.len() > 1).find_map(|service| {
@@ -180,8 +180,8 @@ impl Report {
         );
         rows.extend(self.volumes.iter().map(|volume| ("volume", volume.clone())));
         rows.extend(
-            self.disk_bytes.map(|bytes| ("disk", indicatif::BinaryBytes(bytes).to_string())),
+            self.disk_bytes.map(|bytes| ("disk", text::BinaryBytes(bytes).to_string())),
         );
-        ui::table(rows.into_iter().map(|(key, value)| [key.to_owned(), value]))
+        text::table(rows.into_iter().map(|(key, value)| [key.to_owned(), value]))
     }
 }

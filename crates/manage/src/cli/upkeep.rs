@@ -4,11 +4,11 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::CommandFactory;
+use report::text;
 use serde_json::json;
 
 use crate::engine::Engine;
-use crate::ui;
-use crate::upkeep::doctor::{self, Status};
+use crate::upkeep::doctor::{Status, self};
 use crate::upkeep::gc;
 
 #[derive(clap::Subcommand)]
@@ -58,7 +58,7 @@ async fn examine(json: bool) -> Result<ExitCode> {
                 .map(|remedy| [String::new(), String::new(), format!("hint: {remedy}")]);
             [[status, finding.check.to_owned(), finding.detail.clone()]].into_iter().chain(remedy)
         });
-        ui::out(ui::table(rows))?;
+        ui::out(text::table(rows))?;
     }
     Ok(if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
@@ -74,7 +74,7 @@ async fn collect(json: bool) -> Result<()> {
     let rows = kinds.into_iter().flat_map(|(kind, names)| {
         names.into_iter().map(move |name| [format!("removed {kind}"), name])
     });
-    let table = ui::table(rows);
+    let table = text::table(rows);
     if table.is_empty() {
         ui::note("nothing was left over");
         return Ok(());

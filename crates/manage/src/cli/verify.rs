@@ -3,11 +3,11 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use model::spec::InstanceName;
 
 use crate::engine::Engine;
 use crate::instance::Instance;
-use crate::spec::InstanceName;
-use crate::{ui, verify};
+use crate::verify;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use model::spec::{InstanceName, ServiceName};
+use report::text;
+use workspace::{Changes, Detail, History, Pull, Restoration};
 
 use crate::engine::Engine;
 use crate::instance::Instance;
-use crate::spec::{InstanceName, ServiceName};
-use crate::ui;
-use crate::workspace::{Changes, Detail, History, Pull, Restoration};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -124,7 +124,7 @@ fn list(options: &UndoOptions) -> Result<()> {
         [record.time, record.kind.to_owned(), record.source, record.paths.join(", "), saved]
     });
     let header = ["TIME", "KIND", "FROM", "PATHS", "SAVED IN"].map(String::from);
-    ui::out(ui::table([header].into_iter().chain(rows)))
+    ui::out(text::table([header].into_iter().chain(rows)))
 }
 
 /// The places in the store differ each time, so stdout stays the same as a preview's without them.

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
+use host::random;
+use model::spec::InstanceName;
 use serde::{Deserialize, Serialize};
 
+use crate::engine::labels::{Labels, self};
 use super::template;
-use crate::engine::labels::{self, Labels};
-use crate::random;
-use crate::spec::InstanceName;
 
 /// Unknown keys are refused, so that nothing added to `compose/` is silently left out.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -2,14 +2,10 @@
 
 use std::collections::HashMap;
 
-use bollard::models::{
-    ContainerCreateBody, EndpointIpamConfig, EndpointSettings, HealthConfig, HostConfig,
-    HostConfigLogConfig, Mount as EngineMount, MountBindOptions, MountType, MountVolumeOptions,
-    NetworkingConfig, PortBinding, ResourcesUlimits, RestartPolicy,
-};
+use bollard::models::{ContainerCreateBody, EndpointIpamConfig, EndpointSettings, HealthConfig, HostConfig, HostConfigLogConfig, Mount as EngineMount, MountBindOptions, MountType, MountVolumeOptions, NetworkingConfig, PortBinding, ResourcesUlimits, RestartPolicy};
 
-use super::container::{Container, Mount, MountKind};
 use crate::engine::labels;
+use super::container::{Container, Mount, MountKind};
 
 impl Container {
     pub(crate) fn create_body(&self) -> ContainerCreateBody {

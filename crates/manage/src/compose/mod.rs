@@ -6,13 +6,13 @@ mod project;
 mod template;
 
 use anyhow::{Context, Result, anyhow};
+use host::process;
+use report::Hint;
 use tokio::process::Command;
 
 pub(crate) use self::container::{Container, Mount};
 pub(crate) use self::project::Project;
 use crate::engine::{Endpoint, TIMEOUT};
-use crate::error::Hint;
-use crate::process;
 
 /// The Compose that is installed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use model::plan::{Launch, VolumeKind, self};
+use model::spec::Text;
 use serde_json::{Value, json};
-use wire::disk::{self, Quota};
+use wire::disk::{Quota, self};
 use wire::layout::{CONTROL_DIR, FORWARD_DIR, STATE_DIR};
 
+use crate::engine::labels;
 use super::container::{Attachment, Container, Mount, MountKind};
 use super::template;
-use crate::engine::labels;
-use crate::plan::{self, Launch, VolumeKind};
-use crate::spec::Text;
 
 /// Networks and volumes are `external`: `manage` makes them, so Compose can never recreate them.
 #[derive(Debug, Clone)]

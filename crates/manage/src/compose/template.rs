@@ -46,7 +46,7 @@ mod tests {
 
     #[test]
     fn every_template_is_hardened_and_only_the_seal_has_a_capability() {
-        let paddock = crate::owner::Owner::PADDOCK.to_string();
+        let paddock = model::Owner::PADDOCK.to_string();
         let named = ["app", "egress", "helper", "seal"].map(|name| (name, base(name)));
         for (name, container) in named.into_iter().chain([("host-forward", host_forward())]) {
             let host = container.create_body().host_config.unwrap();

@@ -6,14 +6,14 @@ mod trust;
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use config::Variables;
+use host::random;
+use model::spec::{InstanceName, Spec, Token, VariableName};
+use report::{Hint, events};
 use wire::Secret;
 use wire::egress::{Interception, Key};
 
 pub(crate) use self::trust::{pem, variables as trust_variables};
-use crate::error::Hint;
-use crate::settings::Variables;
-use crate::spec::{InstanceName, Spec, Token, VariableName};
-use crate::{random, ui};
 
 const PLACEHOLDER: &str = "paddock-placeholder-";
 
@@ -59,7 +59,7 @@ pub(crate) fn issue(
             "{variable} holds a line break or control character, so it cannot go in a header"
         );
         if value.expose().len() < MASKABLE_BYTES {
-            ui::warn(format!(
+            events::warn(format!(
                 "{variable} is under {MASKABLE_BYTES} bytes, so ordinary text in its hosts' \
                  answers may be masked as the key"
             ));
@@ -78,7 +78,7 @@ pub(crate) fn issue(
             .get(token.key.as_str())
             .is_some_and(|key| key.value.expose().len() < token::SOUND_KEY_BYTES)
         {
-            ui::warn(format!(
+            events::warn(format!(
                 "{} is under {} bytes, so the app might guess it from its token",
                 token.key,
                 token::SOUND_KEY_BYTES
@@ -150,8 +150,9 @@ fn outside_value(spec: &Spec, name: &VariableName, variables: &Variables) -> Res
 mod tests {
     use std::collections::BTreeSet;
 
+    use model::spec::Forward;
+
     use super::*;
-    use crate::spec::Forward;
 
     const KEY: &str = "sk-0123456789abcdef0123456789abcdef";
 
@@ -212,7 +213,7 @@ mod tests {
             (also_passed, format!("T_KEY={KEY}\nT_URL=https://{KEY}@a"), "T_URL would hold"),
             (with_token(with_secret(), "T_KEY"), format!("T_KEY={KEY}"), "already a secret"),
         ] {
-            let message = crate::error::render(&issued(&spec, &dotenv).unwrap_err());
+            let message = report::error::render(&issued(&spec, &dotenv).unwrap_err());
             assert!(message.contains(expected) && !message.contains(KEY), "{message}");
         }
     }

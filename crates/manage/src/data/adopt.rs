@@ -5,20 +5,19 @@ use std::io::{Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use config::settings::SettingsSource;
 use egress_policy::HostChanges;
+use model::plan::Launch;
+use model::record::Record;
+use model::spec::{Image, Service, Size, Spec};
 use tar::EntryType;
 use wire::audit::AUDIT_FILE;
-use wire::layout::{
-    ALLOWLIST_FILE, ENDING_FILE, HOST_CHANGES_FILE, PADDOCK_UID, RECORD_FILE, STATE_DIR,
-};
+use wire::layout::{ALLOWLIST_FILE, ENDING_FILE, HOST_CHANGES_FILE, PADDOCK_UID, RECORD_FILE, STATE_DIR};
 
+use crate::credentials;
+use crate::instance::host_changes;
 use super::archive::{Entry, Sink};
 use super::renew::LEDGER_FILES;
-use crate::credentials;
-use crate::instance::{Record, host_changes};
-use crate::plan::Launch;
-use crate::settings::Source;
-use crate::spec::{Image, Service, Size, Spec};
 
 const BUILD_AUDIT_FILE: &str = "/state/build-audit.jsonl";
 const MAX_SETTINGS_BYTES: u64 = 8 << 20;
@@ -116,7 +115,7 @@ fn adopt(
     check(record)?;
     let withheld;
     (record.spec, withheld) = without_grants(record.spec.clone());
-    record.source = Source::default();
+    record.source = SettingsSource::default();
     record.placeholders.retain(|_, text| credentials::is_placeholder(text));
     record.needs_settings |= !withheld.is_empty();
     // What its maker allowed must go when its settings do.
@@ -197,8 +196,9 @@ fn without_grants(spec: Spec) -> (Spec, Vec<&'static str>) {
 
 #[cfg(test)]
 mod tests {
+    use model::spec::{Build, FileCopy, HostMount, ServiceName, UpstreamProxy, NamedVolume};
+
     use super::*;
-    use crate::spec::{Build, FileCopy, HostMount, ServiceName, UpstreamProxy, Volume};
 
     const HOST: &str = "/home/victim";
 
@@ -206,7 +206,7 @@ mod tests {
         let build = Build { context: HOST.into(), ..Build::default() };
         let mut service = Service::new(ServiceName::app(), Image::Build(build));
         service.files.push(FileCopy { from: HOST.into(), to: "/a".parse().unwrap() });
-        service.volumes.push(Volume {
+        service.volumes.push(NamedVolume {
             name: ServiceName::app(),
             path: "/b".parse().unwrap(),
             read_only: false,

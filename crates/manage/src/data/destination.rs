@@ -1,16 +1,16 @@
 //! Where an export goes. A file appears under its name only when it is whole.
 
-use std::fs::{self, File};
-use std::io::{self, IsTerminal};
+use std::fs::{File, self};
+use std::io::{IsTerminal, self};
 use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use report::Hint;
 use tempfile::TempPath;
 
 use super::archive;
-use crate::error::Hint;
 
 pub(super) enum Destination {
     /// Stdout, a pipe or a device.

@@ -3,10 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use crate::instance::{Instance, Record};
-use crate::plan::{Plan, VolumeKind};
-use crate::spec::{MountPath, ServiceName};
-use crate::ui;
+use model::plan::{Plan, VolumeKind};
+use model::record::Record;
+use model::spec::{MountPath, ServiceName};
+use report::events;
+
+use crate::instance::Instance;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Earlier<'a> {
@@ -44,17 +46,17 @@ impl<'a> Earlier<'a> {
         let has_data = self.filled().iter().any(|volume| plan.has_volume(volume));
         if has_data && !self.instance.has_volume(VolumeKind::State) {
             let state = VolumeKind::State.of(name);
-            ui::warn(format!(
+            events::warn(format!(
                 "the volume {state} was deleted, and with it the audit and the earlier settings"
             ));
         }
         for (service, path, old) in self.mounts() {
             if volumes.iter().all(|volume| volume.name != old) {
-                ui::warn(format!(
+                events::warn(format!(
                     "the volume {old} was deleted, so what {service} had in {path} is gone"
                 ));
             } else if !plan.has_volume(&old) {
-                ui::note(format!(
+                events::note(format!(
                     "note: what {service} had in {path} is no longer mounted, and stays in the volume {old}"
                 ));
             }

@@ -7,15 +7,15 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
+use model::plan::VolumeKind;
+use report::{Step, events};
 use tar::EntryType;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use super::archive::{self, Entry, Manifest, Writer};
-use super::{BUFFER, logs, travels};
 use crate::engine::{Holder, labels};
-use crate::instance::{self, Instance, kind_of};
-use crate::plan::VolumeKind;
-use crate::ui::{self, Progress};
+use crate::instance::{Instance, kind_of, self};
+use super::archive::{Entry, Manifest, Writer, self};
+use super::{BUFFER, logs, travels};
 
 /// The private key of the instance's certificate authority. Each start makes a new one.
 const AUTHORITY_KEY: &str = "authority.key";
@@ -23,7 +23,7 @@ const AUTHORITY_KEY: &str = "authority.key";
 pub(super) async fn write(
     instance: &Instance,
     output: impl Write + Send + 'static,
-    progress: Progress,
+    progress: Step,
 ) -> Result<()> {
     let Instance { engine, name, .. } = instance;
     let prefix = name.resource("");
@@ -65,7 +65,7 @@ pub(super) async fn write(
 fn is_exported(entry: &Entry) -> bool {
     // Any process may make the device that stands for a deleted file in an overlay.
     if matches!(entry.kind, EntryType::Char | EntryType::Block) {
-        ui::warn(format!("{} is a device, and is left out", entry.path.display()));
+        events::warn(format!("{} is a device, and is left out", entry.path.display()));
         return false;
     }
     // An app may have printed a value that the settings leave out.

@@ -7,20 +7,20 @@ use std::io::{BufReader, BufWriter, Read};
 
 use anyhow::{Context, Result, ensure};
 use futures_util::TryStreamExt;
+use host::pipe;
+use model::Owner;
+use model::plan::VolumeKind;
+use model::spec::InstanceName;
+use report::Step;
 use tokio::task::spawn_blocking;
 use tokio_util::io::{ReaderStream, SyncIoBridge};
 
+use crate::engine::Holder;
+use crate::engine::labels::{Labels, self};
+use crate::instance::{Instance, create_volume};
 use super::adopt::{Adopted, Adoption};
 use super::archive::{Limits, Manifest, Reader, Sink};
 use super::{BUFFER, renew, travels};
-use crate::engine::Holder;
-use crate::engine::labels::{self, Labels};
-use crate::instance::{Instance, create_volume};
-use crate::owner::Owner;
-use crate::pipe;
-use crate::plan::VolumeKind;
-use crate::spec::InstanceName;
-use crate::ui::Progress;
 
 /// `target` is locked and does not exist. Returns the settings that were left out.
 pub(super) async fn read(
@@ -28,7 +28,7 @@ pub(super) async fn read(
     input: impl Read + Send + 'static,
     adoption: Adoption,
     limits: Limits,
-    progress: Option<Progress>,
+    progress: Option<Step>,
 ) -> Result<Vec<&'static str>> {
     let reader = spawn_blocking(|| Reader::new(BufReader::with_capacity(BUFFER, input))).await??;
     let volumes = planned(&target.name, &reader.manifest)?;
@@ -91,7 +91,7 @@ async fn fill(
     reader: Reader<impl Read + Send + 'static>,
     mut adoption: Adoption,
     limits: Limits,
-    progress: Option<Progress>,
+    progress: Option<Step>,
 ) -> Result<Adopted> {
     let (to_engine, from_archive) = tokio::io::duplex(BUFFER);
     let mut sink = Sink::new(BufWriter::with_capacity(BUFFER, SyncIoBridge::new(to_engine)));

@@ -4,11 +4,11 @@ use anyhow::{Context, Result};
 use bollard::query_parameters::LogsOptions;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
+use model::plan::VolumeKind;
+use report::events;
 use wire::layout::STATE_DIR;
 
 use crate::instance::{Instance, Member};
-use crate::plan::VolumeKind;
-use crate::ui;
 
 /// How the names of those files begin.
 pub(super) const PREFIX: &str = "log-";
@@ -25,7 +25,7 @@ impl Instance {
                 .with_context(|| format!("the log of {} is lost", app.service()))
         });
         for error in join_all(saved).await.into_iter().filter_map(Result::err) {
-            ui::warn(format!("{error:#}"));
+            events::warn(format!("{error:#}"));
         }
     }
 

@@ -17,22 +17,21 @@ use std::os::fd::AsFd;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use host::pipe;
+use model::plan::VolumeKind;
+use model::spec::{InstanceName, Size, Spec};
+use report::{Hint, Step};
 
-use self::adopt::{Adoption, Origin};
-use self::archive::Limits;
-use self::destination::Destination;
 pub(crate) use self::earlier::Earlier;
 pub(crate) use self::renew::{Ledger, Renewal};
 pub(crate) use self::usage::disk_usage;
 use crate::engine::Engine;
-use crate::error::Hint;
 use crate::image::built;
 use crate::instance::Instance;
 use crate::lock::Lock;
-use crate::pipe;
-use crate::plan::VolumeKind;
-use crate::spec::{InstanceName, Size, Spec};
-use crate::ui::Progress;
+use self::adopt::{Adoption, Origin};
+use self::archive::Limits;
+use self::destination::Destination;
 
 /// The size of each buffer between the engine and the archive.
 const BUFFER: usize = 1 << 18;
@@ -41,7 +40,7 @@ const BUFFER: usize = 1 << 18;
 pub(crate) async fn export(engine: &Engine, name: &InstanceName, file: &Path) -> Result<()> {
     let (source, _lock) = lock_source(engine, name).await?;
     let (destination, output) = Destination::open(file)?;
-    let progress = Progress::transfer(format!("Exporting {name}"));
+    let progress = Step::transfer(format!("Exporting {name}"));
     let written = export::write(&source, output, progress).await;
     written.and_then(|()| destination.keep()).with_context(|| format!("cannot export {name}"))
 }
@@ -60,7 +59,7 @@ pub(crate) async fn import(
     };
     let input = input.with_context(|| format!("cannot read {}", file.display()))?;
     let (target, _lock) = lock_target(engine, name).await?;
-    let progress = Progress::transfer(format!("Importing {name}"));
+    let progress = Step::transfer(format!("Importing {name}"));
     let imported = async {
         let size = disk.unwrap_or_else(|| Spec::instance(Vec::new()).limits.disk);
         let limits = Limits::new(Some(size), engine.disk().await?.room());
@@ -85,7 +84,7 @@ pub(crate) async fn fork(engine: &Engine, name: &InstanceName, new: &InstanceNam
         target = lock_target(engine, new).await?;
         source = lock_source(engine, name).await?;
     }
-    let progress = Progress::transfer(format!("Copying {name} to {new}"));
+    let progress = Step::transfer(format!("Copying {name} to {new}"));
     let limits = Limits::new(None, engine.disk().await?.room());
     let (reader, writer) = io::pipe()?;
     let (written, read) = tokio::join!(

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use futures_util::future::join_all;
+use model::Owner;
 
 use crate::compose::Mount;
 use crate::engine::{Holder, labels};
 use crate::instance::Instance;
-use crate::owner::Owner;
 
 /// Bytes, as the data's owners find them. `None` if that takes too long.
 pub(crate) async fn disk_usage(instance: &Instance) -> Option<u64> {

@@ -1,17 +1,15 @@
 //! Files in and out of a container that need not be running, as tar archives.
 
-use std::io::{self, BufReader, ErrorKind, Read, Seek, Write};
+use std::io::{BufReader, ErrorKind, Read, Seek, Write, self};
 
 use anyhow::{Context, Result, ensure};
-use bollard::query_parameters::{
-    ContainerArchiveInfoOptions, DownloadFromContainerOptions, UploadToContainerOptions,
-};
+use bollard::query_parameters::{ContainerArchiveInfoOptions, DownloadFromContainerOptions, UploadToContainerOptions};
 use bytes::Bytes;
-use futures_util::stream::{self, BoxStream};
+use futures_util::stream::{BoxStream, self};
 use futures_util::{StreamExt, TryStreamExt};
+use tarball::{TarEntry, self};
 
 use super::{Engine, TIMEOUT, found, has_status};
-use crate::tarball::{self, Raw};
 
 const MAX_FILE_BYTES: u64 = 256 << 20;
 
@@ -70,7 +68,7 @@ impl Engine {
         &self,
         container: &str,
         path: &str,
-        mut visit: impl FnMut(Raw, &mut dyn Read) -> Result<()>,
+        mut visit: impl FnMut(TarEntry, &mut dyn Read) -> Result<()>,
     ) -> Result<()> {
         let mut file = tempfile::tempfile()?;
         let mut chunks = self.download(container, path);

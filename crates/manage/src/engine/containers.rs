@@ -9,8 +9,8 @@ use bollard::models::{ContainerState, NetworkConnectRequest};
 use bollard::query_parameters::{CreateContainerOptions, LogsOptions, RemoveContainerOptions};
 use futures_util::{StreamExt, TryStreamExt};
 
-use super::{Engine, TIMEOUT, found, has_status};
 use crate::compose::{Container, Mount};
+use super::{Engine, TIMEOUT, found, has_status};
 
 impl Engine {
     /// Creates a container without Compose, from the same description. Returns its name.

@@ -4,17 +4,18 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use indicatif::BinaryBytes;
+use host::random;
+use model::Owner;
+use model::spec::InstanceName;
+use report::text::BinaryBytes;
+use report::{Hint, events};
 use rustix::fs::{Mode, OFlags};
 use tokio::io::AsyncReadExt;
 use wire::disk::{Disk, Excess, Usage};
 
-use super::{Engine, Holder, Lifetime};
 use crate::compose::{Container, Mount};
-use crate::error::Hint;
-use crate::owner::Owner;
-use crate::spec::InstanceName;
-use crate::{random, runtime, ui};
+use crate::runtime;
+use super::{Engine, Holder, Lifetime};
 
 /// Counting files takes as long as there are files.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -83,7 +84,7 @@ impl Engine {
     /// Only where that costs no container.
     pub(crate) async fn warn_of_full_disk(&self) {
         if let Some(shortage) = self.local_disk().await.as_ref().and_then(shortage) {
-            ui::warn(format!("{shortage}, so an app that keeps writing will be ended"));
+            events::warn(format!("{shortage}, so an app that keeps writing will be ended"));
         }
     }
 

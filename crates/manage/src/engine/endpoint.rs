@@ -7,12 +7,12 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use bollard::errors::Error as EngineError;
 use bollard::{API_DEFAULT_VERSION, Docker};
+use host::process;
+use report::Hint;
 use serde_json::Value;
 use tokio::process::Command;
 
 use super::TIMEOUT;
-use crate::error::Hint;
-use crate::process;
 
 #[derive(Debug)]
 pub(crate) struct Endpoint {

@@ -1,11 +1,11 @@
 //! Reaches into volumes without running anything.
 
 use anyhow::Result;
+use model::spec::InstanceName;
 
-use super::{Engine, Lifetime};
 use crate::compose::{Container, Mount};
 use crate::runtime;
-use crate::spec::InstanceName;
+use super::{Engine, Lifetime};
 
 /// A container that is never started, with volumes mounted for the engine's archive requests.
 pub(crate) struct Holder {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::spec::InstanceName;
+use model::spec::InstanceName;
 
 pub(crate) const INSTANCE: &str = "paddock.instance";
 pub(crate) const SCHEMA: &str = "paddock.schema";

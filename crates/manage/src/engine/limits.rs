@@ -2,11 +2,11 @@
 
 use anyhow::{Result, anyhow};
 use bollard::models::{SystemInfo, SystemVersion};
+use model::spec::Limits;
+use report::Hint;
 
-use super::Engine;
-use crate::error::Hint;
 use crate::runtime;
-use crate::spec::Limits;
+use super::Engine;
 
 impl Engine {
     pub(crate) async fn require_protections(&self) -> Result<()> {
@@ -18,7 +18,7 @@ impl Engine {
     /// The engine refuses a CPU limit above its count, which would limit nothing more than that.
     pub(crate) async fn fit(&self, limits: Limits) -> Result<Limits> {
         let count = u32::try_from(self.info().await?.ncpu.unwrap_or(1))?;
-        let all = crate::spec::Cpus::whole(count);
+        let all = model::spec::Cpus::whole(count);
         Ok(Limits { cpus: if limits.cpus > all { all } else { limits.cpus }, ..limits })
     }
 }

@@ -17,6 +17,7 @@ use anyhow::{Context, Result, anyhow};
 use bollard::Docker;
 use bollard::errors::Error as EngineError;
 use bollard::models::SystemInfo;
+use report::Hint;
 use tokio::sync::OnceCell;
 
 pub(crate) use self::archive::PathKind;
@@ -24,7 +25,6 @@ pub(crate) use self::containers::Lifetime;
 pub(crate) use self::endpoint::Endpoint;
 pub(crate) use self::holder::Holder;
 pub(crate) use self::stream::Stream;
-use crate::error::Hint;
 
 /// How long the engine may take to answer an ordinary request.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(60);

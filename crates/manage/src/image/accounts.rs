@@ -1,9 +1,8 @@
 //! Chooses the app's user from an image's `/etc/passwd` and `/etc/group`, and gives it a name.
 
 use anyhow::{Context, Result, ensure};
+use model::Owner;
 use wire::layout::{APP_UID, DATA_DIR, PADDOCK_UID};
-
-use crate::owner::Owner;
 
 pub(super) struct Accounts {
     pub(super) passwd: String,

@@ -3,10 +3,10 @@
 use anyhow::{Result, ensure};
 use bollard::models::ImageInspect;
 use bollard::query_parameters::{ListImagesOptions, RemoveImageOptions, TagImageOptions};
+use model::spec::{Build, InstanceName};
 use sha2::{Digest, Sha256};
 
 use crate::engine::{Engine, labels, with_label};
-use crate::spec::{Build, InstanceName};
 
 const REPOSITORY: &str = "paddock-build";
 const ONE_OFFS: &str = "paddock-run:";

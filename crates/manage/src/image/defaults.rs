@@ -2,11 +2,10 @@
 
 use anyhow::{Context, Result};
 use bollard::models::{HealthConfig, ImageConfig};
+use model::plan::ImageDefaults;
+use model::spec::{Healthcheck, Span, Text};
 
-use crate::plan::Defaults;
-use crate::spec::{Healthcheck, Span, Text};
-
-pub(super) fn read(config: ImageConfig) -> Result<Defaults> {
+pub(super) fn read(config: ImageConfig) -> Result<ImageDefaults> {
     let env = config.env.unwrap_or_default();
     let env = env.iter().filter_map(|entry| entry.split_once('='));
     let ports = config.exposed_ports.unwrap_or_default();
@@ -14,7 +13,7 @@ pub(super) fn read(config: ImageConfig) -> Result<Defaults> {
     let volumes = volumes
         .iter()
         .map(|path| path.parse().context("the image declares a VOLUME that cannot be given"));
-    Ok(Defaults {
+    Ok(ImageDefaults {
         user: config.user.unwrap_or_default(),
         // An entrypoint of one empty word is how a Dockerfile clears its base's.
         entrypoint: config.entrypoint.filter(|words| *words != [""]).unwrap_or_default(),

@@ -8,19 +8,19 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use model::Owner;
+use model::plan::{ImageDefaults, ImageLayout};
+use model::spec::{MountPath, Service, Spec};
 use serde::Serialize;
 use session_protocol::archive::append_symlink;
 use tar::EntryType;
+use tarball::{Archive, TarEntry};
 use wire::layout::{CONTROL_DIR, RUNTIME_DIR, TICKET_FILE, WORKSPACE_DIR};
 
+use crate::engine::{Engine, PathKind};
+use crate::runtime;
 use super::accounts::Accounts;
 use super::reader::Reader;
-use crate::engine::{Engine, PathKind};
-use crate::owner::Owner;
-use crate::plan::{Defaults, Survey};
-use crate::runtime;
-use crate::spec::{MountPath, Service, Spec};
-use crate::tarball::{Archive, Raw};
 
 /// All of a service's settings that shape the layer.
 #[derive(Debug, Serialize)]
@@ -70,9 +70,9 @@ pub(super) async fn assemble(
     engine: &Engine,
     container: &str,
     source: &str,
-    defaults: &Defaults,
+    defaults: &ImageDefaults,
     wishes: &Wishes,
-) -> Result<(Archive, Survey)> {
+) -> Result<(Archive, ImageLayout)> {
     let mut image = Reader { engine, container, seen: BTreeMap::new() };
     ensure!(image.stat(Path::new(RUNTIME_DIR)).await?.is_none(), "it has its own {RUNTIME_DIR}");
     let mut layer = Archive::new()?;
@@ -94,28 +94,28 @@ pub(super) async fn assemble(
     }
     let run_folders = image.run_folders().await?;
     let (source, stocked) = (source.to_owned(), BTreeSet::new());
-    let mut survey = Survey { source, owner, own_home, real_paths, run_folders, stocked };
+    let mut layout = ImageLayout { source, owner, own_home, real_paths, run_folders, stocked };
 
     for path in volumes.keys().chain(&wishes.other_mounts) {
-        open_parents(&mut image, &mut layer, survey.real(path), owner).await?;
+        open_parents(&mut image, &mut layer, layout.real(path), owner).await?;
     }
     for (path, start) in &volumes {
-        let real = survey.real(path).clone();
+        let real = layout.real(path).clone();
         if hand_over(&mut image, &mut layer, &real, *start, owner).await? {
-            survey.stocked.insert(real);
+            layout.stocked.insert(real);
         }
     }
     if image.stat(Path::new(WORKSPACE_DIR)).await?.is_none() {
-        let home = survey.real(&MountPath::data_dir()).to_string();
+        let home = layout.real(&MountPath::data_dir()).to_string();
         layer.folder(format!("{home}/workspace"), owner, 0o755)?;
     }
-    Ok((layer, survey))
+    Ok((layer, layout))
 }
 
 async fn add_user(
     image: &mut Reader<'_>,
     layer: &mut Archive,
-    defaults: &Defaults,
+    defaults: &ImageDefaults,
     wishes: &Wishes,
 ) -> Result<(Owner, Option<MountPath>)> {
     let (passwd_path, passwd) = image.text("/etc/passwd").await?;
@@ -207,10 +207,10 @@ async fn copy_with_owner(
     let mut entries = 0;
     let parent =
         path.parent().and_then(|parent| parent.strip_prefix("/").ok()).unwrap_or(Path::new(""));
-    let copy = |entry: Raw, content: &mut dyn Read| {
+    let copy = |entry: TarEntry, content: &mut dyn Read| {
         entries += 1;
         let (archive, name) = (&mut layer.0, parent.join(entry.path));
-        let mut header = owner.header(entry.kind, entry.mode & 0o777);
+        let mut header = tarball::header(owner, entry.kind, entry.mode & 0o777);
         header.set_mtime(entry.modified);
         match entry.kind {
             EntryType::Symlink => append_symlink(archive, header, &name, &entry.link)?,

@@ -12,18 +12,18 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, anyhow};
 use bollard::models::ImageInspect;
+use config::Variables;
+use model::Owner;
+use model::plan::ImageFacts;
+use model::spec::{Image, InstanceName, Service, ServiceName, Spec};
+use report::{Hint, events};
 
 pub(crate) use self::build::{BuildAudit, remove_abandoned_contexts};
-use self::prepare::Source;
 pub(crate) use self::prepare::{has_lost_its_source, is_prepared};
 use crate::engine::{Engine, found};
-use crate::error::Hint;
 use crate::lock::Lock;
-use crate::owner::Owner;
-use crate::plan::ImageFacts;
-use crate::settings::Variables;
-use crate::spec::{Image, InstanceName, Service, ServiceName, Spec};
-use crate::{runtime, ui};
+use crate::runtime;
+use self::prepare::Source;
 
 #[derive(Clone, Default)]
 pub(crate) struct Options {
@@ -78,9 +78,9 @@ pub(crate) async fn prepare_all(
         }
         let mut facts = prepare::prepared(engine, instance, &source, &wishes).await?;
         wishes.data_owner = options.owners.get(&service.name).copied();
-        if let Some(owner) = wishes.data_owner.filter(|owner| *owner != facts.survey.owner) {
-            let (name, other) = (&service.name, facts.survey.owner);
-            ui::warn(format!(
+        if let Some(owner) = wishes.data_owner.filter(|owner| *owner != facts.layout.owner) {
+            let (name, other) = (&service.name, facts.layout.owner);
+            events::warn(format!(
                 "{name} runs as {owner}, who owns its data, and not as {other}; a new instance would"
             ));
             facts = prepare::prepared(engine, instance, &source, &wishes).await?;

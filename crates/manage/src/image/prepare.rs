@@ -3,17 +3,17 @@
 use anyhow::{Context, Result, ensure};
 use bollard::models::{ContainerConfig, ImageSummary};
 use bollard::query_parameters::CommitContainerOptions;
+use model::plan::{ImageDefaults, ImageFacts, ImageLayout};
+use model::spec::InstanceName;
+use report::Step;
 use sha2::{Digest, Sha256};
 
-use super::layer::{self, Wishes};
-use super::{defaults, inspect};
 use crate::compose::Container;
 use crate::engine::{Engine, Lifetime, labels};
 use crate::lock::Lock;
-use crate::plan::{Defaults, ImageFacts, Survey};
 use crate::runtime;
-use crate::spec::InstanceName;
-use crate::ui::Progress;
+use super::layer::{Wishes, self};
+use super::{defaults, inspect};
 
 const REPOSITORY: &str = "paddock-prepared";
 const SURVEY_LABEL: &str = "paddock.survey";
@@ -41,20 +41,20 @@ pub(super) async fn prepared(
     let content = source.root_fs.and_then(|root| root.layers).unwrap_or_default().concat();
     let defaults = defaults::read(source.config.unwrap_or_default())?;
 
-    let is_current = |(_, survey): &(String, Survey)| survey.source == source_id;
-    if let Some((prepared, survey)) = cached.filter(is_current) {
-        return Ok(ImageFacts { prepared, content, defaults, survey });
+    let is_current = |(_, layout): &(String, ImageLayout)| layout.source == source_id;
+    if let Some((prepared, layout)) = cached.filter(is_current) {
+        return Ok(ImageFacts { prepared, content, defaults, layout });
     }
     let _lock = Lock::acquire(engine, &tag).await?;
-    let (prepared, survey) = match lookup(engine, &tag).await?.filter(is_current) {
+    let (prepared, layout) = match lookup(engine, &tag).await?.filter(is_current) {
         Some(made_meanwhile) => made_meanwhile,
         None => {
-            let _progress = Progress::start(format!("Preparing {image}"));
+            let _step = Step::begin(format!("Preparing {image}"));
             let committed = commit(engine, instance, &source_id, &defaults, wishes, version).await;
             committed.with_context(|| format!("cannot prepare {image}"))?
         }
     };
-    Ok(ImageFacts { prepared, content, defaults, survey })
+    Ok(ImageFacts { prepared, content, defaults, layout })
 }
 
 pub(crate) fn is_prepared(image: &ImageSummary) -> bool {
@@ -63,18 +63,18 @@ pub(crate) fn is_prepared(image: &ImageSummary) -> bool {
 
 /// Whether this is a prepared image whose source no longer has a name, so that no start can use it.
 pub(crate) async fn has_lost_its_source(engine: &Engine, image: &ImageSummary) -> Result<bool> {
-    let Some(survey) = image.labels.get(SURVEY_LABEL) else { return Ok(false) };
-    let Ok(survey) = serde_json::from_str::<Survey>(survey) else { return Ok(false) };
-    let source = inspect(engine, &survey.source).await?;
+    let Some(layout) = image.labels.get(SURVEY_LABEL) else { return Ok(false) };
+    let Ok(layout) = serde_json::from_str::<ImageLayout>(layout) else { return Ok(false) };
+    let source = inspect(engine, &layout.source).await?;
     Ok(source.is_none_or(|source| {
         [source.repo_tags, source.repo_digests].iter().flatten().all(Vec::is_empty)
     }))
 }
 
-async fn lookup(engine: &Engine, tag: &str) -> Result<Option<(String, Survey)>> {
+async fn lookup(engine: &Engine, tag: &str) -> Result<Option<(String, ImageLayout)>> {
     Ok(inspect(engine, tag).await?.and_then(|image| {
-        let survey = serde_json::from_str(image.config?.labels?.get(SURVEY_LABEL)?).ok()?;
-        Some((image.id?, survey))
+        let layout = serde_json::from_str(image.config?.labels?.get(SURVEY_LABEL)?).ok()?;
+        Some((image.id?, layout))
     }))
 }
 
@@ -83,10 +83,10 @@ async fn commit(
     engine: &Engine,
     instance: &InstanceName,
     source: &str,
-    defaults: &Defaults,
+    defaults: &ImageDefaults,
     wishes: &Wishes,
     version: String,
-) -> Result<(String, Survey)> {
+) -> Result<(String, ImageLayout)> {
     let mut draft = Container::helper(instance, "prepare", source, &["hold"]);
     draft.read_only = false;
     // With a tmpfs planned there, the engine makes no volume, and uploads reach the layer.
@@ -94,14 +94,14 @@ async fn commit(
     let container = engine.create(&draft, Lifetime::UntilRemoved).await?;
 
     let outcome = async {
-        let (archive, survey) =
+        let (archive, layout) =
             layer::assemble(engine, &container, source, defaults, wishes).await?;
         engine.upload(&container, "/", archive.into_stream()?).await?;
         // The layer is shared between instances, so it must not pass for this one's.
         let mut labels: std::collections::HashMap<_, _> =
             draft.labels.keys().map(|key| (key.clone(), String::new())).collect();
         labels.insert(labels::RUNTIME.to_owned(), runtime::HASH.to_owned());
-        labels.insert(SURVEY_LABEL.to_owned(), serde_json::to_string(&survey)?);
+        labels.insert(SURVEY_LABEL.to_owned(), serde_json::to_string(&layout)?);
         let options = CommitContainerOptions {
             container: Some(container.clone()),
             repo: Some(REPOSITORY.to_owned()),
@@ -111,7 +111,7 @@ async fn commit(
         let config = ContainerConfig { labels: Some(labels), ..ContainerConfig::default() };
         let id = engine.bulk().commit_container(options, config).await?.id;
         ensure!(!id.is_empty(), "the engine committed no image");
-        Ok((id, survey))
+        Ok((id, layout))
     };
     let outcome = outcome.await;
     engine.remove(&container).await?;

@@ -5,10 +5,10 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use model::spec::MountPath;
+use tarball::TarEntry;
 
 use crate::engine::{Engine, PathKind};
-use crate::spec::MountPath;
-use crate::tarball::Raw;
 
 const MAX_RUN_FOLDERS: usize = 16;
 
@@ -59,7 +59,7 @@ impl Reader<'_> {
     pub(super) async fn run_folders(&mut self) -> Result<BTreeSet<MountPath>> {
         let mut folders = BTreeSet::new();
         if let Some(PathKind::Folder { .. }) = self.stat(Path::new("/run")).await? {
-            let visit = |entry: Raw, _: &mut dyn Read| {
+            let visit = |entry: TarEntry, _: &mut dyn Read| {
                 let path = Path::new("/").join(entry.path);
                 if entry.kind.is_dir() && path.parent() == Some(Path::new("/run")) {
                     folders.extend(path.to_string_lossy().parse::<MountPath>());

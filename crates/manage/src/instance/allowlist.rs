@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use egress_policy::{Allowlist, HostChanges, Hostname};
+use report::Hint;
 use tokio::time::timeout;
 use wire::egress::Request;
 use wire::layout::{ALLOWLIST_FILE, HOST_CHANGES_FILE, RECORD_FILE};
 
-use super::{Instance, Record};
-use crate::error::Hint;
 use crate::lock::Lock;
+use super::{Instance, Record};
 
 pub(crate) const HOST_FILES: [&str; 3] = [RECORD_FILE, HOST_CHANGES_FILE, ALLOWLIST_FILE];
 const MOMENT: Duration = Duration::from_millis(400);

@@ -3,12 +3,12 @@
 use std::pin::Pin;
 
 use anyhow::{Context, Error, Result, ensure};
+use report::Hint;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use wire::egress::{Description, Reply, Request};
 use wire::layout::EGRESS_PROXY;
 
 use crate::engine::{Engine, TIMEOUT};
-use crate::error::Hint;
 
 /// How `egress` refuses a field that it does not know.
 const UNREADABLE: &str = "egress cannot read the request";

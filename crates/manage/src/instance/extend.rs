@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
+use model::plan::VolumeKind;
+use model::spec::Span;
 use wire::egress::Request;
 
-use super::{Instance, Record, create_volume, kind_of};
 use crate::credentials;
 use crate::engine::labels;
-use crate::plan::VolumeKind;
-use crate::spec::Span;
+use super::{Instance, Record, create_volume, kind_of};
 
 impl Instance {
     /// Returns the new deadline, and the record that the instance runs by.

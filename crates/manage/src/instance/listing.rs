@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, HashMap};
 use anyhow::{Context, Result, anyhow};
 use bollard::models::{ContainerSummary, ContainerSummaryStateEnum, VolumeListResponse};
 use bollard::query_parameters::{ListContainersOptions, ListVolumesOptions};
+use model::spec::InstanceName;
+use report::Hint;
 
-use super::{Instance, Member, volumes};
 use crate::engine::{Engine, labels, with_label};
-use crate::error::Hint;
-use crate::spec::InstanceName;
+use super::{Instance, Member, volumes};
 
 #[derive(Clone, Copy)]
 pub(super) enum Parts {

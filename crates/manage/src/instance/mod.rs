@@ -15,20 +15,20 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, anyhow};
 use bollard::models::Volume;
+use model::plan::VolumeKind;
+use model::spec::{InstanceName, ServiceName};
+use report::Hint;
+use session::Session;
 use wire::layout::SUPERVISOR;
 
 pub(crate) use self::allowlist::{HOST_FILES, host_changes, hosts_in};
 pub(crate) use self::control::Control;
-use self::listing::Parts;
 pub(crate) use self::record::Record;
 pub(crate) use self::state_volume::Stored;
 pub(crate) use self::volumes::{create_volume, kind_of};
 use crate::engine::{Engine, Stream, labels};
-use crate::error::Hint;
 use crate::lock::Lock;
-use crate::plan::VolumeKind;
-use crate::session::Session;
-use crate::spec::{InstanceName, ServiceName};
+use self::listing::Parts;
 
 /// A snapshot of the containers and volumes that carry one name.
 #[derive(Clone)]

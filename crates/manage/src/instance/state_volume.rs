@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail};
 use egress_policy::{HostChanges, Hostname};
+use model::Owner;
+use model::plan::VolumeKind;
+use tarball::Archive;
 use wire::egress::{Description, Ending, Request};
 use wire::layout::{ALLOWLIST_FILE, ENDING_FILE, HOST_CHANGES_FILE, RECORD_FILE, STATE_DIR};
 
-use super::{Instance, Record, host_changes};
 use crate::engine::Holder;
-use crate::owner::Owner;
-use crate::plan::VolumeKind;
-use crate::tarball::Archive;
+use super::{Instance, Record, host_changes};
 
 const ATTEMPTS: usize = 3;
 

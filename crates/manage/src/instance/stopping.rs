@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use model::spec::InstanceName;
+use report::Step;
 use tokio::time::timeout;
 
-use super::Instance;
 use crate::engine::{Engine, TIMEOUT};
 use crate::lock::Lock;
-use crate::spec::InstanceName;
-use crate::ui::Progress;
+use super::Instance;
 
 const PATIENCE: Duration = Duration::from_millis(700);
 
@@ -25,7 +25,7 @@ pub(crate) enum Stopped {
 pub(crate) async fn stop(engine: &Engine, name: &InstanceName) -> Result<Stopped> {
     let halt = async {
         let found = Instance::containers_of(engine, name).await?;
-        let _progress = found.members().next().map(|_| Progress::start(format!("Stopping {name}")));
+        let _step = found.members().next().map(|_| Step::begin(format!("Stopping {name}")));
         found.halt().await.map(|()| found)
     };
     let (was_starting, halted) = tokio::try_join!(Lock::ask_to_give_way(engine, name), halt)?;

@@ -3,12 +3,12 @@
 use anyhow::{Context, Result};
 use bollard::query_parameters::{ListNetworksOptions, StopContainerOptions};
 use futures_util::future::{join_all, try_join_all};
+use model::plan::VolumeKind;
+use report::events;
 use wire::layout::GRACE_SECONDS;
 
-use super::{Instance, Member, kind_of};
 use crate::engine::{found, labels, with_label};
-use crate::plan::VolumeKind;
-use crate::ui;
+use super::{Instance, Member, kind_of};
 
 /// It closes its tunnels sooner by itself, and records them.
 const EGRESS_GRACE_SECONDS: u64 = 1;
@@ -32,7 +32,7 @@ impl Instance {
         self.keep_disk_endings().await;
         let ((), kept) = tokio::join!(self.save_logs(), self.keep_old_volumes());
         if let Err(error) = kept {
-            ui::warn(format!("`docker volume prune` could delete its data: {error:#}"));
+            events::warn(format!("`docker volume prune` could delete its data: {error:#}"));
         }
         let others = self.containers.iter().filter(|member| !member.is_keeper());
         let removals = others.map(|member| self.engine.remove(&member.id));

@@ -10,13 +10,13 @@ use anyhow::{Context, Result, anyhow};
 use bollard::models::{Volume, VolumeCreateRequest};
 use bollard::query_parameters::RemoveVolumeOptions;
 use futures_util::future::try_join_all;
+use model::plan::VolumeKind;
+use model::spec::InstanceName;
+use report::Hint;
 
-use super::Instance;
-use crate::engine::labels::{self, Labels};
+use crate::engine::labels::{Labels, self};
 use crate::engine::{Engine, found, has_status};
-use crate::error::Hint;
-use crate::plan::VolumeKind;
-use crate::spec::InstanceName;
+use super::Instance;
 
 /// It changes nothing, but no kind of `prune` takes a volume that has an option.
 const NO_QUOTA: (&str, &str) = ("size", "0");

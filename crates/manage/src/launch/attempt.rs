@@ -3,22 +3,22 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Error, Result};
+use config::settings::Settings;
 use egress_policy::{HostChanges, Hostname};
 use futures_util::future::try_join_all;
+use model::plan::{ImageFacts, Launch, Placement, Plan, Purpose, Service, Volume};
+use model::record::Record;
+use model::spec::Span;
+use report::{Hint, Step, events};
 
-use super::readiness::Readiness;
-use super::release::Values;
-use super::{first_content, host, nested, networks, ports, ticket, volumes};
 use crate::compose::{Compose, Project};
 use crate::data::{Earlier, Ledger, Renewal};
 use crate::engine::labels;
-use crate::error::Hint;
-use crate::instance::{Control, Instance, Record, Stored, open_session};
-use crate::plan::{ImageFacts, Launch, Placement, Plan, Purpose, Service, Volume};
-use crate::settings::Settings;
-use crate::spec::Span;
-use crate::ui::{self, Progress};
-use crate::{image, runtime, workspace};
+use crate::instance::{Control, Instance, Stored, open_session};
+use crate::{image, runtime};
+use super::readiness::Readiness;
+use super::release::Values;
+use super::{first_content, host, nested, networks, ports, ticket, volumes};
 
 pub(super) struct Attempt<'a> {
     before: &'a Instance,
@@ -65,7 +65,7 @@ impl<'a> Attempt<'a> {
             let cleaned = async { self.clean_up(&self.before.refresh().await?).await };
             if let Err(error) = cleaned.await {
                 let name = &self.before.name;
-                ui::warn(format!("cannot clean up ({error:#}); `manage stop {name}` tries again"));
+                events::warn(format!("cannot clean up ({error:#}); `manage stop {name}` tries again"));
             }
         }
         outcome
@@ -130,7 +130,7 @@ impl<'a> Attempt<'a> {
         let mut plan = Plan::new(name, Purpose::Instance, &spec, &images)?;
         plan.reuse(&self.earlier().volumes_by_last_use());
         if spec.host_port.is_some() && plan.ports.is_empty() {
-            ui::warn(
+            events::warn(
                 "nothing is published, since the app's own port is not known; set `port` in sandbox.yaml",
             );
         }
@@ -154,7 +154,7 @@ impl<'a> Attempt<'a> {
         record.placeholders.extend(earlier);
         let values = Values::gather(&record, &plan.name, deadline, &self.settings.variables)?;
 
-        let _progress = Progress::start("Creating the containers");
+        let _step = Step::begin("Creating the containers");
         self.before.refresh().await?.stop().await?;
         let earlier = self.stored.as_ref().and_then(|stored| stored.record.launch.as_ref());
         let reserved =

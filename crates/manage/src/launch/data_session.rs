@@ -1,16 +1,17 @@
 //! Reaches the files of a service that does not run.
 
 use anyhow::Result;
+use model::plan::NestedMount;
+use model::record::Record;
+use model::spec::{MountPath, ServiceName};
+use session::Session;
 use session_protocol::Release;
 use wire::Secret;
 
-use super::oneoff::attach_supervisor;
 use crate::compose::{Container, Mount};
-use crate::instance::{Instance, Record, choose_service};
-use crate::plan::Nested;
+use crate::instance::{Instance, choose_service};
 use crate::runtime;
-use crate::session::Session;
-use crate::spec::{MountPath, ServiceName};
+use super::oneoff::attach_supervisor;
 
 const LIFETIME_SECONDS: u64 = 24 * 3600;
 
@@ -38,7 +39,7 @@ impl Instance {
         let exists = |name: &String| self.volumes.iter().any(|volume| volume.name == *name);
         let volumes: Vec<(MountPath, String)> = volumes.filter(|(_, name)| exists(name)).collect();
         let mounts: Vec<_> = volumes.iter().map(|(path, name)| (path, name.as_str())).collect();
-        let nested = Nested::among(&mounts, &[]);
+        let nested = NestedMount::among(&mounts, &[]);
         let unsafe_paths = super::nested::behind_links(&self.engine, &self.name, &nested).await?;
 
         let image = runtime::Image::Helper.ensure(&self.engine).await?;

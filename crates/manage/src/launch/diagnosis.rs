@@ -4,12 +4,11 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use egress_policy::Hostname;
+use model::plan::{Launch, Service};
+use model::spec::{MountPath, ServiceName};
 use session_protocol::Status;
 use wire::disk::Excess;
 use wire::layout::{LAST_WORDS_MEMORY, LAST_WORDS_PROCESSES};
-
-use crate::plan::{Launch, Service};
-use crate::spec::{MountPath, ServiceName};
 
 pub(super) struct Evidence<'a> {
     pub(super) launch: &'a Launch,

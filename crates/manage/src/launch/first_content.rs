@@ -5,15 +5,15 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use model::Owner;
+use model::plan::{Launch, VolumeKind};
+use model::spec::Spec;
+use report::events;
+use tarball::Archive;
+use workspace::withheld::Withheld;
 
-use super::ticket;
 use crate::engine::{Engine, Holder};
-use crate::owner::Owner;
-use crate::plan::{Launch, VolumeKind};
-use crate::secret_files::Withheld;
-use crate::spec::Spec;
-use crate::tarball::Archive;
-use crate::ui;
+use super::ticket;
 
 const MAX_COPY_BYTES: u64 = 64 << 20;
 
@@ -37,7 +37,7 @@ fn copies(spec: &Spec, Launch { plan, placement }: &Launch) -> Result<Archive> {
         for (index, file) in service.files.iter().enumerate() {
             let from = file.from.display();
             if !file.from.exists() && placement.filled.contains(&volume) {
-                ui::warn(format!("{from} is gone, so its earlier copy is used"));
+                events::warn(format!("{from} is gone, so its earlier copy is used"));
                 continue;
             }
             copy_file(&mut archive, spec, &file.from, &format!("{volume}/{index}"), service.owner)

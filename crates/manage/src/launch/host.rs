@@ -1,11 +1,11 @@
 //! Whether this engine and this machine can give what the settings ask of them.
 
 use anyhow::{Result, anyhow};
+use model::spec::Spec;
+use report::Hint;
+use workspace::mounts;
 
 use crate::engine::Engine;
-use crate::error::Hint;
-use crate::mounts;
-use crate::spec::Spec;
 
 /// The spec with the real paths of its mounts, and limits that the engine takes. Folders can
 /// change between starts, so they are judged at each one.

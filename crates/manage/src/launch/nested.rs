@@ -6,11 +6,11 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, anyhow};
+use model::plan::{NestedMount, Service};
+use model::spec::{InstanceName, MountPath};
+use report::Hint;
 
 use crate::engine::{Engine, Holder, PathKind};
-use crate::error::Hint;
-use crate::plan::{Nested, Service};
-use crate::spec::{InstanceName, MountPath};
 
 /// Must pass between creating the services' containers and starting them.
 pub(super) async fn check(
@@ -32,7 +32,7 @@ pub(super) async fn check(
 pub(super) async fn behind_links(
     engine: &Engine,
     instance: &InstanceName,
-    mounts: &[Nested<'_>],
+    mounts: &[NestedMount<'_>],
 ) -> Result<Vec<MountPath>> {
     if mounts.is_empty() {
         return Ok(Vec::new());
@@ -50,7 +50,7 @@ pub(super) async fn behind_links(
     .await
 }
 
-async fn has_link(engine: &Engine, holder: &Holder, mount: &Nested<'_>) -> Result<bool> {
+async fn has_link(engine: &Engine, holder: &Holder, mount: &NestedMount<'_>) -> Result<bool> {
     let mut walked = Holder::path(mount.volume);
     for part in mount.way {
         walked = format!("{walked}/{}", part.display());

@@ -5,14 +5,15 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, anyhow};
 use bollard::models::{Ipam, IpamConfig, NetworkCreateRequest};
 use futures_util::future::try_join_all;
+use host::random;
 use ipnet::Ipv4Net;
+use model::plan::{Network, Placement, Plan};
+use report::Hint;
 
-use super::subnets;
 use crate::compose::Container;
 use crate::engine::Engine;
-use crate::error::Hint;
-use crate::plan::{Network, Placement, Plan};
-use crate::{random, runtime};
+use crate::runtime;
+use super::subnets;
 
 const MTU: &str = "com.docker.network.driver.mtu";
 /// Without this the bridge has an address, at which the app reaches the host's services.

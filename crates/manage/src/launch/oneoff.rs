@@ -5,19 +5,21 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use config::settings::Settings;
+use host::random;
+use model::plan::{ImageFacts, Launch, Placement, Plan, Purpose};
+use model::record::Record;
+use model::spec::{InstanceName, VariableName};
+use session::Session;
 use wire::egress::{Description, Request};
 
-use super::release::Values;
-use super::{first_content, host, networks, ticket, volumes};
 use crate::compose::{Container, Project};
 use crate::engine::{Engine, Lifetime, Stream, labels};
-use crate::instance::{Control, Instance, Record};
+use crate::instance::{Control, Instance};
 use crate::lock::Lock;
-use crate::plan::{ImageFacts, Launch, Placement, Plan, Purpose};
-use crate::session::Session;
-use crate::settings::Settings;
-use crate::spec::{InstanceName, VariableName};
-use crate::{image, random, runtime};
+use crate::{image, runtime};
+use super::release::Values;
+use super::{first_content, host, networks, ticket, volumes};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 

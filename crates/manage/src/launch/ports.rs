@@ -5,11 +5,11 @@ use std::io::ErrorKind;
 use std::net::{Ipv4Addr, TcpListener};
 
 use anyhow::{Result, anyhow};
+use model::plan::{Launch, Plan};
+use report::Hint;
 
 use crate::engine::Engine;
-use crate::error::Hint;
 use crate::lock::Lock;
-use crate::plan::{Launch, Plan};
 
 const DEFAULT_PORT: u16 = 15173;
 const MAX_REFUSED: usize = 8;

@@ -5,18 +5,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::future::{join_all, select_ok};
+use model::plan::{Launch, Service};
+use model::spec::{Condition, ServiceName, Span};
+use report::{Hint, Step, text};
+use session::Session;
 use session_protocol::Exec;
 use wire::Secret;
 use wire::layout::EXIT_OUR_FAULT;
 
+use crate::instance::Instance;
 use super::diagnosis::Evidence;
 use super::release::Values;
-use crate::error::Hint;
-use crate::instance::Instance;
-use crate::plan::{Launch, Service};
-use crate::session::Session;
-use crate::spec::{Condition, ServiceName, Span};
-use crate::ui::{self, Progress};
 
 /// How long a service with no port is watched, to catch one that fails at once.
 const SETTLE: Duration = Duration::from_millis(250);
@@ -76,7 +75,7 @@ impl<'a> Readiness<'a> {
             match port.zip(self.sessions.get(&service.name)) {
                 Some((port, session)) => {
                     *awaited = Some(Awaited(service, format!("answer on port {}", port.app)));
-                    let _progress = Progress::start(format!(
+                    let _step = Step::begin(format!(
                         "Waiting for {} on port {}",
                         service.name, port.app
                     ));
@@ -104,7 +103,7 @@ impl<'a> Readiness<'a> {
             Condition::Completed => "finish",
         };
         *awaited = Some(Awaited(service, what.to_owned()));
-        let _progress = Progress::start(format!("Waiting for {} to {what}", service.name));
+        let _step = Step::begin(format!("Waiting for {} to {what}", service.name));
         let Some(check) = service.healthcheck.as_ref().filter(|_| condition == Condition::Healthy)
         else {
             ensure!(self.exit_code(service).await? == 0, "{} failed", service.name);
@@ -155,7 +154,7 @@ impl<'a> Readiness<'a> {
             }
         }
         let ending = instance.ending(member).await?;
-        let output = ui::without_colours(&instance.engine.last_output(&member.id).await?);
+        let output = text::without_colours(&instance.engine.last_output(&member.id).await?);
         let output = self.values.redact(&output);
         // Where the app ran and ended, that is the news, and not the wait that it cut short.
         let never_ran = member.exit_code == Some(EXIT_OUR_FAULT.into());

@@ -6,17 +6,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddrV4;
 
 use anyhow::{Context, Result};
+use config::{settings, Variables};
 use egress_policy::Hostname;
+use model::plan::{Launch, Network, Service};
+use model::record::Record;
+use model::spec::{InstanceName, Text};
+use report::events;
 use session_protocol::{Loopback, Release};
 use wire::Secret;
 use wire::egress::{Forward, Ingress, Provision, Request, UpstreamProxy};
 
-use crate::credentials::{self, Issued};
-use crate::instance::Record;
-use crate::plan::{Launch, Network, Service};
-use crate::settings::{self, Variables};
-use crate::spec::{InstanceName, Text};
-use crate::ui;
+use crate::credentials::{Issued, self};
 
 /// The operator's values, gathered before anything is created.
 pub(super) struct Values {
@@ -39,7 +39,7 @@ impl Values {
             spec.pass_env.iter().partition(|name| variables.get(name.as_str()).is_some());
         if !unset.is_empty() {
             let names: Vec<_> = unset.iter().map(|name| name.as_str()).collect();
-            ui::warn(format!("not set, so not passed to the app: {}", names.join(", ")));
+            events::warn(format!("not set, so not passed to the app: {}", names.join(", ")));
         }
         let passed = set.into_iter().map(|name| Ok((name.to_string(), variables.require(name)?)));
         let proxy = spec.upstream_proxy.as_ref();

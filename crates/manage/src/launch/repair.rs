@@ -4,20 +4,22 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use config::Variables;
+use config::settings::Settings;
 use futures_util::future::try_join_all;
+use model::plan::{Launch, Service};
+use model::record::Record;
+use model::spec::{Spec, VariableName};
+use report::{Hint, events};
+use workspace::{mounts, self};
 
-use super::ports::{self, Reserved};
+use crate::compose::{Container, Project};
+use crate::engine::{Lifetime, labels};
+use crate::instance::{Instance, Stored};
+use super::ports::{Reserved, self};
 use super::readiness::Readiness;
 use super::release::Values;
 use super::{Options, nested, networks, ticket};
-use crate::compose::{Container, Project};
-use crate::engine::{Lifetime, labels};
-use crate::error::Hint;
-use crate::instance::{Instance, Record, Stored};
-use crate::plan::{Launch, Service};
-use crate::settings::{Settings, Variables};
-use crate::spec::{Spec, VariableName};
-use crate::{mounts, ui, workspace};
 
 /// The containers that a repair makes do not have this label.
 const COMPOSE_PROJECT: &str = "com.docker.compose.project";
@@ -43,13 +45,13 @@ pub(super) async fn repair(
     problems.extend(missing.map(|service| format!("{service} is missing")));
 
     if problems.is_empty() {
-        ui::note(format!("{name} is already running"));
+        events::note(format!("{name} is already running"));
     } else {
-        ui::note(format!("Repairing {name}: {}", problems.join("; ")));
+        events::note(format!("Repairing {name}: {}", problems.join("; ")));
     }
     let env_file = record.spec.env_file.clone();
     if (Spec { env_file, ..wanted.spec.clone() }) != record.spec || options.request.reset {
-        ui::warn(format!(
+        events::warn(format!(
             "it keeps the settings that it has; `manage stop {name}` first to apply others"
         ));
     }
@@ -64,7 +66,7 @@ pub(super) async fn repair(
     let values = match Values::gather(record, name, deadline, &variables) {
         // A key that is given and not installed must fail, or its owner would think that it was.
         Err(error) if problems.is_empty() && lacks_its_keys(&record.spec, &variables) => {
-            ui::warn(format!("it keeps the keys that it has, since {error:#}"));
+            events::warn(format!("it keeps the keys that it has, since {error:#}"));
             return Ok(());
         }
         gathered => gathered?,

@@ -3,22 +3,22 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Error, Result, anyhow};
+use config::settings::{StartRequest, Settings, grants, self};
 use egress_policy::{HostChanges, Hostname};
+use host::signals;
+use model::plan::VolumeKind;
+use model::spec::{InstanceName, Span, Spec};
+use report::{Hint, events, text};
 use tokio_util::sync::CancellationToken;
 
-use super::attempt::Attempt;
-use super::repair;
 use crate::compose::Compose;
 use crate::engine::Engine;
-use crate::error::Hint;
 use crate::instance::{Instance, Stored};
-use crate::plan::VolumeKind;
-use crate::settings::{self, Request, Settings, grants};
-use crate::spec::{InstanceName, Span, Spec};
-use crate::{signals, ui, workspace};
+use super::attempt::Attempt;
+use super::repair;
 
 pub(crate) struct Options {
-    pub(crate) request: Request,
+    pub(crate) request: StartRequest,
     pub(crate) wait: Span,
 }
 
@@ -101,7 +101,7 @@ fn announce(
     hosts: &BTreeSet<Hostname>,
 ) {
     let name = &before.name;
-    ui::note(format!("Starting {name} with:\n{}", grants::table(settings, hosts)));
+    events::note(format!("Starting {name} with:\n{}", grants::table(settings, hosts)));
     if let Some(stored) = stored {
         let in_force =
             |spec: &Spec, hosts: &BTreeSet<_>| Spec { egress: hosts.clone(), ..spec.clone() };
@@ -110,11 +110,11 @@ fn announce(
         let rows = settings::differences(&old, &new);
         if !rows.is_empty() {
             let rows = rows.into_iter().map(|[key, change]| [format!("  {key}"), change]);
-            ui::note(format!("This differs from last time:\n{}", ui::table(rows)));
+            events::note(format!("This differs from last time:\n{}", text::table(rows)));
         }
     }
     if before.exists() {
-        ui::note(format!(
+        events::note(format!(
             "{name} has data from an earlier run, which it keeps; `manage rm {name}` would delete it"
         ));
     }

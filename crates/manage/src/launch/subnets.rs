@@ -24,16 +24,6 @@ pub(super) fn choose(prefix: u8, taken: &[Ipv4Net], seed: u32) -> Option<Ipv4Net
     })
 }
 
-/// The destinations in `/proc/net/fib_trie`, less default routes, also those that a VPN splits in parts.
-/// Unlike `/proc/net/route` it has every table, and some VPNs keep their routes in one of their own.
-pub(super) fn routes(tables: &str) -> Vec<Ipv4Net> {
-    let leaves = tables.split("|-- ").filter_map(|leaf| leaf.split_once('\n'));
-    let routes = leaves.flat_map(|(address, lines)| {
-        let prefixes = lines.split_whitespace().filter(|word| word.starts_with('/'));
-        prefixes.filter_map(move |prefix| format!("{address}{prefix}").parse::<Ipv4Net>().ok())
-    });
-    routes.filter(|route| route.prefix_len() >= 8).collect()
-}
 
 #[cfg(test)]
 mod tests {
@@ -41,11 +31,7 @@ mod tests {
 
     #[test]
     fn chosen_subnets_avoid_routes_and_each_other() {
-        let tables = "Id 52:\n  |-- 10.0.0.0\n     /8 link UNICAST\nMain:\n  +-- 0.0.0.0/0 2 0 2\n     \
-            |-- 0.0.0.0\n        /1 universe UNICAST\n        /0 universe UNICAST\n     \
-            +-- 192.168.0.0/16 2 0 2\n        |-- 192.168.1.0\n           /24 link UNICAST\n";
-        let mut taken = routes(tables);
-        assert_eq!(taken, ["10.0.0.0/8", "192.168.1.0/24"].map(|it| it.parse().unwrap()));
+        let mut taken = Vec::from(["10.0.0.0/8", "192.168.1.0/24"].map(|it| it.parse().unwrap()));
         for _ in 0..100 {
             let subnet = choose(28, &taken, 7).unwrap();
             assert!(POOLS[1].contains(&subnet) && !taken.contains(&subnet));

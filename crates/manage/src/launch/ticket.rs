@@ -4,11 +4,11 @@
 //! start it. At all other times it is a folder, which cannot be mounted on a file.
 
 use anyhow::Result;
+use model::Owner;
+use model::plan::{Plan, Service, TICKET, VolumeKind};
+use tarball::Archive;
 
 use crate::engine::{Engine, Holder};
-use crate::owner::Owner;
-use crate::plan::{Plan, Service, TICKET, VolumeKind};
-use crate::tarball::Archive;
 
 /// Lets `start` start the containers of the `checked` services. No app may be released meanwhile.
 pub(super) async fn admit<T>(

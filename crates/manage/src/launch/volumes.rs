@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
+use model::plan::{Placement, Plan, VolumeKind};
 
 use crate::engine::{Engine, labels};
 use crate::instance::create_volume;
-use crate::plan::{Placement, Plan, VolumeKind};
 
 /// Those that exist stay as they are.
 pub(super) async fn create_all(

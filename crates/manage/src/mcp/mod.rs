@@ -10,18 +10,16 @@ mod tools;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use host::signals;
 use rmcp::handler::server::tool::{ToolCallContext, ToolRouter};
-use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, Implementation, ServerCapabilities, ServerConfig,
-};
+use rmcp::model::{CallToolRequestParams, CallToolResponse, Implementation, ServerCapabilities, ServerConfig};
 use rmcp::service::{RequestContext, ServerInitializeError};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt, tool_handler};
 use tokio::sync::RwLock;
 
+use crate::station::Source;
 use self::place::Place;
 use self::results::Answer;
-use crate::signals;
-use crate::station::Source;
 
 const IN_ONE: &str = "All tools work in one sandbox, in which files, installed packages and \
     background processes last from call to call. Relative paths start at its working directory.";

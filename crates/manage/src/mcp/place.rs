@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow, ensure};
 use futures_util::TryFutureExt;
+use report::{error, Hint};
+use session::Captured;
 use session_protocol::{End, Exec};
 use tokio::sync::{Mutex, Semaphore};
 use tokio_util::sync::CancellationToken;
 
+use crate::station::{Applied, LOST, Source, Station};
 use super::Lifetime;
 use super::arguments::LONGEST_CALL;
 use super::spares::Spares;
-use crate::error::{self, Hint};
-use crate::session::Captured;
-use crate::station::{Applied, LOST, Source, Station};
 
 /// Each has a memory limit of its own. Further commands wait their turn.
 const MAX_FRESH: usize = 16;

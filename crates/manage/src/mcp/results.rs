@@ -1,6 +1,7 @@
 //! What the tools answer: one JSON object, as structured content and as text.
 
 use anyhow::Result;
+use report::error;
 use rmcp::ErrorData;
 use rmcp::handler::server::tool::IntoCallToolResult;
 use rmcp::model::{CallToolResponse, CallToolResult};
@@ -8,7 +9,6 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use session_protocol::Failure;
 
-use crate::error;
 use crate::station::Applied;
 
 /// Lists are cut here, as all of an answer goes into a model's context.

@@ -8,17 +8,17 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
+use report::events;
+use session::{Deadline, Linger, Session};
 use session_protocol::End;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
+use workspace::Changes;
 
 pub(crate) use self::source::Source;
-use self::workspace::{Untold, Workspace};
 use crate::launch::oneoff::OneOff;
-use crate::session::{Deadline, Linger, Session};
 use crate::tools::{Evaluation, Repl, Sandbox};
-use crate::ui;
-use crate::workspace::Changes;
+use self::workspace::{Untold, Workspace};
 
 /// What a client is told when a container has gone with changes that it could not fetch.
 pub(crate) const LOST: &str = "changes to the workspace that had not yet come back are lost";
@@ -80,7 +80,7 @@ impl Station {
         // Nobody reads the answer to a cancelled call, so what it met waits for the next.
         let arrival = if cancel.is_cancelled() { Ok(()) } else { workspace.untold.tell() };
         if value.is_err() || cancel.is_cancelled() {
-            changes.iter().flat_map(Changes::problems).for_each(ui::warn);
+            changes.iter().flat_map(Changes::problems).for_each(events::warn);
         }
         match (value, arrival) {
             (Ok(value), arrival) => Ok(Applied { value, changes, arrival }),
@@ -119,7 +119,7 @@ impl Station {
         if let Some(one_off) = self.one_off.lock().await.take()
             && let Err(error) = one_off.finish().await
         {
-            ui::warn(format!("cannot remove a container ({error:#}); `manage gc` tries again"));
+            events::warn(format!("cannot remove a container ({error:#}); `manage gc` tries again"));
         }
     }
 

@@ -5,20 +5,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use config::settings::Settings;
+use model::spec::{InstanceName, ServiceName};
+use session::Deadline;
 use session_protocol::End;
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+use workspace::{Mirror, self};
 
-use super::steering::Steering;
-use super::{Station, Untold, Workspace};
 use crate::engine::{Engine, labels};
 use crate::instance::{Control, Instance};
 use crate::launch::oneoff::Template;
-use crate::session::Deadline;
-use crate::settings::Settings;
-use crate::spec::{InstanceName, ServiceName};
-use crate::workspace::{self, Mirror};
+use super::steering::Steering;
+use super::{Station, Untold, Workspace};
 
 const TIME_TO_COPY: Duration = Duration::from_secs(60);
 

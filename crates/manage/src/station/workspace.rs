@@ -3,12 +3,12 @@
 use std::sync::{Arc, PoisonError};
 
 use anyhow::{Result, ensure};
+use report::{error, events};
+use session::Session;
 use tokio::sync::Mutex;
+use workspace::{Changes, Mirror};
 
 use super::LOST;
-use crate::session::Session;
-use crate::workspace::{Changes, Mirror};
-use crate::{error, ui};
 
 pub(super) struct Workspace {
     session: Session,
@@ -55,7 +55,7 @@ impl Workspace {
             self.copy(&mut mirror).await
         };
         let changes = self.account_for(applied.await, true);
-        changes.iter().flat_map(Changes::problems).for_each(ui::warn);
+        changes.iter().flat_map(Changes::problems).for_each(events::warn);
     }
 
     async fn copy(&self, mirror: &mut Mirror) -> Result<Changes> {

@@ -1,17 +1,17 @@
 //! A command in a sandbox, connected to our own stdin, stdout and stderr.
 
 use std::future;
-use std::io::{self, IsTerminal};
+use std::io::{IsTerminal, self};
 
 use anyhow::{Context, Result, anyhow};
+use session::{Captured, Deadline, Output, Process, ProcessOutput, Session};
 use session_protocol::{CHUNK, EXIT_TIMED_OUT, Exec, Exit, Sender, Stream};
 use tokio::io::AsyncReadExt;
 use tokio::signal::unix::{SignalKind, signal};
 use wire::Secret;
 
 use super::screen::Screen;
-use super::terminal::{self, RawMode};
-use crate::session::{Captured, Deadline, Output, Process, ProcessOutput, Session};
+use super::terminal::{RawMode, self};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Wiring {
@@ -42,7 +42,7 @@ pub(crate) async fn run(
     wiring: Wiring,
     cutoff: Option<&Deadline>,
 ) -> Result<Captured> {
-    let stopped = crate::signals::stop_requested()?;
+    let stopped = host::signals::stop_requested()?;
     let resized = signal(SignalKind::window_change())?;
     if wiring.terminal {
         let kind = std::env::var("TERM").unwrap_or_else(|_| "xterm".into());

@@ -4,15 +4,15 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use model::spec::{InstanceName, ServiceName};
+use session::{Captured, Found, Session};
 use session_protocol::{Entry, Exec, Failure, FailureKind, Match, Search, Skipped};
 use tokio::io::AsyncReadExt;
 use wire::Secret;
 
-use super::{Repl, copy};
 use crate::engine::Engine;
 use crate::instance::Instance;
-use crate::session::{Captured, Found, Session};
-use crate::spec::{InstanceName, ServiceName};
+use super::{Repl, copy};
 
 /// The most that [`Sandbox::read`] holds in memory.
 const MAX_READ: u64 = 256 << 20;

@@ -1,14 +1,14 @@
 //! Where a sandbox's bytes are printed. A pipe gets them all, and a terminal only text and colours.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{IsTerminal, Write, self};
 use std::pin::Pin;
 
 use anyhow::Result;
+use session::Session;
 use session_protocol::CHUNK;
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::colours::{ColoursOnly, RESET};
-use crate::session::Session;
 
 pub(crate) struct Screen {
     out: Pin<Box<dyn AsyncWrite>>,

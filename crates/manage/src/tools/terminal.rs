@@ -1,15 +1,14 @@
 //! The user's terminal while a command in a sandbox has it.
 
-use std::io::{self, IsTerminal};
+use std::io::{IsTerminal, self};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
+use report::text;
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
+use session::{Deadline, Session};
 use session_protocol::{Control, Sender, TerminalSize};
 use tokio::signal::unix::Signal;
-
-use crate::session::{Deadline, Session};
-use crate::ui;
 
 const WARNING: Duration = Duration::from_secs(5 * 60);
 
@@ -64,7 +63,7 @@ pub(super) async fn warn_before_the_end(
             left = left.min(cutoff.left_beyond(WARNING).await);
         }
         if left <= WARNING && warned_of.replace(deadline) != Some(deadline) {
-            let left = ui::duration(left.as_secs_f64().round() as u64);
+            let left = text::duration(left.as_secs_f64().round() as u64);
             ui::verbatim(&format!("\r\nwarning: this sandbox ends in {left}\r\n"));
         }
         let quiet = if left > WARNING { left - WARNING } else { WARNING / 10 };

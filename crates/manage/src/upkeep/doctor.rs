@@ -3,17 +3,18 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use indicatif::BinaryBytes;
+use config::Variables;
+use config::settings::Settings;
+use host::process;
+use model::spec::{Image, Service, ServiceName, Spec};
+use report::text::BinaryBytes;
+use report::{error, Hint};
 use serde::Serialize;
 use wire::disk::Excess;
 
 use crate::compose::Compose;
 use crate::engine::{Engine, disk};
-use crate::error::{self, Hint};
 use crate::launch::oneoff::Template;
-use crate::process;
-use crate::settings::{Settings, Variables};
-use crate::spec::{Image, Service, ServiceName, Spec};
 
 #[derive(Debug, Serialize)]
 pub(crate) struct Finding {

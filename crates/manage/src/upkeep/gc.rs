@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use bollard::models::ImageSummary;
 use bollard::query_parameters::{ListImagesOptions, ListNetworksOptions, RemoveImageOptions};
+use model::plan::VolumeKind;
+use model::spec::InstanceName;
 use serde::Serialize;
 
 use crate::engine::{Engine, labels, with_label};
 use crate::instance::Instance;
 use crate::lock::Lock;
-use crate::plan::VolumeKind;
-use crate::spec::InstanceName;
 use crate::{image, launch, runtime};
 
 /// The names of what was removed.

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use model::plan::{Launch, self};
+use model::spec::{Spec, VariableName};
 use probe::canary::{Arrival, Post};
 use probe::dns::Lookup;
 use probe::inside::Inside;
@@ -10,11 +12,9 @@ use probe::tunnel::Outcome;
 use wire::Secret;
 use wire::audit::Reason;
 use wire::egress::Description;
+use workspace::Exposure;
 
 use super::declared;
-use crate::plan::{self, Launch};
-use crate::spec::{Spec, VariableName};
-use crate::workspace::Exposure;
 
 /// No service can have these names.
 pub(super) const OTHER_CANARY: &str = "_control";

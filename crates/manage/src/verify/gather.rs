@@ -4,24 +4,24 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
+use config::Variables;
+use config::logins::Keys;
 use egress_policy::HTTPS_PORT;
 use futures_util::future::{join_all, try_join_all};
+use model::plan::{EGRESS, HOST_FORWARD, Launch, self};
+use model::record::Record;
+use model::spec::{Spec, VariableName};
 use probe::Request;
 use probe::tunnel::Outcome;
+use session::Session;
 use wire::Secret;
+use workspace::{Exposure, self};
 
+use crate::instance::Instance;
 use super::declared;
 use super::evidence::{App, Evidence, Seen, Unseen};
 use super::probes::ask_inside;
 use super::trial::{Trial, unused_name};
-use crate::engine::labels::EGRESS;
-use crate::instance::{Instance, Record};
-use crate::plan::{self, HOST_FORWARD, Launch};
-use crate::secret_files::Keys;
-use crate::session::Session;
-use crate::settings::Variables;
-use crate::spec::{Spec, VariableName};
-use crate::workspace::{self, Exposure};
 
 /// Each takes a thread, which counts against the app's limit on processes.
 const HANDSHAKES_AT_ONCE: usize = 8;

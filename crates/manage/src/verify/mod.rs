@@ -14,8 +14,8 @@ mod trial;
 use anyhow::Result;
 
 pub(crate) use self::report::Report;
-use self::trial::Trial;
 use crate::instance::Instance;
+use self::trial::Trial;
 
 /// With `online`, the app also shakes hands with each listed host.
 pub(crate) async fn run(instance: &Instance, online: bool) -> Result<Report> {

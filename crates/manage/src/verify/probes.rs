@@ -6,15 +6,15 @@ use anyhow::{Context, Result, anyhow, ensure};
 use probe::Request;
 use probe::canary::Post;
 use serde::de::DeserializeOwned;
+use session::Session;
 use session_protocol::Exec;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::sync::{Mutex, OnceCell};
 use wire::layout::PROBE;
 
-use super::evidence::Seen;
 use crate::compose::Container;
 use crate::engine::{Engine, Lifetime, Stream};
-use crate::session::Session;
+use super::evidence::Seen;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const REPLY_BYTES: u64 = 16 << 20;

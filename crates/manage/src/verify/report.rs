@@ -2,10 +2,10 @@
 
 use std::fmt::Display;
 
+use report::text;
 use serde::Serialize;
 
 use super::evidence::{Seen, Unseen};
-use crate::ui;
 
 #[derive(Debug, Serialize)]
 pub(crate) struct Report {
@@ -52,7 +52,7 @@ impl Report {
             let count = self.checks.iter().filter(|row| row.status == status).count();
             format!("{count} {}", status.name())
         });
-        let table = ui::table([header].into_iter().chain(rows));
+        let table = text::table([header].into_iter().chain(rows));
         format!("{table}\n\n{}: {}", self.instance, totals.join(", "))
     }
 }
@@ -125,10 +125,6 @@ impl Findings {
     }
 }
 
-pub(super) fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
-    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
-    if items.is_empty() { "none".to_owned() } else { items.join(", ") }
-}
 
 #[cfg(test)]
 mod tests {

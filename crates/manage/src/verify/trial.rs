@@ -5,18 +5,19 @@ use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result};
 use egress_policy::HTTPS_PORT;
+use host::random;
+use model::plan::{Launch, Network};
+use model::spec::ServiceName;
 use probe::Request;
 use probe::canary::{Arrival, Post};
 use probe::salvo::{Salvo, Way};
+use session::Session;
 
-use super::evidence::{Attempts, ITSELF, OTHER_CANARY, Seen};
-use super::probes::{Canary, ask_inside};
 use crate::compose::Container;
 use crate::engine::Engine;
-use crate::plan::{Launch, Network};
-use crate::session::Session;
-use crate::spec::ServiceName;
-use crate::{random, runtime};
+use crate::runtime;
+use super::evidence::{Attempts, ITSELF, OTHER_CANARY, Seen};
+use super::probes::{Canary, ask_inside};
 
 /// The host answers at any of its addresses on any link, so a few of them stand for all.
 const OTHER_HOST_ADDRESSES: usize = 3;

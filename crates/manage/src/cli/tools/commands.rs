@@ -4,21 +4,21 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use config::settings::{Flags, Settings, assignment};
+use model::spec::{Size, Span};
+use report::text;
 use serde::Serialize;
+use session::{Captured, DEFAULT_OUTPUT_LIMIT, Deadline, Session};
 use tokio::time::Instant;
 use wire::Secret;
+use workspace::{Changes, Mirror};
 
-use super::Target;
 use crate::engine::Engine;
 use crate::launch::oneoff::{OneOff, Template};
-use crate::session::{Captured, DEFAULT_OUTPUT_LIMIT, Deadline, Session};
-use crate::settings::{Flags, Settings, assignment};
-use crate::spec::{Size, Span};
 use crate::station::LOST;
 use crate::tools::Sandbox;
-use crate::tools::foreground::{self, Wiring};
-use crate::ui;
-use crate::workspace::{Changes, Mirror};
+use crate::tools::foreground::{Wiring, self};
+use super::Target;
 
 /// How much longer than its command the container of `run` may live, for the workspace's copies.
 const TIME_TO_COPY: Duration = Duration::from_secs(10 * 60);
@@ -196,7 +196,7 @@ impl Invocation {
         if let Some(Hosts { allowed, denied }) = &report.hosts {
             for (verdict, hosts) in [("allowed", allowed), ("denied", denied)] {
                 if !hosts.is_empty() {
-                    ui::note(format!("{verdict}: {}", ui::printable(&hosts.join(", "))));
+                    ui::note(format!("{verdict}: {}", text::printable(&hosts.join(", "))));
                 }
             }
         }

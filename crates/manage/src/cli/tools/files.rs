@@ -7,17 +7,18 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::error::ErrorKind;
+use config::logins::Keys;
+use model::spec::{InstanceName, ServiceName};
+use report::text;
 use serde_json::json;
+use session::Session;
 use session_protocol::{Entry, EntryKind, Failure, MAX_FOUND, Search};
+use workspace::copy;
 
-use super::Target;
 use crate::engine::Engine;
 use crate::instance::Instance;
-use crate::secret_files::Keys;
-use crate::session::Session;
-use crate::spec::{InstanceName, ServiceName};
-use crate::tools::{copy, screen};
-use crate::ui;
+use crate::tools::screen;
+use super::Target;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Fs {
@@ -152,8 +153,8 @@ impl Fs {
                 search.glob.clone_from(glob);
                 let found = session.grep(path, search).await?;
                 let lines = found.items.iter().map(|it| {
-                    let text = ui::printable_lines(&it.text.replace('\n', " "));
-                    format!("{}:{}:{text}", ui::printable(&it.path), it.line)
+                    let text = text::printable_lines(&it.text.replace('\n', " "));
+                    format!("{}:{}:{text}", text::printable(&it.path), it.line)
                 });
                 show(
                     json!({ "matches": found.items, "truncated": found.truncated }),
@@ -162,7 +163,7 @@ impl Fs {
             }
             Self::Glob { pattern, .. } => {
                 let found = session.glob(path, pattern).await?;
-                let lines = found.items.iter().map(|it| ui::printable(&it.path));
+                let lines = found.items.iter().map(|it| text::printable(&it.path));
                 show(
                     json!({ "entries": found.items, "truncated": found.truncated }),
                     lines.collect(),
@@ -195,7 +196,7 @@ impl Cp {
             return ui::json(&json!({ "skipped": skipped }));
         }
         for line in &skipped.first {
-            ui::warn(format!("skipped {}", ui::printable(line)));
+            ui::warn(format!("skipped {}", text::printable(line)));
         }
         if let more @ 1.. = skipped.count.saturating_sub(skipped.first.len() as u64) {
             ui::warn(format!("skipped {more} more"));
@@ -233,7 +234,7 @@ fn listed(entry: &Entry) -> String {
         (_, Some(target)) => format!(" -> {target}"),
         _ => String::new(),
     };
-    ui::printable(&format!("{:4o} {:>10}  {}{suffix}", entry.mode, entry.size, entry.path))
+    text::printable(&format!("{:4o} {:>10}  {}{suffix}", entry.mode, entry.size, entry.path))
 }
 
 /// As for `scp`, a colon before any slash marks the other side.

@@ -7,10 +7,9 @@ mod repl;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use model::spec::{InstanceName, ServiceName};
+use report::error;
 use wire::layout::EXIT_OUR_FAULT;
-
-use crate::spec::{InstanceName, ServiceName};
-use crate::{error, ui};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {

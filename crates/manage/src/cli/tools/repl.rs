@@ -1,14 +1,14 @@
 //! A prompt for the Python session.
 
-use std::io::{self, IsTerminal};
+use std::io::{IsTerminal, self};
 
 use anyhow::{Context, Result};
+use model::spec::Span;
+use report::text;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use super::Target;
-use crate::spec::Span;
 use crate::tools::{Evaluation, Repl, Sandbox};
-use crate::ui;
+use super::Target;
 
 #[derive(clap::Args)]
 pub(crate) struct Prompt {
@@ -77,9 +77,9 @@ impl Prompt {
     }
 
     fn show(&self, evaluation: &Evaluation) -> Result<()> {
-        ui::bytes(ui::printable_lines(&evaluation.stdout).as_bytes())?;
+        ui::bytes(text::printable_lines(&evaluation.stdout).as_bytes())?;
         if let Some(value) = &evaluation.value {
-            ui::out(ui::printable_lines(value))?;
+            ui::out(text::printable_lines(value))?;
         }
         let problems = [&evaluation.stderr].into_iter().chain(&evaluation.error);
         problems.filter(|text| !text.is_empty()).for_each(|text| ui::note(text.trim_end()));

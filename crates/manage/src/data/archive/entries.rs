@@ -9,8 +9,7 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use session_protocol::archive::append_symlink;
 use tar::{Builder, EntryType, Header};
-
-use crate::tarball::{Raw, walk};
+use tarball::{TarEntry, walk};
 
 const ROOT: &str = "volumes";
 
@@ -76,7 +75,7 @@ impl<W: Write> Sink<W> {
     }
 }
 
-impl Raw {
+impl TarEntry {
     pub(super) fn into_entry(self) -> Result<Entry> {
         let Self { path: name, mut link, kind, size, mode, owner, modified } = self;
         let (volume, path) = split(&name)?;

@@ -2,16 +2,15 @@
 
 use std::cell::Cell;
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, Write};
+use std::io::{BufReader, Read, Seek, Write, self};
 use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
-use indicatif::BinaryBytes;
+use model::spec::Size;
+use report::Hint;
+use report::text::BinaryBytes;
+use tarball::{TarEntry, walk};
 use wire::disk::{Amount, Disk};
-
-use crate::error::Hint;
-use crate::spec::Size;
-use crate::tarball::{Raw, walk};
 
 const ENTRIES: u64 = 1_000_000;
 /// A limit above 20g allows more entries too.
@@ -41,7 +40,7 @@ impl Limits {
         Self { stated, room, used: Amount::default() }
     }
 
-    pub(super) fn count(&mut self, entry: &Raw) -> Result<()> {
+    pub(super) fn count(&mut self, entry: &TarEntry) -> Result<()> {
         let Self { stated, room, used } = self;
         let size = entry.size.checked_next_multiple_of(DISK_BLOCK).unwrap_or(u64::MAX);
         (used.bytes, used.files) = (used.bytes.saturating_add(size), used.files + 1);

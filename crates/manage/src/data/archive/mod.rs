@@ -12,12 +12,12 @@ mod writer;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use tarball::BLOCK;
 
 pub(super) use self::entries::{Entry, Sink, for_each_entry};
 pub(super) use self::limits::Limits;
 pub(super) use self::reader::{Reader, is_archive};
 pub(super) use self::writer::Writer;
-use crate::tarball::BLOCK;
 
 const VERSION: u64 = 1;
 const MANIFEST: &str = "paddock-export.json";

@@ -2,17 +2,17 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
-use std::io::{self, Read};
+use std::io::{Read, self};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use model::versioned;
+use report::Hint;
 use sha2::{Digest, Sha256};
 use tar::{EntryType, Header};
+use tarball::walk;
 
 use super::{BLOCK, CHECKSUM, CHECKSUM_BYTES, Entry, Limits, MANIFEST, Manifest, VERSION};
-use crate::error::Hint;
-use crate::tarball::walk;
-use crate::versioned;
 
 const MAX_MANIFEST_BYTES: u64 = 1 << 20;
 const MAX_VOLUMES: usize = 256;

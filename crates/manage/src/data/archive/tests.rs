@@ -1,17 +1,16 @@
 use std::ffi::OsStr;
-use std::io::{self, Read};
+use std::io::{Read, self};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::Result;
+use model::spec::Size;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use tar::EntryType::{self, Char, Directory, Fifo, GNULongName, Link, Regular, Symlink};
-
+use tar::EntryType::{Char, Directory, Fifo, GNULongName, Link, Regular, Symlink, self};
 use wire::disk::Amount;
 
 use super::*;
-use crate::spec::Size;
 
 const ROOMY: Amount = Amount { bytes: u64::MAX, files: u64::MAX };
 
@@ -132,7 +131,7 @@ fn endless(kind: EntryType, path: &str, size: u64) -> impl Read {
             Ok(count)
         }
     }
-    let mut header = crate::owner::Owner::ROOT.header(kind, 0o600);
+    let mut header = model::tarball::header(Owner::ROOT, kind, 0o600);
     header.set_path(path).unwrap();
     header.set_size(size);
     header.set_cksum();
@@ -166,7 +165,7 @@ fn endless_entries_are_refused_ahead_and_a_good_archive_is_passed_on_whole() {
 fn from_engine(records: &[(&str, &[u8])]) -> Result<Entry> {
     let mut tar = tar::Builder::new(Vec::new());
     tar.append_pax_extensions(records.iter().copied())?;
-    let mut header = crate::owner::Owner::ROOT.header(Regular, 0o600);
+    let mut header = model::tarball::header(Owner::ROOT, Regular, 0o600);
     tar.append_data(&mut header, "volumes/home/stand-in", b"hello".as_slice())?;
     let mut found = Vec::new();
     for_each_entry(tar.into_inner()?.as_slice(), |entry, _| {

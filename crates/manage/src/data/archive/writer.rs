@@ -1,13 +1,13 @@
 //! Writes an archive.
 
-use std::io::{self, Read, Write};
+use std::io::{Read, Write, self};
 
 use anyhow::Result;
+use model::Owner;
 use sha2::{Digest, Sha256};
 use tar::{EntryType, Header};
 
 use super::{BLOCK, CHECKSUM, CHECKSUM_BYTES, Entry, MANIFEST, Manifest, Sink};
-use crate::owner::Owner;
 
 pub(crate) struct Writer<W: Write>(Sink<Hashing<W>>);
 
@@ -35,7 +35,7 @@ impl<W: Write> Writer<W> {
 }
 
 fn header(name: &str, size: u64) -> Result<Header> {
-    let mut header = Owner::ROOT.header(EntryType::Regular, 0o644);
+    let mut header = tarball::header(Owner::ROOT, EntryType::Regular, 0o644);
     header.set_path(name)?;
     header.set_size(size);
     header.set_cksum();

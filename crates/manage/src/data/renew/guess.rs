@@ -5,14 +5,14 @@ use std::collections::HashMap;
 use anyhow::Result;
 use bollard::models::Volume;
 use bollard::query_parameters::ListImagesOptions;
+use model::plan::{Launch, VolumeKind};
 use renewal::Winner;
+use report::events;
 
-use super::ledger::{Ledger, Origin, Settled};
-use super::source;
 use crate::engine::{labels, with_label};
 use crate::instance::{Instance, kind_of};
-use crate::plan::{Launch, VolumeKind};
-use crate::ui;
+use super::ledger::{Ledger, Origin, Settled};
+use super::source;
 
 const MAX_BUILDS: usize = 8;
 
@@ -30,7 +30,7 @@ impl Instance {
             complete_from(self, &launch).await
         };
         if let Err(error) = completed.await {
-            ui::warn(format!(
+            events::warn(format!(
                 "cannot note which files {} has from its image: {error:#}",
                 self.name
             ));

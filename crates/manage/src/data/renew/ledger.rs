@@ -6,16 +6,15 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use model::plan::VolumeKind;
+use model::{Owner, versioned};
 use renewal::{Listing, Winner};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
+use tarball::Archive;
 
 use crate::engine::Holder;
 use crate::instance::Instance;
-use crate::owner::Owner;
-use crate::plan::VolumeKind;
-use crate::tarball::Archive;
-use crate::versioned;
 
 const VERSION: u64 = 1;
 pub(crate) const FILES: [&str; 2] = ["/state/ledger-0.json", "/state/ledger-1.json"];

@@ -13,19 +13,19 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use futures_util::future::join_all;
+use model::plan::{ImageFacts, Launch, Plan, Service, Volume, VolumeKind};
+use model::spec::{MountPath, Spec};
 use renewal::{Item, Job, Listing, Name, Winner};
+use report::{Step, events};
 use wire::layout::WORKSPACE_DIR;
 
+pub(crate) use self::ledger::Ledger;
 pub(super) use self::guess::complete_from;
 pub(super) use self::ledger::FILES as LEDGER_FILES;
-pub(crate) use self::ledger::Ledger;
+use crate::engine::labels;
 use self::ledger::{Origin, Settled};
 use self::source::{Content, Source};
 use super::Earlier;
-use crate::engine::labels;
-use crate::plan::{ImageFacts, Launch, Plan, Service, Volume, VolumeKind};
-use crate::spec::{MountPath, Spec};
-use crate::ui::{self, Progress};
 
 pub(crate) struct Renewal<'a> {
     pub(crate) earlier: Earlier<'a>,
@@ -114,7 +114,7 @@ impl Renewal<'_> {
         }
         let (content, new) = match target.source.read(self.earlier.instance, &target).await {
             Err(error) if target.is_filled && target.volume.seed.is_some() => {
-                ui::warn(format!("{} stays as it was, since {error:#}", target.path));
+                events::warn(format!("{} stays as it was, since {error:#}", target.path));
                 return Ok(None);
             }
             read => read?,
@@ -197,7 +197,7 @@ impl Renewal<'_> {
             let Some(job) = job else {
                 return content.fill(self.earlier.instance, target.volume).await;
             };
-            let progress = Progress::start(format!("Renewing {}", target.path));
+            let progress = Step::begin(format!("Renewing {}", target.path));
             let report = content.merge(self.earlier.instance, &target, &job).await?;
             drop(progress);
             report::tell(&target, &report, was_cut_short);

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
+use model::plan::VolumeKind;
 use renewal::{Name, Report};
+use report::{events, text};
 
 use super::Target;
-use crate::plan::VolumeKind;
-use crate::ui;
 
 const MAX_NAMES: usize = 10;
 
@@ -20,39 +20,39 @@ pub(super) fn tell(target: &Target, report: &Report, was_cut_short: bool) {
     let seen = |names: &[Name]| list(names.iter().filter(is_seen).map(|it| place.join(it.path())));
 
     if report.renewed > 0 {
-        ui::note(format!("note: {path} has the new files of {source}, beside what {app} wrote"));
+        events::note(format!("note: {path} has the new files of {source}, beside what {app} wrote"));
     }
     if let Some(names) = seen(&report.removed) {
-        ui::note(format!("note: removed {names}, which only an earlier version of {source} had"));
+        events::note(format!("note: removed {names}, which only an earlier version of {source} had"));
     }
     let asides = || report.asides.iter().map(|name| place.join(name.path()));
     if let Some(names) = list(report.set_aside.iter().map(|name| place.join(name.path()))) {
         let folder = list(asides().next_back()).unwrap_or_default();
-        ui::warn(format!(
+        events::warn(format!(
             "{source} has replaced or dropped {names}; what {app} had there is kept in {folder}"
         ));
     } else if let Some(folders) = list(asides()).filter(|_| was_cut_short) {
-        ui::warn(format!("what {app} wrote and {source} has replaced is in {folders}"));
+        events::warn(format!("what {app} wrote and {source} has replaced is in {folders}"));
     }
     let remedy = match target.volume.kind {
         VolumeKind::Persist | VolumeKind::ImageHome => "; under `writable`, the image's would win",
         _ => "",
     };
     if let Some(names) = seen(&report.kept) {
-        ui::warn(format!("{app} keeps its own {names}, where {source} differs{remedy}"));
+        events::warn(format!("{app} keeps its own {names}, where {source} differs{remedy}"));
     }
     if let Some(names) = seen(&report.missing) {
-        ui::warn(format!("{app} stays without {names}, which {source} has{remedy}"));
+        events::warn(format!("{app} stays without {names}, which {source} has{remedy}"));
     }
     if let Some(names) = seen(&report.refused) {
-        ui::warn(format!("{names} could not be renewed, since the user of {app} lacks permission"));
+        events::warn(format!("{names} could not be renewed, since the user of {app} lacks permission"));
     }
 }
 
 fn list(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Option<String> {
     let mut paths = paths.into_iter();
     let shown = paths.by_ref().take(MAX_NAMES);
-    let shown: Vec<_> = shown.map(|it| ui::printable(&it.as_ref().to_string_lossy())).collect();
+    let shown: Vec<_> = shown.map(|it| text::printable(&it.as_ref().to_string_lossy())).collect();
     let more = Some(paths.count()).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
     (!shown.is_empty()).then(|| shown.join(", ") + &more.unwrap_or_default())
 }

@@ -7,24 +7,23 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use model::plan::{ImageFacts, Plan, Volume};
+use model::spec::{MountPath, Spec};
 use renewal::{Item, Job, Listing, Name, Report};
+use report::{Hint, Step};
 use sha2::{Digest, Sha256};
 use tar::EntryType;
+use tarball::{Archive, TarEntry, self};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_util::io::ReaderStream;
+use workspace::pack::{Inclusion, self};
 
-use super::Target;
 use crate::compose::{Container, Mount};
 use crate::data::BUFFER;
 use crate::engine::{Engine, Holder, Lifetime, PathKind, Stream, found};
-use crate::error::Hint;
-use crate::folder::{self, Choice};
 use crate::instance::Instance;
-use crate::plan::{ImageFacts, Plan, Volume};
 use crate::runtime;
-use crate::spec::{MountPath, Spec};
-use crate::tarball::{self, Archive, Raw};
-use crate::ui::Progress;
+use super::Target;
 
 /// Where the helper has the volume. No image has a say in what lies there.
 pub(super) const VOLUME: &str = "/.paddock/volume";
@@ -64,7 +63,7 @@ impl Source<'_> {
     }
 
     pub(super) fn is_empty(&self, path: &MountPath) -> bool {
-        matches!(self, Self::Image(image) if !image.survey.stocked.contains(path))
+        matches!(self, Self::Image(image) if !image.layout.stocked.contains(path))
     }
 
     /// Where the helper finds its files.
@@ -90,11 +89,11 @@ impl Source<'_> {
         // Stored settings may name a folder that was judged long ago.
         let real = folder.canonicalize().with_context(|| format!("cannot find {self}"))?;
         ensure!(real == *folder, "{self} has become a link");
-        let _progress = Progress::start(format!("Copying {}", folder.display()));
+        let _step = Step::begin(format!("Copying {}", folder.display()));
         let (Volume { name, owner, .. }, mut archive) = (target.volume, Archive::new()?);
         let is_shared = plan.mounts_of(name).count() > 1;
         archive.folder(name, *owner, if is_shared { 0o777 } else { 0o755 })?;
-        folder::pack(&mut archive, folder, name.as_ref(), *owner, spec, |_| Choice::Include)
+        folder::pack(&mut archive, folder, name.as_ref(), *owner, spec, |_| Inclusion::Include)
             .hint("if another container left its data there, move that folder aside")?;
         let (mut tar, mut listing) = (archive.into_file()?, Listing::new());
         let visit =
@@ -201,7 +200,7 @@ async fn declared_volumes(engine: &Engine, image: &str) -> Result<Option<Vec<Mou
 }
 
 /// The entry's path begins with the folder's own name.
-fn add(listing: &mut Listing, entry: Raw, content: &mut dyn Read) -> Result<()> {
+fn add(listing: &mut Listing, entry: TarEntry, content: &mut dyn Read) -> Result<()> {
     let below = |path: &Path| Name::new(path.iter().skip(1).collect::<PathBuf>()).ok();
     let item = match entry.kind {
         EntryType::Directory => Some(Item::folder(entry.mode)),

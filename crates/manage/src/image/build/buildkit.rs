@@ -7,20 +7,21 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use build_link::{Caller, agent};
+use host::process;
+use report::Hint;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tokio::net::UnixListener;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
+use crate::engine::Engine;
+use crate::image::{built, inspect};
+use crate::runtime;
 use super::client::Client;
 use super::context::Scratch;
 use super::dockerfile::Dockerfile;
 use super::{Job, sources, steps};
-use crate::engine::Engine;
-use crate::error::Hint;
-use crate::image::{built, inspect};
-use crate::{process, runtime};
 
 /// The engine's own builder, and not one that the user has chosen for other work.
 const BUILD: [&str; 5] = ["buildx", "build", "--builder=default", "--progress=plain", "--load"];

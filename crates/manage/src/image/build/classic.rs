@@ -9,18 +9,17 @@ use anyhow::{Context, Result, anyhow, bail};
 use bollard::models::ContainerUpdateBody;
 use bollard::query_parameters::EventsOptions;
 use futures_util::TryStreamExt;
+use model::spec::Size;
+use report::{Hint, events};
 use tokio::io::AsyncReadExt;
 
-use super::client::{Client, Failed, despite_removals};
-use super::context::Scratch;
-use super::dockerfile::Dockerfile;
-use super::sources::{self, Base};
-use super::{Job, context, steps};
 use crate::engine::{Engine, Lifetime, Stream, found};
-use crate::error::Hint;
 use crate::image::{built, inspect};
-use crate::spec::Size;
-use crate::ui;
+use super::client::{Client, Failed, despite_removals};
+use super::context::{Scratch, self};
+use super::dockerfile::Dockerfile;
+use super::sources::{Base, self};
+use super::{Job, steps};
 
 /// A compiler needs more than the app that it makes, so lower limits of the app's do not apply.
 const LEAST_MEMORY: Size = Size::mebibytes(4096);
@@ -132,7 +131,7 @@ async fn find(engine: &Engine, name: String) -> Result<Base> {
             )
             .hint(format!("if you trust that registry, fetch it with `docker pull {name}`")));
         }
-        ui::note(format!("  Pulling {name}"));
+        events::note(format!("  Pulling {name}"));
         let mut client = Client::new(engine);
         client.command.args(["pull", "--quiet", &name]);
         client.run().await.with_context(|| format!("cannot pull {name}"))?;

@@ -4,14 +4,14 @@ use std::collections::VecDeque;
 use std::process::Stdio;
 
 use anyhow::{Context, Result};
+use host::process;
+use report::{Hint, events, text};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::unix::pipe;
 use tokio::process::Command;
 
-use super::steps;
 use crate::engine::Engine;
-use crate::error::Hint;
-use crate::{process, ui};
+use super::steps;
 
 const LINES_KEPT: usize = 30;
 /// A step may write without ever ending its line.
@@ -43,7 +43,7 @@ where
     for _ in 1..ATTEMPTS {
         match build().await {
             Err(error) if error.downcast_ref().is_some_and(Failed::is_about_an_image) => {
-                ui::note("  The builder missed an image, and starts again");
+                events::note("  The builder missed an image, and starts again");
             }
             built => return built,
         }
@@ -77,11 +77,11 @@ impl Client {
         let mut output = BufReader::new(pipe::Receiver::from_owned_fd(reader.into())?);
         let (mut bytes, mut last) = (Vec::new(), VecDeque::new());
         while (&mut output).take(MAX_LINE).read_until(b'\n', &mut bytes).await? > 0 {
-            let line = ui::without_colours(String::from_utf8_lossy(&bytes).trim_end());
+            let line = text::without_colours(String::from_utf8_lossy(&bytes).trim_end());
             bytes.clear();
             let Some(line) = steps::as_written(&line) else { continue };
             if is_step(&line) {
-                ui::note(format!("  {line}"));
+                events::note(format!("  {line}"));
             }
             last.push_back(line);
             last.drain(..last.len().saturating_sub(LINES_KEPT));

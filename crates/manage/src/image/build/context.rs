@@ -1,21 +1,21 @@
 //! What a builder is sent: the files that `docker build` would send, less what the guard withholds.
 
-use std::fs::{self, File, Permissions};
-use std::io::{self, BufReader, Seek};
+use std::fs::{File, Permissions, self};
+use std::io::{BufReader, Seek, self};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use model::Owner;
 use sha2::{Digest, Sha256};
+use tarball::Archive;
 use tokio::net::UnixListener;
+use workspace::pack::{Inclusion, self};
+use workspace::withheld::Withheld;
 
 use super::Job;
 use super::dockerignore::{Builder, Rules};
-use crate::folder::{self, Choice};
-use crate::owner::Owner;
-use crate::secret_files::Withheld;
-use crate::tarball::Archive;
 
 /// The name under which the classic builder finds the Dockerfile that it is given.
 pub(super) const DOCKERFILE: &str = ".paddock.Dockerfile";
@@ -31,10 +31,10 @@ pub(super) fn archive(job: &Job<'_>, recipe: &str) -> Result<File> {
     let rules = Rules::for_build(folder, &job.dockerfile, Builder::Classic)?;
     let is_ours = |path: &Path| [RULES, DOCKERFILE].iter().any(|ours| path == Path::new(ours));
     let mut archive =
-        pack(job, |path| if is_ours(path) { Choice::Exclude } else { rules.choose(path) })?;
+        pack(job, |path| if is_ours(path) { Inclusion::Exclude } else { rules.choose(path) })?;
 
     let own = folder.join(RULES);
-    let is_sent = rules.choose(RULES.as_ref()) == Choice::Include
+    let is_sent = rules.choose(RULES.as_ref()) == Inclusion::Include
         && own.symlink_metadata().is_ok_and(|found| found.is_file())
         && Withheld::new(job.spec, folder).refuse(&own).is_ok();
     let mut text = if is_sent { fs::read(own)? } else { RULES.into() };
@@ -44,7 +44,7 @@ pub(super) fn archive(job: &Job<'_>, recipe: &str) -> Result<File> {
     archive.into_file()
 }
 
-fn pack(job: &Job<'_>, choose: impl Fn(&Path) -> Choice) -> Result<Archive> {
+fn pack(job: &Job<'_>, choose: impl Fn(&Path) -> Inclusion) -> Result<Archive> {
     let mut archive = Archive::new()?;
     folder::pack(&mut archive, &job.build.context, Path::new(""), Owner::ROOT, job.spec, choose)?;
     Ok(archive)

@@ -4,10 +4,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use config::text_file;
 use regex_automata::meta::Regex;
-
-use crate::folder::Choice;
-use crate::text_file;
+use workspace::pack::Inclusion;
 
 const SPECIAL: [char; 5] = ['*', '?', '[', ']', '\\'];
 
@@ -38,16 +37,16 @@ impl Rules {
         rules.with_context(|| format!("{} is wrong", path.display()))
     }
 
-    pub(super) fn choose(&self, path: &Path) -> Choice {
+    pub(super) fn choose(&self, path: &Path) -> Inclusion {
         if !self.excludes(path) {
-            return Choice::Include;
+            return Inclusion::Include;
         }
         let may_lie_below = |rule: &Rule| {
             Path::new(&rule.text).starts_with(path)
                 || (self.1 == Builder::BuildKit && rule.text.contains(SPECIAL))
         };
         let exceptions = || self.0.iter().filter(|rule| rule.is_exception);
-        if exceptions().any(may_lie_below) { Choice::Enter } else { Choice::Exclude }
+        if exceptions().any(may_lie_below) { Inclusion::Enter } else { Inclusion::Exclude }
     }
 
     /// The last rule that matches decides, and a rule that matched a folder matches all in it. But
@@ -136,7 +135,7 @@ fn expression(pattern: &str) -> String {
 mod tests {
     use super::*;
 
-    fn choice(rules: &str, path: &str, builder: Builder) -> Choice {
+    fn choice(rules: &str, path: &str, builder: Builder) -> Inclusion {
         Rules::parse(rules, builder).unwrap().choose(path.as_ref())
     }
 
@@ -159,15 +158,15 @@ mod tests {
         ];
         for (rules, path, is_excluded) in cases {
             let choice = choice(rules, path, Builder::Classic);
-            assert_eq!(choice != Choice::Include, is_excluded, "{rules:?} {path}");
+            assert_eq!(choice != Inclusion::Include, is_excluded, "{rules:?} {path}");
         }
     }
 
     #[test]
     fn only_buildkit_searches_an_excluded_folder_for_a_wildcard() {
-        assert_eq!(choice("a\n!**/keep", "a", Builder::Classic), Choice::Exclude);
-        assert_eq!(choice("a\n!**/keep", "a", Builder::BuildKit), Choice::Enter);
-        assert_eq!(choice("a\n!a/keep", "a", Builder::Classic), Choice::Enter);
+        assert_eq!(choice("a\n!**/keep", "a", Builder::Classic), Inclusion::Exclude);
+        assert_eq!(choice("a\n!**/keep", "a", Builder::BuildKit), Inclusion::Enter);
+        assert_eq!(choice("a\n!a/keep", "a", Builder::Classic), Inclusion::Enter);
     }
 
     #[test]

@@ -19,19 +19,18 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use build_link::DOOR;
+use model::spec::{Build, BuildNetwork, InstanceName, Spec};
+use report::{Hint, Step, events};
 use sha2::{Digest, Sha256};
+use workspace::withheld::Withheld;
 
 pub(crate) use self::audit::BuildAudit;
-use self::client::{Client, despite_removals};
 pub(crate) use self::context::remove_abandoned_contexts;
+use crate::engine::{Engine, labels};
+use crate::lock::Lock;
+use self::client::{Client, despite_removals};
 use self::proxy::Proxy;
 use super::{Options, inspect};
-use crate::engine::{Engine, labels};
-use crate::error::Hint;
-use crate::lock::Lock;
-use crate::secret_files::Withheld;
-use crate::spec::{Build, BuildNetwork, InstanceName, Spec};
-use crate::ui::{self, Progress};
 
 const TOOLBOX: &str = include_str!("../../../../../sandbox/Dockerfile");
 /// A toolbox that the operator built, on a base of their choice.
@@ -61,7 +60,7 @@ pub(super) async fn toolbox(engine: &Engine) -> Result<String> {
     let tag = format!("paddock-toolbox:{:.12x}", Sha256::digest(TOOLBOX));
     let _lock = Lock::acquire(engine, &tag).await?;
     if inspect(engine, &tag).await?.is_none() {
-        let _progress = Progress::start(format!("Building {tag}"));
+        let _step = Step::begin(format!("Building {tag}"));
         let folder = tempfile::tempdir()?;
         std::fs::write(folder.path().join("Dockerfile"), TOOLBOX)?;
         let build = || {
@@ -98,7 +97,7 @@ pub(super) async fn from_folder(
     let owner = if options.one_off { "run".parse()? } else { instance.clone() };
     let job = Job { engine, owner, spec, build, tag, dockerfile, recipe, proxy };
 
-    let _progress = Progress::start(format!("Building {tag}"));
+    let _step = Step::begin(format!("Building {tag}"));
     let is_buildkit = buildkit::is_usable(&job).await?;
     let building = async {
         if is_buildkit { buildkit::build(&job).await } else { classic::build(&job).await }
@@ -110,7 +109,7 @@ pub(super) async fn from_folder(
     let built = built.with_context(|| format!("cannot build {tag}"));
     let Some(proxy) = job.proxy else { return built };
     if let Some(summary) = proxy.audit.summary() {
-        ui::note(summary);
+        events::note(summary);
     }
     options.audit.add(proxy.audit);
     built.hint(OPEN)

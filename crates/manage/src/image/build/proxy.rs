@@ -9,19 +9,19 @@ use anyhow::{Context, Result, bail};
 use bollard::container::{AttachContainerResults, LogOutput};
 use bollard::query_parameters::AttachContainerOptions;
 use build_link::{MAX_CHUNK, Settings};
+use config::{settings, Variables};
 use egress_policy::BuildPolicy;
 use futures_util::TryStreamExt;
+use model::spec::{BuildNetwork, InstanceName, Spec};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::watch;
 use wire::egress::UpstreamProxy;
 use wire::layout::EGRESS_PROXY;
 
-use super::BuildAudit;
 use crate::compose::Container;
 use crate::engine::{Engine, Lifetime};
 use crate::runtime;
-use crate::settings::{self, Variables};
-use crate::spec::{BuildNetwork, InstanceName, Spec};
+use super::BuildAudit;
 
 /// How long the proxy has for its last records.
 const LAST_WORDS: Duration = Duration::from_secs(30);

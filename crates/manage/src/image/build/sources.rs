@@ -4,10 +4,10 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use config::interpolate::{Unset, self};
+use model::spec::Build;
 
 use super::dockerfile::{Dockerfile, Instruction, word};
-use crate::interpolate::{self, Unset};
-use crate::spec::Build;
 
 pub(super) const NO_URLS: &str =
     "the engine would fetch that itself, past the build's proxy; fetch it in a RUN step";

@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 use futures_util::FutureExt;
+use model::spec::Build;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::dockerfile::Dockerfile;
-use super::sources::{self, Base, is_on_docker_hub};
+use super::sources::{Base, is_on_docker_hub, self};
 use super::steps;
-use crate::spec::Build;
 
 /// Each image's ID is its name in brackets. One named `on…` has the trigger that is given.
 fn pinned(text: &str, build: &Build, trigger: &str) -> Result<String> {

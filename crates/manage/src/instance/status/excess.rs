@@ -4,12 +4,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use model::record::Record;
+use model::versioned;
+use report::events;
 use serde::{Deserialize, Serialize};
 use wire::disk::{EXIT_DISK, Excess};
 
 use crate::engine::labels;
-use crate::instance::{Instance, Member, Record};
-use crate::{ui, versioned};
+use crate::instance::{Instance, Member};
 
 const FILE: &str = "/state/disk-endings.json";
 const VERSION: u64 = 1;
@@ -42,7 +44,7 @@ impl Instance {
         let endings = Endings { version: VERSION, launch, services };
         let kept = async { self.write_state(FILE, &serde_json::to_vec(&endings)?).await };
         if let Err(error) = kept.await {
-            ui::warn(format!("cannot record why {} was ended: {error:#}", self.name));
+            events::warn(format!("cannot record why {} was ended: {error:#}", self.name));
         }
     }
 

@@ -9,8 +9,8 @@ use futures_util::future::join_all;
 use serde::Serialize;
 use wire::layout::EXIT_EXPIRED;
 
-use super::{Instance, Member, open_session};
 use crate::engine::labels;
+use super::{Instance, Member, open_session};
 
 const KILLED: i64 = 128 + 9;
 

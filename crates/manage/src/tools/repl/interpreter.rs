@@ -5,9 +5,8 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 use serde::Deserialize;
 use serde_json::json;
+use session::{Captured, DEFAULT_OUTPUT_LIMIT, Output, Process, Session};
 use session_protocol::{CHUNK, Control, Exec, Sender, Stream};
-
-use crate::session::{Captured, DEFAULT_OUTPUT_LIMIT, Output, Process, Session};
 
 /// The working directory leaves `sys.path` while the driver imports, as a `json.py` may lie there.
 const BOOTSTRAP: &str = "import sys; sys.path[:] = filter(None, sys.path); \

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde::Serialize;
+use session::{Captured, Session};
 use tokio::time::{sleep, timeout};
 
 use self::interpreter::{Answer, Interpreter, Outcome};
-use crate::session::{Captured, Session};
 
 /// How long interrupted code gets to stop, twice, before Python is killed.
 const GRACE: Duration = Duration::from_secs(1);

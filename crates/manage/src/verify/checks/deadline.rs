@@ -1,6 +1,7 @@
 //! Everything that keeps the deadline agrees on it, and the app can change none of them.
 
-use crate::ui;
+use report::text;
+
 use crate::verify::declared::HostConfig;
 use crate::verify::evidence::{App, Evidence};
 use crate::verify::report::Findings;
@@ -19,7 +20,7 @@ pub(super) fn deadline(evidence: &Evidence, app: &App, findings: &mut Findings) 
     let differing = keepers.into_iter().filter(|(_, kept)| *kept != Some(evidence.deadline));
     findings.forbid("not the deadline that was granted", differing.map(|(keeper, _)| keeper));
     findings.require(inside.now <= evidence.deadline, "it has passed");
-    let left = ui::duration(evidence.deadline.saturating_sub(inside.now));
+    let left = text::duration(evidence.deadline.saturating_sub(inside.now));
     Some(format!("in {left}; the app can write neither its file nor PID 1"))
 }
 

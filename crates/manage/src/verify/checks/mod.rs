@@ -9,9 +9,10 @@ mod resources;
 mod storage;
 mod variables;
 
+use model::plan::EGRESS;
+
 use super::evidence::{App, Evidence};
 use super::report::{Findings, Row};
-use crate::engine::labels::EGRESS;
 
 type AppCheck = fn(&Evidence, &App, &mut Findings) -> Option<String>;
 type InstanceCheck = fn(&Evidence, &mut Findings) -> Option<String>;

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use egress_policy::HTTPS_PORT;
+use model::plan::EGRESS;
 use wire::layout::PROXY_PORT;
 
-use crate::engine::labels::EGRESS;
 use crate::verify::declared::Container;
 use crate::verify::evidence::{App, Evidence};
 use crate::verify::report::{Findings, Status, listed};

@@ -2,16 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use model::Owner;
+use model::plan::{EGRESS, VolumeKind};
 use wire::layout::{CONTROL_DIR, FORWARD_DIR, PADDOCK_UID, STATE_DIR};
 
-use super::storage::Mount;
-use super::{deadline, networks, privileges, resources, storage};
-use crate::engine::labels::EGRESS;
-use crate::owner::Owner;
-use crate::plan::VolumeKind;
 use crate::verify::declared::Container;
 use crate::verify::evidence::Evidence;
 use crate::verify::report::Findings;
+use super::storage::{Mount, self};
+use super::{deadline, networks, privileges, resources};
 
 pub(super) fn hardening(
     evidence: &Evidence,

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::path::Path;
 
+use model::plan::VolumeKind;
 use probe::inside::Inside;
 use wire::layout::CONTROL_DIR;
 
-use crate::plan::VolumeKind;
 use crate::verify::declared::Container;
 use crate::verify::evidence::{App, Evidence};
 use crate::verify::report::{Findings, Status, listed};

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 use wire::Secret;
 use wire::layout::CONTROL_DIR;
+use workspace::Exposure;
 
 use crate::credentials::reveals;
 use crate::verify::evidence::{App, Evidence};
 use crate::verify::report::{Findings, Status, listed};
-use crate::workspace::Exposure;
 
 const KEY_WORDS: [&str; 7] = ["KEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "PAT", "CREDENTIALS"];
 

@@ -1,0 +1,134 @@
+//! Reads `.env` by Compose's rules. Errors and doubts give a line, never a value.
+//!
+//! The file is often another program's too, so a line that is wrong fails only what uses it.
+
+mod syntax;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+pub use self::syntax::{Statement, raw_statements, statements};
+use self::syntax::{SyntaxError, name_in, statement, unquoted, wrong};
+use crate::hosts;
+use crate::interpolate::{self, Expanded, Required, Unset};
+use crate::text_file::CURLY_QUOTES;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Entry {
+    pub value: String,
+    pub line: usize,
+    /// Why the value may not be what its author meant.
+    pub doubt: Option<&'static str>,
+    /// Why it has no value. Whatever needs one must fail with this.
+    pub fault: Option<SyntaxError>,
+}
+
+const UNSET: &str = "refers to a variable that is not set; use single quotes for a literal $";
+const CURLY: &str = "begins with a curly quote, which is part of its value; use straight ones";
+const CUT: &str =
+    "may go on in the next line, which is no assignment; quote a value that spans lines";
+/// Of the variables that Paddock always uses.
+const OURS: &str = "SANDBOX_";
+const HOSTS: &str = "SANDBOX_EGRESS_HOSTS";
+const MAX_EXPANDED_BYTES: usize = 8 << 20;
+
+/// `environment` is asked first when a value refers to a variable; then earlier lines are.
+pub fn read(
+    text: &str,
+    environment: &dyn Fn(&str) -> Option<String>,
+) -> Result<BTreeMap<String, Entry>, SyntaxError> {
+    let (mut entries, mut total) = (BTreeMap::<String, Entry>::new(), 0);
+    let (mut rest, mut line, mut above) = (text, 1, None);
+    while !rest.is_empty() {
+        let (this_line, next_line) = rest.split_once('\n').unwrap_or((rest, ""));
+        let (name, value, after) = match statement(rest, line) {
+            Ok((None, after)) => (None, None, after),
+            Ok((Some(mut statement), mut after)) => {
+                if statement.name.eq_ignore_ascii_case(HOSTS) {
+                    after = unwrap_list(&mut statement.value, after, line)?;
+                }
+                (Some(statement.name), Some(evaluate(statement, &entries, environment)), after)
+            }
+            Err(problem) => (name_in(this_line), Some(Err(wrong(line, problem))), next_line),
+        };
+        match (name, value) {
+            (_, Some(Err(fault))) if name.unwrap_or(this_line).to_uppercase().contains(OURS) => {
+                return Err(fault);
+            }
+            (Some(name), Some(entry)) => {
+                let broken =
+                    |it| Entry { value: String::new(), line, doubt: None, fault: Some(it) };
+                let entry = entry.unwrap_or_else(broken);
+                total += entry.value.len();
+                entries.insert(name.to_owned(), entry);
+            }
+            (None, Some(_)) => {
+                above
+                    .and_then(|it| entries.get_mut(it))
+                    .into_iter()
+                    .for_each(|it| it.doubt = Some(CUT));
+            }
+            (_, None) => {}
+        }
+        if total > MAX_EXPANDED_BYTES {
+            return Err(wrong(line, "with their variables filled in, the values pass 8 MiB"));
+        }
+        above = name.filter(|_| !this_line.contains(['"', '\'']));
+        line += rest[..rest.len() - after.len()].matches('\n').count();
+        rest = after;
+    }
+    Ok(entries)
+}
+
+fn evaluate(
+    Statement { value, is_literal, line, .. }: Statement,
+    earlier: &BTreeMap<String, Entry>,
+    environment: &dyn Fn(&str) -> Option<String>,
+) -> Result<Entry, SyntaxError> {
+    let mut lookup = |name: &str| match (environment(name), earlier.get(name)) {
+        (None, Some(Entry { fault: Some(fault), .. })) => Err(fault.clone().into()),
+        (outer, entry) => Ok(outer.or_else(|| Some(entry?.value.clone()))),
+    };
+    let expanded = if is_literal {
+        Ok(Expanded { text: value, has_gap: false })
+    } else {
+        interpolate::expand(&value, Unset::Kept, &mut lookup)
+    };
+    let Expanded { text: value, has_gap } = expanded.map_err(|error| match error.downcast() {
+        Ok(fault) => fault,
+        Err(error) if error.is::<Required>() => wrong(line, "a required variable is not set"),
+        Err(error) => wrong(line, &error.to_string()),
+    })?;
+    let doubt = has_gap.then_some(UNSET).or(value.starts_with(CURLY_QUOTES).then_some(CURLY));
+    Ok(Entry { value, line, doubt, fault: None })
+}
+
+/// Adds the lines of `rest` that go on with the list of hosts in line `line`. Returns what follows.
+fn unwrap_list<'a>(
+    list: &mut String,
+    mut rest: &'a str,
+    line: usize,
+) -> Result<&'a str, SyntaxError> {
+    while !rest.is_empty() {
+        let (more, after) = unquoted(rest);
+        let is_tied = list.ends_with([',', '\\']) || rest.starts_with([',', ' ', '\t']);
+        if more.is_empty() || more.starts_with('#') {
+            rest = after;
+        } else if more.contains('=') || more.contains(": ") || !more.contains(['.', '@']) {
+            break;
+        } else if is_tied {
+            list.truncate(list.trim_end_matches('\\').len());
+            list.extend([",", more]);
+            rest = after;
+        } else if more.parse::<hosts::HostEntry>().is_err() {
+            break;
+        } else {
+            return Err(wrong(
+                line,
+                "a line below looks like more hosts; end each line of the list with a comma",
+            ));
+        }
+    }
+    Ok(rest)
+}

@@ -1,0 +1,16 @@
+//! What users write, turned into a spec: flags, variables, `.env`, `sandbox.yaml` and Compose files.
+//!
+//! [`settings`] merges them all, and is the place to begin.
+
+mod dotenv;
+pub mod hosts;
+pub mod interpolate;
+pub mod logins;
+mod parse;
+pub mod settings;
+pub mod stack;
+pub mod text_file;
+pub mod trust;
+mod variables;
+
+pub use self::variables::Variables;

@@ -1,0 +1,207 @@
+//! The shape of `sandbox.yaml`.
+
+mod checks;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use anyhow::{Context, Error, Result, anyhow, ensure};
+use model::spec::{Cpus, ImageName, MountPath, ServiceName, Size, Span, Token, VariableName};
+use serde::Deserialize;
+
+use super::endpoints::{ForwardTarget, PortHost, PortNumber};
+use crate::parse::{
+    Environment, Item, List, Parsed, PlainCommand, Several, ShortOr, UniqueMap, yaml, yes_or_no,
+};
+use crate::{hosts, text_file};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "settings such as `image: my-app`")]
+pub(super) struct File {
+    pub(super) image: Option<ImageName>,
+    pub(super) build: Option<ShortOr<Build>>,
+    pub(super) compose: Option<PathBuf>,
+    pub(super) command: Option<ShortOr<Vec<String>, PlainCommand>>,
+    pub(super) port: Option<Parsed<PortNumber>>,
+    pub(super) port_hosts: Several<PortHost>,
+    pub(super) ttl: Option<Span>,
+    pub(super) include: Several<PathBuf>,
+    pub(super) egress: Option<List<Parsed<hosts::HostEntry>>>,
+    pub(super) env: Environment,
+    pub(super) pass_env: Several<VariableName>,
+    pub(super) persist: Several<MountPath>,
+    pub(super) writable: Several<MountPath>,
+    pub(super) limits: Option<Limits>,
+    pub(super) services: UniqueMap<ServiceName, Service>,
+    pub(super) mounts: List<Mount>,
+    pub(super) forwards: UniqueMap<ServiceName, Forward>,
+    pub(super) secrets: UniqueMap<VariableName, SecretHosts>,
+    #[serde(deserialize_with = "yes_or_no")]
+    pub(super) transparent: bool,
+    /// Read as plain text, since a complaint about it must not quote its password.
+    pub(super) upstream_proxy: Option<String>,
+    pub(super) extra_ca: Option<PathBuf>,
+    pub(super) dns: Several<Ipv4Addr>,
+    #[serde(skip)]
+    pub(super) source: Source,
+}
+
+/// For errors that are found only after the file was parsed.
+#[derive(Default)]
+pub(super) struct Source {
+    path: PathBuf,
+    text: String,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a mapping with `context`")]
+pub(super) struct Build {
+    pub(super) context: PathBuf,
+    pub(super) dockerfile: Option<PathBuf>,
+    pub(super) target: Option<String>,
+    pub(super) args: Option<Arguments>,
+    pub(super) egress: Option<List<Parsed<hosts::HostEntry>>>,
+    pub(super) network: Option<Network>,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Network {
+    Open,
+}
+
+/// Compose takes build arguments as a mapping or as a list of `K=V`.
+#[derive(Debug, Deserialize)]
+#[serde(untagged, expecting = "a mapping, or a list of K=V")]
+pub(super) enum Arguments {
+    List(Vec<String>),
+    Map(BTreeMap<String, serde_yaml::Value>),
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a mapping such as {memory: 2g}")]
+pub(super) struct Limits {
+    pub(super) memory: Option<Size>,
+    pub(super) cpus: Option<Cpus>,
+    pub(super) pids: Option<Parsed<Pids>>,
+    pub(super) tmp: Option<Size>,
+    pub(super) disk: Option<Size>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a mapping such as {writable: [/var/log]}")]
+pub(super) struct Service {
+    pub(super) user: Option<String>,
+    pub(super) persist: Several<MountPath>,
+    pub(super) writable: Several<MountPath>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a mapping such as {from: ./docs, to: /opt/docs}")]
+pub(super) struct Mount {
+    pub(super) from: String,
+    pub(super) to: MountPath,
+    #[serde(default, deserialize_with = "yes_or_no")]
+    pub(super) optional: bool,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a mapping such as {to: \"host:4208\"}")]
+pub(super) struct Forward {
+    pub(super) to: Parsed<ForwardTarget>,
+    pub(super) token: Option<Token>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a mapping such as {hosts: [api.example.com]}")]
+pub(super) struct SecretHosts {
+    pub(super) hosts: List<Parsed<hosts::HostEntry>>,
+    #[serde(default)]
+    pub(super) headers: Several<HeaderName>,
+}
+
+/// In lower case.
+#[derive(Debug)]
+pub(super) struct HeaderName(pub(super) String);
+
+/// A process limit that leaves room for the supervisor. To Docker, zero is no limit at all.
+#[derive(Debug, Clone, Copy)]
+pub struct Pids(pub(super) u32);
+
+impl File {
+    /// How many of `image`, `build` and `compose` it has.
+    pub(super) fn apps_named(&self) -> usize {
+        let given = [self.image.is_some(), self.built().is_some(), self.compose.is_some()];
+        given.into_iter().filter(|given| *given).count()
+    }
+
+    /// Beside `compose`, a `build` may say only what the stack's builds reach.
+    pub(super) fn built(&self) -> Option<&ShortOr<Build>> {
+        let only_confines = self.build_options().is_some_and(|build| {
+            let Build { context, dockerfile, target, args, egress: _, network: _ } = build;
+            *context == PathBuf::new() && dockerfile.is_none() && target.is_none() && args.is_none()
+        });
+        self.build.as_ref().filter(|_| !(only_confines && self.compose.is_some()))
+    }
+
+    pub(super) fn build_options(&self) -> Option<&Build> {
+        match &self.build {
+            Some(ShortOr::Long(build)) => Some(build),
+            _ => None,
+        }
+    }
+
+    /// Its lists of hosts, and its `extra_ca`.
+    pub(super) fn granting_files(&self, folder: &Path) -> BTreeSet<PathBuf> {
+        let lists = self.secrets.0.values().map(|secret| &secret.hosts).chain(&self.egress);
+        let lists = lists.chain(self.build_options().and_then(|build| build.egress.as_ref()));
+        let mut files = hosts::files(lists.flat_map(|list| &list.0).map(|entry| &entry.0), folder);
+        files.extend(self.extra_ca.iter().map(|name| folder.join(name)));
+        files
+    }
+
+    pub(super) fn read(path: &Path) -> Result<Self> {
+        let text = text_file::read(path)?;
+        let file: Option<Self> =
+            yaml::from_str(&text).map_err(|error| anyhow!("{}:{error}", path.display()))?;
+        Ok(Self { source: Source { path: path.to_owned(), text }, ..file.unwrap_or_default() })
+    }
+}
+
+impl Source {
+    /// Runs `check`, and gives its error the line of the top-level `key`.
+    pub(super) fn at<T>(&self, key: &str, check: impl FnOnce() -> Result<T>) -> Result<T> {
+        check().with_context(|| {
+            let names = self.text.lines().map(|line| line.split(':').next().unwrap_or_default());
+            let mut names = names.map(|name| name.trim_end().trim_matches(['"', '\'']));
+            let line = names.position(|name| name == key).map(|index| format!(":{}", index + 1));
+            format!("{}{}: `{key}` is wrong", self.path.display(), line.unwrap_or_default())
+        })
+    }
+}
+
+impl Item for HeaderName {}
+
+impl FromStr for HeaderName {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        // The text is left out of the message, since it may be a header with its key.
+        ensure!(
+            text.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it)),
+            "expected a header's name alone, such as X-Custom"
+        );
+        Ok(Self(text.to_ascii_lowercase()))
+    }
+}
+
+impl FromStr for Pids {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let count = text.parse().ok().filter(|count| (16..=4_194_304).contains(count));
+        count.map(Self).with_context(|| format!("{text:?} is not a process limit of 16 or more"))
+    }
+}

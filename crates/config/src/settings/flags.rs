@@ -1,0 +1,54 @@
+//! The settings that `start`, `run` and `mcp` take on the command line.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use model::spec::{Cpus, ImageName, Size, VariableName};
+
+use crate::hosts;
+
+#[derive(Debug, Clone, Default, clap::Args)]
+#[command(next_help_heading = "Settings")]
+pub struct Flags {
+    /// Read settings from this file
+    #[arg(short, long, value_name = "FILE")]
+    pub file: Option<PathBuf>,
+    /// The app's image, or `toolbox` for the built-in one with a shell and common tools
+    #[arg(long)]
+    pub image: Option<ImageName>,
+    /// Allow HTTPS to this exact host, or to those listed in @FILE (repeatable)
+    #[arg(long, value_name = "HOST")]
+    pub allow: Vec<hosts::HostEntry>,
+    /// Copy this folder's files to /home/agent/workspace
+    #[arg(long, value_name = "DIR")]
+    pub workspace: Option<PathBuf>,
+    /// Let this path of the workspace travel, though git ignores it (repeatable)
+    #[arg(long, value_name = "PATH")]
+    pub include: Vec<PathBuf>,
+    /// Set a variable that is not secret (repeatable)
+    #[arg(long, value_name = "K=V", value_parser = assignment)]
+    pub env: Vec<(String, String)>,
+    /// Hand this variable of yours to the app, without storing its value (repeatable)
+    #[arg(long, value_name = "NAME")]
+    pub pass_env: Vec<String>,
+    /// Memory limit, such as 512m or 2g
+    #[arg(long, value_name = "SIZE")]
+    pub memory: Option<Size>,
+    /// CPU limit, such as 2 or 0.5
+    #[arg(long, value_name = "N")]
+    pub cpus: Option<Cpus>,
+    /// Limit on processes and threads
+    #[arg(long, value_name = "N")]
+    pub pids: Option<super::file::Pids>,
+    /// Limit on the data that it keeps on disk [default: 20g]
+    #[arg(long, value_name = "SIZE")]
+    pub disk: Option<Size>,
+}
+
+/// Reads `K=V`.
+pub fn assignment(text: &str) -> Result<(String, String)> {
+    let (name, value) = text
+        .split_once('=')
+        .context("expected K=V; to hand over a variable of yours, use --pass-env NAME")?;
+    Ok((name.parse::<VariableName>()?.to_string(), value.to_owned()))
+}

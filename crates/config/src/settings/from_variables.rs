@@ -1,0 +1,79 @@
+//! The settings that the `SANDBOX_*` variables give.
+
+use std::env;
+use std::fmt::Display;
+use std::path::Path;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, anyhow};
+use model::record::{Change, HostList, Overrides};
+use model::spec::Spec;
+use report::events;
+
+use super::{PortNumber, Settings, Variables};
+use crate::variables::{HOSTS, PORT_VARIABLE, VARIABLES};
+
+pub(super) const ENVIRONMENT: &str = "the environment";
+
+/// What the `.env` says.
+pub(super) fn in_file(settings: &Settings) -> Result<Overrides> {
+    let variables = &settings.variables;
+    let mut overrides = Overrides::default();
+    let folder = variables.file().and_then(Path::parent).unwrap_or(Path::new(""));
+    for (name, _) in VARIABLES {
+        if name == PORT_VARIABLE && settings.stack_has_port_variable {
+            continue;
+        }
+        let Some((text, origin)) = variables.setting(name) else { continue };
+        let change = change(name, text, folder).with_context(|| format!("{origin}: {name}"))?;
+        change.into_iter().for_each(|change| overrides.set(change, &origin, None));
+    }
+    Ok(overrides)
+}
+
+/// Takes each exported variable as a flag, unless it says what it said when that was last given.
+pub(super) fn add_exported(flags: &mut Overrides) -> Result<()> {
+    for (name, key) in VARIABLES {
+        let Some(text) = exported(key) else { continue };
+        if flags.0.get(key).is_none_or(|given| given.exported.as_ref() != Some(&text)) {
+            let change = change(name, &text, Path::new(""));
+            let change = change.with_context(|| format!("{ENVIRONMENT}: {name}"))?;
+            change.into_iter().for_each(|it| flags.set(it, ENVIRONMENT, Some(text.clone())));
+        }
+    }
+    Ok(())
+}
+
+/// What the environment says of the setting with this key.
+pub(super) fn exported(key: &str) -> Option<String> {
+    let (name, _) = VARIABLES.iter().find(|(_, its_key)| *its_key == key)?;
+    env::var(name).or_else(|_| env::var(name.to_ascii_lowercase())).ok()
+}
+
+pub(super) fn warn_of_unknown(variables: &Variables, spec: &Spec) {
+    let known = VARIABLES.map(|(name, _)| name);
+    let used = || spec.pass_env.iter().chain(spec.outside_keys());
+    for name in variables.names_in_file() {
+        let upper = name.to_ascii_uppercase();
+        let is_unknown = upper.starts_with("SANDBOX_") && !known.contains(&upper.as_str());
+        if is_unknown && used().all(|other| other.as_str() != name) {
+            events::warn(format!("{name} in .env is none of {}", known.join(", ")));
+        }
+    }
+}
+
+pub(super) fn change(name: &str, text: &str, folder: &Path) -> Result<Option<Change>> {
+    Ok(Some(match name {
+        // Unlike the others, it means something when empty: that everything is denied.
+        HOSTS if text.is_empty() => Change::Egress(HostList::default()),
+        HOSTS => Change::Egress(super::host_lists::read(&[parse(text)?], folder)?),
+        _ if text.is_empty() => return Ok(None),
+        "SANDBOX_IMAGE" => Change::Image(parse(text)?),
+        "SANDBOX_TTL" => Change::Ttl(parse(text)?),
+        _ => Change::Port(Some(parse::<PortNumber>(text)?.0)),
+    }))
+}
+
+fn parse<T: FromStr<Err: Display>>(text: &str) -> Result<T> {
+    text.parse().map_err(|error| anyhow!("{error}"))
+}

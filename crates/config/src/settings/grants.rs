@@ -1,0 +1,176 @@
+//! What an instance is granted, and where each grant came from.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use egress_policy::Hostname;
+use model::record::variable_key;
+use model::spec::{BuildNetwork, Image, Limits, Service};
+use report::text;
+
+use super::{DEFAULT, Settings};
+
+/// `hosts` is the allowlist in force, which `allow` and `revoke` may have moved from the spec's.
+pub fn table(settings: &Settings, hosts: &BTreeSet<Hostname>) -> String {
+    let spec = &settings.spec;
+    let mut grants = Grants { settings, rows: Vec::new() };
+    for service in &spec.services {
+        grants.service(service);
+    }
+    grants.add("ttl", spec.ttl);
+    grants.limits();
+    if let Some(port) = spec.host_port {
+        grants.add("port", format!("127.0.0.1:{port}"));
+    }
+    for host in &spec.port_hosts {
+        grants.add("port_hosts", host);
+    }
+    grants.builds();
+    grants.network(hosts);
+    grants.variables();
+    if let Some(folder) = &spec.workspace {
+        grants.add("workspace", format!("a copy of {}", folder.display()));
+    }
+    for path in &spec.include {
+        grants.add("include", format!("{}, though git ignores it", path.display()));
+    }
+    for mount in &spec.mounts {
+        grants.add("mount", format!("{} at {}, read-only", mount.from.display(), mount.to));
+    }
+    text::table(grants.rows)
+}
+
+struct Grants<'a> {
+    settings: &'a Settings,
+    rows: Vec<[String; 3]>,
+}
+
+impl Grants<'_> {
+    fn add(&mut self, key: &str, value: impl ToString) {
+        self.add_from(key, value, self.settings.origin(key));
+    }
+
+    fn add_from(&mut self, key: &str, value: impl ToString, origin: &str) {
+        self.rows.push([format!("  {key}"), value.to_string(), format!("({origin})")]);
+    }
+
+    fn service(&mut self, service: &Service) {
+        let is_stack = self.settings.spec.services.len() > 1;
+        let prefix = if is_stack { format!("{}: ", service.name) } else { String::new() };
+        self.add("image", format!("{prefix}{}", service.image));
+        for port in service.ports.iter().flatten() {
+            self.add("publish", format!("{prefix}port {}, on 127.0.0.1", port.app));
+        }
+        for (key, paths) in [("persist", &service.persist), ("writable", &service.writable)] {
+            for path in paths {
+                self.add(key, format!("{prefix}{path}"));
+            }
+        }
+        let seeds = service.volumes.iter().filter_map(|v| Some((v.seed.as_ref()?, &v.path)));
+        for (from, to) in seeds.chain(service.files.iter().map(|file| (&file.from, &file.to))) {
+            self.add("copy", format!("{prefix}{} to {to}", from.display()));
+        }
+        let mut by_origin = BTreeMap::<&str, Vec<&str>>::new();
+        for name in service.env.keys() {
+            by_origin.entry(self.settings.origin(&variable_key(name))).or_default().push(name);
+        }
+        for (origin, names) in by_origin {
+            for line in names.chunks(3) {
+                self.add_from("env", format!("{prefix}{}", line.join(", ")), origin);
+            }
+        }
+    }
+
+    fn limits(&mut self) {
+        let Limits { memory, cpus, pids, tmp, disk } = self.settings.spec.limits;
+        let values = [
+            memory.to_string(),
+            cpus.to_string(),
+            pids.to_string(),
+            tmp.to_string(),
+            disk.to_string(),
+        ];
+        let mut by_origin = BTreeMap::<&str, Vec<String>>::new();
+        for (key, value) in ["memory", "cpus", "pids", "tmp", "disk"].into_iter().zip(values) {
+            by_origin.entry(self.settings.origin(key)).or_default().push(format!("{key} {value}"));
+        }
+        for (origin, limits) in by_origin {
+            self.add_from("limits", limits.join(", "), origin);
+        }
+    }
+
+    fn builds(&mut self) {
+        let spec = &self.settings.spec;
+        if !spec.services.iter().any(|service| matches!(service.image, Image::Build(_))) {
+            return;
+        }
+        match &spec.build_network {
+            BuildNetwork::Public => {
+                self.add_from("build", "any public host, on 80 and 443", DEFAULT)
+            }
+            BuildNetwork::Listed(hosts) if hosts.is_empty() => self.add("build", "no hosts"),
+            BuildNetwork::Listed(hosts) => {
+                hosts.iter().for_each(|host| self.add("build", format!("{host}, on 80 and 443")));
+            }
+            BuildNetwork::Open => self.add("build", "any network, the host's and private ones too"),
+        }
+    }
+
+    fn network(&mut self, hosts: &BTreeSet<Hostname>) {
+        let spec = &self.settings.spec;
+        let configured = spec.hosts();
+        for host in hosts {
+            let origin = match (spec.egress.contains(host), configured.contains(host)) {
+                (true, _) => self.settings.origin("egress"),
+                (false, true) => self.settings.origin("secrets"),
+                (false, false) => "manage allow",
+            };
+            self.add_from("egress", format!("{host}:443"), origin);
+        }
+        for host in configured.difference(hosts) {
+            self.add_from("egress", format!("not {host}"), "manage revoke");
+        }
+        if hosts.is_empty() && configured.is_empty() {
+            self.add("egress", "no hosts");
+        }
+        for (name, forward) in &spec.forwards {
+            let (host, port) = (forward.host.as_deref().unwrap_or("the host"), forward.port);
+            let token =
+                forward.token.as_ref().map(|token| format!(", with a token in {}", token.env));
+            self.add("forward", format!("{name}:{port} to {host}{}", token.unwrap_or_default()));
+        }
+        if spec.transparent {
+            self.add("transparent", "clients that ignore the proxy get the same checks");
+        }
+        if let Some(proxy) = &spec.upstream_proxy {
+            self.add("upstream_proxy", format!("{}:{}", proxy.host, proxy.port));
+        }
+        if spec.extra_ca.is_some() {
+            self.add("extra_ca", "trusted by egress and the app");
+        }
+        for resolver in &spec.dns {
+            self.add("dns", resolver);
+        }
+    }
+
+    fn variables(&mut self) {
+        let settings = self.settings;
+        let origins = |key: &str, name: &str| {
+            let value =
+                settings.variables.get(name).map(|found| format!("value from {}", found.origin));
+            format!("{}; {}", settings.origin(key), value.as_deref().unwrap_or("not set"))
+        };
+        for name in &settings.spec.pass_env {
+            self.add_from("pass_env", name, &origins(&variable_key(name.as_str()), name.as_str()));
+        }
+        for (name, hosts) in &settings.spec.secrets {
+            let hosts = hosts.iter().map(Hostname::as_str).collect::<Vec<_>>().join(", ");
+            let headers = settings.spec.secret_headers.get(name).into_iter().flatten();
+            let headers: String = headers.map(|header| format!(", also in {header}")).collect();
+            self.add_from(
+                "secret",
+                format!("{name} for {hosts}{headers}"),
+                &origins("secrets", name.as_str()),
+            );
+        }
+    }
+}

@@ -1,0 +1,277 @@
+//! Merges settings: flags beat the environment, which beats `.env`, which beats `sandbox.yaml`.
+
+mod conflicts;
+mod differences;
+mod endpoints;
+mod file;
+mod flags;
+mod from_file;
+mod from_flags;
+mod from_variables;
+pub mod grants;
+mod host_lists;
+mod in_folder;
+#[cfg(test)]
+mod restart_tests;
+pub mod shown;
+mod source;
+#[cfg(test)]
+mod tests;
+#[cfg(test)]
+mod typed_tests;
+mod version_1;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use model::record::{Base, Overrides, Record, SettingsSource};
+use model::spec::{Image, Service, ServiceName, Span, Spec, StackFlags};
+use report::{Hint, events};
+
+pub use self::differences::differences;
+pub use self::endpoints::PortNumber;
+use self::file::File;
+pub use self::flags::{Flags, assignment};
+pub use self::from_file::proxy_credentials;
+pub use self::in_folder::{granting_files, password_files};
+pub use self::source::{free_port, variables as variables_of};
+use crate::Variables;
+use crate::stack::ComposeReader;
+
+/// Everything on the command line of `start` that shapes the spec.
+#[derive(Debug, Clone, Default)]
+pub struct StartRequest {
+    pub flags: Flags,
+    pub ttl: Option<Span>,
+    pub port: Option<u16>,
+    pub command: Vec<String>,
+    pub no_config: bool,
+    pub reset: bool,
+}
+
+#[derive(Clone)]
+pub struct Settings {
+    pub spec: Spec,
+    pub source: SettingsSource,
+    pub variables: Variables,
+    /// Whether the spec began as the instance's stored one.
+    pub is_stored: bool,
+    /// Whether a settings file is at hand, and so the folders that it builds from.
+    pub has_file: bool,
+    /// Where each setting came from that did not come from `base_origin`.
+    origins: BTreeMap<String, String>,
+    base_origin: String,
+    /// What was changed in a stack, as a note for the user.
+    rewrites: Option<String>,
+    is_stack: bool,
+    stack_has_port_variable: bool,
+}
+
+const FILE_NAMES: [&str; 2] = ["sandbox.yaml", "sandbox.yml"];
+const STORED: &str = "stored settings";
+const DEFAULT: &str = "default";
+
+impl Settings {
+    /// For `start`. An instance that has a record asks the places that it asked last time.
+    pub async fn for_instance(
+        request: &StartRequest,
+        record: Option<&Record>,
+        compose: ComposeReader,
+    ) -> Result<Self> {
+        let remembered = record.filter(|_| !request.reset);
+        let mut source = match remembered {
+            Some(record) => remembered_source(record, request, compose).await?,
+            None => source::new(request)?,
+        };
+        source::adjust(&mut source, request)?;
+        from_variables::add_exported(&mut source.flags)?;
+
+        let is_stored = source.base == Base::Stored
+            || (source::lost(&source).is_some() && request.flags.file.is_none());
+        let variables = source::variables(&source)?;
+        let mut settings = match (remembered.filter(|_| is_stored), &source.base) {
+            (Some(record), _) => Self::stored(&record.spec, variables),
+            (None, base) => {
+                let mut settings = Self::over(Self::defaults(), variables);
+                if let Base::File(file) = base {
+                    settings.apply_file(file, &source.flags.for_stack(), None, compose).await?;
+                }
+                settings
+            }
+        };
+        settings.apply(&from_variables::in_file(&settings)?)?;
+        source::forget_fleeting_file(&mut source);
+        settings.finish(source)?;
+        if let Some(record) = record.filter(|_| !settings.is_stored) {
+            settings.keep_app_of(&record.spec)?;
+        }
+        from_variables::warn_of_unknown(&settings.variables, &settings.spec);
+        settings.spec.env_file = settings.variables.file().map(Path::to_owned);
+        Ok(settings)
+    }
+
+    /// For `run` and `mcp`, which read no file but the one given with `-f`.
+    pub async fn for_one_off(flags: &Flags, compose: ComposeReader) -> Result<Self> {
+        let mut source = SettingsSource::default();
+        source::adjust(
+            &mut source,
+            &StartRequest { flags: flags.clone(), ..StartRequest::default() },
+        )?;
+        from_variables::add_exported(&mut source.flags)?;
+        let defaults = Spec::one_off(vec![Service::new(ServiceName::app(), Image::Toolbox)]);
+        let mut settings = Self::over(defaults, Variables::default());
+        if let Base::File(file) = &source.base {
+            settings.apply_file(file, &source.flags.for_stack(), None, compose).await?;
+        }
+        settings.finish(source)?;
+        ensure!(
+            settings.spec.services.len() == 1,
+            "a command runs in one container, and the Compose file has several services"
+        );
+        Ok(settings)
+    }
+
+    pub fn stored(spec: &Spec, variables: Variables) -> Self {
+        Self {
+            is_stored: true,
+            base_origin: STORED.to_owned(),
+            ..Self::over(spec.clone(), variables)
+        }
+    }
+
+    pub fn origin(&self, key: &str) -> &str {
+        self.origins.get(key).unwrap_or(&self.base_origin)
+    }
+
+    /// Whether anything but a default gave the setting.
+    pub fn is_stated(&self, key: &str) -> bool {
+        self.origins.get(key).is_some_and(|origin| origin != DEFAULT)
+    }
+
+    fn defaults() -> Spec {
+        Spec::instance(vec![Service::new(ServiceName::app(), Image::Demo)])
+    }
+
+    fn over(defaults: Spec, variables: Variables) -> Self {
+        Self {
+            spec: defaults,
+            source: SettingsSource::default(),
+            variables,
+            is_stored: false,
+            has_file: false,
+            origins: BTreeMap::new(),
+            base_origin: DEFAULT.to_owned(),
+            rewrites: None,
+            is_stack: false,
+            stack_has_port_variable: false,
+        }
+    }
+
+    /// The services of `stack` take the place of those in the Compose file.
+    async fn apply_file(
+        &mut self,
+        path: &Path,
+        flags: &StackFlags,
+        stack: Option<&Spec>,
+        compose: ComposeReader,
+    ) -> Result<()> {
+        let (file, folder) = (File::read(path)?, path.parent().unwrap_or(path));
+        (self.has_file, self.base_origin) = (true, path.display().to_string());
+        let (stated, spec) = (file.limits.unwrap_or_default(), &mut self.spec);
+        let with_defaults = [
+            ("ttl", file.ttl.map(|ttl| spec.ttl = ttl)),
+            ("memory", stated.memory.map(|size| spec.limits.memory = size)),
+            ("cpus", stated.cpus.map(|cpus| spec.limits.cpus = cpus)),
+            ("pids", stated.pids.map(|pids| spec.limits.pids = pids.0.0)),
+            ("tmp", stated.tmp.map(|size| spec.limits.tmp = size)),
+            ("disk", stated.disk.map(|size| spec.limits.disk = size)),
+            ("image", (file.apps_named() > 0).then_some(())),
+            ("egress", file.egress.as_ref().map(drop)),
+        ];
+        for (key, stated) in with_defaults {
+            let origin = stated.map_or(DEFAULT, |()| &self.base_origin);
+            self.origins.insert(key.to_owned(), origin.to_owned());
+        }
+        if let Some(image) = from_file::image(&file, folder)? {
+            self.spec.services[0].image = image;
+        }
+        self.is_stack = file.compose.is_some();
+        if let Some(Spec { services, stack_env_files, policy_files, .. }) = stack.cloned() {
+            self.spec = Spec { services, stack_env_files, policy_files, ..self.spec.clone() };
+        } else if let Some(name) = &file.compose {
+            from_file::stack(&folder.join(name), folder, &file, flags, compose, self).await?;
+        }
+        from_file::apply(file, path, &self.variables, &mut self.spec)
+    }
+
+    fn apply(&mut self, overrides: &Overrides) -> Result<()> {
+        for (key, given) in &overrides.0 {
+            given.change.clone().apply(&mut self.spec).with_context(|| given.described())?;
+            self.origins.insert(key.clone(), given.described());
+        }
+        Ok(())
+    }
+
+    /// Applies the flags, and checks the whole.
+    fn finish(&mut self, source: SettingsSource) -> Result<()> {
+        self.rewrites.iter().for_each(events::note);
+        let checked = self.apply(&source.flags).and_then(|()| conflicts::check(&self.spec));
+        let are_all_new = source.flags.0.values().all(|given| given.is_new);
+        self.source = source;
+        if are_all_new {
+            checked
+        } else {
+            checked.hint("--reset forgets the flags of earlier starts")
+        }
+    }
+
+    /// The demo must not take the place of an app.
+    fn keep_app_of(&mut self, stored: &Spec) -> Result<()> {
+        match &stored.services[..] {
+            _ if self.is_stated("image") => {}
+            [only] if only.name == ServiceName::app() => {
+                self.spec.services[0].image = only.image.clone();
+                self.origins.insert("image".to_owned(), STORED.to_owned());
+            }
+            _ => {
+                return Err(anyhow!(
+                    "the instance is a stack, and these settings have no `compose`"
+                )
+                .hint("give its settings file with -f"));
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn remembered_source(
+    record: &Record,
+    request: &StartRequest,
+    compose: ComposeReader,
+) -> Result<SettingsSource> {
+    let mut source = record.source.clone();
+    version_1::find_flags(&mut source, &record.spec, request, compose).await?;
+    host_lists::refresh(&mut source.flags)?;
+    if request.no_config {
+        (source.base, source.env_file) = (Base::Stored, None);
+    } else if request.flags.file.is_none() {
+        if let Some(lost) = source::lost(&source) {
+            events::note(format!("note: {} is gone, so the stored settings hold", lost.display()));
+        }
+        if let Some(name) = source::passed_over(&source) {
+            events::note(format!(
+                "note: ./{name} is not this instance's file, and is not read; `-f {name}` would make it so"
+            ));
+        }
+    }
+    Ok(source)
+}
+
+/// Stands in for Compose, where a stack has one file in its long forms.
+#[cfg(test)]
+fn first_file(
+    files: Vec<serde_json::Value>,
+) -> futures_util::future::BoxFuture<'static, Result<String>> {
+    Box::pin(async move { Ok(files[0].to_string()) })
+}

@@ -1,0 +1,89 @@
+//! Finds and reads the places that an instance's settings come from.
+
+use std::fs;
+use std::path::{self, Path, PathBuf};
+
+use anyhow::{Result, anyhow};
+use model::record::{Base, Change, SettingsSource};
+use report::{Hint, events};
+
+use super::host_lists::is_lasting;
+use super::{FILE_NAMES, StartRequest, Variables, from_variables};
+
+/// For a new instance: the current folder's files, unless the request names others or none.
+pub(super) fn new(request: &StartRequest) -> Result<SettingsSource> {
+    let mut source = SettingsSource { base: Base::Defaults, ..SettingsSource::default() };
+    if request.flags.file.is_none() && !request.no_config {
+        source.env_file = Some(path::absolute(".env")?);
+        source.base = find_file(&path::absolute(".")?)?.map_or(Base::Defaults, Base::File);
+    }
+    Ok(source)
+}
+
+/// `-f` changes the file, and a flag or an exported variable changes that one setting.
+pub(super) fn adjust(source: &mut SettingsSource, request: &StartRequest) -> Result<()> {
+    if let Some(file) = &request.flags.file {
+        let file = path::absolute(file)?;
+        (source.env_file, source.base) = (Some(file.with_file_name(".env")), Base::File(file));
+    }
+    for (change, flag) in request.changes()? {
+        let exported = from_variables::exported(&change.key());
+        source.flags.set(change, flag, exported);
+    }
+    Ok(())
+}
+
+/// A file that cannot be read again is not remembered, so what it said holds.
+pub(super) fn forget_fleeting_file(source: &mut SettingsSource) {
+    if matches!(&source.base, Base::File(file) if file.exists() && !is_lasting(file)) {
+        (source.base, source.env_file) = (Base::Stored, None);
+    }
+}
+
+/// The source of a copy, which cannot have the original's port.
+pub fn free_port(source: &mut SettingsSource) {
+    let exported = from_variables::exported("port");
+    source.flags.set(Change::Port(None), "manage fork", exported);
+}
+
+pub fn variables(source: &SettingsSource) -> Result<Variables> {
+    source.env_file.as_deref().map_or_else(|| Ok(Variables::default()), Variables::with_file)
+}
+
+/// The file, or with none the folder of the `.env`, if that is not there any more.
+pub(super) fn lost(source: &SettingsSource) -> Option<&Path> {
+    let needed = match &source.base {
+        Base::File(file) => Some(file.as_path()),
+        Base::Defaults => source.env_file.as_deref().and_then(Path::parent),
+        Base::Stored => None,
+    };
+    needed.filter(|path| matches!(path.try_exists(), Ok(false)))
+}
+
+/// A settings file in the current folder, other than its own.
+pub(super) fn passed_over(source: &SettingsSource) -> Option<&'static str> {
+    let own = match &source.base {
+        Base::File(file) => file.canonicalize().ok(),
+        _ => None,
+    };
+    let here = FILE_NAMES.into_iter().find(|name| Path::new(name).exists())?;
+    (Path::new(here).canonicalize().ok() != own).then_some(here)
+}
+
+/// A name that is nearly right is an error, or the demo would start in place of the app.
+pub(super) fn find_file(folder: &Path) -> Result<Option<PathBuf>> {
+    let mut found = FILE_NAMES.into_iter().filter(|name| folder.join(name).exists());
+    if let Some(name) = found.next() {
+        found.for_each(|other| events::warn(format!("{other} is not read, since {name} is")));
+        return Ok(Some(folder.join(name)));
+    }
+    let names = fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.file_name());
+    for name in names.filter_map(|name| name.into_string().ok()) {
+        let folded = name.to_ascii_lowercase();
+        if FILE_NAMES.contains(&folded.trim().trim_end_matches(".txt")) {
+            return Err(anyhow!("{name:?} is not read under that name")
+                .hint("rename it to sandbox.yaml, or give it with -f; --no-config reads no file"));
+        }
+    }
+    Ok(None)
+}

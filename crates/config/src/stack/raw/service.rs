@@ -1,0 +1,281 @@
+//! One service's keys, reduced to forms that every version of Compose reads alike.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
+
+use super::env_file::EnvFile;
+use super::environment::Stated;
+use super::layers::{Body, Layers};
+use super::{Checker, folder_of};
+use crate::logins::is_env_file;
+use crate::stack::scope::Use;
+use crate::stack::yaml::{self, Map};
+use crate::stack::{keys, shorthand};
+
+/// What is merged here and not by Compose, as its form in the copy depends on all the bodies.
+#[derive(Default)]
+struct Merged {
+    /// As for an app that loads such a file, every real variable beats them.
+    bound_dotenvs: Vec<EnvFile>,
+    env_files: Vec<EnvFile>,
+    environment: Stated,
+    network_mode: Option<Value>,
+    has_context: bool,
+    is_unchecked: bool,
+    conditions: Map,
+}
+
+impl Checker<'_, '_> {
+    /// The checked copy of each body.
+    pub(super) fn service(&mut self, Layers { name, bodies: written }: &Layers) -> Vec<Map> {
+        let mut merged = Merged::default();
+        let mut bodies: Vec<_> =
+            written.iter().map(|it| self.body(name, it, &mut merged)).collect();
+        let place = format!("{name}.env_file");
+        let files = Vec::from_iter(merged.bound_dotenvs.into_iter().chain(merged.env_files));
+        let environment = self.with_env_files(&files, merged.environment, &place);
+        for key in ["command", "entrypoint"] {
+            if written.iter().rev().find_map(|body| body.keys.get(key)) == Some(&Value::Null) {
+                bodies.iter_mut().for_each(|body| drop(body.remove(key)));
+            }
+        }
+        if merged.is_unchecked {
+            bodies.iter_mut().for_each(|body| drop(body.remove("healthcheck")));
+            bodies[0].insert("healthcheck".to_owned(), json!({"test": ["NONE"]}));
+        }
+        bodies[0].insert("environment".to_owned(), environment.into());
+        if let Some(mode) = merged.network_mode {
+            let place = format!("{name}.network_mode");
+            let networks = self.network_mode(name, &mode, &bodies, &place);
+            let networks = self.findings.accept(&place, networks);
+            bodies[0].extend(networks.map(|it| ("networks".to_owned(), it)));
+        }
+        bodies
+    }
+
+    fn body(&mut self, name: &str, Body { keys, file }: &Body, merged: &mut Merged) -> Map {
+        let mut service = Map::new();
+        for (key, value) in self.sift(keys.clone(), keys::SERVICE, name) {
+            let place = &format!("{name}.{key}");
+            let checked = match key.as_str() {
+                "command" | "entrypoint" => self.scope.expand_all(value, Use::App),
+                "user" | "expose" => self.scope.expand_all(value, Use::Number),
+                "build" => self.build(value, file, merged, place),
+                "healthcheck" => self.healthcheck(value, merged, place),
+                "depends_on" => self.depends_on(value, merged, place),
+                "networks" => self.networks(value, place),
+                "ports" => Ok(self.each(value, place, |this, port| this.port(port, place))),
+                "volumes" => {
+                    Ok(self.each(value, place, |this, it| this.mount(it, file, merged, place)))
+                }
+                "configs" | "secrets" => {
+                    Ok(self.each(value, place, |this, grant| this.grant(&key, grant, place)))
+                }
+                "env_file" | "environment" | "network_mode" | "deploy" | "extends" | "profiles" => {
+                    self.set_aside(&key, value, file, merged, place);
+                    continue;
+                }
+                _ => self.scope.expand_all(value, Use::Setting),
+            };
+            if let Some(checked) = self.findings.accept(place, checked) {
+                service.insert(key, checked);
+            } else if matches!(key.as_str(), "image" | "build") {
+                // The stack will not run, but with an image Compose can go on to check the rest.
+                service.insert("image".to_owned(), "refused".into());
+            }
+        }
+        service
+    }
+
+    fn set_aside(&mut self, key: &str, value: Value, file: &Path, to: &mut Merged, place: &str) {
+        match key {
+            "env_file" => {
+                for entry in yaml::items(&value) {
+                    let found = self.env_file(entry, file, place);
+                    let found = self.findings.accept(place, found).flatten();
+                    let found =
+                        found.filter(|it| to.env_files.iter().all(|old| old.path != it.path));
+                    to.env_files.extend(found);
+                }
+            }
+            "environment" => to.environment.extend(self.variables(value, Use::App, place)),
+            "network_mode" => to.network_mode = Some(value),
+            "deploy" => self.deploy(value, place),
+            _ => {}
+        }
+    }
+
+    fn build(
+        &mut self,
+        written: Value,
+        file: &Path,
+        merged: &mut Merged,
+        place: &str,
+    ) -> Result<Value> {
+        let written = if written.is_string() { json!({"context": written}) } else { written };
+        let mut written = self.sift(written, keys::BUILD, place);
+        let is_first = !std::mem::replace(&mut merged.has_context, true);
+        let context = written.remove("context").or_else(|| is_first.then(|| ".".into()));
+        let args = written.remove("args").unwrap_or_default();
+        let mut args = self.variables(args, Use::Setting, &format!("{place}.args"));
+        args.retain(|_, value| value.is_some());
+        let mut build = self.scope.expand_all(written.into(), Use::Setting)?;
+        build["args"] = json!(args);
+        if let Some(context) = context {
+            let folder = self.project_path(&context, file)?;
+            ensure!(folder.is_dir(), "the context {context} must be a folder of the project");
+            build["context"] = folder.to_string_lossy().into();
+        }
+        Ok(build)
+    }
+
+    fn healthcheck(&mut self, written: Value, merged: &mut Merged, place: &str) -> Result<Value> {
+        let mut written = self.sift(written, keys::HEALTHCHECK, place);
+        let test = written.remove("test");
+        let mut check = yaml::mapping(self.scope.expand_all(written.into(), Use::Setting)?)?;
+        if let Some(disable) = check.remove("disable") {
+            merged.is_unchecked = yaml::boolean(&disable)?;
+        }
+        if let Some(test) = test {
+            check.insert("test".to_owned(), self.scope.expand_all(test, Use::App)?);
+        }
+        Ok(check.into())
+    }
+
+    fn depends_on(&mut self, written: Value, merged: &mut Merged, place: &str) -> Result<Value> {
+        let mut dependencies = Map::new();
+        for (name, how) in shorthand::named(self.scope.expand_all(written, Use::Setting)?)? {
+            let earlier = merged.conditions.remove(&name).filter(|_| !how.is_null());
+            let mut how = self.sift(how, keys::DEPENDENCY, &format!("{place}.{name}"));
+            let required = how.remove("required").as_ref().map_or(Ok(true), yaml::boolean)?;
+            let condition =
+                how.entry("condition").or_insert(earlier.unwrap_or("service_started".into()));
+            merged.conditions.insert(name.clone(), condition.clone());
+            if required || self.checked.order.contains(&name) {
+                dependencies.insert(name, how.into());
+            }
+        }
+        Ok(dependencies.into())
+    }
+
+    fn networks(&mut self, written: Value, place: &str) -> Result<Value> {
+        let mut networks = shorthand::named(self.scope.expand_all(written, Use::Setting)?)?;
+        for (name, how) in &mut networks {
+            *how = self.sift(how.take(), keys::MEMBERSHIP, &format!("{place}.{name}")).into();
+        }
+        Ok(networks.into())
+    }
+
+    fn network_mode(
+        &mut self,
+        name: &str,
+        written: &Value,
+        bodies: &[Map],
+        place: &str,
+    ) -> Result<Value> {
+        let network = match &*self.scope.expand(yaml::text(written)?, Use::Setting)? {
+            "bridge" | "default" => "default".to_owned(),
+            "none" => format!("{name}-alone"),
+            _ => bail!(
+                "remove it; services reach each other by name, and the host through `ports` and \
+                 sandbox.yaml's `forwards`"
+            ),
+        };
+        let mut joined = bodies.iter().filter_map(|body| body.get("networks"));
+        ensure!(joined.all(|it| *it == json!({})), "give only one of it and `networks`");
+        self.findings.rewrite(place, format!("joins the network {network}"));
+        if network != "default" {
+            self.define("networks", &network, Map::from_iter([("internal".into(), true.into())]));
+        }
+        Ok(json!({network: {}}))
+    }
+
+    fn port(&mut self, written: Value, place: &str) -> Result<Value> {
+        let written = match written {
+            Value::Object(_) => shorthand::short_port(&self.sift(written, keys::PORT, place))?,
+            short => yaml::text(&short)?.to_owned(),
+        };
+        let port = shorthand::port(&self.scope.expand(&written, Use::Number)?);
+        Ok(port.context(written)?.into())
+    }
+
+    fn mount(
+        &mut self,
+        written: Value,
+        file: &Path,
+        merged: &mut Merged,
+        place: &str,
+    ) -> Result<Value> {
+        let mut mount = match self.scope.expand_all(written, Use::Path)? {
+            Value::String(short) => shorthand::mount(&short)?,
+            long => Value::from(self.sift(long, keys::MOUNT, place)),
+        };
+        let options = self.sift(mount["volume"].take(), keys::MOUNT_OPTIONS, place);
+        let flag = |value: Option<&Value>| value.map_or(Ok(false), yaml::boolean);
+        let mut checked = json!({
+            "type": yaml::text(&mount["type"]).context("`type` is missing")?,
+            "target": yaml::text(&mount["target"]).context("`target` is missing")?,
+            "read_only": flag(mount.get("read_only"))?,
+        });
+        match (mount["type"].as_str(), mount["source"].as_str().filter(|it| !it.is_empty())) {
+            (Some("bind"), source) => {
+                let source = source.context("a bind's `source` is missing")?;
+                let source = self.project.locate(folder_of(file), source)?;
+                if is_env_file(&source) {
+                    merged.bound_dotenvs.extend(self.bound_dotenv(&source));
+                }
+                checked["source"] = source.to_string_lossy().into();
+            }
+            (Some("volume"), source) => {
+                checked["volume"] = json!({"nocopy": flag(options.get("nocopy"))?});
+                if let Some(name) = source {
+                    checked["source"] = name.into();
+                }
+            }
+            (Some("tmpfs"), _) => {}
+            _ => bail!("use the type volume, bind or tmpfs"),
+        }
+        Ok(checked)
+    }
+
+    /// A service's use of a config or a secret.
+    fn grant(&mut self, section: &str, written: Value, place: &str) -> Result<Value> {
+        let written = if written.is_string() { json!({"source": written}) } else { written };
+        let grant = self.sift(written, keys::FILE_GRANT, place);
+        let grant = self.scope.expand_all(grant.into(), Use::Setting)?;
+        let name = yaml::text(&grant["source"])?;
+        let declared = self.checked.resources.get(section).and_then(|entries| entries.get(name));
+        ensure!(declared.is_some(), "{name} needs a `file` under the top-level `{section}`");
+        Ok(grant)
+    }
+
+    /// Nothing in it is kept, but a request for a device must not pass unnoticed.
+    fn deploy(&mut self, written: Value, place: &str) {
+        for resources in self.sift(written, keys::DEPLOY, place).into_values() {
+            let place = format!("{place}.resources");
+            for (kind, amounts) in self.sift(resources, keys::RESOURCES, &place) {
+                self.sift(amounts, keys::RESOURCE, &format!("{place}.{kind}"));
+            }
+        }
+    }
+
+    /// Checks each item of a list, so that one refusal does not hide the next.
+    fn each(
+        &mut self,
+        written: Value,
+        place: &str,
+        mut check: impl FnMut(&mut Self, Value) -> Result<Value>,
+    ) -> Value {
+        let (mut kept, mut seen) = (Vec::new(), BTreeSet::new());
+        for item in yaml::list(written) {
+            let item = check(self, item);
+            let item = self.findings.accept(place, item);
+            // Two ports that differed by their address are now the same, which Compose refuses.
+            kept.extend(item.filter(|item| seen.insert(item.to_string())));
+        }
+        kept.into()
+    }
+}

@@ -1,0 +1,148 @@
+//! Has Compose validate and merge the checked copy, and reads what it prints.
+//!
+//! Compose 1.29 leaves out defaults and keeps commands as text; later ones fill in and split.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow};
+use report::{Hint, error};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::ComposeReader;
+use super::raw::Checked;
+use super::scope::Scope;
+use crate::parse::{List, ShortOr};
+
+pub(super) async fn resolve(
+    checked: &Checked,
+    scope: &Scope<'_>,
+    compose: ComposeReader,
+) -> Result<Model> {
+    let files = checked.files().iter().map(serde_json::to_value).collect::<Result<_, _>>()?;
+    let printed = compose(files).await.map_err(|error| {
+        let readable = anyhow!(scope.readable(&format!("{error:#}")));
+        error::remedies(&error).into_iter().fold(readable, Hint::hint)
+    })?;
+    serde_yaml::from_str(&printed).context("Compose's answer is not understood")
+}
+
+#[derive(Deserialize)]
+pub(super) struct Model {
+    pub(super) services: BTreeMap<String, Service>,
+    #[serde(default)]
+    pub(super) networks: BTreeMap<String, Option<Network>>,
+    #[serde(default)]
+    pub(super) configs: BTreeMap<String, File>,
+    #[serde(default)]
+    pub(super) secrets: BTreeMap<String, File>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Network {
+    pub(super) internal: bool,
+}
+
+/// A key that got past the check of the raw file would be an error here.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Service {
+    pub(super) image: Option<String>,
+    pub(super) build: Option<Build>,
+    pub(super) entrypoint: Option<Words>,
+    pub(super) command: Option<Words>,
+    pub(super) working_dir: Option<String>,
+    pub(super) user: Option<String>,
+    pub(super) stop_signal: Option<String>,
+    pub(super) environment: BTreeMap<String, String>,
+    pub(super) ports: Vec<Port>,
+    /// Services on one network reach all of each other's ports anyway.
+    #[serde(rename = "expose")]
+    _expose: IgnoredAny,
+    pub(super) volumes: Vec<Mount>,
+    pub(super) tmpfs: List<String>,
+    pub(super) configs: Vec<Grant>,
+    pub(super) secrets: Vec<Grant>,
+    pub(super) networks: BTreeMap<String, Option<Membership>>,
+    pub(super) container_name: Option<String>,
+    pub(super) hostname: Option<String>,
+    pub(super) links: Vec<String>,
+    pub(super) depends_on: BTreeMap<String, Dependency>,
+    pub(super) healthcheck: Option<Healthcheck>,
+}
+
+pub(super) type Words = ShortOr<Vec<String>>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Build {
+    pub(super) context: PathBuf,
+    pub(super) dockerfile: Option<PathBuf>,
+    pub(super) target: Option<String>,
+    #[serde(default)]
+    pub(super) args: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Port {
+    pub(super) target: u16,
+    /// A number, or a range to choose from.
+    pub(super) published: Option<String>,
+    pub(super) protocol: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Mount {
+    #[serde(rename = "type")]
+    pub(super) kind: MountKind,
+    pub(super) source: Option<String>,
+    pub(super) target: String,
+    #[serde(default)]
+    pub(super) read_only: bool,
+    #[serde(default)]
+    pub(super) volume: VolumeOptions,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum MountKind {
+    Bind,
+    Volume,
+    Tmpfs,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct VolumeOptions {
+    pub(super) nocopy: bool,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Grant {
+    pub(super) source: String,
+    pub(super) target: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct File {
+    pub(super) file: PathBuf,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Membership {
+    pub(super) aliases: Vec<String>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Dependency {
+    pub(super) condition: String,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Healthcheck {
+    pub(super) test: Option<Words>,
+    pub(super) timeout: Option<String>,
+}

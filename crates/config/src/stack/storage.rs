@@ -1,0 +1,163 @@
+//! A stack's mounts, as volumes of the instance and copies. Nothing of the host is ever mounted.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use model::spec::{FileCopy, MountPath, NamedVolume, Service, ServiceName};
+use sha2::{Digest, Sha256};
+
+use super::project::Source;
+use super::resolved::{self, File, Grant, Mount, MountKind};
+use super::translate::Translator;
+
+pub(super) fn volumes(
+    translator: &mut Translator<'_>,
+    from: &resolved::Service,
+    to: &mut Service,
+    place: &str,
+) -> Result<()> {
+    for mount in &from.volumes {
+        let change = add_mount(translator, mount, to);
+        if let Some(change) = translator.findings.accept(place, change).flatten() {
+            translator.findings.rewrite(place, change);
+        }
+    }
+    // The two generations of Compose order merged mounts differently.
+    to.volumes.sort_by(|a, b| a.path.cmp(&b.path));
+    Ok(())
+}
+
+pub(super) fn tmpfs(
+    translator: &mut Translator<'_>,
+    from: &resolved::Service,
+    to: &mut Service,
+    place: &str,
+) -> Result<()> {
+    for entry in &from.tmpfs.0 {
+        let (path, options) = entry.split_once(':').unwrap_or((entry, ""));
+        if !options.is_empty() {
+            translator.findings.rewrite(place, format!("{path} is sized by `limits.tmp`"));
+        }
+        to.tmpfs.insert(path.parse()?);
+    }
+    Ok(())
+}
+
+pub(super) fn configs(
+    translator: &mut Translator<'_>,
+    from: &resolved::Service,
+    to: &mut Service,
+    place: &str,
+) -> Result<()> {
+    add_grants(translator, &from.configs, &translator.model.configs, "/", to, place)
+}
+
+pub(super) fn secrets(
+    translator: &mut Translator<'_>,
+    from: &resolved::Service,
+    to: &mut Service,
+    place: &str,
+) -> Result<()> {
+    add_grants(translator, &from.secrets, &translator.model.secrets, "/run/secrets", to, place)
+}
+
+/// Mounts that work, but not as they do under Compose.
+pub(super) fn mention_surprises(translator: &mut Translator<'_>, services: &[Service]) {
+    let Translator { project, findings, .. } = translator;
+    let volumes = services.iter().flat_map(|service| &service.volumes);
+    let seeds: BTreeSet<_> = volumes.filter_map(|volume| volume.seed.as_deref()).collect();
+    for inner in &seeds {
+        if let Some(outer) = inner.ancestors().skip(1).find(|outer| seeds.contains(outer)) {
+            let change = format!("its volume is not part of the one from {}", project.short(outer));
+            findings.rewrite(&project.short(inner), change);
+        }
+    }
+}
+
+/// Returns what to tell the user, if the mount is not quite what the stack asked for.
+fn add_mount(
+    translator: &Translator<'_>,
+    mount: &Mount,
+    to: &mut Service,
+) -> Result<Option<String>> {
+    let Mount { kind, source, target, read_only, volume } = mount;
+    let path = || target.parse::<MountPath>();
+    let mut add = |name, hides_image, seed| {
+        to.volumes.push(NamedVolume {
+            name,
+            path: path()?,
+            read_only: *read_only,
+            hides_image,
+            seed,
+        });
+        anyhow::Ok(())
+    };
+    let source = match (kind, source) {
+        (MountKind::Tmpfs, _) => {
+            to.tmpfs.insert(path()?);
+            return Ok(None);
+        }
+        (MountKind::Volume, Some(name)) => {
+            add(name.parse()?, volume.nocopy, None)?;
+            return Ok(None);
+        }
+        (MountKind::Volume, None) => {
+            add(derived_name(&format!("{}:{}", to.name, path()?))?, volume.nocopy, None)?;
+            return Ok(Some(format!("{target} is a volume of the instance")));
+        }
+        (MountKind::Bind, source) => Path::new(source.as_ref().context("a bind needs a source")?),
+    };
+
+    let project = translator.project;
+    let shown = project.short(source);
+    Ok(Some(match project.classify(source)? {
+        Source::Folder(folder) => {
+            add(derived_name(&project.short(&folder))?, true, Some(folder))?;
+            format!("{target} is a volume with a copy of {shown}")
+        }
+        Source::Missing(folder) | Source::HomeFolder(folder) => {
+            add(derived_name(&project.short(&folder))?, true, None)?;
+            format!("{target} is a volume that begins empty, in place of {shown}")
+        }
+        Source::File(from) => {
+            to.files.push(FileCopy { from, to: path()? });
+            format!("{target} is a read-only copy of {shown}")
+        }
+        Source::LeftOut(reason) => format!("{shown} dropped: {reason}"),
+    }))
+}
+
+fn add_grants(
+    translator: &mut Translator<'_>,
+    grants: &[Grant],
+    files: &BTreeMap<String, File>,
+    folder: &str,
+    to: &mut Service,
+    place: &str,
+) -> Result<()> {
+    for Grant { source, target } in grants {
+        let file = &files.get(source).with_context(|| format!("{source} is not declared"))?.file;
+        let shown = translator.project.short(file);
+        let target = Path::new(folder).join(target.as_ref().unwrap_or(source));
+        let target: MountPath = target.to_string_lossy().parse()?;
+        let change = match translator.project.classify(file)? {
+            Source::File(from) => {
+                to.files.push(FileCopy { from, to: target.clone() });
+                format!("{target} is a read-only copy of {shown}")
+            }
+            Source::LeftOut(reason) => format!("{shown} dropped: {reason}"),
+            _ => bail!("{shown} is not a file; create it"),
+        };
+        translator.findings.rewrite(place, change);
+    }
+    Ok(())
+}
+
+/// A volume's name for something that had none. Stored data is found by it, so it never changes.
+fn derived_name(origin: &str) -> Result<ServiceName> {
+    let words = origin.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let words: String = words.flat_map(|word| word.chars().chain(['-'])).take(40).collect();
+    let digest = format!("{:x}", Sha256::digest(origin));
+    format!("{words}{}", &digest[..8]).parse()
+}

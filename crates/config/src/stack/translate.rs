@@ -1,0 +1,218 @@
+//! Turns resolved services into the spec's, which have no way to say anything unsafe.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, bail};
+use model::plan;
+use model::spec::{Build, Condition, Healthcheck, Image, Port, Service, ServiceName, Span, Text};
+
+use super::findings::Findings;
+use super::project::Project;
+use super::resolved::{self, Model, Words};
+use super::scope::Scope;
+use super::storage;
+use crate::parse::{CommandLine, ShortOr};
+
+/// Docker's own default.
+const HEALTHCHECK_TIMEOUT: Span = Span::from_secs(30);
+
+pub(super) fn services(
+    model: &Model,
+    order: &[String],
+    project: &Project,
+    scope: &Scope<'_>,
+    findings: &mut Findings,
+) -> Vec<Service> {
+    let mut translator = Translator { model, project, scope, findings };
+    let services: Vec<_> = order.iter().filter_map(|name| translator.service(name)).collect();
+    storage::mention_surprises(&mut translator, &services);
+    for service in &services {
+        for name in plan::replaced_proxies(&services, service) {
+            let change =
+                format!("{name} is replaced: it names no service, and only egress leads out");
+            findings.rewrite(&format!("{}.environment", service.name), change);
+        }
+    }
+    services
+}
+
+pub(super) struct Translator<'a> {
+    pub(super) model: &'a Model,
+    pub(super) project: &'a Project,
+    pub(super) findings: &'a mut Findings,
+    scope: &'a Scope<'a>,
+}
+
+type Step<'a> = fn(&mut Translator<'a>, &resolved::Service, &mut Service, &str) -> Result<()>;
+
+impl<'a> Translator<'a> {
+    fn service(&mut self, name: &str) -> Option<Service> {
+        let from = self.model.services.get(name).context("Compose left it out");
+        let from = self.findings.accept(name, from)?;
+        let mut service = Service::new(self.findings.accept(name, name.parse())?, Image::Demo);
+        service.working_dir = from.working_dir.clone().filter(|text| !text.is_empty());
+        service.stop_signal = from.stop_signal.clone().filter(|text| !text.is_empty());
+        // `${UID}:${GID}` with neither set leaves the choice to the image.
+        let user = from.user.as_deref().filter(|user| !user.is_empty() && !user.starts_with(':'));
+        service.user = user.map(|user| user.trim_end_matches(':').to_owned());
+        let environment = from.environment.iter();
+        service.env =
+            environment.map(|(name, text)| (name.clone(), self.scope.text(text))).collect();
+
+        let steps: [(&str, Step<'a>); 11] = [
+            (if from.build.is_some() { "build" } else { "image" }, Self::image),
+            ("command", Self::command),
+            ("healthcheck", Self::healthcheck),
+            ("depends_on", Self::depends_on),
+            ("ports", Self::ports),
+            ("networks", Self::networks),
+            ("container_name", Self::aliases),
+            ("volumes", storage::volumes),
+            ("tmpfs", storage::tmpfs),
+            ("configs", storage::configs),
+            ("secrets", storage::secrets),
+        ];
+        for (key, step) in steps {
+            let place = format!("{name}.{key}");
+            let outcome = step(self, from, &mut service, &place);
+            self.findings.accept(&place, outcome);
+        }
+        Some(service)
+    }
+
+    /// An image that the stack builds is never tagged with the stack's name for it, since that
+    /// could replace one of the user's. Services that use the name get the same build.
+    fn image(&mut self, from: &resolved::Service, to: &mut Service, _: &str) -> Result<()> {
+        let namesakes = self.model.services.values().filter(|other| other.image == from.image);
+        let mut builds = [from].into_iter().chain(namesakes).filter_map(|it| it.build.as_ref());
+        let Some(build) = builds.next() else {
+            let name = from.image.as_ref().context("give it an `image` or a `build`")?;
+            to.image = Image::named(name.parse()?);
+            return Ok(());
+        };
+        let context = self.project.inside(self.project.stack_folder(), &build.context)?;
+        let dockerfile = build.dockerfile.clone().filter(|name| name.as_os_str() != "Dockerfile");
+        self.project.inside(&context, dockerfile.as_deref().unwrap_or("Dockerfile".as_ref()))?;
+        let (target, args) = (build.target.clone(), build.args.clone());
+        to.image = Image::Build(Build { context, dockerfile, target, args });
+        Ok(())
+    }
+
+    fn command(&mut self, from: &resolved::Service, to: &mut Service, _: &str) -> Result<()> {
+        let argv = |words: &Words| match words {
+            ShortOr::Short(line) => line.parse().map(|CommandLine(words)| self.texts(&words)),
+            ShortOr::Long(words) => Ok(self.texts(words)),
+        };
+        to.entrypoint = from.entrypoint.as_ref().map(argv).transpose().context("entrypoint")?;
+        // This is how Docker spells "none".
+        if let Some(words) = to.entrypoint.as_mut().filter(|words| **words == ["".into()]) {
+            words.clear();
+        }
+        to.command = from.command.as_ref().map(argv).transpose()?;
+        Ok(())
+    }
+
+    fn healthcheck(&mut self, from: &resolved::Service, to: &mut Service, _: &str) -> Result<()> {
+        let Some(resolved::Healthcheck { test: Some(test), timeout }) = &from.healthcheck else {
+            return Ok(());
+        };
+        let shell = |line: &str| vec!["/bin/sh".into(), "-c".into(), self.scope.text(line)];
+        let argv = match test {
+            ShortOr::Short(line) => shell(line),
+            ShortOr::Long(words) => match words.split_first() {
+                Some((kind, _)) if kind == "NONE" => Vec::new(),
+                Some((kind, argv @ [_, ..])) if kind == "CMD" => self.texts(argv),
+                Some((kind, line @ [_, ..])) if kind == "CMD-SHELL" => shell(&line.join(" ")),
+                _ => bail!("`test` is NONE, or CMD or CMD-SHELL and a command"),
+            },
+        };
+        let timeout =
+            timeout.as_deref().filter(|timeout| timeout.contains(|c| matches!(c, '1'..='9')));
+        let timeout = timeout.map_or(Ok(HEALTHCHECK_TIMEOUT), str::parse)?;
+        to.healthcheck = Some(Healthcheck { argv, timeout });
+        Ok(())
+    }
+
+    fn depends_on(&mut self, from: &resolved::Service, to: &mut Service, _: &str) -> Result<()> {
+        for link in &from.links {
+            to.depends_on.insert(split_link(link).0.parse()?, Condition::Started);
+        }
+        for (name, dependency) in &from.depends_on {
+            let condition = match dependency.condition.as_str() {
+                "service_started" => Condition::Started,
+                "service_healthy" => Condition::Healthy,
+                "service_completed_successfully" => Condition::Completed,
+                other => bail!("{other:?} is not a condition"),
+            };
+            to.depends_on.insert(name.parse()?, condition);
+        }
+        Ok(())
+    }
+
+    fn ports(&mut self, from: &resolved::Service, to: &mut Service, place: &str) -> Result<()> {
+        let ports = to.ports.insert(Vec::new());
+        for port in &from.ports {
+            let app = port.target;
+            if let Some(protocol) = port.protocol.as_ref().filter(|protocol| *protocol != "tcp") {
+                self.findings.rewrite(place, format!("{app}/{protocol} dropped: the relay is TCP"));
+                continue;
+            }
+            let first = port.published.as_deref().and_then(|range| range.split('-').next());
+            let preferred = first.map(str::parse).transpose().context("not a port number")?;
+            let host = first.map_or(String::new(), |port| format!(":{port} or the next free port"));
+            self.findings.rewrite(place, format!("{app} is relayed from 127.0.0.1{host}"));
+            ports.push(Port { app, preferred });
+        }
+        Ok(())
+    }
+
+    fn networks(&mut self, from: &resolved::Service, to: &mut Service, place: &str) -> Result<()> {
+        if !from.networks.is_empty() {
+            to.networks = from.networks.keys().map(|name| name.parse()).collect::<Result<_>>()?;
+        }
+        let is_internal = |name: &ServiceName| {
+            self.model
+                .networks
+                .get(name.as_str())
+                .is_some_and(|it| it.as_ref().is_some_and(|it| it.internal))
+        };
+        to.offline = to.networks.iter().all(is_internal);
+        if to.offline {
+            self.findings.rewrite(place, "all are internal, so it reaches no host and no forward");
+        }
+        for alias in from.networks.values().flatten().flat_map(|network| &network.aliases) {
+            to.aliases.insert(alias.parse::<ServiceName>()?.to_string());
+        }
+        Ok(())
+    }
+
+    fn aliases(&mut self, from: &resolved::Service, to: &mut Service, _: &str) -> Result<()> {
+        to.hostname = from.hostname.as_ref().and_then(|name| name.parse().ok());
+        let own = [("container_name", &from.container_name), ("hostname", &from.hostname)];
+        let own = own.into_iter().filter_map(|(key, alias)| {
+            Some((format!("{}.{key}", to.name), alias.as_deref().filter(|it| !it.is_empty())?))
+        });
+        let linked = self.model.services.iter().flat_map(|(name, other)| {
+            let links = other.links.iter().map(|link| split_link(link));
+            let links = links.filter(|(target, _)| *target == to.name.as_str());
+            links.map(move |(_, alias)| (format!("{name}.links"), alias))
+        });
+        for (place, alias) in own.chain(linked).collect::<BTreeSet<_>>() {
+            self.findings
+                .rewrite(&place, format!("{alias} is a name of {} in the instance", to.name));
+            let alias =
+                self.findings.accept(&place, alias.parse::<ServiceName>().map(|it| it.to_string()));
+            to.aliases.extend(alias.filter(|alias| alias != to.name.as_str()));
+        }
+        Ok(())
+    }
+
+    fn texts(&self, words: &[String]) -> Vec<Text> {
+        words.iter().map(|word| self.scope.text(word)).collect()
+    }
+}
+
+/// The service and the name that it is linked under.
+fn split_link(link: &str) -> (&str, &str) {
+    link.split_once(':').unwrap_or((link, link))
+}

@@ -1,0 +1,229 @@
+//! What an instance will consist of: a pure function of its spec and of facts about its images.
+//!
+//! Every back end starts from the same plan.
+
+mod environment;
+mod facts;
+mod nesting;
+mod order;
+mod passing;
+mod placement;
+mod reuse;
+mod storage;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+use wire::layout::{FIRST_RELAY_PORT, WORKSPACE_DIR};
+
+pub use self::environment::{PROXY_VARIABLES, egress_names, proxy_host, replaced_proxies};
+pub use self::facts::{ImageDefaults, ImageFacts, ImageLayout};
+pub use self::nesting::NestedMount;
+pub use self::placement::{Launch, Placement, Subnet};
+pub use self::storage::{PlannedVolume, VolumeKind, VolumeMount};
+use crate::Owner;
+use crate::spec::{
+    self, Condition, FileCopy, Forward, Healthcheck, HostMount, InstanceName, Limits, MountPath,
+    ServiceName, Spec, Text, VariableName,
+};
+
+/// The service name of the proxy.
+pub const EGRESS: &str = wire::layout::PROXY_HOST;
+/// The service name of the sidecar that reaches the host's own ports.
+pub const HOST_FORWARD: &str = "host-forward";
+const MAX_PORTS: usize = 256;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Plan {
+    pub name: InstanceName,
+    /// It serves one client and keeps nothing.
+    pub one_off: bool,
+    pub limits: Limits,
+    /// Each comes after those that it depends on.
+    pub services: Vec<PlannedService>,
+    pub volumes: Vec<PlannedVolume>,
+    /// The internal networks. With none there is no `egress` either.
+    pub networks: BTreeSet<ServiceName>,
+    pub ports: Vec<PublishedPort>,
+    pub forwards: BTreeMap<ServiceName, Forward>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct PlannedService {
+    pub name: ServiceName,
+    /// Its place among the spec's services, which fixes its address.
+    pub index: u32,
+    /// The prepared image's ID.
+    pub image: String,
+    /// The image as the user named it.
+    pub image_name: String,
+    pub owner: Owner,
+    /// Empty means that it idles until the deadline.
+    pub argv: Vec<Text>,
+    pub working_dir: String,
+    pub stop_signal: Option<String>,
+    /// All of the environment but `pass_env` and what `credentials` issues.
+    pub env: BTreeMap<String, Text>,
+    /// Those of `pass_env` that are for other services.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub not_passed: BTreeSet<VariableName>,
+    pub volumes: Vec<VolumeMount>,
+    pub tmpfs: BTreeSet<MountPath>,
+    pub host_mounts: Vec<HostMount>,
+    pub files: Vec<FileCopy>,
+    pub networks: BTreeSet<ServiceName>,
+    #[serde(default)]
+    pub offline: bool,
+    /// Its home is `/root`.
+    #[serde(default)]
+    pub lives_in_root: bool,
+    pub aliases: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hostname: Option<ServiceName>,
+    pub depends_on: BTreeMap<ServiceName, Condition>,
+    pub healthcheck: Option<Healthcheck>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct PublishedPort {
+    pub service: ServiceName,
+    pub app: u16,
+    /// Where it arrives in `egress`.
+    pub relay: u16,
+    pub preferred: Option<u16>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Instance,
+    OneOff,
+}
+
+impl Plan {
+    /// `images` holds the facts for each of the spec's services, in their order.
+    pub fn new(
+        name: &InstanceName,
+        purpose: Purpose,
+        spec: &Spec,
+        images: &[ImageFacts],
+    ) -> Result<Self> {
+        let one_off = purpose == Purpose::OneOff;
+        let connected = !one_off || !spec.hosts().is_empty() || !spec.forwards.is_empty();
+        let mut plan = Self {
+            name: name.clone(),
+            one_off,
+            limits: spec.limits,
+            services: Vec::new(),
+            volumes: Vec::new(),
+            networks: BTreeSet::new(),
+            ports: Vec::new(),
+            forwards: spec.forwards.clone(),
+        };
+        for (index, (wanted, image)) in (0..).zip(spec.services.iter().zip(images)) {
+            let mut service = PlannedService::new(index, wanted, image);
+            if spec.workspace.is_some() && (one_off || service.working_dir == "/") {
+                service.working_dir = WORKSPACE_DIR.to_owned();
+            }
+            service.not_passed = passing::kept_from(spec, wanted);
+            let its_spec = Spec { pass_env: &spec.pass_env - &service.not_passed, ..spec.clone() };
+            service.env = environment::of(&its_spec, wanted, image, connected);
+            storage::assign(&mut plan, &mut service, spec, wanted, image)?;
+            if one_off {
+                service.argv.clear();
+            } else {
+                plan.publish(spec, wanted, image)?;
+            }
+            if connected {
+                service.networks = wanted.networks.clone();
+                plan.networks.extend(wanted.networks.iter().cloned());
+            }
+            plan.services.push(service);
+        }
+        storage::add_our_own(&mut plan);
+        plan.services = order::by_dependency(plan.services)?;
+        Ok(plan)
+    }
+
+    pub fn has_egress(&self) -> bool {
+        !self.networks.is_empty()
+    }
+
+    pub fn service(&self, name: &ServiceName) -> Option<&PlannedService> {
+        self.services.iter().find(|service| service.name == *name)
+    }
+
+    pub fn has_volume(&self, name: &str) -> bool {
+        self.volumes.iter().any(|volume| volume.name == name)
+    }
+
+    pub fn mounts_of<'a>(
+        &'a self,
+        volume: &'a str,
+    ) -> impl Iterator<Item = (&'a PlannedService, &'a VolumeMount)> {
+        let all =
+            self.services.iter().flat_map(|it| it.volumes.iter().map(move |mount| (it, mount)));
+        all.filter(move |(_, mount)| mount.volume == volume)
+    }
+
+    /// The ports of the engine's host that are forwarded.
+    pub fn host_forwards(&self) -> Vec<u16> {
+        let to_host = self.forwards.values().filter(|forward| forward.host.is_none());
+        to_host.map(|forward| forward.port).collect()
+    }
+
+    fn publish(&mut self, spec: &Spec, service: &spec::Service, image: &ImageFacts) -> Result<()> {
+        // Under another command, the port that an image exposes may well have no listener.
+        let trusts_image = service.command.is_none() || spec.host_port.is_some();
+        let exposed = match image.defaults.exposed[..] {
+            [app] if trusts_image => vec![spec::Port { app, preferred: None }],
+            _ => Vec::new(),
+        };
+        for spec::Port { app, preferred } in service.ports.clone().unwrap_or(exposed) {
+            ensure!(
+                self.ports.len() < MAX_PORTS,
+                "an instance publishes at most {MAX_PORTS} ports"
+            );
+            let relay = FIRST_RELAY_PORT + self.ports.len() as u16;
+            self.ports.push(PublishedPort { service: service.name.clone(), app, relay, preferred });
+        }
+        Ok(())
+    }
+}
+
+impl PlannedService {
+    fn new(index: u32, wanted: &spec::Service, image: &ImageFacts) -> Self {
+        let defaults = &image.defaults;
+        let texts = |words: &[String]| words.iter().map(Text::from).collect::<Vec<_>>();
+        let own_command = if wanted.entrypoint.is_some() { &[][..] } else { &defaults.command };
+        let mut argv = wanted.entrypoint.clone().unwrap_or_else(|| texts(&defaults.entrypoint));
+        argv.extend(wanted.command.clone().unwrap_or_else(|| texts(own_command)));
+        let working_dir = wanted.working_dir.as_ref().or(defaults.working_dir.as_ref());
+        let healthcheck = wanted.healthcheck.as_ref().or(defaults.healthcheck.as_ref());
+        Self {
+            name: wanted.name.clone(),
+            index,
+            image: image.prepared.clone(),
+            image_name: wanted.image.to_string(),
+            owner: image.layout.owner,
+            argv,
+            working_dir: working_dir.cloned().unwrap_or_else(|| "/".to_owned()),
+            stop_signal: wanted.stop_signal.clone().or(defaults.stop_signal.clone()),
+            env: BTreeMap::new(),
+            not_passed: BTreeSet::new(),
+            volumes: Vec::new(),
+            tmpfs: BTreeSet::new(),
+            host_mounts: Vec::new(),
+            files: Vec::new(),
+            networks: BTreeSet::new(),
+            offline: wanted.offline,
+            lives_in_root: image.layout.home() == MountPath::roots_home(),
+            aliases: wanted.aliases.clone(),
+            hostname: wanted.hostname.clone(),
+            depends_on: wanted.depends_on.clone(),
+            healthcheck: healthcheck.filter(|check| !check.argv.is_empty()).cloned(),
+        }
+    }
+}

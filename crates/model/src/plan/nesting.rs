@@ -1,0 +1,40 @@
+//! Mounts that lie inside a volume, where an app can change the way to them.
+
+use std::path::Path;
+
+use super::PlannedService;
+use crate::spec::MountPath;
+
+pub struct NestedMount<'a> {
+    pub path: &'a MountPath,
+    /// A volume that it lies in, and the way down to it there.
+    pub volume: &'a str,
+    pub way: &'a Path,
+}
+
+impl<'a> NestedMount<'a> {
+    /// `volumes` are paths with the volumes' names, and `binds` the paths of other mounts.
+    pub fn among(volumes: &[(&'a MountPath, &'a str)], binds: &[&'a MountPath]) -> Vec<Self> {
+        let mut nested = Vec::new();
+        for &path in volumes.iter().map(|(path, _)| path).chain(binds) {
+            for &(outer, volume) in volumes.iter().filter(|(outer, _)| *outer != path) {
+                let way = Path::new(path.as_str()).strip_prefix(outer.as_str());
+                nested.extend(way.ok().map(|way| Self { path, volume, way }));
+            }
+        }
+        nested
+    }
+}
+
+impl PlannedService {
+    pub fn nested_mounts(&self) -> Vec<NestedMount<'_>> {
+        let volumes = self.volumes.iter().map(|mount| (&mount.path, mount.volume.as_str()));
+        let files = self.files.iter().map(|file| &file.to);
+        let binds = self.host_mounts.iter().map(|mount| &mount.to).chain(files);
+        NestedMount::among(&Vec::from_iter(volumes), &Vec::from_iter(binds))
+    }
+
+    pub fn has_nested_mounts(&self) -> bool {
+        !self.nested_mounts().is_empty()
+    }
+}

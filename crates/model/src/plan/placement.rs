@@ -1,0 +1,71 @@
+//! What a back end set aside for a plan: addresses and host ports.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
+
+use ipnet::Ipv4Net;
+use serde::{Deserialize, Serialize};
+
+use super::{Plan, PlannedService, PublishedPort};
+use crate::spec::ServiceName;
+
+/// All that is needed to make an instance's containers again.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Launch {
+    pub plan: Plan,
+    pub placement: Placement,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Placement {
+    /// Unix seconds, before any `extend`.
+    pub deadline: u64,
+    pub internal: BTreeMap<ServiceName, Subnet>,
+    pub uplink: Option<Subnet>,
+    /// One for each of the plan's ports.
+    pub host_ports: Vec<u16>,
+    /// The volumes that have had their first content and must not get it again.
+    pub filled: BTreeSet<String>,
+    /// What the back end must remember, in its own terms. Nothing else reads it.
+    pub backend: serde_json::Value,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Subnet(pub Ipv4Net);
+
+impl Launch {
+    /// Each port of the plan, with the host's port that leads to it.
+    pub fn published(&self) -> impl Iterator<Item = (&PublishedPort, u16)> {
+        self.plan.ports.iter().zip(self.placement.host_ports.iter().copied())
+    }
+}
+
+impl Placement {
+    pub fn subnets_of(&self, service: &PlannedService) -> impl Iterator<Item = Subnet> {
+        service.networks.iter().filter_map(|name| self.internal.get(name).copied())
+    }
+}
+
+impl Subnet {
+    /// The prefix length with room for the gateway, `egress`, the services and a few canaries.
+    pub fn prefix_for(services: usize) -> u8 {
+        32 - (services + 12).next_power_of_two().ilog2() as u8
+    }
+
+    /// On an internal network it is only reserved: nothing has it.
+    pub fn gateway(self) -> Ipv4Addr {
+        self.address(1)
+    }
+
+    pub fn egress_address(self) -> Ipv4Addr {
+        self.address(2)
+    }
+
+    pub fn service_address(self, service: &PlannedService) -> Ipv4Addr {
+        self.address(3 + service.index)
+    }
+
+    fn address(self, offset: u32) -> Ipv4Addr {
+        Ipv4Addr::from_bits(self.0.network().to_bits() + offset)
+    }
+}

@@ -1,0 +1,147 @@
+//! Single settings that beat the file: flags, and `SANDBOX_*` variables. This is a stored format.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use egress_policy::Hostname;
+use serde::{Deserialize, Serialize};
+
+use crate::spec::{
+    Cpus, Image, ImageName, ServiceName, Size, Span, Spec, StackFlags, Text, VariableName,
+};
+
+/// At most one for each setting, by its [key](Change::key).
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Overrides(pub BTreeMap<String, Override>);
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Override {
+    pub change: Change,
+    pub origin: String,
+    /// What the environment's variable for this setting said then. Only another value replaces this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exported: Option<String>,
+    /// It was given to this very command.
+    #[serde(skip)]
+    pub is_new: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    Image(ImageName),
+    Command(Vec<String>),
+    Ttl(Span),
+    /// `None` is any free one.
+    Port(Option<u16>),
+    Egress(HostList),
+    Memory(Size),
+    Cpus(Cpus),
+    Pids(u32),
+    Disk(Size),
+    Workspace(PathBuf),
+    Include(BTreeSet<PathBuf>),
+    Env(String, String),
+    PassEnv(VariableName),
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct HostList {
+    pub names: BTreeSet<Hostname>,
+    /// Each `@FILE`, with what it last said.
+    pub files: BTreeMap<PathBuf, BTreeSet<Hostname>>,
+}
+
+impl Overrides {
+    pub fn set(&mut self, change: Change, origin: &str, exported: Option<String>) {
+        let given = Override { change, origin: origin.to_owned(), exported, is_new: true };
+        self.0.insert(given.change.key(), given);
+    }
+
+    pub fn for_stack(&self) -> StackFlags {
+        let mut flags = StackFlags::default();
+        for given in self.0.values() {
+            match &given.change {
+                Change::Env(name, value) => flags.env.extend([(name.clone(), value.clone())]),
+                Change::PassEnv(name) => flags.pass_env.extend([name.clone()]),
+                _ => {}
+            }
+        }
+        flags
+    }
+}
+
+impl Override {
+    pub fn described(&self) -> String {
+        if self.is_new { self.origin.clone() } else { format!("{}, remembered", self.origin) }
+    }
+}
+
+impl Change {
+    /// The name of the setting. `--env` and `--pass-env` are two ways to set one variable.
+    pub fn key(&self) -> String {
+        match self {
+            Self::Image(_) => "image",
+            Self::Command(_) => "command",
+            Self::Ttl(_) => "ttl",
+            Self::Port(_) => "port",
+            Self::Egress(_) => "egress",
+            Self::Memory(_) => "memory",
+            Self::Cpus(_) => "cpus",
+            Self::Pids(_) => "pids",
+            Self::Disk(_) => "disk",
+            Self::Workspace(_) => "workspace",
+            Self::Include(_) => "include",
+            Self::Env(name, _) => return variable_key(name),
+            Self::PassEnv(name) => return variable_key(name.as_str()),
+        }
+        .to_owned()
+    }
+
+    pub fn apply(self, spec: &mut Spec) -> Result<()> {
+        match (self, spec.services.as_mut_slice()) {
+            (Self::Image(name), [only]) => only.image = Image::named(name),
+            (Self::Image(_), _) => {
+                bail!("the Compose file has several services, so an image has no place")
+            }
+            (Self::Command(words), [only]) => {
+                only.command = Some(words.iter().map(Text::from).collect())
+            }
+            (Self::Command(_), _) => {
+                bail!("a command cannot be given to several services; set it in the Compose file")
+            }
+            (Self::Ttl(ttl), _) => spec.ttl = ttl,
+            (Self::Port(port), _) => spec.host_port = port,
+            (Self::Egress(HostList { names, files }), _) => {
+                spec.egress = names.iter().chain(files.values().flatten()).cloned().collect();
+                spec.policy_files.extend(files.into_keys());
+            }
+            (Self::Memory(size), _) => spec.limits.memory = size,
+            (Self::Cpus(cpus), _) => spec.limits.cpus = cpus,
+            (Self::Pids(count), _) => spec.limits.pids = count,
+            (Self::Disk(size), _) => spec.limits.disk = size,
+            (Self::Workspace(folder), _) => spec.workspace = Some(folder),
+            (Self::Include(paths), _) => spec.include = paths,
+            (Self::Env(name, value), services) => {
+                for service in services {
+                    service.env.insert(name.clone(), Text::from(&value));
+                }
+            }
+            (Self::PassEnv(name), services) => {
+                // The flag beats `env`. In a stack, each service keeps what the Compose file gives it.
+                if let [only] = services
+                    && only.name == ServiceName::app()
+                {
+                    only.env.retain(|set, text| set != name.as_str() || text.literal().is_none());
+                }
+                spec.pass_env.insert(name);
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn variable_key(name: &str) -> String {
+    format!("variable {name}")
+}

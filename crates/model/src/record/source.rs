@@ -1,0 +1,61 @@
+//! Where an instance's settings come from. It is stored, so that a later start asks the same places.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::overrides::Overrides;
+use crate::spec::{Spec, StackFlags};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct SettingsSource {
+    pub base: Base,
+    /// Where its `.env` is, or would be.
+    pub env_file: Option<PathBuf>,
+    pub flags: Overrides,
+    #[serde(default, alias = "unsorted", skip_serializing_if = "Option::is_none")]
+    pub version_1: Option<Version1Settings>,
+}
+
+/// What the `.env` and the flags are applied to.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Base {
+    Defaults,
+    File(PathBuf),
+    /// The settings that it last had, such as those of an import.
+    #[default]
+    Stored,
+}
+
+/// What a record of version 1 has in place of its flags. The first start works them out from this.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Version1Settings {
+    /// A digest of what its files said. An import has none.
+    pub sources: String,
+    #[serde(default)]
+    pub variables_seen: BTreeMap<String, SeenVariable>,
+    #[serde(default)]
+    pub stack_flags: StackFlags,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SeenVariable {
+    pub said: String,
+    /// `None` is the environment.
+    pub env_file: Option<PathBuf>,
+}
+
+impl SettingsSource {
+    pub fn of_version_1(spec: &Spec, version_1: Version1Settings) -> Self {
+        let file = spec.settings_file.clone();
+        let beside = file.as_ref().map(|file| file.with_file_name(".env"));
+        let env_file = spec.env_file.clone().or(beside);
+        if version_1.sources.is_empty() {
+            return Self { env_file, ..Self::default() };
+        }
+        let base = file.map_or(Base::Defaults, Base::File);
+        Self { base, env_file, flags: Overrides::default(), version_1: Some(version_1) }
+    }
+}

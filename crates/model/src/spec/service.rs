@@ -1,0 +1,194 @@
+//! One app container's settings.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Not;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use wire::Secret;
+
+use super::{ImageName, MountPath, ServiceName, Span, VariableName};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Service {
+    pub name: ServiceName,
+    pub image: Image,
+    /// As in Compose, giving an entrypoint also drops the image's command.
+    pub entrypoint: Option<Vec<Text>>,
+    pub command: Option<Vec<Text>>,
+    pub working_dir: Option<String>,
+    /// `user[:group]`, by name or number. Root stands for uid 1000.
+    pub user: Option<String>,
+    pub stop_signal: Option<String>,
+    pub env: BTreeMap<String, Text>,
+    /// `None` leaves it to the image, whose port is published if it exposes exactly one.
+    pub ports: Option<Vec<Port>>,
+    pub persist: BTreeSet<MountPath>,
+    pub writable: BTreeSet<MountPath>,
+    pub volumes: Vec<NamedVolume>,
+    pub tmpfs: BTreeSet<MountPath>,
+    pub files: Vec<FileCopy>,
+    /// The internal networks that it joins; at least one.
+    pub networks: BTreeSet<ServiceName>,
+    /// The stack's file gives it internal networks alone, so `egress` serves it nothing.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub offline: bool,
+    /// Names that it answers to, beside its own.
+    pub aliases: BTreeSet<String>,
+    /// Some servers name their data after it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hostname: Option<ServiceName>,
+    pub depends_on: BTreeMap<ServiceName, Condition>,
+    /// `None` leaves it to the image.
+    pub healthcheck: Option<Healthcheck>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Image {
+    Demo,
+    Toolbox,
+    Named(ImageName),
+    Build(Build),
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Build {
+    /// An absolute path.
+    pub context: PathBuf,
+    /// Relative to the context.
+    pub dockerfile: Option<PathBuf>,
+    pub target: Option<String>,
+    pub args: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Port {
+    pub app: u16,
+    /// The host port to try first. If it is taken, the next free one is used.
+    pub preferred: Option<u16>,
+}
+
+/// A volume that is known by name, so that several services can mount it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NamedVolume {
+    pub name: ServiceName,
+    pub path: MountPath,
+    pub read_only: bool,
+    /// It begins empty, and not as the image's content.
+    pub hides_image: bool,
+    /// A host folder that fills it once.
+    pub seed: Option<PathBuf>,
+}
+
+/// A read-only copy of a host file, taken anew at each start.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileCopy {
+    pub from: PathBuf,
+    pub to: MountPath,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Condition {
+    Started,
+    Healthy,
+    Completed,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Healthcheck {
+    /// Empty turns the image's check off.
+    pub argv: Vec<Text>,
+    pub timeout: Span,
+}
+
+/// Text that may refer to `pass_env` variables, so that it can be stored without their values.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Text {
+    Literal(String),
+    Parts(Vec<Part>),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Part {
+    Literal(String),
+    Variable { variable: VariableName },
+}
+
+impl Service {
+    pub fn new(name: ServiceName, image: Image) -> Self {
+        Self {
+            name,
+            image,
+            entrypoint: None,
+            command: None,
+            working_dir: None,
+            user: None,
+            stop_signal: None,
+            env: BTreeMap::new(),
+            ports: None,
+            persist: BTreeSet::new(),
+            writable: BTreeSet::new(),
+            volumes: Vec::new(),
+            tmpfs: BTreeSet::new(),
+            files: Vec::new(),
+            networks: BTreeSet::from([ServiceName::default_network()]),
+            offline: false,
+            aliases: BTreeSet::new(),
+            hostname: None,
+            depends_on: BTreeMap::new(),
+            healthcheck: None,
+        }
+    }
+}
+
+impl Image {
+    pub fn named(name: ImageName) -> Self {
+        if name.as_str() == "toolbox" { Self::Toolbox } else { Self::Named(name) }
+    }
+}
+
+impl std::fmt::Display for Image {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Demo => formatter.write_str("the built-in demo"),
+            Self::Toolbox => formatter.write_str("toolbox"),
+            Self::Named(name) => name.fmt(formatter),
+            Self::Build(build) => write!(formatter, "built from {}", build.context.display()),
+        }
+    }
+}
+
+impl Text {
+    pub fn literal(&self) -> Option<&str> {
+        match self {
+            Self::Literal(text) => Some(text),
+            Self::Parts(_) => None,
+        }
+    }
+
+    /// The text with the values filled in. As in Compose, an unset variable is empty.
+    pub fn fill(&self, values: &BTreeMap<String, Secret>) -> String {
+        let parts = match self {
+            Self::Literal(text) => return text.clone(),
+            Self::Parts(parts) => parts.iter(),
+        };
+        parts
+            .map(|part| match part {
+                Part::Literal(text) => text,
+                Part::Variable { variable } => {
+                    values.get(variable.as_str()).map_or("", Secret::expose)
+                }
+            })
+            .collect()
+    }
+}
+
+impl<T: Into<String>> From<T> for Text {
+    fn from(text: T) -> Self {
+        Self::Literal(text.into())
+    }
+}

@@ -1,0 +1,152 @@
+//! What the host and the sandbox last agreed on. This is a stored format (see `stored`).
+
+use std::collections::{BTreeSet, HashMap};
+use std::io::{self, Read};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::listing::{Listing, Stamp};
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Baseline(HashMap<String, Known>);
+
+/// `None` stands for an absent path throughout.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct Known {
+    content: Option<Content>,
+    /// Each side's stamp when its version was last dealt with, which spares reading it again.
+    host: Option<Stamp>,
+    sandbox: Option<Stamp>,
+}
+
+/// Of the mode, only the executable bit counts as content, as in git.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Content {
+    Folder,
+    File {
+        sha256: String,
+        executable: bool,
+    },
+    Link(String),
+    /// Like neither side's version, so that the host's is sent again.
+    Disputed,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Side {
+    Host,
+    Sandbox,
+}
+
+impl Baseline {
+    pub(super) fn content(&self, path: &str) -> Option<&Content> {
+        self.0.get(path)?.content.as_ref()
+    }
+
+    pub(super) fn stamp(&self, side: Side, path: &str) -> Option<Stamp> {
+        self.0.get(path)?.stamp(side)
+    }
+
+    /// Whether this time is known to be later than the one that the side last had.
+    pub(super) fn is_later(&self, side: Side, path: &str, modified: i64) -> bool {
+        self.stamp(side, path).is_some_and(|stamp| stamp != Stamp::UNKNOWN && stamp.1 < modified)
+    }
+
+    /// Has every file of the host's read again, as the guard may now judge it otherwise.
+    pub(super) fn doubt_host(&mut self) {
+        for known in self.0.values_mut().filter(|it| it.content != Some(Content::Folder)) {
+            known.host = known.host.map(|stamp| Stamp::unsure(stamp.1));
+        }
+    }
+
+    /// The paths that may have changed on this side, parents first.
+    pub(super) fn touched(&self, side: Side, now: &Listing) -> BTreeSet<String> {
+        let stamp = |known: &Known| known.stamp(side);
+        let mut touched = BTreeSet::new();
+        let mut still_there = 0;
+        for (path, node) in now.iter() {
+            let before = self.0.get(path).and_then(stamp);
+            still_there += usize::from(before.is_some());
+            if before != Some(node.stamp) {
+                touched.insert(path.to_owned());
+            }
+        }
+        let before = || self.0.iter().filter(|(_, known)| stamp(known).is_some());
+        if before().count() > still_there {
+            touched
+                .extend(before().map(|(path, _)| path).filter(|it| now.get(it).is_none()).cloned());
+        }
+        touched
+    }
+
+    /// Notes that this side's version needs no further attention.
+    pub(super) fn settle(&mut self, side: Side, path: &str, stamp: Option<Stamp>) {
+        self.update(path, |known| match side {
+            Side::Host => known.host = stamp,
+            Side::Sandbox => known.sandbox = stamp,
+        });
+    }
+
+    /// Notes that both sides now have this content. Until a side is settled, it is read again.
+    pub(super) fn agree(&mut self, path: &str, content: Option<Content>) {
+        let stamp = content.as_ref().map(|_| Stamp::UNKNOWN);
+        self.update(path, |known| *known = Known { content, host: stamp, sandbox: stamp });
+    }
+
+    /// For paths that are no longer the ones that were agreed on, and are not deleted either.
+    pub(super) fn forget(&mut self, is_covered: impl Fn(&str) -> bool) {
+        self.0.retain(|path, _| !is_covered(path));
+    }
+
+    fn update(&mut self, path: &str, change: impl FnOnce(&mut Known)) {
+        let known = self.0.entry(path.to_owned()).or_default();
+        change(known);
+        if *known == Known::default() {
+            self.0.remove(path);
+        }
+    }
+}
+
+impl Known {
+    fn stamp(&self, side: Side) -> Option<Stamp> {
+        match side {
+            Side::Host => self.host,
+            Side::Sandbox => self.sandbox,
+        }
+    }
+}
+
+/// Learns a file's [`Content`] while it is read for another purpose.
+pub(super) struct Hashing<R> {
+    file: R,
+    hash: Sha256,
+    pub(super) length: u64,
+}
+
+impl<R: Read> Hashing<R> {
+    pub(super) fn new(file: R) -> Self {
+        Self { file, hash: Sha256::new(), length: 0 }
+    }
+
+    pub(super) fn finish(self, mode: u32) -> Content {
+        Content::File {
+            sha256: format!("{:x}", self.hash.finalize()),
+            executable: is_executable(mode),
+        }
+    }
+}
+
+impl<R: Read> Read for Hashing<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.file.read(buffer)?;
+        self.hash.update(&buffer[..length]);
+        self.length += length as u64;
+        Ok(length)
+    }
+}
+
+pub(super) fn is_executable(mode: u32) -> bool {
+    mode & 0o100 != 0
+}

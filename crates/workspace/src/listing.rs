@@ -1,0 +1,203 @@
+//! What one side holds now, without the contents.
+
+use std::collections::HashMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::{fs, io};
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+use session_protocol::{Entry, EntryKind};
+
+/// Paths are relative and `/`-separated, and every parent is listed as a folder.
+#[derive(Default)]
+pub(super) struct Listing(HashMap<String, Node>);
+
+pub(super) struct Node {
+    pub(super) kind: Kind,
+    pub(super) mode: u32,
+    pub(super) stamp: Stamp,
+}
+
+#[derive(PartialEq)]
+pub(super) enum Kind {
+    File,
+    Folder,
+    Link(String),
+    /// Cannot be copied, for this reason. Nothing is known about what it may hold.
+    Unusable(&'static str),
+}
+
+/// Size, modification time and change time. It differs after any write to a file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Stamp(pub(super) u64, pub(super) i64, pub(super) i64);
+
+pub(super) const SPECIAL: Kind = Kind::Unusable("not a file, folder or link");
+const UNREADABLE: Kind = Kind::Unusable("cannot be read");
+const NOT_TEXT: Kind = Kind::Unusable("the name is not UTF-8");
+
+impl Stamp {
+    /// Matches no file, so the content decides next time.
+    pub(super) const UNKNOWN: Self = Self::unsure(0);
+    /// A folder's times follow its entries, which have stamps of their own.
+    const FOLDER: Self = Self(0, 0, 0);
+
+    /// Like [`UNKNOWN`](Self::UNKNOWN), but the modification time is known.
+    pub(super) const fn unsure(modified: i64) -> Self {
+        Self(u64::MAX, modified, 0)
+    }
+
+    pub(super) fn of(metadata: &fs::Metadata) -> Self {
+        if metadata.is_dir() {
+            return Self::FOLDER;
+        }
+        let nanoseconds =
+            |seconds: i64, rest| seconds.saturating_mul(1_000_000_000).saturating_add(rest);
+        let modified = nanoseconds(metadata.mtime(), metadata.mtime_nsec());
+        Self(metadata.len(), modified, nanoseconds(metadata.ctime(), metadata.ctime_nsec()))
+    }
+}
+
+impl Listing {
+    /// Takes a sandbox's word for nothing: this is the one gate for the paths that it names.
+    pub(super) fn of_sandbox(entries: Vec<Entry>) -> Result<Self> {
+        let mut nodes: HashMap<String, Node> = HashMap::with_capacity(entries.len());
+        for entry in entries {
+            let path = &entry.path;
+            let plain = |name| !matches!(name, "" | "." | "..") && !name.contains('\0');
+            ensure!(
+                path.split('/').all(plain),
+                "the sandbox listed the impossible path {path:.200?}"
+            );
+            if let Some(parent) = parents(path).next_back() {
+                match nodes.get(parent).map(|node| &node.kind) {
+                    Some(Kind::Folder) => {}
+                    _ => continue,
+                }
+            }
+            if entry.kind == EntryKind::File && is_draft(last_name(path)) {
+                continue;
+            }
+            let node = Node::of_entry(&entry);
+            // Only names that are not UTF-8 may coincide, and those are unusable.
+            nodes.entry(entry.path).or_insert(node);
+        }
+        Ok(Self(nodes))
+    }
+
+    pub(super) fn insert(&mut self, path: String, node: Node) {
+        self.0.insert(path, node);
+    }
+
+    pub(super) fn remove(&mut self, path: &str) {
+        self.0.remove(path);
+    }
+
+    pub(super) fn get(&self, path: &str) -> Option<&Node> {
+        self.0.get(path)
+    }
+
+    pub(super) fn stamp(&self, path: &str) -> Option<Stamp> {
+        self.get(path).map(|node| node.stamp)
+    }
+
+    pub(super) fn is_folder(&self, path: &str) -> bool {
+        self.get(path).is_some_and(|node| node.kind == Kind::Folder)
+    }
+
+    pub(super) fn is_link(&self, path: &str) -> bool {
+        self.get(path).is_some_and(|node| matches!(node.kind, Kind::Link(_)))
+    }
+
+    pub(super) fn is_file(&self, path: &str) -> bool {
+        self.get(path).is_some_and(|node| node.kind == Kind::File)
+    }
+
+    /// The parent of `path` that is here as something other than a folder.
+    pub(super) fn obstacle<'a>(&self, path: &'a str) -> Option<(&'a str, &Node)> {
+        parents(path)
+            .find_map(|it| Some((it, self.get(it).filter(|node| node.kind != Kind::Folder)?)))
+    }
+
+    /// The folder that could not be entered, so that `path` is unknown and not deleted.
+    pub(super) fn hiding<'a>(&self, path: &'a str) -> Option<&'a str> {
+        let (folder, node) = self.obstacle(path)?;
+        matches!(node.kind, Kind::Unusable(_)).then_some(folder)
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&str, &Node)> {
+        self.0.iter().map(|(path, node)| (path.as_str(), node))
+    }
+}
+
+/// `a` and `a/b` for `a/b/c`.
+pub(super) fn parents(path: &str) -> impl DoubleEndedIterator<Item = &str> {
+    path.match_indices('/').map(|(end, _)| &path[..end])
+}
+
+pub(super) fn last_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// Whether `path` is `folder` or lies below it. The root is the empty path.
+pub(super) fn is_within(path: &str, folder: &str) -> bool {
+    folder.is_empty()
+        || path.strip_prefix(folder).is_some_and(|it| it.is_empty() || it.starts_with('/'))
+}
+
+pub(super) fn is_in_git(path: &str) -> bool {
+    path.split('/').any(|name| name == ".git")
+}
+
+/// `git status` rewrites it, and whatever is staged writes objects too. So it is nobody's work.
+pub(super) fn is_index(path: &str) -> bool {
+    is_in_git(path) && path.ends_with("/index")
+}
+
+/// The name of a file that a transfer is still writing, or was when it was killed.
+pub(super) fn is_draft(name: &str) -> bool {
+    let digits = name.strip_prefix(".paddock-").unwrap_or_default();
+    digits.len() == 16 && digits.bytes().all(|digit| digit.is_ascii_hexdigit())
+}
+
+impl Node {
+    pub(super) const FOLDER: Self = Self { kind: Kind::Folder, mode: 0o755, stamp: Stamp::FOLDER };
+    pub(super) const UNREADABLE: Self = Self { kind: UNREADABLE, mode: 0, stamp: Stamp(0, 0, 1) };
+
+    /// For what is in no folder now.
+    pub(super) fn new(kind: Kind, mode: u32, size: u64, modified: i64) -> Self {
+        Self { kind, mode, stamp: Stamp(size, modified, modified) }
+    }
+
+    fn of_entry(entry: &Entry) -> Self {
+        let garbled = |text: &str| text.contains(char::REPLACEMENT_CHARACTER);
+        let kind = match (entry.kind, &entry.link) {
+            _ if garbled(&entry.path) => NOT_TEXT,
+            _ if entry.path.len() > 2048 => Kind::Unusable("the path is longer than 2048 bytes"),
+            (EntryKind::File, _) if entry.mode & 0o400 != 0 => Kind::File,
+            (EntryKind::Directory, _) if entry.mode & 0o500 == 0o500 => Kind::Folder,
+            (EntryKind::File | EntryKind::Directory, _) => UNREADABLE,
+            (EntryKind::Link, Some(target)) if garbled(target) => NOT_TEXT,
+            (EntryKind::Link, Some(target)) => Kind::Link(target.clone()),
+            _ => SPECIAL,
+        };
+        let stamp = Stamp(entry.size, entry.modified_ns, entry.changed_ns);
+        let stamp = if kind == Kind::Folder { Stamp::FOLDER } else { stamp };
+        Self { kind, mode: entry.mode, stamp }
+    }
+
+    pub(super) fn of_file(path: &Path, metadata: &fs::Metadata) -> io::Result<Self> {
+        let kind = if path.file_name().is_some_and(|name| name.to_str().is_none()) {
+            NOT_TEXT
+        } else if metadata.is_file() {
+            Kind::File
+        } else if metadata.is_dir() {
+            Kind::Folder
+        } else if metadata.is_symlink() {
+            fs::read_link(path)?.into_os_string().into_string().map_or(NOT_TEXT, Kind::Link)
+        } else {
+            SPECIAL
+        };
+        Ok(Self { kind, mode: metadata.mode() & 0o7777, stamp: Stamp::of(metadata) })
+    }
+}

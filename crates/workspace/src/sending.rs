@@ -1,0 +1,143 @@
+//! The archive in which the host's changes go in. Every file's content passes the guard here.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::time::UNIX_EPOCH;
+
+use anyhow::{Context, Result, ensure};
+use session_protocol::archive::{append_symlink, append_time};
+use tar::{EntryType, Header};
+
+use super::baseline::{Content, Hashing};
+use super::changes::Changes;
+use super::folder::Folder;
+use super::git;
+use super::listing::{Kind, Node, is_in_git};
+use super::outgoing::Outgoing;
+use crate::withheld::Verdict;
+
+const SECOND: i64 = 1_000_000_000;
+
+/// What was put in the archive.
+pub(super) struct Sent {
+    pub(super) path: String,
+    pub(super) content: Content,
+    /// The size and the modification time that a file has in the sandbox until it is changed.
+    marks: (u64, i64),
+}
+
+/// A file as the sandbox may see it.
+pub(super) enum Opened {
+    Plain(File, u64),
+    Masked(Vec<u8>),
+    Withheld(&'static str),
+}
+
+impl Outgoing {
+    pub(super) fn pack(
+        &self,
+        folder: &Folder,
+        out: impl Write,
+        notes: &mut Changes,
+    ) -> Result<Vec<Sent>> {
+        let mut archive = tar::Builder::new(out);
+        let mut sent = Vec::new();
+        for (path, &modified) in &self.paths {
+            let Some(node) = self.host().get(path) else { continue };
+            let (mut header, modified) = (Header::new_gnu(), modified.max(0));
+            header.set_mtime((modified / SECOND) as u64);
+            header.set_size(0);
+            let (content, size) = match &node.kind {
+                Kind::Folder => {
+                    header.set_entry_type(EntryType::Directory);
+                    header.set_mode(node.mode & 0o777 | 0o700);
+                    header.set_mtime(self.survey.listed_at.duration_since(UNIX_EPOCH)?.as_secs());
+                    archive.append_data(&mut header, path, io::empty())?;
+                    (Content::Folder, 0)
+                }
+                Kind::Link(target) => {
+                    header.set_entry_type(EntryType::Symlink);
+                    header.set_mode(0o777);
+                    append_symlink(&mut archive, header, path.as_ref(), target.as_ref())?;
+                    (Content::Link(target.clone()), 0)
+                }
+                _ => {
+                    let opened = self.open(folder, path);
+                    if matches!(opened, Ok(Opened::Masked(_))) && !is_in_git(path) {
+                        notes.mask(path);
+                    }
+                    let (file, size) = match opened.and_then(Opened::into_reader) {
+                        Ok(readable) => readable,
+                        Err(error) => {
+                            notes.skip(path, format!("not copied in: {error}"));
+                            continue;
+                        }
+                    };
+                    header.set_mode(node.mode & 0o777 | 0o400);
+                    header.set_size(size);
+                    let mut file = Hashing::new(file);
+                    append_time(&mut archive, &header, (modified % SECOND) as u32)
+                        .and_then(|()| archive.append_data(&mut header, path, &mut file))
+                        .with_context(|| format!("cannot send {path}"))?;
+                    ensure!(file.length == size, "{path} shrank while it was read");
+                    (file.finish(node.mode), size)
+                }
+            };
+            sent.push(Sent { path: path.clone(), content, marks: (size, modified) });
+        }
+        archive.into_inner()?.flush()?;
+        Ok(sent)
+    }
+
+    pub(super) fn open(&self, folder: &Folder, path: &str) -> io::Result<Opened> {
+        let (file, metadata) = self.survey.open(folder, path)?;
+        let opened = match self.guard.judge(path, &file)? {
+            Verdict::Pass => Opened::Plain(file, metadata.len()),
+            Verdict::Masked(text) => Opened::Masked(text),
+            Verdict::Withhold(why) => return Ok(Opened::Withheld(why)),
+        };
+        if !self.survey.is_grafted_config(path) {
+            return Ok(opened);
+        }
+        let mut text = Vec::new();
+        opened.into_reader()?.0.read_to_end(&mut text)?;
+        Ok(Opened::Masked(git::settle_in_place(&text)))
+    }
+}
+
+impl Opened {
+    pub(super) fn content(self, mode: u32) -> io::Result<Content> {
+        let mut file = Hashing::new(self.into_reader()?.0);
+        io::copy(&mut file, &mut io::sink())?;
+        Ok(file.finish(mode))
+    }
+
+    /// The content and its size.
+    fn into_reader(self) -> io::Result<(Box<dyn Read>, u64)> {
+        match self {
+            Self::Plain(file, size) => Ok((Box::new(file.take(size)), size)),
+            Self::Masked(text) => {
+                let size = text.len() as u64;
+                Ok((Box::new(io::Cursor::new(text)), size))
+            }
+            Self::Withheld(why) => Err(io::Error::other(format!("it {why}"))),
+        }
+    }
+}
+
+impl Sent {
+    /// Whether the sandbox's `node` is still as it was sent.
+    pub(super) fn is(&self, node: &Node) -> bool {
+        let (size, modified) = self.marks;
+        match (&node.kind, &self.content) {
+            (Kind::Link(found), Content::Link(target)) => found == target,
+            (Kind::Folder, Content::Folder) => true,
+            // A supervisor or a disk may keep whole seconds only.
+            (_, Content::File { .. }) => {
+                node.stamp.0 == size
+                    && [modified, modified / SECOND * SECOND].contains(&node.stamp.1)
+            }
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! What a record of the undo store says.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use model::versioned;
+use serde::{Deserialize, Serialize};
+
+use crate::baseline::Content;
+
+const VERSION: u64 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub struct Record {
+    version: u64,
+    pub folder: PathBuf,
+    /// The sandbox's name, or what else the files came from.
+    pub source: String,
+    pub occasion: Occasion,
+    pub entries: BTreeMap<String, Entry>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Occasion {
+    /// It has what the host had before a transfer.
+    Transfer,
+    /// It has what the host had before an undo.
+    Undo,
+    /// It has the versions that did not reach the host.
+    Unapplied,
+}
+
+/// `None` stands for an absent path.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Entry {
+    pub saved: Option<Version>,
+    /// What the host had in its place afterwards, and so what the saved version may replace.
+    pub instead: Option<Content>,
+    /// Such as a `.env`, which no command takes out of the store.
+    pub is_barred: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Version {
+    pub content: Content,
+    pub mode: u32,
+    pub modified_ns: i64,
+}
+
+impl Record {
+    pub fn new(folder: &Path, source: &str, occasion: Occasion) -> Self {
+        let (folder, source) = (folder.to_owned(), source.to_owned());
+        Self { version: VERSION, folder, source, occasion, entries: BTreeMap::new() }
+    }
+
+    pub(super) fn parse(what: &str, json: &[u8]) -> Result<Self> {
+        versioned::parse(what, VERSION, json)
+    }
+}
+
+impl Entry {
+    pub fn content(&self) -> Option<&Content> {
+        self.saved.as_ref().map(|version| &version.content)
+    }
+
+    /// Whether more than a folder is at stake.
+    pub fn has_leaf(&self) -> bool {
+        self.content().into_iter().chain(&self.instead).any(|it| *it != Content::Folder)
+    }
+}
