@@ -1,5 +1,6 @@
 //! Errors that say what to do: `error:`, its causes, then `hint:`.
 
+use std::sync::OnceLock;
 use std::fmt;
 
 pub trait Hint {
@@ -25,6 +26,15 @@ impl<T, E: Into<anyhow::Error>> Hint for Result<T, E> {
     }
 }
 
+type Remedy = fn(&(dyn std::error::Error + 'static)) -> Option<&'static str>;
+
+static FOREIGN_REMEDY: OnceLock<Remedy> = OnceLock::new();
+
+/// For an error of another library that any of its calls can give, such as a timeout.
+pub fn set_foreign_remedy(remedy: Remedy) {
+    FOREIGN_REMEDY.get_or_init(|| remedy);
+}
+
 pub fn render(error: &anyhow::Error) -> String {
     format!("error: {}", describe(error))
 }
@@ -45,7 +55,9 @@ pub fn describe(error: &anyhow::Error) -> String {
 }
 
 pub fn remedies(error: &anyhow::Error) -> Vec<&str> {
-    let Some(hinted) = error.downcast_ref::<WithRemedy>() else { return Vec::new() };
+    let Some(hinted) = error.downcast_ref::<WithRemedy>() else {
+        return Vec::from_iter(FOREIGN_REMEDY.get().and_then(|remedy| error.chain().find_map(remedy)));
+    };
     let mut all = remedies(&hinted.error);
     all.push(&hinted.remedy);
     all

@@ -18,6 +18,10 @@ pub const REASON_HEADER: &str = "Paddock-Reason";
 /// The server name in the DNS sink's SOA, less its last label, which a resolver may compress.
 pub const SINK_MARK: &[u8] = b"\x04sink\x07paddock";
 
+/// How a [`Reply`] begins that refuses a field which this `egress` does not know. Running ones of
+/// every release send it, so it is a code and cannot be reworded.
+pub const UNREADABLE: &str = "egress cannot read the request";
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Request {

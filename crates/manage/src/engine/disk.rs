@@ -126,15 +126,3 @@ impl Engine {
     }
 }
 
-/// What `disk` is short of, if it is below its floor.
-pub(crate) fn shortage(disk: &Disk) -> Option<String> {
-    let (Disk { size, free }, floor) = (disk, disk.floor());
-    let space = (free.bytes < floor.bytes).then(|| {
-        format!("space ({} free of {})", BinaryBytes(free.bytes), BinaryBytes(size.bytes))
-    });
-    let inodes = (free.files < floor.files)
-        .then(|| format!("inodes ({} free of {})", free.files, size.files));
-    let lacking: Vec<_> = space.into_iter().chain(inodes).collect();
-    (!lacking.is_empty())
-        .then(|| format!("the engine's disk is short of {}", lacking.join(" and ")))
-}

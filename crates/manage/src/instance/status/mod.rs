@@ -14,23 +14,7 @@ use super::{Instance, Member, open_session};
 
 const KILLED: i64 = 128 + 9;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum State {
-    Running,
-    /// Some of it runs and some does not. Nothing is reachable that was not; `start` repairs it.
-    Degraded,
-    /// Its app ended by itself, or was killed.
-    Exited,
-    Expired,
-    Stopped,
-}
 
-impl State {
-    pub(crate) fn is_alive(self) -> bool {
-        matches!(self, Self::Running | Self::Degraded)
-    }
-}
 
 impl Instance {
     /// Judged from the list of containers alone. `now` is the engine's time.
@@ -112,11 +96,6 @@ impl Member {
     }
 }
 
-impl fmt::Display for State {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&format!("{self:?}").to_lowercase())
-    }
-}
 
 fn judge(members: &[&Member], is_overdue: bool) -> State {
     let is_app = |member: &Member| member.role() == labels::APP;

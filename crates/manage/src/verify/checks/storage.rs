@@ -126,15 +126,4 @@ fn planned_mounts(evidence: &Evidence, app: &App) -> BTreeSet<Mount> {
     volumes.chain(folders).chain(copies).chain([control]).collect()
 }
 
-impl Mount {
-    pub(super) fn new(source: impl fmt::Display, path: impl fmt::Display, writable: bool) -> Self {
-        Self { path: path.to_string(), source: source.to_string(), writable }
-    }
-}
 
-impl fmt::Display for Mount {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mode = if self.writable { "writable" } else { "read-only" };
-        write!(formatter, "{} at {} ({mode})", self.source, self.path)
-    }
-}

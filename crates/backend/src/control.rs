@@ -1,30 +1,28 @@
 //! The client of the control channel of `egress`.
 
 use std::pin::Pin;
+use std::time::Duration;
 
 use anyhow::{Context, Error, Result, ensure};
 use report::Hint;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
-use wire::egress::{Description, Reply, Request};
-use wire::layout::EGRESS_PROXY;
+use wire::egress::{UNREADABLE, Description, Reply, Request};
 
-use crate::engine::{Engine, TIMEOUT};
+use crate::channels::Duplex;
 
-/// How `egress` refuses a field that it does not know.
-const UNREADABLE: &str = "egress cannot read the request";
+const TIMEOUT: Duration = Duration::from_secs(60);
 
-pub(crate) struct Control {
+pub struct ControlChannel {
     reader: BufReader<Pin<Box<dyn AsyncRead + Send>>>,
     writer: Pin<Box<dyn AsyncWrite + Send>>,
 }
 
-impl Control {
-    pub(crate) async fn open(engine: &Engine, container: &str) -> Result<Self> {
-        let stream = engine.exec_stream(container, &[EGRESS_PROXY, "control"]).await?;
-        Ok(Self { reader: BufReader::new(stream.reader), writer: stream.writer })
+impl ControlChannel {
+    pub fn new(Duplex { reader, writer }: Duplex) -> Self {
+        Self { reader: BufReader::new(reader), writer }
     }
 
-    pub(crate) async fn ask(&mut self, request: &Request) -> Result<Description> {
+    pub async fn ask(&mut self, request: &Request) -> Result<Description> {
         let reply =
             tokio::time::timeout(TIMEOUT, self.exchange(request)).await.map_err(Error::from);
         match reply.flatten().context("egress did not answer")? {

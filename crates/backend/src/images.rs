@@ -1,0 +1,73 @@
+//! From the images that a spec names to those that an instance runs.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, PoisonError, Mutex};
+
+use anyhow::Result;
+use async_trait::async_trait;
+use model::Owner;
+use model::plan::ImageFacts;
+use model::spec::{Spec, InstanceName, ServiceName, MountPath};
+use renewal::Listing;
+use wire::audit;
+use wire::egress::UpstreamProxy;
+
+#[async_trait]
+pub trait Images: Send + Sync {
+    /// Builds, loads and prepares what each service needs, in the spec's order.
+    async fn prepare_images(&self, instance: &InstanceName, spec: &Spec, options: &ImageOptions) -> Result<Vec<ImageFacts>>;
+
+    /// What an image has in a folder. `None` if the image is gone, or has no such folder.
+    async fn list_image(&self, instance: &InstanceName, image: &str, folder: &MountPath) -> Result<Option<Listing>>;
+
+    /// The images that were built for the instance and are still there, the oldest first.
+    async fn built_images(&self, instance: &InstanceName) -> Result<Vec<String>>;
+
+    /// Lets `to` run the very images that were built for `from`.
+    async fn share_images(&self, from: &InstanceName, to: &InstanceName) -> Result<()>;
+
+    async fn forget_images(&self, instance: &InstanceName) -> Result<()>;
+
+    /// Removes those of ours that no start can use, and returns their names.
+    async fn remove_unused_images(&self) -> Result<Vec<String>>;
+}
+
+#[derive(Clone, Default)]
+pub struct ImageOptions {
+    /// Build again even if an earlier build is there.
+    pub rebuild: bool,
+    /// Who owns each service's existing data. It must go on running as that user.
+    pub owners: BTreeMap<ServiceName, Owner>,
+    /// For each service that has run, whether its home was `/root`.
+    pub live_in_root: BTreeMap<ServiceName, bool>,
+    /// The images are for `run` and its like, and belong to no instance.
+    pub one_off: bool,
+    /// For builds, the spec's `upstream_proxy` with its login.
+    pub upstream_proxy: Option<UpstreamProxy>,
+    /// Receives what the builds asked their proxies for, even if they fail.
+    pub audit: BuildAudit,
+}
+
+/// The static programs that run inside containers. A back end puts them into its images.
+#[derive(Clone, Copy)]
+pub struct Programs {
+    /// Changes whenever one of them does.
+    pub hash: &'static str,
+    pub by_name: fn(&str) -> Vec<u8>,
+}
+
+/// What the proxies of builds recorded. Its clones share their records.
+#[derive(Debug, Clone, Default)]
+pub struct BuildAudit(Arc<Mutex<audit::Totals>>);
+
+impl BuildAudit {
+    pub fn add(&self, records: impl IntoIterator<Item = audit::Record>) {
+        let mut totals = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        records.into_iter().for_each(|record| totals.add(record, usize::MAX));
+    }
+
+    pub fn take(&self) -> Vec<audit::Record> {
+        let mut totals = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        std::mem::take(&mut *totals).into_records().collect()
+    }
+}
