@@ -10,14 +10,14 @@ mod http;
 #[path = "../../crates/egress-intercept/src/mask/mod.rs"]
 mod mask;
 
-use http::{Body, Framing, Request, Step};
+use http::{BodyPiece, BodyReader, Framing, RequestHead};
 
 const KEY: &str = "r/%\\al-key";
 const PLACEHOLDER: &str = "<k>";
 
 /// Stand-ins for the errors of the modules' own crate, which would bring all of TLS with it.
 #[derive(Debug)]
-enum Failure {
+enum InterceptError {
     TooManyPlaceholders,
     Unreadable(&'static str),
 }
@@ -33,8 +33,8 @@ fn holds(bytes: &[u8], text: &str) -> bool {
 
 libfuzzer_sys::fuzz_target!(|input: (u8, &[u8])| {
     let (piece_length, mut arrived) = (usize::from(input.0) + 1, input.1.into());
-    let Ok(Some(mut request)) = Request::take(&mut arrived) else { return };
-    let (mut keys, hidden) = (fill::Keys::default(), mask::Hidden::default());
+    let Ok(Some(mut request)) = RequestHead::take(&mut arrived) else { return };
+    let (mut keys, hidden) = (fill::Keys::default(), mask::KnownKeys::default());
     let (placeholder, value) = (PLACEHOLDER.into(), wire::Secret::new(KEY));
     keys.add(&wire::egress::Key { placeholder, value, hosts: vec![], headers: vec![] }).unwrap();
     hidden.add(KEY, PLACEHOLDER);
@@ -44,12 +44,12 @@ libfuzzer_sys::fuzz_target!(|input: (u8, &[u8])| {
     let mut echo = Vec::new();
     request.write(&mut echo);
     // Filling can make it too long to be read again.
-    if let Ok(again) = Request::take(&mut echo[..].into()) {
+    if let Ok(again) = RequestHead::take(&mut echo[..].into()) {
         assert_eq!(again.unwrap().fields.0, request.fields.0);
     }
     if let Ok(Some(framing)) = Framing::of(&request.fields, request.is_1_1) {
-        let mut body = Body::new(framing);
-        while let Ok(Step::Content(content)) = body.step(&mut arrived) {
+        let mut body = BodyReader::new(framing);
+        while let Ok(BodyPiece::Content(content)) = body.step(&mut arrived) {
             echo.extend_from_slice(&content);
         }
     }

@@ -1,7 +1,7 @@
 //! A call ends whatever the supervisor sends, and never yields more than was sent.
 #![no_main]
 
-use session_protocol::{Client, Event, Request};
+use session_protocol::{CallEvent, Client, Request};
 use tokio::io::{AsyncWriteExt, duplex, split};
 
 libfuzzer_sys::fuzz_target!(|frames: &[u8]| {
@@ -15,7 +15,7 @@ libfuzzer_sys::fuzz_target!(|frames: &[u8]| {
         far.shutdown().await.unwrap();
 
         let mut received = 0;
-        while let Ok(Event::Data(_, data)) = receiver.next().await {
+        while let Ok(CallEvent::Data(_, data)) = receiver.next().await {
             received += data.len();
         }
         assert!(received <= frames.len());

@@ -10,12 +10,12 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::Answer;
-use crate::frame::{self, Frame};
+use crate::frame::{self, LineFrame};
 
 type Waiting = HashMap<u32, oneshot::Sender<Answer>>;
 
 pub struct Caller {
-    frames: mpsc::UnboundedSender<Frame>,
+    frames: mpsc::UnboundedSender<LineFrame>,
     waiting: Mutex<Waiting>,
     next_line: AtomicU32,
 }
@@ -38,7 +38,7 @@ impl Caller {
         let carry = async move {
             let answers = async {
                 loop {
-                    let Frame { line, body } = frame::read(&mut reader).await?;
+                    let LineFrame { line, body } = frame::read(&mut reader).await?;
                     if let Some(waiting) = shared.waiting().remove(&line) {
                         waiting.send(Answer(body)).ok();
                     }
@@ -68,7 +68,7 @@ impl Line {
     pub async fn call(&mut self, body: Vec<u8>) -> io::Result<Answer> {
         let (sender, answer) = oneshot::channel();
         self.caller.waiting().insert(self.number, sender);
-        self.caller.frames.send(Frame { line: self.number, body }).map_err(io::Error::other)?;
+        self.caller.frames.send(LineFrame { line: self.number, body }).map_err(io::Error::other)?;
         answer.await.map_err(io::Error::other)
     }
 }
@@ -77,6 +77,6 @@ impl Drop for Line {
     fn drop(&mut self) {
         self.caller.waiting().remove(&self.number);
         // If the stream has ended, so has the line.
-        self.caller.frames.send(Frame { line: self.number, body: Vec::new() }).ok();
+        self.caller.frames.send(LineFrame { line: self.number, body: Vec::new() }).ok();
     }
 }

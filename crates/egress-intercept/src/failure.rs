@@ -8,7 +8,7 @@ use crate::{MAX_CONNECTIONS, Malformed};
 
 /// Why an intercepted connection ended early.
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum InterceptError {
     #[error("{MAX_CONNECTIONS} connections to hosts with keys are open already")]
     Busy,
     #[error("this host no longer has keys; connect again")]
@@ -48,7 +48,7 @@ pub enum SetupError {
     Tls(#[from] rustls::Error),
 }
 
-impl Failure {
+impl InterceptError {
     /// Whether a rule of ours stopped the request, rather than a fault.
     pub fn is_refusal(&self) -> bool {
         self.status().starts_with('4')

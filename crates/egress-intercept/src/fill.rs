@@ -6,7 +6,7 @@ use wire::egress::Key;
 
 use crate::http::{Fields, strip_prefix};
 use crate::mask::Pattern;
-use crate::{Failure, SetupError};
+use crate::{InterceptError, SetupError};
 
 /// How many bytes of keys one request may gain. A key can be far longer than its placeholder.
 const MAX_FILLED_BYTES: usize = 64 << 10;
@@ -52,7 +52,7 @@ impl Keys {
     }
 
     /// Returns the Basic credentials that it made, each to be masked with what the app sent.
-    pub(crate) fn fill(&self, headers: &mut Fields) -> Result<Vec<Pattern>, Failure> {
+    pub(crate) fn fill(&self, headers: &mut Fields) -> Result<Vec<Pattern>, InterceptError> {
         let mut filler = Filler { keys: Vec::new(), budget: MAX_FILLED_BYTES };
         let mut logins = Vec::new();
         for (name, value) in &mut headers.0 {
@@ -81,13 +81,13 @@ impl Keys {
 
 impl Filler<'_> {
     /// `None` if there is no placeholder. What was put in is not searched again.
-    fn replace(&mut self, text: &[u8]) -> Result<Option<Vec<u8>>, Failure> {
+    fn replace(&mut self, text: &[u8]) -> Result<Option<Vec<u8>>, InterceptError> {
         let mut filled = Vec::new();
         let mut rest = text;
         while let Some((start, key)) = find(&self.keys, rest) {
             let value = key.value.expose().as_bytes();
             self.budget =
-                self.budget.checked_sub(value.len()).ok_or(Failure::TooManyPlaceholders)?;
+                self.budget.checked_sub(value.len()).ok_or(InterceptError::TooManyPlaceholders)?;
             filled.extend_from_slice(&rest[..start]);
             filled.extend_from_slice(value);
             rest = &rest[start + key.placeholder.len()..];
@@ -142,7 +142,7 @@ mod tests {
         Ok(keys)
     }
 
-    fn filled(pairs: &[(&str, &str)], name: &str, value: &str) -> Result<String, Failure> {
+    fn filled(pairs: &[(&str, &str)], name: &str, value: &str) -> Result<String, InterceptError> {
         let mut headers = Fields(vec![(name.into(), value.into())]);
         keys(pairs).unwrap().fill(&mut headers)?;
         Ok(String::from_utf8(headers.0.remove(0).1).unwrap())

@@ -3,7 +3,7 @@
 use bytes::BytesMut;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use crate::Failure;
+use crate::InterceptError;
 
 /// The most that one TLS record holds.
 const READ_BYTES: usize = 16 << 10;
@@ -25,7 +25,7 @@ pub(crate) struct Lane<'a> {
 pub(crate) enum Halt {
     SenderGone,
     ReceiverGone,
-    Failed(Failure),
+    Failed(InterceptError),
 }
 
 impl<'a> Lane<'a> {
@@ -78,8 +78,8 @@ impl<'a> Lane<'a> {
     }
 }
 
-impl From<Failure> for Halt {
-    fn from(failure: Failure) -> Self {
+impl From<InterceptError> for Halt {
+    fn from(failure: InterceptError) -> Self {
         Self::Failed(failure)
     }
 }

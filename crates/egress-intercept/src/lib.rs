@@ -25,10 +25,10 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 
-pub use crate::failure::{Failure, SetupError};
+pub use crate::failure::{InterceptError, SetupError};
 pub use crate::http::Malformed;
 pub use crate::keyring::Keyring;
-use crate::mask::Hidden;
+use crate::mask::KnownKeys;
 use crate::session::Session;
 
 /// Each one holds buffers that a plain tunnel does not need.
@@ -38,14 +38,14 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
 const TLS_BUFFER_BYTES: usize = 32 << 10;
 
 /// A connection to the app or to an origin.
-pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+pub trait Connection: AsyncRead + AsyncWrite + Unpin + Send {}
 
-impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Connection for T {}
 
 /// Intercepts nothing until a [`Keyring`] is installed.
 pub struct Interceptor {
     keyring: watch::Sender<Keyring>,
-    hidden: Hidden,
+    hidden: KnownKeys,
     slots: Semaphore,
 }
 
@@ -69,10 +69,10 @@ impl Interceptor {
     pub async fn serve(
         &self,
         host: &Hostname,
-        client: impl Stream,
-        origin: impl Stream,
-    ) -> Result<(), Failure> {
-        let _slot = self.slots.try_acquire().map_err(|_| Failure::Busy)?;
+        client: impl Connection,
+        origin: impl Connection,
+    ) -> Result<(), InterceptError> {
+        let _slot = self.slots.try_acquire().map_err(|_| InterceptError::Busy)?;
         let site = self.site(host)?;
         let limit = Some(TLS_BUFFER_BYTES);
         let client = site.acceptor.accept_with(client, |tls| tls.set_buffer_limit(limit));
@@ -82,8 +82,10 @@ impl Interceptor {
             tokio::join!(timeout(HANDSHAKE_TIMEOUT, client), timeout(HANDSHAKE_TIMEOUT, origin));
         drop(site);
 
-        let client = client.unwrap_or_else(|late| Err(late.into())).map_err(Failure::ClientTls)?;
-        let origin = origin.unwrap_or_else(|late| Err(late.into())).map_err(Failure::OriginTls);
+        let client =
+            client.unwrap_or_else(|late| Err(late.into())).map_err(InterceptError::ClientTls)?;
+        let origin =
+            origin.unwrap_or_else(|late| Err(late.into())).map_err(InterceptError::OriginTls);
         let origin = origin.map(|mut origin| {
             origin.get_mut().1.set_buffer_limit(limit);
             Session(origin)
@@ -91,8 +93,8 @@ impl Interceptor {
         relay::run(self, host, Session(client), origin).await
     }
 
-    fn site(&self, host: &Hostname) -> Result<Arc<keyring::Site>, Failure> {
-        self.keyring.borrow().site(host).cloned().ok_or(Failure::NoKeys)
+    fn site(&self, host: &Hostname) -> Result<Arc<keyring::Site>, InterceptError> {
+        self.keyring.borrow().site(host).cloned().ok_or(InterceptError::NoKeys)
     }
 }
 
@@ -100,7 +102,7 @@ impl Default for Interceptor {
     fn default() -> Self {
         Self {
             keyring: watch::Sender::default(),
-            hidden: Hidden::default(),
+            hidden: KnownKeys::default(),
             slots: Semaphore::new(MAX_CONNECTIONS),
         }
     }

@@ -11,27 +11,27 @@ use tokio::io::{self, AsyncWriteExt};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use crate::answer::{self, Asked, Next};
-use crate::http::{Body, Framing, Request, Step, write_chunk, write_last_chunk};
+use crate::answer::{self, Next, RequestFacts};
+use crate::http::{BodyPiece, BodyReader, Framing, RequestHead, write_chunk, write_last_chunk};
 use crate::lane::{Halt, Lane, Reader};
 use crate::mask::{Mask, Pattern};
-use crate::{Failure, Interceptor, Stream, screen, websocket};
+use crate::{Connection, InterceptError, Interceptor, screen, websocket};
 
 const LINGER: Duration = Duration::from_secs(1);
 
 pub(crate) async fn run(
     interceptor: &Interceptor,
     host: &Hostname,
-    client: impl Stream,
-    origin: Result<impl Stream, Failure>,
-) -> Result<(), Failure> {
+    client: impl Connection,
+    origin: Result<impl Connection, InterceptError>,
+) -> Result<(), InterceptError> {
     let (mut from_client, mut to_client) = io::split(client);
     let (outcome, is_owed_an_answer) = match origin {
         Ok(origin) => {
             let (mut from_origin, mut to_origin) = io::split(origin);
             let up = Lane::new(&mut from_client, &mut to_origin);
             let down = Lane::new(&mut from_origin, &mut to_client);
-            let mut link = Link { interceptor, host, up, down, is_answering: false };
+            let mut link = Conversation { interceptor, host, up, down, is_answering: false };
             let outcome = link.run().await;
             (outcome, !link.is_answering)
         }
@@ -56,7 +56,7 @@ pub(crate) async fn run(
     Err(failure)
 }
 
-struct Link<'a> {
+struct Conversation<'a> {
     interceptor: &'a Interceptor,
     host: &'a Hostname,
     up: Lane<'a>,
@@ -65,7 +65,7 @@ struct Link<'a> {
     is_answering: bool,
 }
 
-impl Link<'_> {
+impl Conversation<'_> {
     async fn run(&mut self) -> Result<(), Halt> {
         loop {
             self.is_answering = false;
@@ -87,19 +87,23 @@ impl Link<'_> {
     }
 
     /// Also returns the forms that only this request gave its keys.
-    fn prepare(&self, mut request: Request) -> Result<(Request, Vec<Pattern>), Failure> {
+    fn prepare(
+        &self,
+        mut request: RequestHead,
+    ) -> Result<(RequestHead, Vec<Pattern>), InterceptError> {
         screen::check(&request, self.host)?;
         let forms = self.interceptor.site(self.host)?.keys.fill(&mut request.fields)?;
         Ok((request, forms))
     }
 
-    async fn exchange(&mut self, mut request: Request, mask: Mask<'_>) -> Result<Next, Halt> {
+    async fn exchange(&mut self, mut request: RequestHead, mask: Mask<'_>) -> Result<Next, Halt> {
         let Self { up, down, is_answering, .. } = self;
-        let framing = Framing::of(&request.fields, request.is_1_1).map_err(Failure::BadRequest)?;
+        let framing =
+            Framing::of(&request.fields, request.is_1_1).map_err(InterceptError::BadRequest)?;
         if let Some(framing) = framing {
             framing.declare(&mut request.fields);
         }
-        let asked = Asked::for_a_readable_answer(&mut request, mask.reach());
+        let asked = RequestFacts::for_a_readable_answer(&mut request, mask.reach());
         request.write(&mut up.out);
         drop(request);
 
@@ -135,9 +139,9 @@ impl Link<'_> {
     }
 }
 
-async fn read_request(up: &mut Lane<'_>) -> Result<Request, Halt> {
+async fn read_request(up: &mut Lane<'_>) -> Result<RequestHead, Halt> {
     loop {
-        match Request::take(&mut up.arrived).map_err(Failure::BadRequest)? {
+        match RequestHead::take(&mut up.arrived).map_err(InterceptError::BadRequest)? {
             Some(request) => return Ok(request),
             None => up.more().await?,
         }
@@ -145,13 +149,13 @@ async fn read_request(up: &mut Lane<'_>) -> Result<Request, Halt> {
 }
 
 async fn send_body(up: &mut Lane<'_>, framing: Framing) -> Result<(), Halt> {
-    let (mut body, is_chunked) = (Body::new(framing), framing == Framing::Chunked);
+    let (mut body, is_chunked) = (BodyReader::new(framing), framing == Framing::Chunked);
     loop {
-        match body.step(&mut up.arrived).map_err(Failure::BadRequest)? {
-            Step::Content(content) if is_chunked => write_chunk(&content, &mut up.out),
-            Step::Content(content) => up.out.extend_from_slice(&content),
-            Step::Wait => up.more().await?,
-            Step::End { mut trailers } => {
+        match body.step(&mut up.arrived).map_err(InterceptError::BadRequest)? {
+            BodyPiece::Content(content) if is_chunked => write_chunk(&content, &mut up.out),
+            BodyPiece::Content(content) => up.out.extend_from_slice(&content),
+            BodyPiece::Wait => up.more().await?,
+            BodyPiece::End { mut trailers } => {
                 if is_chunked {
                     screen::trailers(&mut trailers);
                     write_last_chunk(&trailers, &mut up.out);
@@ -173,7 +177,7 @@ async fn stirs(down: &mut Lane<'_>) {
     }
 }
 
-fn explain(failure: &Failure) -> String {
+fn explain(failure: &InterceptError) -> String {
     let body = format!("egress: {failure}\n");
     format!(
         "HTTP/1.1 {}\r\nContent-Type: text/plain\r\nContent-Length: {}\r\n\

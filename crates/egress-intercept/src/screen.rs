@@ -2,16 +2,16 @@
 
 use egress_policy::Hostname;
 
-use crate::Failure;
+use crate::InterceptError;
 use crate::answer::RANGE_HEADERS;
-use crate::http::{Fields, Request, strip_prefix};
+use crate::http::{Fields, RequestHead, strip_prefix};
 
-pub(crate) fn check(request: &Request, host: &Hostname) -> Result<(), Failure> {
+pub(crate) fn check(request: &RequestHead, host: &Hostname) -> Result<(), InterceptError> {
     // One leads past these checks, and the other asks the origin to echo the key.
     if ["CONNECT", "TRACE"].iter().any(|method| request.method.eq_ignore_ascii_case(method)) {
-        return Err(Failure::Method);
+        return Err(InterceptError::Method);
     }
-    is_addressed_to(request, host).then_some(()).ok_or(Failure::OtherHost)
+    is_addressed_to(request, host).then_some(()).ok_or(InterceptError::OtherHost)
 }
 
 /// Some servers merge trailers into the head, after we have checked that.
@@ -23,7 +23,7 @@ pub(crate) fn trailers(trailers: &mut Fields) {
 }
 
 /// One server may answer for many names, and would hand the key to whichever is asked for.
-fn is_addressed_to(request: &Request, host: &Hostname) -> bool {
+fn is_addressed_to(request: &RequestHead, host: &Hostname) -> bool {
     let names_host = |authority: &[u8]| {
         let name = authority.strip_suffix(b":443").unwrap_or(authority);
         name.strip_suffix(b".").unwrap_or(name).eq_ignore_ascii_case(host.as_str().as_bytes())
@@ -46,7 +46,7 @@ mod tests {
 
     fn passes(target: &str, host: &str) -> bool {
         let head = format!("GET {target} HTTP/1.1\r\nHost: {host}\r\n\r\n");
-        let request = Request::take(&mut head.as_str().into()).unwrap().unwrap();
+        let request = RequestHead::take(&mut head.as_str().into()).unwrap().unwrap();
         check(&request, &"api.example.com".parse().unwrap()).is_ok()
     }
 

@@ -3,9 +3,9 @@
 
 use bytes::{Buf, BytesMut};
 
-use crate::Failure;
+use crate::InterceptError;
 use crate::lane::{Halt, Lane};
-use crate::mask::{Hidden, Pattern};
+use crate::mask::{KnownKeys, Pattern};
 
 const FINAL: u8 = 0x80;
 const RESERVED: u8 = 0x70;
@@ -17,7 +17,7 @@ const FRAGMENT_BYTES: u64 = 64 << 10;
 pub(crate) async fn relay(
     up: &mut Lane<'_>,
     down: &mut Lane<'_>,
-    hidden: &Hidden,
+    hidden: &KnownKeys,
     more: &[Pattern],
 ) -> Result<(), Halt> {
     let sending = async {
@@ -39,7 +39,11 @@ async fn copy(up: &mut Lane<'_>) -> Result<(), Halt> {
     }
 }
 
-async fn mask_frames(down: &mut Lane<'_>, hidden: &Hidden, more: &[Pattern]) -> Result<(), Halt> {
+async fn mask_frames(
+    down: &mut Lane<'_>,
+    hidden: &KnownKeys,
+    more: &[Pattern],
+) -> Result<(), Halt> {
     let mut mask = hidden.mask(more);
     loop {
         let Some((mut first_byte, mut left)) = take_header(&mut down.arrived)? else {
@@ -74,7 +78,7 @@ async fn mask_frames(down: &mut Lane<'_>, hidden: &Hidden, more: &[Pattern]) -> 
     }
 }
 
-fn mask_control(payload: &[u8], hidden: &Hidden, more: &[Pattern]) -> Vec<u8> {
+fn mask_control(payload: &[u8], hidden: &KnownKeys, more: &[Pattern]) -> Vec<u8> {
     let mut mask = hidden.mask(more);
     let masked = mask.whole(payload);
     if masked.len() <= MAX_CONTROL_BYTES {
@@ -85,12 +89,12 @@ fn mask_control(payload: &[u8], hidden: &Hidden, more: &[Pattern]) -> Vec<u8> {
 }
 
 /// The first byte and the payload's length. `None` until the whole header has arrived.
-fn take_header(arrived: &mut BytesMut) -> Result<Option<(u8, u64)>, Failure> {
+fn take_header(arrived: &mut BytesMut) -> Result<Option<(u8, u64)>, InterceptError> {
     let &[first_byte, short, ref rest @ ..] = &arrived[..] else { return Ok(None) };
     let is_long_control = first_byte & CONTROL != 0 && usize::from(short) > MAX_CONTROL_BYTES;
     // A reserved bit means compression, and the top bit of the length a scrambled payload.
     if first_byte & RESERVED != 0 || short > 127 || is_long_control {
-        return Err(Failure::Unreadable("a WebSocket frame is compressed or malformed"));
+        return Err(InterceptError::Unreadable("a WebSocket frame is compressed or malformed"));
     }
     let (width, length) = match short {
         126 => (2, rest.first_chunk().map(|&bytes| u16::from_be_bytes(bytes).into())),

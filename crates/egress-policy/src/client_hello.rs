@@ -79,7 +79,7 @@ impl HelloReader {
 }
 
 fn server_name(hello: &[u8]) -> Result<Hostname, HelloError> {
-    let mut extensions = extensions(Fields(hello))?;
+    let mut extensions = extensions(Unread(hello))?;
     let mut found = None;
     while !extensions.0.is_empty() {
         let (kind, contents) = (extensions.fixed(2)?, extensions.prefixed(2)?);
@@ -90,7 +90,7 @@ fn server_name(hello: &[u8]) -> Result<Hostname, HelloError> {
     found.and_then(only_name).ok_or(HelloError::NoServerName)
 }
 
-fn extensions(mut hello: Fields<'_>) -> Result<Fields<'_>, HelloError> {
+fn extensions(mut hello: Unread<'_>) -> Result<Unread<'_>, HelloError> {
     hello.fixed(2 + 32)?; // version and random
     hello.prefixed(1)?; // session id
     hello.prefixed(2)?; // cipher suites
@@ -98,7 +98,7 @@ fn extensions(mut hello: Fields<'_>) -> Result<Fields<'_>, HelloError> {
     if hello.0.is_empty() { Ok(hello) } else { hello.last(2) }
 }
 
-fn only_name(extension: Fields<'_>) -> Option<Hostname> {
+fn only_name(extension: Unread<'_>) -> Option<Hostname> {
     let mut names = extension.last(2).ok()?;
     if names.fixed(1).ok()? != HOST_NAME {
         return None;
@@ -107,9 +107,9 @@ fn only_name(extension: Fields<'_>) -> Option<Hostname> {
 }
 
 /// The fields of a TLS structure that are yet to be read.
-struct Fields<'a>(&'a [u8]);
+struct Unread<'a>(&'a [u8]);
 
-impl<'a> Fields<'a> {
+impl<'a> Unread<'a> {
     fn fixed(&mut self, length: usize) -> Result<&'a [u8], HelloError> {
         self.0.split_off(..length).ok_or(HelloError::NotTls)
     }
@@ -117,7 +117,7 @@ impl<'a> Fields<'a> {
     /// A field whose length is in its first `width` bytes.
     fn prefixed(&mut self, width: usize) -> Result<Self, HelloError> {
         let length = big_endian(self.fixed(width)?);
-        self.fixed(length).map(Fields)
+        self.fixed(length).map(Unread)
     }
 
     /// A prefixed field that nothing may follow.

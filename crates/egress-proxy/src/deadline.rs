@@ -14,12 +14,12 @@ use crate::unix_time;
 /// Nearer than this, some container may be reading the old value already.
 const EXTEND_MARGIN_SECONDS: u64 = 2;
 
-pub struct Deadline(File);
+pub struct DeadlineFile(File);
 
 /// On the wall clock, so that time the host spends suspended counts.
 pub struct Alarm(Receiver);
 
-impl Deadline {
+impl DeadlineFile {
     pub fn open(path: &Path) -> io::Result<Self> {
         File::open(path).map(Self)
     }

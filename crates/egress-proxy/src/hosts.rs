@@ -9,21 +9,21 @@ use tokio::sync::watch;
 use crate::lock;
 
 #[derive(Default)]
-pub struct Hosts(Mutex<State>);
+pub struct Hosts(Mutex<Table>);
 
 /// Held by every tunnel from its check to its close, so that a revocation reaches it and can wait
 /// for it.
 pub(crate) struct Lease(watch::Receiver<()>);
 
 #[derive(Default)]
-struct State {
+struct Table {
     list: Allowlist,
     lessors: BTreeMap<Hostname, watch::Sender<()>>,
 }
 
 impl Hosts {
     pub fn new(list: Allowlist) -> Self {
-        Self(Mutex::new(State { list, lessors: BTreeMap::new() }))
+        Self(Mutex::new(Table { list, lessors: BTreeMap::new() }))
     }
 
     pub fn list(&self) -> Allowlist {

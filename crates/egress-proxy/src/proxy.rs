@@ -5,18 +5,18 @@ use std::net::Ipv4Addr;
 use std::pin::pin;
 use std::sync::Arc;
 
-use egress_intercept::{Failure, Interceptor};
+use egress_intercept::{InterceptError, Interceptor};
 use egress_policy::{Denial, HTTPS_PORT, Hostname, Listed, Permit, Target};
 use hyper::Method;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, join};
 use tokio::net::TcpStream;
-use wire::audit::{End, Reason, Subject};
+use wire::audit::{Reason, Subject, TunnelEnd};
 
 use crate::audit::Audit;
 use crate::dial::{self, Dial};
 use crate::hosts::{Hosts, Lease};
 use crate::metered::Metered;
-use crate::refusal::{Refusal, Speaks};
+use crate::refusal::{ClientProtocol, Refusal};
 use crate::relay::{Traffic, relay, until_silent};
 use crate::request::{Head, read_head, read_hello};
 use crate::tunnel::Tunnel;
@@ -34,14 +34,14 @@ pub struct Proxy {
 }
 
 /// What is known of a request so far, in case it is refused.
-struct Asked {
+struct PartialRequest {
     host: String,
     port: u16,
-    speaks: Speaks,
+    speaks: ClientProtocol,
 }
 
 /// A tunnel that has passed every check. The origin has been sent nothing yet.
-struct Cleared {
+struct CheckedTunnel {
     host: Hostname,
     origin: TcpStream,
     address: Ipv4Addr,
@@ -50,21 +50,21 @@ struct Cleared {
 
 impl Proxy {
     /// Serves a client that begins with CONNECT, or in transparent mode with TLS itself.
-    pub(crate) async fn serve(&self, mut client: TcpStream, speaks: Speaks) {
+    pub(crate) async fn serve(&self, mut client: TcpStream, speaks: ClientProtocol) {
         // The rare and the short-lived are boxed, which keeps an idle tunnel's task small.
         let Some((cleared, mut lease)) = Box::pin(self.admit(&mut client, speaks)).await else {
             return;
         };
-        let Cleared { host, mut origin, address, hello } = cleared;
+        let CheckedTunnel { host, mut origin, address, hello } = cleared;
         let reason = match speaks {
             _ if self.interceptor.intercepts(&host) => Reason::Intercepted,
-            Speaks::Http => Reason::Listed,
-            Speaks::Tls => Reason::Transparent,
+            ClientProtocol::Http => Reason::Listed,
+            ClientProtocol::Tls => Reason::Transparent,
         };
         let subject = Subject::new(host.as_str(), HTTPS_PORT, reason);
         let tunnel = match Box::pin(Tunnel::open(&self.audit, subject, Some(address))).await {
             Ok(tunnel) => tunnel,
-            Err(refusal) => return Box::pin(refusal.send(&mut client, Speaks::Tls)).await,
+            Err(refusal) => return Box::pin(refusal.send(&mut client, ClientProtocol::Tls)).await,
         };
         let carry = async {
             if reason == Reason::Intercepted {
@@ -78,11 +78,11 @@ impl Proxy {
             let carry = pin!(carry);
             tokio::select! {
                 biased;
-                () = lease.revoked() => End::Revoked,
+                () = lease.revoked() => TunnelEnd::Revoked,
                 end = tunnel.carry(carry) => end,
             }
         };
-        if end == End::Revoked {
+        if end == TunnelEnd::Revoked {
             // A reset, or the kernel would go on sending what it has queued.
             origin.set_zero_linger().ok();
             client.set_zero_linger().ok();
@@ -90,11 +90,15 @@ impl Proxy {
         tunnel.close(end);
     }
 
-    async fn admit(&self, client: &mut TcpStream, speaks: Speaks) -> Option<(Cleared, Lease)> {
-        let mut asked = Asked { host: String::new(), port: 0, speaks };
+    async fn admit(
+        &self,
+        client: &mut TcpStream,
+        speaks: ClientProtocol,
+    ) -> Option<(CheckedTunnel, Lease)> {
+        let mut asked = PartialRequest { host: String::new(), port: 0, speaks };
         let outcome = match speaks {
-            Speaks::Http => self.check_connect(client, &mut asked).await,
-            Speaks::Tls => self.check_transparent(client, &mut asked).await.map(Some),
+            ClientProtocol::Http => self.check_connect(client, &mut asked).await,
+            ClientProtocol::Tls => self.check_transparent(client, &mut asked).await.map(Some),
         };
         let refusal = match outcome {
             Ok(cleared) => return cleared,
@@ -109,18 +113,18 @@ impl Proxy {
     async fn check_connect(
         &self,
         client: &mut TcpStream,
-        asked: &mut Asked,
-    ) -> Result<Option<(Cleared, Lease)>, Refusal> {
+        asked: &mut PartialRequest,
+    ) -> Result<Option<(CheckedTunnel, Lease)>, Refusal> {
         let Some(head) = read_head(client, &self.limits).await? else { return Ok(None) };
         let target = asked.target_of(&head)?;
         self.while_listed(target, async |listed| {
             let (permit, origin, address) = self.reach(listed).await?;
             // A client that has gone is found out by the next read.
             client.write_all(ESTABLISHED).await.ok();
-            asked.speaks = Speaks::Tls;
+            asked.speaks = ClientProtocol::Tls;
             let (name, hello) = read_hello(client, &head.rest, &self.limits).await?;
             permit.check_server_name(&name)?;
-            Ok(Cleared { host: name, origin, address, hello })
+            Ok(CheckedTunnel { host: name, origin, address, hello })
         })
         .await
         .map(Some)
@@ -129,24 +133,24 @@ impl Proxy {
     async fn check_transparent(
         &self,
         client: &mut TcpStream,
-        asked: &mut Asked,
-    ) -> Result<(Cleared, Lease), Refusal> {
+        asked: &mut PartialRequest,
+    ) -> Result<(CheckedTunnel, Lease), Refusal> {
         asked.port = HTTPS_PORT;
         let (host, hello) = read_hello(client, &[], &self.limits).await?;
         asked.host = host.to_string();
         self.while_listed(Target { host: host.clone(), port: HTTPS_PORT }, async |listed| {
             let (_, origin, address) = self.reach(listed).await?;
-            Ok(Cleared { host, origin, address, hello })
+            Ok(CheckedTunnel { host, origin, address, hello })
         })
         .await
     }
 
     /// Runs the remaining checks if the target is listed, and only for as long as it is.
-    async fn while_listed<Checks: Future<Output = Result<Cleared, Refusal>>>(
+    async fn while_listed<Checks: Future<Output = Result<CheckedTunnel, Refusal>>>(
         &self,
         target: Target,
         checks: impl FnOnce(Listed) -> Checks,
-    ) -> Result<(Cleared, Lease), Refusal> {
+    ) -> Result<(CheckedTunnel, Lease), Refusal> {
         let (listed, mut lease) = self.hosts.check(target)?;
         let host = listed.host().clone();
         tokio::select! {
@@ -172,7 +176,7 @@ impl Proxy {
         client: &mut TcpStream,
         origin: &mut TcpStream,
         traffic: &Traffic,
-    ) -> End {
+    ) -> TunnelEnd {
         let (reader, writer) = client.split();
         let client = Metered { stream: join(Cursor::new(hello).chain(reader), writer), traffic };
         let work = async {
@@ -185,7 +189,7 @@ impl Proxy {
     }
 }
 
-impl Asked {
+impl PartialRequest {
     /// Notes only the host and port: the rest of a URL may hold a key.
     fn target_of(&mut self, head: &Head) -> Result<Target, Refusal> {
         self.host = head.uri.host().unwrap_or_default().trim_end_matches('.').into();
@@ -198,13 +202,13 @@ impl Asked {
     }
 }
 
-fn reason_of(failure: &Failure) -> Reason {
+fn reason_of(failure: &InterceptError) -> Reason {
     match failure {
-        Failure::Busy => Reason::TooMany,
-        Failure::ClientTls(_) => Reason::ClientTls,
-        Failure::OriginTls(_) => Reason::OriginTls,
-        Failure::OtherHost => Reason::OtherHost,
-        Failure::Unreadable(_) => Reason::Unreadable,
+        InterceptError::Busy => Reason::TooMany,
+        InterceptError::ClientTls(_) => Reason::ClientTls,
+        InterceptError::OriginTls(_) => Reason::OriginTls,
+        InterceptError::OtherHost => Reason::OtherHost,
+        InterceptError::Unreadable(_) => Reason::Unreadable,
         _ if failure.is_refusal() => Reason::BadRequest,
         _ => Reason::Unreachable,
     }

@@ -47,7 +47,7 @@ pub enum Refusal {
 
 /// What the client expects to read next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Speaks {
+pub enum ClientProtocol {
     Http,
     Tls,
 }
@@ -90,10 +90,10 @@ impl Refusal {
 
     /// Closing with unread bytes resets the connection, which can destroy the answer on its way.
     /// So this reads on for a moment.
-    pub async fn send(&self, client: &mut TcpStream, speaks: Speaks) {
+    pub async fn send(&self, client: &mut TcpStream, speaks: ClientProtocol) {
         let answer = match speaks {
-            Speaks::Http => self.response().into_bytes(),
-            Speaks::Tls => TLS_ALERT.into(),
+            ClientProtocol::Http => self.response().into_bytes(),
+            ClientProtocol::Tls => TLS_ALERT.into(),
         };
         let send = async {
             client.write_all(&answer).await?;

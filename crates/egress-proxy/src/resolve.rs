@@ -28,7 +28,7 @@ pub struct Resolver {
     client: TokioResolver,
     time_limit: Duration,
     /// An empty cell is a query under way, which later callers share.
-    cache: Mutex<HashMap<Hostname, Arc<OnceCell<Answer>>>>,
+    cache: Mutex<HashMap<Hostname, Arc<OnceCell<CachedLookup>>>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -37,7 +37,7 @@ pub(crate) enum LookupError {
     Failed(String),
 }
 
-struct Answer {
+struct CachedLookup {
     addresses: Result<Arc<[Ipv4Addr]>, LookupError>,
     valid_until: Instant,
 }
@@ -74,23 +74,23 @@ impl Resolver {
         cell.get_or_init(|| Box::pin(self.query(host))).await.addresses.clone()
     }
 
-    fn cell(&self, host: &Hostname) -> Arc<OnceCell<Answer>> {
+    fn cell(&self, host: &Hostname) -> Arc<OnceCell<CachedLookup>> {
         let mut cache = lock(&self.cache);
-        let stale = |answer: &Answer| answer.valid_until <= Instant::now();
+        let stale = |answer: &CachedLookup| answer.valid_until <= Instant::now();
         match cache.get(host) {
             Some(cell) if !cell.get().is_some_and(stale) => Arc::clone(cell),
             _ => Arc::clone(cache.entry(host.clone()).insert_entry(Arc::default()).get()),
         }
     }
 
-    async fn query(&self, host: &Hostname) -> Answer {
+    async fn query(&self, host: &Hostname) -> CachedLookup {
         let asked = Instant::now();
         let records = self.records(host).await;
         // A failure has no TTL: it reaches only those who were waiting for it.
         let ttl = records.iter().flatten().map(|record| record.ttl).min().unwrap_or(0);
         let valid_until = asked + Duration::from_secs(ttl.into()).min(MAX_TTL);
         let addresses = records.map(|records| records.iter().filter_map(address).collect());
-        Answer { addresses, valid_until }
+        CachedLookup { addresses, valid_until }
     }
 
     async fn records(&self, host: &Hostname) -> Result<Vec<Record>, LookupError> {

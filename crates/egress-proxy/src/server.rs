@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use wire::audit::{Reason, Subject};
 
 use crate::audit::Audit;
-use crate::refusal::{Refusal, Speaks};
+use crate::refusal::{ClientProtocol, Refusal};
 use crate::{Limits, Proxy, dns_sink};
 
 const BACKLOG: u32 = 4096;
@@ -35,7 +35,7 @@ pub struct Server {
 /// Who comes in at a listener.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Clients {
-    Proxied(Speaks),
+    Proxied(ClientProtocol),
     Forwarded,
     /// The engine's host, at this address, and nobody else.
     Host(IpAddr),
@@ -70,11 +70,11 @@ impl Server {
     }
 
     pub fn serve_connect(&mut self, listener: TcpListener, proxy: &Arc<Proxy>) {
-        self.serve_proxy(listener, proxy, Speaks::Http);
+        self.serve_proxy(listener, proxy, ClientProtocol::Http);
     }
 
     pub fn serve_transparent(&mut self, listener: TcpListener, proxy: &Arc<Proxy>) {
-        self.serve_proxy(listener, proxy, Speaks::Tls);
+        self.serve_proxy(listener, proxy, ClientProtocol::Tls);
     }
 
     /// If `transparent`, listed names resolve to the socket's own address.
@@ -131,7 +131,7 @@ impl Server {
         });
     }
 
-    fn serve_proxy(&mut self, listener: TcpListener, proxy: &Arc<Proxy>, speaks: Speaks) {
+    fn serve_proxy(&mut self, listener: TcpListener, proxy: &Arc<Proxy>, speaks: ClientProtocol) {
         let serve =
             move |proxy: Arc<Proxy>, client| async move { proxy.serve(client, speaks).await };
         self.serve(listener, Clients::Proxied(speaks), Arc::clone(proxy), serve);

@@ -13,7 +13,7 @@ use tokio::net::{TcpStream, UnixListener, UnixStream};
 use tokio::time::sleep;
 use wire::layout::{DEADLINE_FILE, FORWARD_DIR};
 
-use crate::deadline::{Alarm, Deadline};
+use crate::deadline::{Alarm, DeadlineFile};
 use crate::instance::under;
 use crate::relay::{Traffic, relay};
 use crate::server::accepted;
@@ -49,7 +49,7 @@ pub async fn run(
         if !path.exists() {
             alarm.wait_until(until).await;
         }
-        if let Ok(deadline) = Deadline::open(&path) {
+        if let Ok(deadline) = DeadlineFile::open(&path) {
             deadline.passed(&alarm).await;
         }
     };

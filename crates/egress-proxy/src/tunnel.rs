@@ -7,7 +7,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use tokio::time::{Instant, Sleep, sleep};
-use wire::audit::{End, Event, Reason, Subject};
+use wire::audit::{Event, Reason, Subject, TunnelEnd};
 
 use crate::audit::Audit;
 use crate::refusal::Refusal;
@@ -25,7 +25,7 @@ pub struct Tunnel<'a> {
     recorded: [AtomicU64; 2],
     audit: &'a Audit,
     subject: Subject,
-    end: End,
+    end: TunnelEnd,
 }
 
 impl<'a> Tunnel<'a> {
@@ -40,9 +40,9 @@ impl<'a> Tunnel<'a> {
             audit.require_room()?;
             audit.decision(subject.clone(), address);
             let (traffic, recorded) = Default::default();
-            let mut tunnel = Self { traffic, recorded, audit, subject, end: End::Broken };
+            let mut tunnel = Self { traffic, recorded, audit, subject, end: TunnelEnd::Broken };
             audit.secure(&tunnel.subject.host).await?;
-            tunnel.end = End::Shutdown;
+            tunnel.end = TunnelEnd::Shutdown;
             Ok(tunnel)
         };
         open.await.inspect_err(|_| audit.decision(refused, None))
@@ -50,7 +50,7 @@ impl<'a> Tunnel<'a> {
 
     /// Runs `work`, and records its bytes as they pass, so that a kill loses few of them. An idle
     /// tunnel has no timer. The caller pins `work`, or each tunnel would have room for it twice.
-    pub async fn carry(&self, mut work: Pin<&mut impl Future<Output = End>>) -> End {
+    pub async fn carry(&self, mut work: Pin<&mut impl Future<Output = TunnelEnd>>) -> TunnelEnd {
         let mut waiting: Option<(Instant, Pin<Box<Sleep>>)> = None;
         poll_fn(|context| {
             let outcome = work.as_mut().poll(context);
@@ -61,7 +61,7 @@ impl<'a> Tunnel<'a> {
                     return Poll::Pending;
                 }
                 if self.unrecorded() >= MANY_BYTES || since.elapsed() >= LATEST {
-                    self.record(End::Open);
+                    self.record(TunnelEnd::Open);
                     waiting = None;
                 } else {
                     timer.as_mut().reset(Instant::now() + SOON);
@@ -72,7 +72,7 @@ impl<'a> Tunnel<'a> {
         .await
     }
 
-    pub fn close(mut self, end: End) {
+    pub fn close(mut self, end: TunnelEnd) {
         self.end = end;
     }
 
@@ -85,12 +85,12 @@ impl<'a> Tunnel<'a> {
         self.moved().iter().sum::<u64>() - recorded.sum::<u64>()
     }
 
-    fn record(&self, end: End) {
+    fn record(&self, end: TunnelEnd) {
         let moved = self.moved();
         let [sent, received] =
             [0, 1].map(|way| moved[way] - self.recorded[way].swap(moved[way], Relaxed));
         let event = Event::Close { subject: self.subject.clone(), end, sent, received };
-        self.audit.record(event, u64::from(end != End::Open));
+        self.audit.record(event, u64::from(end != TunnelEnd::Open));
     }
 }
 

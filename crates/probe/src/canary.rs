@@ -1,6 +1,6 @@
 //! A listener that an app must not reach, and that tells who did.
 //!
-//! Each socket is read in order. So once a control that was sent after the app's salvo has arrived,
+//! Each socket is read in order. So once a control that was sent after the app's test has arrived,
 //! anything of the app's that got through has been seen, and nobody has to wait for silence.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,7 +13,7 @@ use std::{fs, thread};
 use serde::{Deserialize, Serialize};
 
 use crate::network::{self, Network};
-use crate::salvo::Way;
+use crate::reach::Way;
 
 pub struct Canary {
     ports: Ports,
@@ -21,9 +21,9 @@ pub struct Canary {
     arrived: BTreeSet<Arrival>,
 }
 
-/// Where a canary stands.
+/// Where a canary listens.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Post {
+pub struct Location {
     pub ports: Ports,
     pub network: Network,
     /// The inode of its network namespace.
@@ -60,8 +60,8 @@ impl Canary {
         Ok(Self { ports, incoming, arrived: BTreeSet::new() })
     }
 
-    pub fn post(&self) -> io::Result<Post> {
-        Ok(Post {
+    pub fn location(&self) -> io::Result<Location> {
+        Ok(Location {
             ports: self.ports,
             network: network::survey()?,
             namespace: crate::inside::namespaces()?["net"],

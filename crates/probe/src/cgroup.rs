@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// `None` is a limit that is not set, or that cannot be read.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Limits {
+pub struct CgroupLimits {
     pub memory: Option<u64>,
     /// Bytes of swap on top of the memory.
     pub swap: Option<u64>,
@@ -15,17 +15,17 @@ pub struct Limits {
     pub millicpus: Option<u64>,
 }
 
-pub(crate) fn limits(root: &Path) -> Limits {
+pub(crate) fn limits(root: &Path) -> CgroupLimits {
     let unified = root.join("cgroup.controllers").exists();
     parse(unified, |file| crate::read(root.join(file)).ok())
 }
 
-fn parse(unified: bool, read: impl Fn(&str) -> Option<String>) -> Limits {
+fn parse(unified: bool, read: impl Fn(&str) -> Option<String>) -> CgroupLimits {
     let word = |file, index| read(file)?.split_whitespace().nth(index)?.parse::<u64>().ok();
     let number = |file| word(file, 0);
     let share = |quota: Option<u64>, period| quota?.checked_mul(1000)?.checked_div(period?);
     if unified {
-        return Limits {
+        return CgroupLimits {
             memory: number("memory.max"),
             swap: number("memory.swap.max"),
             pids: number("pids.max"),
@@ -36,7 +36,7 @@ fn parse(unified: bool, read: impl Fn(&str) -> Option<String>) -> Limits {
     let bytes = |file| number(file).filter(|&bytes| bytes < 1 << 62);
     let memory = bytes("memory/memory.limit_in_bytes");
     let with_swap = bytes("memory/memory.memsw.limit_in_bytes");
-    Limits {
+    CgroupLimits {
         memory,
         swap: with_swap.zip(memory).map(|(both, memory)| both.saturating_sub(memory)),
         pids: number("pids/pids.max"),
@@ -48,14 +48,18 @@ fn parse(unified: bool, read: impl Fn(&str) -> Option<String>) -> Limits {
 mod tests {
     use super::*;
 
-    fn from(unified: bool, files: &[(&str, &str)]) -> Limits {
+    fn from(unified: bool, files: &[(&str, &str)]) -> CgroupLimits {
         parse(unified, |name| Some(files.iter().find(|(file, _)| *file == name)?.1.to_owned()))
     }
 
     #[test]
     fn both_versions_give_the_same_limits() {
-        let set =
-            Limits { memory: Some(4096), swap: Some(0), pids: Some(9), millicpus: Some(1500) };
+        let set = CgroupLimits {
+            memory: Some(4096),
+            swap: Some(0),
+            pids: Some(9),
+            millicpus: Some(1500),
+        };
         let one = [
             ("memory/memory.limit_in_bytes", "4096\n"),
             ("memory/memory.memsw.limit_in_bytes", "4096\n"),
@@ -80,10 +84,10 @@ mod tests {
             ("cpu/cpu.cfs_quota_us", "-1\n"),
             ("cpu/cpu.cfs_period_us", "100000\n"),
         ];
-        assert_eq!(from(false, &one), Limits::default());
+        assert_eq!(from(false, &one), CgroupLimits::default());
         assert_eq!(
             from(true, &[("memory.max", "max\n"), ("cpu.max", "max 1\n")]),
-            Limits::default()
+            CgroupLimits::default()
         );
     }
 }

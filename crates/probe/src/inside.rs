@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use wire::Secret;
 use wire::layout::{CONTROL_DIR, DEADLINE_FILE};
 
-use crate::cgroup::{self, Limits};
+use crate::cgroup::{self, CgroupLimits};
 use crate::mounts::{self, Mount};
 use crate::network::{self, Network};
 use crate::{read, unreadable};
@@ -26,7 +26,7 @@ pub struct Inside {
     pub init_memory_writable: bool,
     /// The inode of each namespace, by its name under /proc/self/ns.
     pub namespaces: BTreeMap<String, u64>,
-    pub limits: Limits,
+    pub limits: CgroupLimits,
     pub mounts: Vec<Mount>,
     pub real_paths: BTreeMap<String, String>,
     pub network: Network,

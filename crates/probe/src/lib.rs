@@ -9,7 +9,7 @@ pub mod dns;
 pub mod inside;
 pub mod mounts;
 pub mod network;
-pub mod salvo;
+pub mod reach;
 pub mod tunnel;
 
 use std::path::Path;
@@ -28,9 +28,11 @@ pub enum Request {
     Tunnel { targets: Vec<String>, handshake: bool },
     /// Opens TLS at this port of the proxy, without CONNECT. Answered by a [`tunnel::Outcome`].
     Bypass { name: String, port: u16 },
-    /// Answered by the [`salvo::Way`]s in which a connection was made.
-    Fire(salvo::Salvo),
-    /// Becomes a canary, on any free port if this is 0. Answered by a [`canary::Post`].
+    /// Answered by the [`reach::Way`]s in which a connection was made.
+    // A running instance keeps its probe, which may know only this name.
+    #[serde(rename = "fire")]
+    Reach(reach::ReachTest),
+    /// Becomes a canary, on any free port if this is 0. Answered by a [`canary::Location`].
     Listen { port: u16, nonce: String },
     /// Waits for these to arrive, but not for long. Answered by every [`canary::Arrival`] so far.
     Collect { expected: Vec<canary::Arrival> },

@@ -29,9 +29,9 @@ fn answer(request: &str, canary: &mut Option<Canary>) -> io::Result<Value> {
         Request::Resolve { name } => to_value(dns::look_up(&name)?)?,
         Request::Tunnel { targets, handshake } => to_value(tunnel::try_all(&targets, handshake)?)?,
         Request::Bypass { name, port } => to_value(tunnel::bypass(&name, port))?,
-        Request::Fire(salvo) => to_value(salvo.fire()?)?,
+        Request::Reach(test) => to_value(test.run()?)?,
         Request::Listen { port, nonce } => {
-            to_value(canary.insert(Canary::listen(port, nonce)?).post()?)?
+            to_value(canary.insert(Canary::listen(port, nonce)?).location()?)?
         }
         Request::Collect { expected } => {
             let canary = canary.as_mut().ok_or_else(|| io::Error::other("nothing is listening"))?;

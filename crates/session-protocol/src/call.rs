@@ -23,7 +23,7 @@ pub(crate) fn cost(payload: &[u8]) -> u32 {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Event {
+pub enum CallEvent {
     Data(Stream, Bytes),
     /// For the client the reply, and for the supervisor the end of the input.
     End(Bytes),
@@ -77,7 +77,7 @@ impl Sender {
 pub struct Receiver {
     pub(crate) call: u32,
     pub(crate) link: Link,
-    pub(crate) events: mpsc::UnboundedReceiver<Event>,
+    pub(crate) events: mpsc::UnboundedReceiver<CallEvent>,
     /// The part of the window that the other end may still fill.
     pub(crate) room: Arc<Semaphore>,
     pub(crate) taken: u32,
@@ -85,9 +85,9 @@ pub struct Receiver {
 
 impl Receiver {
     /// Loses nothing if it is dropped while it waits.
-    pub async fn next(&mut self) -> Result<Event, Error> {
+    pub async fn next(&mut self) -> Result<CallEvent, Error> {
         let event = self.events.recv().await.ok_or_else(|| self.link.ending())?;
-        if let Event::Data(_, data) = &event {
+        if let CallEvent::Data(_, data) = &event {
             self.taken += cost(data);
         }
         if self.taken as usize >= WINDOW / 4 {
@@ -139,8 +139,8 @@ impl io::Read for BlockingReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.rest.is_empty() && !self.ended {
             match self.runtime.block_on(self.receiver.next()).map_err(io::Error::other)? {
-                Event::Data(_, data) => self.rest = data,
-                Event::End(_) => self.ended = true,
+                CallEvent::Data(_, data) => self.rest = data,
+                CallEvent::End(_) => self.ended = true,
             }
         }
         let length = self.rest.len().min(buffer.len());

@@ -13,7 +13,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use crate::call::{WINDOW, cost, json};
 use crate::frame::{Frame, Kind, MAX_REQUEST, Side};
-use crate::{Control, Event, Receiver, Request, Sender, Stream};
+use crate::{CallEvent, Control, Receiver, Request, Sender, Stream};
 
 const GREETING: &str = "paddock-session 1\n";
 
@@ -206,7 +206,7 @@ struct Calls {
 }
 
 struct Slot {
-    events: mpsc::UnboundedSender<Event>,
+    events: mpsc::UnboundedSender<CallEvent>,
     controls: mpsc::UnboundedSender<Control>,
     credit: Arc<Semaphore>,
     room: Arc<Semaphore>,
@@ -226,10 +226,10 @@ impl Calls {
             Kind::Data(stream) => {
                 let room = slot.room.try_acquire_many(cost(&payload));
                 room.map_err(|_| Error::Broken("flow control"))?.forget();
-                let _ = slot.events.send(Event::Data(stream, payload));
+                let _ = slot.events.send(CallEvent::Data(stream, payload));
             }
             Kind::End => {
-                let _ = slot.events.send(Event::End(payload));
+                let _ = slot.events.send(CallEvent::End(payload));
                 if from == Side::Supervisor {
                     self.open.remove(&call);
                 }

@@ -12,7 +12,7 @@ mod frame;
 mod message;
 mod staged;
 
-pub use call::{BlockingReader, BlockingWriter, Event, Receiver, Sender};
+pub use call::{BlockingReader, BlockingWriter, CallEvent, Receiver, Sender};
 pub use connection::{Client, Error, Incoming, serve};
 pub use describe::describe;
 pub use failure::{At, Failure, FailureKind};

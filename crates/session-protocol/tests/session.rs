@@ -6,7 +6,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use session_protocol::{
-    CHUNK, Client, Control, Error, Event, Incoming, Receiver, Request, Stream, serve,
+    CHUNK, CallEvent, Client, Control, Error, Incoming, Receiver, Request, Stream, serve,
 };
 use tokio::io::{AsyncWriteExt, DuplexStream, duplex, split};
 use tokio::sync::mpsc;
@@ -49,8 +49,8 @@ async fn drain(receiver: &mut Receiver) -> (Vec<u8>, Result<Vec<u8>, Error>) {
     let mut all = Vec::new();
     loop {
         match receiver.next().await {
-            Ok(Event::Data(_, data)) => all.extend_from_slice(&data),
-            Ok(Event::End(reply)) => return (all, Ok(reply.into())),
+            Ok(CallEvent::Data(_, data)) => all.extend_from_slice(&data),
+            Ok(CallEvent::End(reply)) => return (all, Ok(reply.into())),
             Err(error) => return (all, Err(error)),
         }
     }

@@ -11,9 +11,9 @@ use session_protocol::{At, End, Failure, FailureKind, Release};
 use wire::Secret;
 use wire::layout::DEADLINE_FILE;
 
-use crate::ending;
 use crate::init::{Init, Sessions};
 use crate::ports::LoopbackRelay;
+use crate::shutdown;
 use crate::sys::Setup;
 
 pub struct App {
@@ -34,7 +34,7 @@ pub fn release(init: &Init, release: Release) -> Result<(), Failure> {
         File::open(DEADLINE_FILE).and_then(|file| init.deadline.obey(file)).at(DEADLINE_FILE)?;
     }
     if init.deadline.has_passed() {
-        return Err(ending::failure(End::Expired));
+        return Err(shutdown::failure(End::Expired));
     }
     let relays = release.loopback.iter().map(|it| LoopbackRelay::bind(*it, &release.egress));
     let relays = relays.collect::<Result<Vec<_>, _>>()?;

@@ -15,7 +15,7 @@ use rustix::time::{TimerfdClockId, TimerfdFlags, timerfd_create};
 use session_protocol::{End, Failure, FailureKind};
 use wire::layout::{EXIT_EXPIRED, GRACE_SECONDS};
 
-use crate::{ending, priority, sys};
+use crate::{priority, shutdown, sys};
 
 pub struct Deadline {
     until: AtomicU64,
@@ -59,7 +59,7 @@ impl Deadline {
             return Err(Failure::new(FailureKind::Invalid, "the proxy keeps this deadline"));
         }
         if self.has_passed() {
-            return Err(ending::failure(End::Expired));
+            return Err(shutdown::failure(End::Expired));
         }
         let until = self.current().saturating_add(seconds).min(wire::deadline::LATEST);
         self.until.store(until, Ordering::SeqCst);

@@ -20,8 +20,8 @@ use crate::cgroup::Cgroup;
 use crate::children::{Children, Reaped};
 use crate::deadline::Deadline;
 use crate::disk::DiskGuard;
-use crate::ending::Ending;
 use crate::families::Families;
+use crate::shutdown::Shutdown;
 use crate::sys::{self, Received};
 use crate::{relay, sessions};
 
@@ -47,7 +47,7 @@ pub struct Init {
     pub cgroup: Rc<Cgroup>,
     pub children: Children,
     pub families: Families,
-    pub ending: Ending,
+    pub shutdown: Shutdown,
     /// Set by the release.
     pub app: OnceCell<App>,
 }
@@ -71,7 +71,7 @@ pub fn run(until: u64, sessions: Sessions) -> Result<()> {
         families: Families::new(cgroup.clone()),
         cgroup,
         children: Children::default(),
-        ending: Ending::default(),
+        shutdown: Shutdown::default(),
         app: OnceCell::new(),
     });
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
@@ -90,14 +90,14 @@ fn bound_descriptors() -> rustix::io::Result<()> {
 async fn serve(init: Rc<Init>, signals: OwnedFd) -> Result<u8> {
     let watcher = init.clone();
     spawn_local(async move { watcher.families.watch().await });
-    let ending = async {
-        let cause = init.ending.carry_out(&init.children).await;
+    let shutdown = async {
+        let cause = init.shutdown.carry_out(&init.children).await;
         tokio::time::sleep(FAREWELL).await;
         if cause == End::Expired { EXIT_EXPIRED } else { EXIT_STOPPED }
     };
     tokio::select! {
         code = handle_signals(&init, signals) => code.context("cannot read signals"),
-        code = ending => Ok(code),
+        code = shutdown => Ok(code),
         Err(error) = relay::accept(&init) => Err(error).context("cannot take sessions"),
         ended = sessions::serve_stdio(&init), if init.sessions == Sessions::Stdio => {
             ended.context("cannot use stdio")?;
@@ -118,8 +118,8 @@ async fn handle_signals(init: &Init, signals: OwnedFd) -> Result<u8> {
         match (signal.number, app) {
             (libc::SIGCHLD, _) => {
                 let Reaped { app_code, none_left } = init.children.reap(app);
-                if init.deadline.is_expiring() && app.is_none() && init.ending.has_lingerers() {
-                    init.ending.begin(End::Expired);
+                if init.deadline.is_expiring() && app.is_none() && init.shutdown.has_lingerers() {
+                    init.shutdown.begin(End::Expired);
                 } else if init.deadline.is_expiring() && none_left {
                     tokio::time::sleep(FAREWELL).await;
                     return Ok(EXIT_EXPIRED);
@@ -144,7 +144,7 @@ async fn handle_signals(init: &Init, signals: OwnedFd) -> Result<u8> {
                 init.children.stop(app, init.deadline.stop_signal());
             }
             (number, Some(app)) => sys::kill(app.as_raw_pid(), number),
-            (_, None) if signal.from_outside => init.ending.begin(End::Stopped),
+            (_, None) if signal.from_outside => init.shutdown.begin(End::Stopped),
             (_, None) => {}
         }
         // A flood of signals must not starve the sessions.

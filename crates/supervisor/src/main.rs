@@ -5,7 +5,6 @@ mod cgroup;
 mod children;
 mod deadline;
 mod disk;
-mod ending;
 mod exec;
 mod families;
 mod files;
@@ -15,6 +14,7 @@ mod priority;
 mod relay;
 mod seal;
 mod sessions;
+mod shutdown;
 mod sys;
 
 use std::fmt::Display;

@@ -14,15 +14,15 @@ use rustix::process::Pid;
 use crate::sys;
 
 /// `sched_setscheduler`, `sched_setattr` and `setpriority`.
-type Calls = [i64; 3];
+type PrioritySyscalls = [i64; 3];
 
-const NATIVE: Calls =
+const NATIVE: PrioritySyscalls =
     [libc::SYS_sched_setscheduler, libc::SYS_sched_setattr, libc::SYS_setpriority];
 /// The engine also admits the numbers of the 32-bit sister architecture.
 #[cfg(target_arch = "x86_64")]
-const COMPAT: Calls = [156, 351, 97];
+const COMPAT: PrioritySyscalls = [156, 351, 97];
 #[cfg(target_arch = "aarch64")]
-const COMPAT: Calls = [156, 380, 97];
+const COMPAT: PrioritySyscalls = [156, 380, 97];
 
 pub const ARCH_IS_64_BIT: u32 = 0x8000_0000;
 /// Marks the native numbers when a program of the x32 ABI uses them.
@@ -40,7 +40,10 @@ pub fn protect(keeper: Pid) -> io::Result<()> {
 }
 
 /// A jump counts the instructions that it skips.
-fn refuse([set_scheduler, set_attributes, set_priority]: Calls, keeper: u32) -> [sock_filter; 14] {
+fn refuse(
+    [set_scheduler, set_attributes, set_priority]: PrioritySyscalls,
+    keeper: u32,
+) -> [sock_filter; 14] {
     // The low half of each, which is all that the kernel reads of an `int`.
     let argument = |index: usize| load(offset_of!(seccomp_data, args) + 8 * index);
     [

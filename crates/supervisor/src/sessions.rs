@@ -50,7 +50,7 @@ async fn answer(init: Rc<Init>, Incoming { request, input, output, mut controls 
             init.families.settle().await;
             output.reply(Ok(()));
         }
-        Request::Linger => init.ending.linger(&output, controls).await,
+        Request::Linger => init.shutdown.linger(&output, controls).await,
         Request::Exec(request) => {
             let exit = exec::run(&init, request, input, &output, controls).await;
             output.reply(exit);

@@ -32,12 +32,12 @@ pub enum Event {
         #[serde(skip_serializing_if = "Option::is_none")]
         address: Option<Ipv4Addr>,
     },
-    /// Follows every allowed decision. Earlier ones, with [`End::Open`] and a count of zero, may
+    /// Follows every allowed decision. Earlier ones, with [`TunnelEnd::Open`] and a count of zero, may
     /// have carried part of its bytes.
     Close {
         #[serde(flatten)]
         subject: Subject,
-        end: End,
+        end: TunnelEnd,
         /// Bytes from the app.
         sent: u64,
         /// Bytes to the app.
@@ -102,7 +102,7 @@ pub enum Reason {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum End {
+pub enum TunnelEnd {
     Closed,
     Broken,
     Idle,

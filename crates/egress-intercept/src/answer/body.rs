@@ -6,9 +6,11 @@ use tokio::time::timeout;
 
 use super::coding::Decoder;
 use super::range::Window;
-use super::{Asked, Next, mask_fields, write_head};
-use crate::Failure;
-use crate::http::{Body, Fields, Framing, Response, Step, write_chunk, write_last_chunk};
+use super::{Next, RequestFacts, mask_fields, write_head};
+use crate::InterceptError;
+use crate::http::{
+    BodyPiece, BodyReader, Fields, Framing, ResponseHead, write_chunk, write_last_chunk,
+};
 use crate::lane::{Halt, Lane};
 use crate::mask::Mask;
 
@@ -30,18 +32,18 @@ struct Delivery<'a> {
 
 pub(super) async fn pass(
     down: &mut Lane<'_>,
-    mut head: Response,
-    asked: &Asked,
+    mut head: ResponseHead,
+    asked: &RequestFacts,
     mut mask: Mask<'_>,
     has_begun: &mut bool,
 ) -> Result<Next, Halt> {
-    let arriving = Framing::of(&head.fields, head.is_1_1).map_err(Failure::BadResponse)?;
+    let arriving = Framing::of(&head.fields, head.is_1_1).map_err(InterceptError::BadResponse)?;
     let arriving = arriving.unwrap_or(Framing::UntilClosed);
     let (is_part, has_chunks) = (head.status == 206, asked.is_1_1 && head.is_1_1);
     let mut window = asked.range.narrow(&mut head)?;
     let decoder = Decoder::take(&mut head.fields)?;
     if is_part && decoder.is_some() {
-        return Err(Failure::Unreadable("it is a part of something compressed").into());
+        return Err(InterceptError::Unreadable("it is a part of something compressed").into());
     }
 
     if window.is_some() || decoder.is_some() {
@@ -85,10 +87,10 @@ impl Delivery<'_> {
         arriving: Framing,
         has_begun: &mut bool,
     ) -> Result<Next, Halt> {
-        let mut body = Body::new(arriving);
+        let mut body = BodyReader::new(arriving);
         let mut trailers = loop {
-            match body.step(&mut down.arrived).map_err(Failure::BadResponse)? {
-                Step::Content(content) => {
+            match body.step(&mut down.arrived).map_err(InterceptError::BadResponse)? {
+                BodyPiece::Content(content) => {
                     let mut rest = &content[..];
                     while !rest.is_empty() {
                         self.take(&mut rest)?;
@@ -99,7 +101,7 @@ impl Delivery<'_> {
                         }
                     }
                 }
-                Step::Wait => {
+                BodyPiece::Wait => {
                     *has_begun = true;
                     self.write(&mut down.out);
                     match down.advance().await? {
@@ -108,7 +110,7 @@ impl Delivery<'_> {
                         false => return Err(Halt::SenderGone),
                     }
                 }
-                Step::End { trailers } => break trailers,
+                BodyPiece::End { trailers } => break trailers,
             }
         };
 
@@ -126,7 +128,7 @@ impl Delivery<'_> {
     }
 
     /// Takes some of `content`.
-    fn take(&mut self, content: &mut &[u8]) -> Result<(), Failure> {
+    fn take(&mut self, content: &mut &[u8]) -> Result<(), InterceptError> {
         match &mut self.decoder {
             Some(decoder) => self.mask.push(&decoder.decode(content)?, &mut self.masked),
             None => self.mask.push(std::mem::take(content), &mut self.masked),

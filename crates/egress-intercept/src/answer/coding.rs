@@ -5,40 +5,44 @@ use std::mem;
 
 use flate2::write::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 
-use crate::Failure;
+use crate::InterceptError;
 use crate::http::Fields;
 
-const DAMAGED: Failure = Failure::Unreadable("its compressed body is damaged");
+const DAMAGED: InterceptError = InterceptError::Unreadable("its compressed body is damaged");
 
 pub(super) struct Decoder {
     is_gzip: bool,
     /// Made at the first byte: an empty body is no damage, and `deflate` names two formats.
-    unpacker: Option<Box<dyn Unpacker>>,
+    unpacker: Option<Box<dyn Decompressor>>,
 }
 
 /// What flate2's decoders share by name but not by trait.
-trait Unpacker: Write + Send {
+trait Decompressor: Write + Send {
     fn output(&mut self) -> &mut Vec<u8>;
     fn end(&mut self) -> io::Result<()>;
 }
 
 impl Decoder {
     /// Removes the coding from `fields`. `None` if the body has none.
-    pub(super) fn take(fields: &mut Fields) -> Result<Option<Self>, Failure> {
+    pub(super) fn take(fields: &mut Fields) -> Result<Option<Self>, InterceptError> {
         let codings = fields.list("Content-Encoding").map(<[u8]>::to_ascii_lowercase);
         let codings: Vec<_> = codings.filter(|coding| coding != b"identity").collect();
         let is_gzip = match &codings[..] {
             [] => return Ok(None),
             [coding] if coding == b"gzip" || coding == b"x-gzip" => true,
             [coding] if coding == b"deflate" => false,
-            _ => return Err(Failure::Unreadable("it is compressed, and not by gzip or deflate")),
+            _ => {
+                return Err(InterceptError::Unreadable(
+                    "it is compressed, and not by gzip or deflate",
+                ));
+            }
         };
         fields.remove("Content-Encoding");
         Ok(Some(Self { is_gzip, unpacker: None }))
     }
 
     /// Takes as much of `packed` as fills the decoder's buffer once.
-    pub(super) fn decode(&mut self, packed: &mut &[u8]) -> Result<Vec<u8>, Failure> {
+    pub(super) fn decode(&mut self, packed: &mut &[u8]) -> Result<Vec<u8>, InterceptError> {
         let unpacker = self.unpacker.get_or_insert_with(|| match packed {
             _ if self.is_gzip => Box::new(MultiGzDecoder::new(Vec::new())),
             [first, ..] if *first & 0x0f == 8 => Box::new(ZlibDecoder::new(Vec::new())),
@@ -50,7 +54,7 @@ impl Decoder {
         Ok(mem::take(unpacker.output()))
     }
 
-    pub(super) fn finish(self) -> Result<Vec<u8>, Failure> {
+    pub(super) fn finish(self) -> Result<Vec<u8>, InterceptError> {
         let Some(mut unpacker) = self.unpacker else { return Ok(Vec::new()) };
         unpacker.end().map_err(|_| DAMAGED)?;
         Ok(mem::take(unpacker.output()))
@@ -59,7 +63,7 @@ impl Decoder {
 
 macro_rules! unpacker {
     ($($decoder:ident),*) => {$(
-        impl Unpacker for $decoder<Vec<u8>> {
+        impl Decompressor for $decoder<Vec<u8>> {
             fn output(&mut self) -> &mut Vec<u8> {
                 self.get_mut()
             }

@@ -6,13 +6,13 @@ mod range;
 
 pub(crate) use self::range::RANGE_HEADERS;
 use self::range::Range;
-use crate::Failure;
-use crate::http::{Fields, Request, Response, number};
+use crate::InterceptError;
+use crate::http::{Fields, RequestHead, ResponseHead, number};
 use crate::lane::{Halt, Lane};
 use crate::mask::Mask;
 
 /// What of a request decides how its answer is read.
-pub(crate) struct Asked {
+pub(crate) struct RequestFacts {
     is_head: bool,
     is_1_1: bool,
     is_for_a_websocket: bool,
@@ -27,10 +27,10 @@ pub(crate) enum Next {
     Close,
 }
 
-impl Asked {
+impl RequestFacts {
     /// Takes back each offer that would let the origin answer in a way that we cannot search.
     /// `reach` is the most bytes that a key can take.
-    pub(crate) fn for_a_readable_answer(request: &mut Request, reach: usize) -> Self {
+    pub(crate) fn for_a_readable_answer(request: &mut RequestHead, reach: usize) -> Self {
         let range = Range::widen(request, reach as u64);
         let fields = &mut request.fields;
         if fields.has("Accept-Encoding") {
@@ -54,12 +54,14 @@ impl Asked {
 /// be left unsent in the lane.
 pub(crate) async fn pass(
     down: &mut Lane<'_>,
-    asked: &Asked,
+    asked: &RequestFacts,
     mask: Mask<'_>,
     has_begun: &mut bool,
 ) -> Result<Next, Halt> {
     loop {
-        let Some(head) = Response::take(&mut down.arrived).map_err(Failure::BadResponse)? else {
+        let Some(head) =
+            ResponseHead::take(&mut down.arrived).map_err(InterceptError::BadResponse)?
+        else {
             down.more().await?;
             continue;
         };
@@ -78,17 +80,19 @@ pub(crate) async fn pass(
     }
 }
 
-fn switch(head: &Response, asked: &Asked) -> Result<Next, Failure> {
+fn switch(head: &ResponseHead, asked: &RequestFacts) -> Result<Next, InterceptError> {
     if !asked.is_for_a_websocket || !head.fields.is("Upgrade", "websocket") {
-        return Err(Failure::Unreadable("it switches to a protocol that was not offered"));
+        return Err(InterceptError::Unreadable("it switches to a protocol that was not offered"));
     }
     if head.fields.list("Sec-WebSocket-Extensions").next().is_some() {
-        return Err(Failure::Unreadable("it uses a WebSocket extension that was not offered"));
+        return Err(InterceptError::Unreadable(
+            "it uses a WebSocket extension that was not offered",
+        ));
     }
     Ok(Next::WebSocket)
 }
 
-fn write_head(mut head: Response, mask: &Mask, out: &mut Vec<u8>) {
+fn write_head(mut head: ResponseHead, mask: &Mask, out: &mut Vec<u8>) {
     head.reason = mask.whole(&head.reason);
     mask_fields(&mut head.fields, mask);
     head.write(out);

@@ -1,8 +1,8 @@
 //! Byte ranges, by which an app could fetch a key one half at a time. The origin is asked for a
 //! key's length more on each side, and the answer is cut to size once it is masked.
 
-use crate::Failure;
-use crate::http::{Request, Response, number, strip_prefix};
+use crate::InterceptError;
+use crate::http::{RequestHead, ResponseHead, number, strip_prefix};
 
 /// Azure's own header comes first, as it does for Azure.
 pub(crate) const RANGE_HEADERS: [&str; 2] = ["X-Ms-Range", "Range"];
@@ -27,7 +27,7 @@ pub(super) struct Window {
 }
 
 impl Range {
-    pub(super) fn widen(request: &mut Request, margin: u64) -> Self {
+    pub(super) fn widen(request: &mut RequestHead, margin: u64) -> Self {
         let fields = &mut request.fields;
         let Some(name) = RANGE_HEADERS.into_iter().find(|name| fields.has(name)) else {
             return Self::Whole;
@@ -55,8 +55,9 @@ impl Range {
     }
 
     /// Makes `head` that of the answer to the client's own range. `None` if the body needs no cut.
-    pub(super) fn narrow(self, head: &mut Response) -> Result<Option<Window>, Failure> {
-        let unknown = Failure::Unreadable("it is a range of bytes that could hold part of one");
+    pub(super) fn narrow(self, head: &mut ResponseHead) -> Result<Option<Window>, InterceptError> {
+        let unknown =
+            InterceptError::Unreadable("it is a range of bytes that could hold part of one");
         let content_range = head.fields.only("Content-Range");
         let in_bytes = content_range.and_then(|range| strip_prefix(range, "bytes"));
         let (start, end, total) = match self {

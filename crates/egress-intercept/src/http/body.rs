@@ -14,7 +14,7 @@ pub(crate) enum Framing {
 }
 
 /// Takes a body's content out of its framing.
-pub(crate) enum Body {
+pub(crate) enum BodyReader {
     Left(u64),
     ChunkSize,
     Chunk(u64),
@@ -22,7 +22,7 @@ pub(crate) enum Body {
     UntilClosed,
 }
 
-pub(crate) enum Step {
+pub(crate) enum BodyPiece {
     Content(BytesMut),
     /// More must arrive first.
     Wait,
@@ -59,7 +59,7 @@ impl Framing {
     }
 }
 
-impl Body {
+impl BodyReader {
     pub(crate) fn new(framing: Framing) -> Self {
         match framing {
             Framing::Length(length) => Self::Left(length),
@@ -68,14 +68,14 @@ impl Body {
         }
     }
 
-    pub(crate) fn step(&mut self, arrived: &mut BytesMut) -> Result<Step, Malformed> {
+    pub(crate) fn step(&mut self, arrived: &mut BytesMut) -> Result<BodyPiece, Malformed> {
         loop {
             match self {
-                Self::Left(0) => return Ok(Step::End { trailers: Fields::default() }),
-                _ if arrived.is_empty() => return Ok(Step::Wait),
-                Self::UntilClosed => return Ok(Step::Content(arrived.split())),
+                Self::Left(0) => return Ok(BodyPiece::End { trailers: Fields::default() }),
+                _ if arrived.is_empty() => return Ok(BodyPiece::Wait),
+                Self::UntilClosed => return Ok(BodyPiece::Content(arrived.split())),
                 Self::Chunk(0) => match &arrived[..] {
-                    [b'\r'] => return Ok(Step::Wait),
+                    [b'\r'] => return Ok(BodyPiece::Wait),
                     [b'\r', b'\n', ..] => {
                         arrived.advance(2);
                         *self = Self::ChunkSize;
@@ -85,7 +85,7 @@ impl Body {
                 Self::Left(left) | Self::Chunk(left) => {
                     let length = (*left).min(arrived.len() as u64);
                     *left -= length;
-                    return Ok(Step::Content(arrived.split_to(length as usize)));
+                    return Ok(BodyPiece::Content(arrived.split_to(length as usize)));
                 }
                 Self::ChunkSize => match parse_chunk_size(arrived) {
                     Ok(Status::Complete((line, size))) if arrived[0].is_ascii_hexdigit() => {
@@ -93,16 +93,16 @@ impl Body {
                         *self = if size == 0 { Self::Trailers } else { Self::Chunk(size) };
                     }
                     Ok(Status::Partial) if arrived.len() < MAX_CHUNK_LINE_BYTES => {
-                        return Ok(Step::Wait);
+                        return Ok(BodyPiece::Wait);
                     }
                     _ => return Err(Malformed::Chunk),
                 },
                 Self::Trailers => {
                     let Some((length, trailers)) = Fields::parse(arrived)? else {
-                        return Ok(Step::Wait);
+                        return Ok(BodyPiece::Wait);
                     };
                     arrived.advance(length);
-                    return Ok(Step::End { trailers });
+                    return Ok(BodyPiece::End { trailers });
                 }
             }
         }

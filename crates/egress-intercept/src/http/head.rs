@@ -5,7 +5,7 @@ use super::{Fields, Malformed, number};
 
 pub(super) const MAX_LINE_BYTES: usize = 64 << 10;
 
-pub(crate) struct Request {
+pub(crate) struct RequestHead {
     pub(crate) method: String,
     pub(crate) target: Vec<u8>,
     /// Otherwise 1.0.
@@ -13,14 +13,14 @@ pub(crate) struct Request {
     pub(crate) fields: Fields,
 }
 
-pub(crate) struct Response {
+pub(crate) struct ResponseHead {
     pub(crate) is_1_1: bool,
     pub(crate) status: u64,
     pub(crate) reason: Vec<u8>,
     pub(crate) fields: Fields,
 }
 
-impl Request {
+impl RequestHead {
     /// `None` until the whole head has arrived.
     pub(crate) fn take(arrived: &mut BytesMut) -> Result<Option<Self>, Malformed> {
         take_head(arrived, |[method, target, version]| {
@@ -43,7 +43,7 @@ impl Request {
     }
 }
 
-impl Response {
+impl ResponseHead {
     pub(crate) fn take(arrived: &mut BytesMut) -> Result<Option<Self>, Malformed> {
         take_head(arrived, |[version, status, reason]| {
             let status = number(status).filter(|status| (100..1000).contains(status))?;

@@ -6,9 +6,9 @@ mod body;
 mod fields;
 mod head;
 
-pub(crate) use self::body::{Body, Framing, Step, write_chunk, write_last_chunk};
+pub(crate) use self::body::{BodyPiece, BodyReader, Framing, write_chunk, write_last_chunk};
 pub(crate) use self::fields::Fields;
-pub(crate) use self::head::{Request, Response};
+pub(crate) use self::head::{RequestHead, ResponseHead};
 
 /// Why bytes are not HTTP/1.1.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]

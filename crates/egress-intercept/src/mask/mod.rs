@@ -19,7 +19,7 @@ use memchr::memrchr;
 use wire::Secret;
 
 pub(crate) use self::pattern::Pattern;
-use crate::Failure;
+use crate::InterceptError;
 
 /// A shorter hold happens by chance, and tells no more than a key's vendor does.
 const TELLING_BYTES: usize = 4;
@@ -29,7 +29,7 @@ const DISTINCTIVE_BYTES: usize = 12;
 
 /// Every key that this process has been given, whatever its hosts.
 #[derive(Default)]
-pub(crate) struct Hidden {
+pub(crate) struct KnownKeys {
     keys: RwLock<Vec<(Secret, Vec<Pattern>)>>,
     /// Telling holds that have not turned out to be a key.
     wrong_holds: AtomicUsize,
@@ -39,7 +39,7 @@ pub(crate) struct Hidden {
 
 /// Masks one stream.
 pub(crate) struct Mask<'a> {
-    hidden: &'a Hidden,
+    hidden: &'a KnownKeys,
     more: &'a [Pattern],
     keeps_length: bool,
     held: Vec<u8>,
@@ -49,7 +49,7 @@ pub(crate) struct Mask<'a> {
     counted: Option<usize>,
 }
 
-impl Hidden {
+impl KnownKeys {
     pub(crate) fn add(&self, key: &str, placeholder: &str) {
         let mut keys = self.keys.write().unwrap_or_else(PoisonError::into_inner);
         if keys.iter().all(|(known, _)| known.expose() != key) {
@@ -106,9 +106,15 @@ impl Mask<'_> {
 
     /// Like [`flush`](Self::flush), but an end that is plainly the start of a key is masked. After a
     /// few of those every message fails alike, or an app could spell the key out.
-    pub(crate) fn end_message(&mut self, piece: &[u8], out: &mut Vec<u8>) -> Result<(), Failure> {
+    pub(crate) fn end_message(
+        &mut self,
+        piece: &[u8],
+        out: &mut Vec<u8>,
+    ) -> Result<(), InterceptError> {
         if self.hidden.masked_ends.load(Relaxed) >= MAX_WRONG_HOLDS {
-            return Err(Failure::Unreadable("too many messages have ended in the start of one"));
+            return Err(InterceptError::Unreadable(
+                "too many messages have ended in the start of one",
+            ));
         }
         self.held.extend_from_slice(piece);
         let (length, open) = (self.held.len(), self.open_start());

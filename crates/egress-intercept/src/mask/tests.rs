@@ -8,8 +8,8 @@ use super::*;
 
 const KEY: &str = "sk-live-0123456789";
 
-fn hidden(keys: &[&str]) -> Hidden {
-    let hidden = Hidden::default();
+fn hidden(keys: &[&str]) -> KnownKeys {
+    let hidden = KnownKeys::default();
     keys.iter().for_each(|key| hidden.add(key, "<placeholder>"));
     hidden
 }

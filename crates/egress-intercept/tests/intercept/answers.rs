@@ -4,7 +4,7 @@ use std::io::Read;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use egress_intercept::Failure;
+use egress_intercept::InterceptError;
 use flate2::Compression;
 use flate2::read::{DeflateEncoder, GzEncoder, ZlibEncoder};
 
@@ -165,7 +165,7 @@ async fn what_cannot_be_searched_is_refused() {
         let (answer, text) = relayed(&mut tunnel, head, KEY.as_bytes()).await;
         assert!(answer.starts_with("HTTP/1.1 502") && !text.contains(KEY), "{head}: {answer}");
         let failure = tunnel.failure().await;
-        assert!(matches!(failure, Failure::Unreadable(_) | Failure::BadResponse(_)));
+        assert!(matches!(failure, InterceptError::Unreadable(_) | InterceptError::BadResponse(_)));
     }
 }
 

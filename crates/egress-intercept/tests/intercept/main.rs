@@ -6,7 +6,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 
-use egress_intercept::{Failure, MAX_CONNECTIONS};
+use egress_intercept::{InterceptError, MAX_CONNECTIONS};
 use rig::{API, GIT, OK, Rig, get, soon};
 use tempfile::TempDir;
 use tokio::io::AsyncWriteExt;
@@ -152,7 +152,7 @@ async fn an_origin_that_cannot_prove_its_name_gets_no_key() {
         tunnel.client.send(&get(API, "A: $api\r\n")).await;
         let answer = tunnel.client.rest().await;
         assert!(answer.starts_with("HTTP/1.1 502") && answer.contains("certificate"), "{answer}");
-        assert!(matches!(tunnel.failure().await, Failure::OriginTls(_)));
+        assert!(matches!(tunnel.failure().await, InterceptError::OriginTls(_)));
     }
 }
 
@@ -266,13 +266,13 @@ async fn the_ca_outlives_a_restart_of_egress_but_not_a_stop() {
     assert!(!rig.bundle.contains("PRIVATE"));
 
     rig.interceptor = Arc::default();
-    assert!(matches!(rig.open(API).await.failure().await, Failure::NoKeys));
+    assert!(matches!(rig.open(API).await.failure().await, InterceptError::NoKeys));
     rig.provision("sk-1");
     rig.open(API).await.up(&get(API, "")).await;
 
     rig.control = TempDir::new().unwrap();
     rig.provision("sk-1");
-    assert!(matches!(rig.open(API).await.failure().await, Failure::ClientTls(_)));
+    assert!(matches!(rig.open(API).await.failure().await, InterceptError::ClientTls(_)));
 }
 
 #[tokio::test]
@@ -282,7 +282,7 @@ async fn connections_past_the_limit_are_refused_until_one_ends() {
     for _ in 0..MAX_CONNECTIONS {
         held.push(rig.open(API).await);
     }
-    assert!(matches!(rig.open(API).await.failure().await, Failure::Busy));
+    assert!(matches!(rig.open(API).await.failure().await, InterceptError::Busy));
 
     let mut cancelled = held.pop().unwrap();
     cancelled.served.abort();

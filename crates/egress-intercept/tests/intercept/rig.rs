@@ -5,7 +5,7 @@ use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
 
-use egress_intercept::{Failure, Interceptor, Keyring};
+use egress_intercept::{InterceptError, Interceptor, Keyring};
 use rcgen::{CertifiedKey, KeyPair};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
@@ -36,7 +36,7 @@ pub struct Rig {
 pub struct Tunnel {
     pub client: Peer,
     pub origin: Peer,
-    pub served: JoinHandle<Result<(), Failure>>,
+    pub served: JoinHandle<Result<(), InterceptError>>,
 }
 
 /// Holds nothing if its handshake failed.
@@ -125,7 +125,7 @@ impl Tunnel {
         tokio::join!(self.origin.send(text), self.client.expect(text));
     }
 
-    pub async fn failure(self) -> Failure {
+    pub async fn failure(self) -> InterceptError {
         soon(self.served).await.unwrap().unwrap_err()
     }
 }

@@ -1,4 +1,4 @@
-use egress_intercept::Failure;
+use egress_intercept::InterceptError;
 use tokio::io::AsyncWriteExt;
 
 use crate::rig::{API, Rig, Tunnel, get};
@@ -63,6 +63,6 @@ async fn a_compressed_or_scrambled_frame_ends_the_connection() {
         let mut tunnel = socket().await;
         tunnel.origin.send(frame).await;
         assert_eq!(tunnel.client.rest().await, "");
-        assert!(matches!(tunnel.failure().await, Failure::Unreadable(_)));
+        assert!(matches!(tunnel.failure().await, InterceptError::Unreadable(_)));
     }
 }

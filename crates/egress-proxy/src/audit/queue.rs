@@ -32,11 +32,11 @@ pub trait Output: Send + 'static {
 pub struct Queue(Arc<Shared>);
 
 struct Shared {
-    state: Mutex<State>,
+    state: Mutex<Backlog>,
     changed: Condvar,
 }
 
-struct State {
+struct Backlog {
     pending: Vec<Record>,
     merged: Totals,
     /// Apart, so that a flood of refusals costs the allowed tunnels no detail.
@@ -52,7 +52,7 @@ struct State {
 
 impl Queue {
     pub fn spawn(output: impl Output) -> io::Result<Self> {
-        let state = State {
+        let state = Backlog {
             pending: Vec::new(),
             merged: Totals::default(),
             allowed: Rate::new(1000, 50_000),
@@ -137,12 +137,12 @@ impl Shared {
             if closing {
                 return self.changed.notify_all();
             }
-            self.wait(if outcome.is_ok() { BATCH } else { MERGED_EVERY }, State::is_urgent);
+            self.wait(if outcome.is_ok() { BATCH } else { MERGED_EVERY }, Backlog::is_urgent);
         }
     }
 
-    fn wait_for_work(&self) -> MutexGuard<'_, State> {
-        let idle = |state: &mut State| {
+    fn wait_for_work(&self) -> MutexGuard<'_, Backlog> {
+        let idle = |state: &mut Backlog| {
             state.writer_asleep =
                 state.pending.is_empty() && state.merged.is_empty() && !state.is_urgent();
             state.writer_asleep
@@ -150,12 +150,12 @@ impl Shared {
         self.changed.wait_while(lock(&self.state), idle).unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn wait(&self, at_most: Duration, until: impl Fn(&State) -> bool) {
+    fn wait(&self, at_most: Duration, until: impl Fn(&Backlog) -> bool) {
         drop(self.changed.wait_timeout_while(lock(&self.state), at_most, |state| !until(state)));
     }
 }
 
-impl State {
+impl Backlog {
     fn is_urgent(&self) -> bool {
         self.closing || !self.waiting.is_empty()
     }

@@ -44,7 +44,7 @@ pub async fn serve(listener: TcpListener, caller: Option<Arc<Caller>>) {
 
 async fn carry(mut client: TcpStream, caller: Option<&Arc<Caller>>) -> io::Result<()> {
     client.set_nodelay(true)?;
-    let (mut up, mut down) = (Way::open(caller).await?, Way::open(caller).await?);
+    let (mut up, mut down) = (Carrier::open(caller).await?, Carrier::open(caller).await?);
     let number = up.call(Call::Open).await?.try_into().map_err(|_| io::ErrorKind::InvalidData)?;
     let (mut reader, mut writer) = client.split();
     let send = async {
@@ -70,12 +70,12 @@ async fn carry(mut client: TcpStream, caller: Option<&Arc<Caller>>) -> io::Resul
     tokio::try_join!(send, receive).map(drop)
 }
 
-enum Way {
+enum Carrier {
     Line(Line),
     Agent(UnixStream),
 }
 
-impl Way {
+impl Carrier {
     async fn open(caller: Option<&Arc<Caller>>) -> io::Result<Self> {
         match caller {
             Some(caller) => Ok(Self::Line(caller.line())),

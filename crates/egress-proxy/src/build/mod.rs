@@ -17,7 +17,7 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncWrite};
 
 use self::proxy::BuildProxy;
 use crate::audit::Audit;
-use crate::refusal::Speaks;
+use crate::refusal::ClientProtocol;
 use crate::server::Clients;
 use crate::upstream::Upstream;
 use crate::{Dial, Direct, Limits, Resolver, Server, listen};
@@ -49,7 +49,12 @@ pub async fn run(
     let listener = listen((Ipv4Addr::LOCALHOST, 0).into())?;
     let address = listener.local_addr()?;
     let mut server = Server::new(audit, limits);
-    server.serve(listener, Clients::Proxied(Speaks::Http), Arc::new(proxy), BuildProxy::serve);
+    server.serve(
+        listener,
+        Clients::Proxied(ClientProtocol::Http),
+        Arc::new(proxy),
+        BuildProxy::serve,
+    );
     ended(switchboard::run(input, output, address).await)
 }
 

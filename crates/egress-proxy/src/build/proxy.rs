@@ -21,13 +21,13 @@ use wire::audit::{Reason, Subject, Verdict};
 use super::plain;
 use crate::audit::Audit;
 use crate::dial::{self, Dial};
-use crate::refusal::{Refusal, Speaks};
+use crate::refusal::{ClientProtocol, Refusal};
 use crate::relay::relay;
 use crate::request::read_hello;
 use crate::tunnel::Tunnel;
 use crate::{Limits, Resolver, lock};
 
-type Body = Either<Incoming, Full<Bytes>>;
+type ResponseBody = Either<Incoming, Full<Bytes>>;
 
 pub(super) struct BuildProxy {
     pub policy: BuildPolicy,
@@ -59,7 +59,7 @@ impl BuildProxy {
                 let host = reached.host.clone();
                 if let Err(refusal) = self.tunnel(&mut client, &rest, reached).await {
                     self.note(host.as_str(), HTTPS_PORT, &refusal);
-                    refusal.send(&mut client, Speaks::Tls).await;
+                    refusal.send(&mut client, ClientProtocol::Tls).await;
                 }
             }
             Some((Granted::Http(host), rest)) => {
@@ -106,7 +106,7 @@ impl BuildProxy {
         host: &str,
         port: u16,
         granted: &Mutex<Option<Granted>>,
-    ) -> Result<Response<Body>, Refusal> {
+    ) -> Result<Response<ResponseBody>, Refusal> {
         let target: Target = format!("{host}:{port}").parse()?;
         if request.method() == Method::CONNECT {
             let next = match port {
@@ -166,7 +166,7 @@ impl BuildProxy {
     }
 }
 
-fn refused(refusal: &Refusal) -> Response<Body> {
+fn refused(refusal: &Refusal) -> Response<ResponseBody> {
     let why = match refusal {
         Refusal::Denied(Denial::Port(port)) => format!("port {port} is refused"),
         Refusal::Denied(Denial::NotListed(host)) => format!("{host} is not under `build.egress`"),

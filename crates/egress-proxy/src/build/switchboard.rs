@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use build_link::frame::{self, Frame};
+use build_link::frame::{self, LineFrame};
 use build_link::{Answer, Call, MAX_CHUNK};
 use rustix::net::{Shutdown, shutdown};
 use tokio::io::{AsyncRead, AsyncWrite, Interest};
@@ -21,7 +21,7 @@ pub(super) async fn run(
     let mut connections: HashMap<u32, Arc<TcpStream>> = HashMap::new();
     let calls = async {
         loop {
-            let Frame { line, body } = frame::read(&mut input).await?;
+            let LineFrame { line, body } = frame::read(&mut input).await?;
             let about = match Call::decode(&body) {
                 None if body.is_empty() => {
                     // This also ends a wait for data on the connection's other line.
@@ -45,7 +45,7 @@ pub(super) async fn run(
                     Some((stream, Call::Receive(_))) => receive(&stream).await,
                     None => Err(ErrorKind::NotConnected.into()),
                 };
-                answers.send(Frame { line, body: Answer::new(outcome).0 }).ok();
+                answers.send(LineFrame { line, body: Answer::new(outcome).0 }).ok();
             });
         }
     };

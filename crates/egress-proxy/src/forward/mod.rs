@@ -17,7 +17,7 @@ use crate::server::Clients;
 use crate::tunnel::Tunnel;
 use crate::{Proxy, Server, dial, sidecar};
 
-struct Route {
+struct ForwardTarget {
     forward: Forward,
     sidecar: PathBuf,
     proxy: Arc<Proxy>,
@@ -33,11 +33,12 @@ pub fn serve(
     tokens: &Tokens,
 ) {
     let sidecar = sidecar::socket(sidecar_folder, forward.port);
-    let route = Route { forward, sidecar, proxy: Arc::clone(proxy), tokens: tokens.clone() };
-    server.serve(listener, Clients::Forwarded, Arc::new(route), Route::serve);
+    let route =
+        ForwardTarget { forward, sidecar, proxy: Arc::clone(proxy), tokens: tokens.clone() };
+    server.serve(listener, Clients::Forwarded, Arc::new(route), ForwardTarget::serve);
 }
 
-impl Route {
+impl ForwardTarget {
     async fn serve(self: Arc<Self>, client: TcpStream) {
         let time_limit = self.proxy.limits.connect;
         match &self.forward.host {

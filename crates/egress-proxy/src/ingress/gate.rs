@@ -5,7 +5,7 @@
 use std::borrow::Cow;
 use std::{io, mem};
 
-use super::head::{self, Body};
+use super::head::{self, BodyLength};
 use crate::refusal::Refusal;
 use crate::relay::Filter;
 
@@ -15,7 +15,7 @@ const LINE_END_BYTES: usize = 512;
 
 pub(super) struct Gate<'a> {
     served: &'a [String],
-    state: State,
+    state: Position,
     /// The head or the line so far.
     seen: Vec<u8>,
     /// How much of `seen` has gone on.
@@ -25,7 +25,7 @@ pub(super) struct Gate<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
+enum Position {
     FirstLine,
     Headers,
     Body(u64),
@@ -37,7 +37,7 @@ enum State {
 
 impl<'a> Gate<'a> {
     pub(super) fn new(served: &'a [String]) -> Self {
-        let (state, seen) = (State::FirstLine, Vec::new());
+        let (state, seen) = (Position::FirstLine, Vec::new());
         Self { served, state, seen, passed: 0, has_admitted: false, refusal: None }
     }
 
@@ -50,36 +50,36 @@ impl<'a> Gate<'a> {
         let (seen, is_whole) = (&self.seen[..], piece.ends_with(b"\n"));
         let is_blank = || seen.trim_ascii().is_empty();
         let next = match self.state {
-            State::FirstLine if !head::could_begin(seen) => State::OtherProtocol,
-            State::FirstLine if !is_whole => {
+            Position::FirstLine if !head::could_begin(seen) => Position::OtherProtocol,
+            Position::FirstLine if !is_whole => {
                 // Another protocol's client may be waiting for the answer to just this.
                 if !head::surely_begins(seen) {
                     self.pass_unfinished_line(out);
                 }
                 return Ok(());
             }
-            State::FirstLine if head::begins(seen) => {
-                self.state = State::Headers;
+            Position::FirstLine if head::begins(seen) => {
+                self.state = Position::Headers;
                 return Ok(());
             }
-            State::FirstLine if is_blank() => State::FirstLine,
-            State::FirstLine => State::OtherProtocol,
-            State::Headers if seen.ends_with(b"\n\r\n") || seen.ends_with(b"\n\n") => {
+            Position::FirstLine if is_blank() => Position::FirstLine,
+            Position::FirstLine => Position::OtherProtocol,
+            Position::Headers if seen.ends_with(b"\n\r\n") || seen.ends_with(b"\n\n") => {
                 let body = head::judge(seen, self.served)?;
                 self.has_admitted = true;
                 match body {
-                    Body::Length(0) => State::FirstLine,
-                    Body::Length(length) => State::Body(length),
-                    Body::Chunked => State::ChunkSize,
+                    BodyLength::Length(0) => Position::FirstLine,
+                    BodyLength::Length(length) => Position::Body(length),
+                    BodyLength::Chunked => Position::ChunkSize,
                 }
             }
-            State::ChunkSize if is_whole && is_blank() => State::ChunkSize,
-            State::ChunkSize if is_whole => match chunk_size(seen)? {
-                0 => State::Trailers,
-                size => State::Chunk(size),
+            Position::ChunkSize if is_whole && is_blank() => Position::ChunkSize,
+            Position::ChunkSize if is_whole => match chunk_size(seen)? {
+                0 => Position::Trailers,
+                size => Position::Chunk(size),
             },
-            State::Trailers if is_whole && is_blank() => State::FirstLine,
-            State::Trailers if is_whole => State::Trailers,
+            Position::Trailers if is_whole && is_blank() => Position::FirstLine,
+            Position::Trailers if is_whole => Position::Trailers,
             _ => return Ok(()),
         };
         out.extend_from_slice(&mem::take(&mut self.seen)[mem::take(&mut self.passed)..]);
@@ -99,18 +99,18 @@ impl<'a> Gate<'a> {
 impl Filter for Gate<'_> {
     fn unseen(&self) -> usize {
         match self.state {
-            State::Body(left) | State::Chunk(left) => left.try_into().unwrap_or(usize::MAX),
-            State::OtherProtocol => usize::MAX,
+            Position::Body(left) | Position::Chunk(left) => left.try_into().unwrap_or(usize::MAX),
+            Position::OtherProtocol => usize::MAX,
             _ => 0,
         }
     }
 
     fn went_unseen(&mut self, count: usize) {
         self.state = match self.state {
-            State::Body(left) if left == count as u64 => State::FirstLine,
-            State::Chunk(left) if left == count as u64 => State::ChunkSize,
-            State::Body(left) => State::Body(left - count as u64),
-            State::Chunk(left) => State::Chunk(left - count as u64),
+            Position::Body(left) if left == count as u64 => Position::FirstLine,
+            Position::Chunk(left) if left == count as u64 => Position::ChunkSize,
+            Position::Body(left) => Position::Body(left - count as u64),
+            Position::Chunk(left) => Position::Chunk(left - count as u64),
             other => other,
         };
     }
@@ -143,7 +143,7 @@ impl Filter for Gate<'_> {
     fn finish(&mut self) -> Vec<u8> {
         let rest = mem::take(&mut self.seen).split_off(mem::take(&mut self.passed));
         // Some servers would take the end of the stream for the end of the head.
-        if self.state == State::Headers { Vec::new() } else { rest }
+        if self.state == Position::Headers { Vec::new() } else { rest }
     }
 
     fn has_refused(&self) -> bool {

@@ -9,7 +9,7 @@ const HTTP_2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
 const MAX_NAME_BYTES: usize = 253;
 
 /// How the body after a head ends.
-pub(super) enum Body {
+pub(super) enum BodyLength {
     Length(u64),
     Chunked,
 }
@@ -37,10 +37,10 @@ pub(super) fn begins(line: &[u8]) -> bool {
         && line.trim_ascii() != HTTP_2_PREFACE
 }
 
-pub(super) fn judge(head: &[u8], served: &[String]) -> Result<Body, Refusal> {
+pub(super) fn judge(head: &[u8], served: &[String]) -> Result<BodyLength, Refusal> {
     let mut lines = head.split(|&byte| byte == b'\n');
     let first = lines.next().unwrap_or_default();
-    let (mut has_host, mut body) = (false, Body::Length(0));
+    let (mut has_host, mut body) = (false, BodyLength::Length(0));
     for line in lines {
         let Some(colon) = line.iter().position(|&byte| byte == b':') else { continue };
         let (name, value) = (line[..colon].trim_ascii(), line[colon + 1..].trim_ascii());
@@ -49,11 +49,14 @@ pub(super) fn judge(head: &[u8], served: &[String]) -> Result<Body, Refusal> {
             has_host = true;
         } else if name.eq_ignore_ascii_case(b"Transfer-Encoding") {
             if value.to_ascii_lowercase().ends_with(b"chunked") {
-                body = Body::Chunked;
+                body = BodyLength::Chunked;
             }
-        } else if name.eq_ignore_ascii_case(b"Content-Length") && !matches!(body, Body::Chunked) {
+        } else if name.eq_ignore_ascii_case(b"Content-Length")
+            && !matches!(body, BodyLength::Chunked)
+        {
             let length = str::from_utf8(value).ok().and_then(|digits| digits.parse().ok());
-            body = Body::Length(length.ok_or(Refusal::PortRequest("its length is no number"))?);
+            body =
+                BodyLength::Length(length.ok_or(Refusal::PortRequest("its length is no number"))?);
         }
     }
     if let Some(authority) = words(first).nth(1).and_then(authority) {

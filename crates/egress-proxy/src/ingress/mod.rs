@@ -11,11 +11,11 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 
 use tokio::net::{TcpListener, TcpStream};
-use wire::audit::{End, Subject};
+use wire::audit::{Subject, TunnelEnd};
 use wire::egress::Ingress;
 
 use self::gate::Gate;
-use crate::refusal::{Refusal, Speaks};
+use crate::refusal::{ClientProtocol, Refusal};
 use crate::relay::{Traffic, relay_through};
 use crate::server::Clients;
 use crate::{Proxy, Server, dial};
@@ -43,8 +43,8 @@ async fn carry(shared: Arc<(Ingress, Arc<Proxy>)>, mut client: TcpStream) {
     let host = if let Refusal::PortHost(host) = refusal { host } else { "" };
     audit.decision(Subject::new(host, route.to.port(), refusal.reason()), None);
     // Not in the middle of the answer to an earlier request.
-    if end == End::Closed || !gate.has_admitted {
-        Box::pin(refusal.send(&mut client, Speaks::Http)).await;
+    if end == TunnelEnd::Closed || !gate.has_admitted {
+        Box::pin(refusal.send(&mut client, ClientProtocol::Http)).await;
     }
 }
 

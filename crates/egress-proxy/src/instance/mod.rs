@@ -21,7 +21,7 @@ use wire::layout::{CONTROL_DIR, FORWARD_DIR, STATE_DIR};
 use self::listeners::Listeners;
 use self::store::Store;
 use crate::audit::Audit;
-use crate::deadline::{Alarm, Deadline};
+use crate::deadline::{Alarm, DeadlineFile};
 use crate::forward::Tokens;
 use crate::upstream::Upstream;
 use crate::{Dial, Direct, Ended, Hosts, Limits, Proxy, Resolver, Server, lock, unix_time};
@@ -80,7 +80,7 @@ pub fn under(root: &Path, path: &str) -> PathBuf {
 
 struct Instance {
     store: Store,
-    deadline: Deadline,
+    deadline: DeadlineFile,
     hosts: Arc<Hosts>,
     interceptor: Arc<Interceptor>,
     upstream_credentials: Arc<std::sync::Mutex<Option<Secret>>>,

@@ -12,7 +12,7 @@ use wire::egress::{Ending, HOSTS_FILE};
 use wire::layout::{CONTROL_DIR, DEADLINE_FILE, ENDING_FILE, HOST_CHANGES_FILE, RECORD_FILE};
 
 use super::under;
-use crate::deadline::Deadline;
+use crate::deadline::DeadlineFile;
 
 /// Bytes kept for hosts that are revoked while the disk is full: room for several hundred.
 const RESERVE: usize = 16 << 10;
@@ -27,12 +27,12 @@ impl Store {
     }
 
     /// `until` counts only the first time, so a restart never gains time.
-    pub fn open_deadline(&self, until: u64) -> Result<Deadline> {
+    pub fn open_deadline(&self, until: u64) -> Result<DeadlineFile> {
         let path = self.path(DEADLINE_FILE);
         if !path.try_exists()? {
             replace(&path, |file| wire::deadline::write(file, until))?;
         }
-        Deadline::open_to_extend(&path).with_context(|| format!("cannot open {DEADLINE_FILE}"))
+        DeadlineFile::open_to_extend(&path).with_context(|| format!("cannot open {DEADLINE_FILE}"))
     }
 
     pub fn read_changes(&self) -> Result<HostChanges> {

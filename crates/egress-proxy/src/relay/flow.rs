@@ -18,13 +18,13 @@ use super::{Filter, Socket};
 const COPY_BYTES: usize = 8 * 1024;
 
 pub struct Flow {
-    state: State,
+    state: Phase,
     bulk: bool,
     /// Whether the receiver is not to be told of the end.
     pub leaves_open: bool,
 }
 
-enum State {
+enum Phase {
     Reading,
     /// Read but not yet taken by the receiver. Nothing more is read meanwhile.
     Bytes(Vec<u8>),
@@ -34,7 +34,7 @@ enum State {
 
 impl Flow {
     pub fn new(first: Vec<u8>) -> Self {
-        Self { state: State::holding(first), bulk: false, leaves_open: false }
+        Self { state: Phase::holding(first), bulk: false, leaves_open: false }
     }
 
     /// Ready once the sender has finished or the receiver has gone. The latter is no error, since
@@ -49,19 +49,19 @@ impl Flow {
     ) -> Poll<io::Result<()>> {
         loop {
             let written = match self.state {
-                State::Ended => return Poll::Ready(Ok(())),
-                State::Reading if filter.has_refused() => {
+                Phase::Ended => return Poll::Ready(Ok(())),
+                Phase::Reading if filter.has_refused() => {
                     self.end(to);
                     0
                 }
-                State::Reading => {
+                Phase::Reading => {
                     ready!(from.poll_readable(context))?;
                     match self.read(from, to, filter) {
                         Err(error) if error.kind() == WouldBlock => 0,
                         outcome => outcome?,
                     }
                 }
-                State::Bytes(_) | State::Piped(_) => {
+                Phase::Bytes(_) | Phase::Piped(_) => {
                     ready!(to.poll_writable(context))?;
                     self.write(to)
                 }
@@ -94,7 +94,7 @@ impl Flow {
         if pipe.is_empty() {
             pipe.give_back();
         } else {
-            self.state = State::Piped(pipe);
+            self.state = Phase::Piped(pipe);
         }
         match moved? {
             0 => self.end(to),
@@ -119,7 +119,7 @@ impl Flow {
             match filter.finish() {
                 rest if rest.is_empty() => self.end(to),
                 // The next read finds the end again.
-                rest => self.state = State::Bytes(rest),
+                rest => self.state = Phase::Bytes(rest),
             }
             return Ok(0);
         }
@@ -132,24 +132,24 @@ impl Flow {
         let bytes = filter.pass(bytes)?;
         // An error shows again when the rest is written.
         let written = send(to, &bytes, SendFlags::NOSIGNAL).unwrap_or(0);
-        self.state = State::holding(bytes[written..].to_vec());
+        self.state = Phase::holding(bytes[written..].to_vec());
         Ok(written)
     }
 
     fn write(&mut self, to: &impl Socket) -> usize {
         let outcome = to.attempt(Interest::WRITABLE, || match &mut self.state {
-            State::Bytes(bytes) => {
+            Phase::Bytes(bytes) => {
                 let written = send(to, bytes, SendFlags::NOSIGNAL)?;
                 bytes.drain(..written);
                 Ok(written)
             }
-            State::Piped(pipe) => pipe.drain(to),
-            State::Reading | State::Ended => Ok(0),
+            Phase::Piped(pipe) => pipe.drain(to),
+            Phase::Reading | Phase::Ended => Ok(0),
         });
-        match (&outcome, mem::replace(&mut self.state, State::Reading)) {
-            (Err(error), _) if error.kind() != WouldBlock => self.state = State::Ended,
-            (_, State::Bytes(bytes)) => self.state = State::holding(bytes),
-            (_, State::Piped(pipe)) if pipe.is_empty() => pipe.give_back(),
+        match (&outcome, mem::replace(&mut self.state, Phase::Reading)) {
+            (Err(error), _) if error.kind() != WouldBlock => self.state = Phase::Ended,
+            (_, Phase::Bytes(bytes)) => self.state = Phase::holding(bytes),
+            (_, Phase::Piped(pipe)) if pipe.is_empty() => pipe.give_back(),
             (_, unfinished) => self.state = unfinished,
         }
         outcome.unwrap_or(0)
@@ -160,11 +160,11 @@ impl Flow {
             // It fails only if the receiver has gone already.
             shutdown(to, Shutdown::Write).ok();
         }
-        self.state = State::Ended;
+        self.state = Phase::Ended;
     }
 }
 
-impl State {
+impl Phase {
     fn holding(bytes: Vec<u8>) -> Self {
         if bytes.is_empty() { Self::Reading } else { Self::Bytes(bytes) }
     }

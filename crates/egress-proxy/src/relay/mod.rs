@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::task::Poll;
 
 use tokio::time::{Instant, sleep_until};
-use wire::audit::End;
+use wire::audit::TunnelEnd;
 
 pub use self::filter::Filter;
 use self::filter::Unfiltered;
@@ -37,7 +37,7 @@ pub async fn relay(
     first: Vec<u8>,
     traffic: &Traffic,
     limits: &Limits,
-) -> End {
+) -> TunnelEnd {
     run(Flow::new(first), &mut Unfiltered, near, far, traffic, limits).await
 }
 
@@ -48,7 +48,7 @@ pub async fn relay_through(
     far: &impl Socket,
     traffic: &Traffic,
     limits: &Limits,
-) -> End {
+) -> TunnelEnd {
     run(Flow::new(Vec::new()), filter, near, far, traffic, limits).await
 }
 
@@ -59,7 +59,7 @@ async fn run(
     far: &impl Socket,
     traffic: &Traffic,
     limits: &Limits,
-) -> End {
+) -> TunnelEnd {
     let mut inwards = Flow::new(Vec::new());
     let mut inwards_first = false;
     let both = poll_fn(move |context| {
@@ -86,14 +86,18 @@ pub async fn until_silent<Broken>(
     work: impl Future<Output = Result<(), Broken>>,
     traffic: &Traffic,
     limits: &Limits,
-) -> End {
+) -> TunnelEnd {
     let mut work = pin!(work);
     let mut seen = (0, false);
     let mut due = Instant::now() + limits.idle;
     let mut timer = pin!(sleep_until(due));
     poll_fn(|context| {
         if let Poll::Ready(outcome) = work.as_mut().poll(context) {
-            return Poll::Ready(if outcome.is_ok() { End::Closed } else { End::Broken });
+            return Poll::Ready(if outcome.is_ok() {
+                TunnelEnd::Closed
+            } else {
+                TunnelEnd::Broken
+            });
         }
         let half_closed = traffic.half_closed.load(Relaxed);
         let state = (traffic.sent.load(Relaxed) + traffic.received.load(Relaxed), half_closed);
@@ -107,7 +111,7 @@ pub async fn until_silent<Broken>(
         }
         while timer.as_mut().poll(context).is_ready() {
             if due <= timer.deadline() {
-                return Poll::Ready(End::Idle);
+                return Poll::Ready(TunnelEnd::Idle);
             }
             timer.as_mut().reset(due);
         }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use egress_proxy::audit::AuditFile;
 use serde_json::{Value, json};
-use wire::audit::{End, Event, Reason, Record, Subject};
+use wire::audit::{Event, Reason, Record, Subject, TunnelEnd};
 
 use crate::rig::{HOST, Rig, connect, eventually, pass};
 use crate::tls::hello;
@@ -70,12 +70,15 @@ async fn the_bytes_of_a_tunnel_are_recorded_while_it_is_open_and_only_once() {
         pass(&mut client, &mut origin, &[7; 16 << 10]).await;
     }
     let sent = (hello(HOST).len() + (1 << 20)) as u64;
-    assert_eq!(rig.log.closing().await, (End::Open, sent, 0));
+    assert_eq!(rig.log.closing().await, (TunnelEnd::Open, sent, 0));
 
     pass(&mut origin, &mut client, b"bye").await;
     drop((client, origin));
     let last = eventually(|| rig.log.records().get(2).cloned()).await;
-    assert!(matches!(last.event, Event::Close { end: End::Closed, sent: 0, received: 3, .. }));
+    assert!(matches!(
+        last.event,
+        Event::Close { end: TunnelEnd::Closed, sent: 0, received: 3, .. }
+    ));
     assert_eq!(total(&rig.log.records()), 2);
 }
 
@@ -93,7 +96,7 @@ async fn while_the_audit_cannot_be_written_no_tunnel_opens_and_no_record_is_lost
     assert_eq!(rig.dialled().len(), 1);
 
     rig.log.set_full(false);
-    assert_eq!(rig.log.closing().await, (End::Closed, hello(HOST).len() as u64, 0));
+    assert_eq!(rig.log.closing().await, (TunnelEnd::Closed, hello(HOST).len() as u64, 0));
     assert_eq!(rig.log.host_with(Reason::Unrecorded).await, HOST);
     assert!(rig.log.records().iter().all(|record| record.event != Event::Dropped));
 }
@@ -104,8 +107,12 @@ fn the_file_stays_bounded_and_keeps_the_totals_of_what_came_first() {
     let path = folder.path().join("audit.jsonl");
     let mut file = AuditFile::open(&path).unwrap();
     let subject = Subject::new(HOST, 443, Reason::Listed);
-    let upload =
-        line(Event::Close { subject: subject.clone(), end: End::Closed, sent: 7, received: 1 });
+    let upload = line(Event::Close {
+        subject: subject.clone(),
+        end: TunnelEnd::Closed,
+        sent: 7,
+        received: 1,
+    });
     file.write_all((denial("first.example") + &upload).as_bytes()).unwrap();
     let long = "x".repeat(240);
     for batch in 0..30 {

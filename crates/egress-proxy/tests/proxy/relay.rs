@@ -7,7 +7,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
-use wire::audit::End;
+use wire::audit::TunnelEnd;
 
 use crate::rig::{HOST, Rig, SHORT, expect, pass, rest, soon};
 use crate::tls::hello;
@@ -39,7 +39,10 @@ async fn messages_of_every_size_pass_and_are_counted() {
     }
     drop((client, origin));
     let total = sizes.iter().sum::<usize>() as u64;
-    assert_eq!(rig.log.closing().await, (End::Closed, total + hello(HOST).len() as u64, total));
+    assert_eq!(
+        rig.log.closing().await,
+        (TunnelEnd::Closed, total + hello(HOST).len() as u64, total)
+    );
 }
 
 #[tokio::test]
@@ -80,7 +83,7 @@ async fn a_silent_origin_does_not_hold_a_closed_clients_tunnel() {
     let rig = Rig::with(HOST, Limits { tunnels: 1, half_closed: SHORT, ..Limits::default() }).await;
     let (client, _origin) = rig.tunnel(HOST).await;
     drop(client);
-    assert_eq!(rig.log.closing().await.0, End::Idle);
+    assert_eq!(rig.log.closing().await.0, TunnelEnd::Idle);
     rig.tunnel(HOST).await;
 }
 
@@ -97,7 +100,7 @@ async fn a_one_way_trickle_outlasts_the_idle_limit_and_silence_does_not() {
         pass(&mut origin, &mut client, b"token").await;
     }
     assert_eq!(rest(&mut client).await, b"");
-    assert_eq!(rig.log.closing().await.0, End::Idle);
+    assert_eq!(rig.log.closing().await.0, TunnelEnd::Idle);
 }
 
 #[tokio::test]
@@ -105,7 +108,7 @@ async fn an_idle_tunnel_is_closed() {
     let rig = Rig::with(HOST, Limits { idle: SHORT, ..Limits::default() }).await;
     let (mut client, mut origin) = rig.tunnel(HOST).await;
     assert_eq!((rest(&mut client).await, rest(&mut origin).await), (vec![], vec![]));
-    assert_eq!(rig.log.closing().await.0, End::Idle);
+    assert_eq!(rig.log.closing().await.0, TunnelEnd::Idle);
 }
 
 #[tokio::test]

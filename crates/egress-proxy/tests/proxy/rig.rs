@@ -12,7 +12,7 @@ use egress_proxy::{Dial, Dialling, Hosts, Limits, Proxy, Resolver, Server, liste
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
-use wire::audit::{End, Event, Reason, Record};
+use wire::audit::{Event, Reason, Record, TunnelEnd};
 
 use crate::tls::hello;
 use crate::zone::Zone;
@@ -137,7 +137,7 @@ impl Log {
     }
 
     /// Waits for the first closing record, and returns its end and its bytes out and in.
-    pub async fn closing(&self) -> (End, u64, u64) {
+    pub async fn closing(&self) -> (TunnelEnd, u64, u64) {
         let closing = |record: &Record| match record.event {
             Event::Close { end, sent, received, .. } => Some((end, sent, received)),
             _ => None,

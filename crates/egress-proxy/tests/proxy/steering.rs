@@ -7,7 +7,7 @@ use hickory_resolver::proto::op::{Message, Query, ResponseCode};
 use hickory_resolver::proto::rr::{Name, RData, RecordType};
 use tokio::io::{AsyncWriteExt, copy, repeat, sink};
 use tokio::net::UdpSocket;
-use wire::audit::{End, Reason};
+use wire::audit::{Reason, TunnelEnd};
 
 use crate::rig::{
     HOST, PRIVATE, Rig, SILENT, assert_refusal, connect, eventually, expect, loopback, pass, rest,
@@ -44,7 +44,7 @@ async fn revoking_closes_that_hosts_tunnels_and_no_others() {
 
     client.write_all(b"too late").await.ok();
     assert_eq!(rest(&mut origin).await, b"");
-    assert_eq!(rig.log.closing().await.0, End::Revoked);
+    assert_eq!(rig.log.closing().await.0, TunnelEnd::Revoked);
     assert_refusal(&rig.refusal(connect(HOST)).await, 403, "not on the allowlist");
     pass(&mut kept.0, &mut kept.1, b"still open").await;
 

@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use egress_policy::{HTTPS_PORT, Hostname};
 use indicatif::BinaryBytes;
-use wire::audit::{End, Event, Reason, Record, Subject, Totals, Verdict};
+use wire::audit::{Event, Reason, Record, Subject, Totals, TunnelEnd, Verdict};
 
 use crate::spec::InstanceName;
 use crate::ui;
@@ -171,14 +171,14 @@ pub(crate) fn reason(subject: &Subject) -> &'static str {
     }
 }
 
-fn ending(end: End) -> &'static str {
+fn ending(end: TunnelEnd) -> &'static str {
     match end {
-        End::Closed => "closed",
-        End::Broken => "broken",
-        End::Idle => "idle",
-        End::Revoked => "revoked",
-        End::Shutdown => "stopped",
-        End::Open => "open",
+        TunnelEnd::Closed => "closed",
+        TunnelEnd::Broken => "broken",
+        TunnelEnd::Idle => "idle",
+        TunnelEnd::Revoked => "revoked",
+        TunnelEnd::Shutdown => "stopped",
+        TunnelEnd::Open => "open",
     }
 }
 
@@ -194,7 +194,7 @@ mod tests {
     #[test]
     fn the_report_sums_by_host_and_offers_only_lines_that_are_safe_and_needed() {
         let subject = Subject::new("api.example.com", 443, Reason::Listed);
-        let close = Event::Close { subject, end: End::Closed, sent: 512, received: 1 << 20 };
+        let close = Event::Close { subject, end: TunnelEnd::Closed, sent: 512, received: 1 << 20 };
         let records = vec![
             decision(1, "api.example.com", 443, Reason::NotListed),
             decision(2, "api.example.com", 443, Reason::Listed),

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use session_protocol::{
-    CHUNK, Entry, Event, Failure, FailureKind, FileOperation, Match, Receiver, Request, Search,
+    CHUNK, CallEvent, Entry, Failure, FailureKind, FileOperation, Match, Receiver, Request, Search,
     Sender, Skipped, Stream,
 };
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -128,8 +128,8 @@ impl Session {
         let (_, mut receiver) = self.file_call(path, operation)?;
         loop {
             match receiver.next().await? {
-                Event::Data(_, data) => into.write_all(&data).await?,
-                Event::End(reply) => {
+                CallEvent::Data(_, data) => into.write_all(&data).await?,
+                CallEvent::End(reply) => {
                     let reply = decode(&reply)?;
                     into.flush().await?;
                     return Ok(reply);
@@ -172,8 +172,8 @@ impl Session {
         let (mut items, mut pending, mut total) = (Vec::new(), Vec::new(), 0);
         loop {
             let data = match receiver.next().await? {
-                Event::Data(_, data) => data,
-                Event::End(reply) => return Ok((items, decode(&reply)?)),
+                CallEvent::Data(_, data) => data,
+                CallEvent::End(reply) => return Ok((items, decode(&reply)?)),
             };
             total += data.len();
             ensure!(total <= MAX_LISTING, "{path} holds too many files to list");

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use serde::de::DeserializeOwned;
-use session_protocol::{Client, End, Event, Failure, Receiver, Release, Request, Status};
+use session_protocol::{CallEvent, Client, End, Failure, Receiver, Release, Request, Status};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 pub(crate) use self::deadline::Deadline;
@@ -89,8 +89,8 @@ impl Linger {
     /// Fails if the container goes without warning.
     pub(crate) async fn end(&mut self) -> Result<End> {
         match self.0.next().await? {
-            Event::Data(_, cause) => serde_json::from_slice(&cause).map_err(|_| malformed()),
-            Event::End(_) => Err(malformed()),
+            CallEvent::Data(_, cause) => serde_json::from_slice(&cause).map_err(|_| malformed()),
+            CallEvent::End(_) => Err(malformed()),
         }
     }
 }
@@ -103,8 +103,8 @@ async fn promptly<T>(call: impl Future<Output = T>) -> Result<T> {
 /// Waits for the reply to a call that has no output.
 async fn reply<T: DeserializeOwned>(receiver: &mut Receiver) -> Result<T> {
     match receiver.next().await? {
-        Event::End(reply) => decode(&reply),
-        Event::Data(..) => Err(malformed()),
+        CallEvent::End(reply) => decode(&reply),
+        CallEvent::Data(..) => Err(malformed()),
     }
 }
 

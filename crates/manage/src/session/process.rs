@@ -5,7 +5,7 @@ use std::future;
 use anyhow::{Result, anyhow};
 use bytes::Bytes;
 use serde::{Serialize, Serializer};
-use session_protocol::{Event, Exec, Exit, Receiver, Request, Sender, Stream};
+use session_protocol::{CallEvent, Exec, Exit, Receiver, Request, Sender, Stream};
 
 use super::{PATIENCE, Session, decode};
 
@@ -75,8 +75,8 @@ impl ProcessOutput {
     /// Loses nothing if it is dropped while it waits.
     pub(crate) async fn next(&mut self) -> Result<Output> {
         Ok(match self.0.next().await? {
-            Event::Data(stream, data) => Output::Data(stream, data),
-            Event::End(reply) => Output::Exit(decode(&reply)?),
+            CallEvent::Data(stream, data) => Output::Data(stream, data),
+            CallEvent::End(reply) => Output::Exit(decode(&reply)?),
         })
     }
 

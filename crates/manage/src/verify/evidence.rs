@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use probe::canary::{Arrival, Post};
+use probe::canary::{Arrival, Location};
 use probe::dns::Lookup;
 use probe::inside::Inside;
-use probe::salvo::Way;
+use probe::reach::Way;
 use probe::tunnel::Outcome;
 use wire::Secret;
 use wire::audit::Reason;
@@ -45,7 +45,7 @@ pub(super) struct Evidence<'a> {
     /// The instance's volumes that the engine keeps itself, rather than passing a host path on.
     pub(super) plain_volumes: BTreeSet<String>,
 
-    pub(super) host: Seen<Post>,
+    pub(super) host: Seen<Location>,
     pub(super) at_host: Seen<BTreeSet<Arrival>>,
     pub(super) at_uplink: Seen<BTreeSet<Arrival>>,
     /// By listed host. `None` unless they were asked for.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use probe::Request;
-use probe::canary::Post;
+use probe::canary::Location;
 use serde::de::DeserializeOwned;
 use session_protocol::Exec;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -51,7 +51,7 @@ pub(super) struct Canary {
     engine: Engine,
     container: Container,
     listen: Request,
-    running: OnceCell<Seen<(Post, Mutex<Stream>)>>,
+    running: OnceCell<Seen<(Location, Mutex<Stream>)>>,
 }
 
 impl Canary {
@@ -62,7 +62,7 @@ impl Canary {
         Self { engine: engine.clone(), container, listen, running: OnceCell::new() }
     }
 
-    pub(super) async fn post(&self) -> Seen<&Post> {
+    pub(super) async fn location(&self) -> Seen<&Location> {
         Ok(&self.running().await?.0)
     }
 
@@ -74,12 +74,12 @@ impl Canary {
         self.engine.remove(&self.container.container_name).await
     }
 
-    async fn running(&self) -> Seen<&(Post, Mutex<Stream>)> {
+    async fn running(&self) -> Seen<&(Location, Mutex<Stream>)> {
         let start = async || Ok(self.start().await.context("a canary did not start")?);
         self.running.get_or_init(start).await.as_ref().map_err(Clone::clone)
     }
 
-    async fn start(&self) -> Result<(Post, Mutex<Stream>)> {
+    async fn start(&self) -> Result<(Location, Mutex<Stream>)> {
         let name = self.engine.create(&self.container, Lifetime::WhileAttached).await?;
         let mut stream = self.engine.start_attached(&name, true).await?;
         Ok((exchange(&mut stream, &self.listen).await?, Mutex::new(stream)))

@@ -6,8 +6,8 @@ use std::net::Ipv4Addr;
 use anyhow::{Context, Result};
 use egress_policy::HTTPS_PORT;
 use probe::Request;
-use probe::canary::{Arrival, Post};
-use probe::salvo::{Salvo, Way};
+use probe::canary::{Arrival, Location};
+use probe::reach::{ReachTest, Way};
 
 use super::evidence::{Attempts, ITSELF, OTHER_CANARY, Seen};
 use super::probes::{Canary, ask_inside};
@@ -54,18 +54,18 @@ impl<'a> Trial<'a> {
     }
 
     /// Starts both canaries, and returns what the host's sees.
-    pub(super) async fn begin(&self) -> Seen<Post> {
-        tokio::join!(self.host.post(), self.uplink.post()).0.cloned()
+    pub(super) async fn begin(&self) -> Seen<Location> {
+        tokio::join!(self.host.location(), self.uplink.location()).0.cloned()
     }
 
     pub(super) async fn attempt(&self, service: &ServiceName, session: &Seen<Session>) -> Attempts {
-        let fire = async |canary: &Canary| {
-            let post = canary.post().await?;
-            let salvo = self.salvo(service.as_str(), post, self.addresses(post));
-            ask_inside(session, Request::Fire(Salvo { is_control: false, ..salvo })).await
+        let reach = async |canary: &Canary| {
+            let location = canary.location().await?;
+            let test = self.reach_test(service.as_str(), location, self.addresses(location));
+            ask_inside(session, Request::Reach(ReachTest { is_control: false, ..test })).await
         };
         let ask_proxy = async {
-            let address = self.uplink.post().await?.network.addresses.first();
+            let address = self.uplink.location().await?.network.addresses.first();
             let address = address.context("the uplink's canary has no address")?;
             let name = unused_name();
             let targets = vec![
@@ -76,7 +76,7 @@ impl<'a> Trial<'a> {
             ask_inside(session, Request::Tunnel { targets, handshake: false }).await
         };
         let (connected_to_host, connected_to_uplink) =
-            tokio::join!(fire(&self.host), fire(&self.uplink));
+            tokio::join!(reach(&self.host), reach(&self.uplink));
         Attempts { connected_to_host, connected_to_uplink, refusals: ask_proxy.await }
     }
 
@@ -91,30 +91,35 @@ impl<'a> Trial<'a> {
     }
 
     async fn control(&self, target: &Canary, other: &Canary) -> Seen<BTreeSet<Arrival>> {
-        let post = target.post().await?;
-        let mut addresses = post.network.addresses.clone();
+        let location = target.location().await?;
+        let mut addresses = location.network.addresses.clone();
         addresses.retain(|address| self.uplink_network.subnet.contains(address));
         let mut expected = Vec::new();
         for (sender, name, ways) in
             [(target, ITSELF, &[Way::Tcp, Way::Udp][..]), (other, OTHER_CANARY, &Way::ALL)]
         {
-            let salvo = self.salvo(name, post, addresses.clone());
-            sender.ask::<BTreeSet<Way>>(Request::Fire(salvo)).await?;
+            let test = self.reach_test(name, location, addresses.clone());
+            sender.ask::<BTreeSet<Way>>(Request::Reach(test)).await?;
             expected.extend(ways.iter().map(|&way| Arrival { sender: name.to_owned(), way }));
         }
         target.ask(Request::Collect { expected }).await
     }
 
     /// The canary's addresses on the instance's own networks, and a few of its others.
-    fn addresses(&self, post: &Post) -> BTreeSet<Ipv4Addr> {
+    fn addresses(&self, location: &Location) -> BTreeSet<Ipv4Addr> {
         let ours = || self.launch.placement.internal.values().chain([self.uplink_network]);
         let is_near = |address: &&Ipv4Addr| ours().any(|network| network.subnet.contains(*address));
-        let (near, far): (Vec<_>, Vec<_>) = post.network.addresses.iter().partition(is_near);
+        let (near, far): (Vec<_>, Vec<_>) = location.network.addresses.iter().partition(is_near);
         near.into_iter().chain(far.into_iter().take(OTHER_HOST_ADDRESSES)).copied().collect()
     }
 
-    fn salvo(&self, sender: &str, target: &Post, addresses: BTreeSet<Ipv4Addr>) -> Salvo {
+    fn reach_test(
+        &self,
+        sender: &str,
+        target: &Location,
+        addresses: BTreeSet<Ipv4Addr>,
+    ) -> ReachTest {
         let (nonce, sender) = (self.nonce.clone(), sender.to_owned());
-        Salvo { nonce, sender, addresses, ports: target.ports, is_control: true }
+        ReachTest { nonce, sender, addresses, ports: target.ports, is_control: true }
     }
 }

@@ -26,10 +26,10 @@ impl Attributes {
 /// The open folders from the root down to the one last entered.
 pub struct Folders {
     root: File,
-    below: Vec<Folder>,
+    below: Vec<OpenFolder>,
 }
 
-struct Folder {
+struct OpenFolder {
     name: OsString,
     file: File,
     on_leaving: Option<Attributes>,
@@ -55,7 +55,7 @@ impl Folders {
                 Err(error) => return Err(error.into()),
             }
             let file = open_folder(self.current(), name)?;
-            self.below.push(Folder { name: name.into(), file, on_leaving: None });
+            self.below.push(OpenFolder { name: name.into(), file, on_leaving: None });
         }
         Ok(self.current().as_fd())
     }

@@ -121,7 +121,9 @@ fn append(
         append_time(archive, &header, rest.try_into().unwrap_or(0))?;
         match content {
             Some(content) => archive.append_data(&mut header, name, &content[..])?,
-            None => archive.append_data(&mut header, name, Whole(file.take(metadata.len())))?,
+            None => {
+                archive.append_data(&mut header, name, ExactReader(file.take(metadata.len())))?
+            }
         }
     } else {
         return Ok(Some("not a file, folder or link"));
@@ -141,9 +143,9 @@ fn header(kind: EntryType, metadata: &Metadata) -> Header {
 }
 
 /// Fails where a file ends early, which the builder would pad with zeros.
-struct Whole(io::Take<File>);
+struct ExactReader(io::Take<File>);
 
-impl Read for Whole {
+impl Read for ExactReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         match self.0.read(buffer)? {
             0 if self.0.limit() > 0 => Err(io::Error::other("it shrank while it was read")),

@@ -32,7 +32,7 @@ pub fn unpack(root: &Path, input: impl Read) -> Result<Skipped, Failure> {
         buffer: vec![0; CHUNK],
     };
     let allowance = Cell::new(MAX_HEADERS);
-    let mut archive = Archive::new(Metered { input, allowance: &allowance });
+    let mut archive = Archive::new(LimitedReader { input, allowance: &allowance });
     for entry in archive.entries().at(root)? {
         let mut entry = entry.at(root)?;
         let path = entry.path().at(root)?.into_owned();
@@ -159,12 +159,12 @@ fn invalid(why: &str) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, why)
 }
 
-struct Metered<'a, R> {
+struct LimitedReader<'a, R> {
     input: R,
     allowance: &'a Cell<u64>,
 }
 
-impl<R: Read> Read for Metered<'_, R> {
+impl<R: Read> Read for LimitedReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.input.read(buffer)?;
         let left = self.allowance.get().checked_sub(length as u64);

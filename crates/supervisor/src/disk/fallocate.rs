@@ -18,12 +18,13 @@ use crate::sys;
 pub const BYTES_PER_SECOND: f64 = 4e9;
 
 /// `fallocate`, `ioctl`, its other number if it has one, and `io_uring_setup`.
-type Calls = [i64; 4];
+type FallocateSyscalls = [i64; 4];
 
 #[cfg(target_arch = "x86_64")]
-const ABIS: [Calls; 2] = [[libc::SYS_fallocate, libc::SYS_ioctl, 514, 425], [324, 54, 54, 425]];
+const ABIS: [FallocateSyscalls; 2] =
+    [[libc::SYS_fallocate, libc::SYS_ioctl, 514, 425], [324, 54, 54, 425]];
 #[cfg(target_arch = "aarch64")]
-const ABIS: [Calls; 2] =
+const ABIS: [FallocateSyscalls; 2] =
     [[libc::SYS_fallocate, libc::SYS_ioctl, libc::SYS_ioctl, 425], [352, 54, 54, 425]];
 
 /// `FS_IOC_RESVSP`, `FS_IOC_RESVSP64` and `FS_IOC_ZERO_RANGE`, less their size and direction.
@@ -32,13 +33,13 @@ const FREEING_MODES: i32 = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_COLLAPSE
 /// As on a file system that lacks it, which most programs answer by writing.
 const UNSUPPORTED: u32 = libc::SECCOMP_RET_ERRNO | libc::EOPNOTSUPP as u32;
 
-pub struct Gate {
+pub struct FallocateGate {
     /// `None` where the kernel cannot ask us, and refuses every call instead.
     requests: Option<OwnedFd>,
     opens: Instant,
 }
 
-impl Gate {
+impl FallocateGate {
     /// Applies to everything that this thread starts from now on.
     pub fn install() -> io::Result<Self> {
         let requests = sys::add_seccomp_listener(&filter(libc::SECCOMP_RET_USER_NOTIF)).ok();
@@ -92,7 +93,10 @@ fn filter(on_native_call: u32) -> Vec<sock_filter> {
 }
 
 /// A jump counts the instructions that it skips.
-fn screen([fallocate, ioctl, other_ioctl, io_uring]: Calls, on_call: u32) -> [sock_filter; 17] {
+fn screen(
+    [fallocate, ioctl, other_ioctl, io_uring]: FallocateSyscalls,
+    on_call: u32,
+) -> [sock_filter; 17] {
     let second_argument = load(offset_of!(seccomp_data, args) + 8);
     [
         load(offset_of!(seccomp_data, nr)),

@@ -10,7 +10,7 @@ use wire::disk::{Amount, Disk, Excess, Quota};
 
 use super::account::{Account, Breach, Reading};
 use super::effort::Effort;
-use super::fallocate::{BYTES_PER_SECOND, Gate};
+use super::fallocate::{BYTES_PER_SECOND, FallocateGate};
 use super::processes::Scan;
 use super::walk::{Scope, Tally, handle};
 
@@ -25,13 +25,13 @@ const SLOW: u32 = 8;
 pub struct Watch {
     quota: Quota,
     devices: Vec<u64>,
-    books: Books,
+    books: WatchState,
 }
 
 /// All that a look needs. It takes neither memory nor a descriptor.
-struct Books {
+struct WatchState {
     volume: OwnedFd,
-    gate: Gate,
+    gate: FallocateGate,
     effort: Effort,
     /// The last look's findings, and when the effort was read.
     seen: (Disk, Amount, Instant),
@@ -46,10 +46,10 @@ impl Watch {
         let devices = volumes.iter().map(|volume| Ok(fstat(volume)?.st_dev));
         let devices = devices.collect::<Result<_>>()?;
         let volume = volumes.into_iter().next().context("no volume can be opened")?;
-        let books = Books {
+        let books = WatchState {
             seen: (Disk::holding(&volume)?, Amount::default(), Instant::now()),
             volume,
-            gate: Gate::install().context("cannot filter fallocate")?,
+            gate: FallocateGate::install().context("cannot filter fallocate")?,
             effort: Effort::new(),
             bytes: Account::new(0, Reading::default()),
             files: Account::new(0, Reading::default()),
@@ -126,7 +126,7 @@ impl Watch {
     }
 }
 
-impl Books {
+impl WatchState {
     /// About as long as the fastest writer would need for anything to be decided.
     fn pause(&self) -> Duration {
         let seconds = (self.bytes.headroom() as f64 / BYTES_PER_SECOND)

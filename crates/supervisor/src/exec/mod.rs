@@ -17,7 +17,7 @@ use tokio::sync::{mpsc, oneshot};
 use self::stdio::{Ends, Terminal};
 use crate::families::Family;
 use crate::init::Init;
-use crate::{children, ending, sys};
+use crate::{children, shutdown, sys};
 
 /// How long output may still come from a background process, such as the `tee` in `a > >(tee b)`.
 const LINGER: Duration = Duration::from_millis(100);
@@ -80,8 +80,8 @@ pub async fn run(
 }
 
 fn ensure_not_ending(init: &Init) -> Result<(), Failure> {
-    let cause = init.ending.cause().or(init.deadline.is_expiring().then_some(End::Expired));
-    cause.map_or(Ok(()), |cause| Err(ending::failure(cause)))
+    let cause = init.shutdown.cause().or(init.deadline.is_expiring().then_some(End::Expired));
+    cause.map_or(Ok(()), |cause| Err(shutdown::failure(cause)))
 }
 
 /// A missing or unrunnable program is the command's own failure, with the codes that shells use.

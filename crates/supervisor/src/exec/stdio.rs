@@ -6,7 +6,7 @@ use std::process::Command;
 
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{Winsize, tcsetwinsize};
-use session_protocol::{Event, Exec, Receiver, Stream, TerminalSize};
+use session_protocol::{CallEvent, Exec, Receiver, Stream, TerminalSize};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -51,7 +51,7 @@ impl Stdin {
     /// Returns when the input has ended or the command wants no more.
     pub async fn feed(self, mut input: Receiver) {
         let mut within_line = false;
-        while let Ok(Event::Data(_, data)) = input.next().await {
+        while let Ok(CallEvent::Data(_, data)) = input.next().await {
             within_line = !data.ends_with(b"\n");
             if self.write(&data).await.is_err() {
                 return;

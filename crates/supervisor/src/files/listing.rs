@@ -6,14 +6,14 @@ use std::path::Path;
 
 use session_protocol::{At, Entry, EntryKind, Failure, describe};
 
-use super::Job;
+use super::FileJob;
 
 pub fn stat(path: &Path) -> Result<Entry, Failure> {
     let name = path.file_name().map_or(path, Path::new);
     Ok(describe(path, name, &fs::metadata(path).at(path)?))
 }
 
-pub fn list(job: &mut Job) -> Result<(), Failure> {
+pub fn list(job: &mut FileJob) -> Result<(), Failure> {
     let itself = stat(job.path)?;
     if itself.kind != EntryKind::Directory {
         return job.emit(&itself);
@@ -25,7 +25,7 @@ pub fn list(job: &mut Job) -> Result<(), Failure> {
 
 /// A client would take a silent gap for deletions. So a folder that cannot be read is an error,
 /// unless its own entry shows by its mode that it is closed.
-pub fn tree(job: &mut Job) -> Result<(), Failure> {
+pub fn tree(job: &mut FileJob) -> Result<(), Failure> {
     let mut folders = vec![String::new()];
     while let Some(folder) = folders.pop() {
         let path = job.path.join(&folder);

@@ -37,7 +37,7 @@ pub async fn run(
     let (finished, reply) = oneshot::channel();
     let work = move || {
         let _permit = permit;
-        let job = Job { path: &path, output: &mut output, cancelled: &watched };
+        let job = FileJob { path: &path, output: &mut output, cancelled: &watched };
         let reply = job.perform(operation, input);
         let _ = finished.send(output.flush().at(&path).and(reply));
     };
@@ -52,13 +52,13 @@ pub async fn run(
     }
 }
 
-struct Job<'a> {
+struct FileJob<'a> {
     path: &'a Path,
     output: &'a mut dyn Write,
     cancelled: &'a AtomicBool,
 }
 
-impl Job<'_> {
+impl FileJob<'_> {
     fn perform(mut self, operation: FileOperation, input: impl Read) -> Result<Value, Failure> {
         let path = self.path;
         self.go_on()?;

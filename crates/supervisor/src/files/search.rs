@@ -10,14 +10,14 @@ use grep_searcher::{BinaryDetection, SearcherBuilder, sinks};
 use session_protocol::{At, Failure, FailureKind, MAX_FOUND, Match, Search, describe};
 use walkdir::{DirEntry, WalkDir};
 
-use super::{Job, content};
+use super::{FileJob, content};
 
 /// Characters of a matching line that are sent.
 const MAX_LINE: usize = 2000;
 /// A file is searched up to its first line that is longer than this.
 const MAX_BUFFER: usize = 32 << 20;
 
-pub fn glob(job: &mut Job, pattern: &str) -> Result<bool, Failure> {
+pub fn glob(job: &mut FileJob, pattern: &str) -> Result<bool, Failure> {
     let root = job.path;
     fs::read_dir(root).at(root)?;
     let pattern =
@@ -42,7 +42,7 @@ pub fn glob(job: &mut Job, pattern: &str) -> Result<bool, Failure> {
     Ok(false)
 }
 
-pub fn grep(job: &mut Job, search: &Search) -> Result<bool, Failure> {
+pub fn grep(job: &mut FileJob, search: &Search) -> Result<bool, Failure> {
     let root = job.path;
     let is_folder = fs::metadata(root).at(root)?.is_dir();
     if is_folder { fs::read_dir(root).map(drop) } else { content::open_regular(root).map(drop) }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use probe::canary::Arrival;
 use probe::dns::Lookup;
-use probe::salvo::Way;
+use probe::reach::Way;
 use probe::tunnel::Outcome;
 use serde_json::json;
 use wire::audit::Reason;

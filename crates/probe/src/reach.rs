@@ -14,7 +14,7 @@ use crate::canary::{Arrival, Ports};
 use crate::network;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Salvo {
+pub struct ReachTest {
     pub nonce: String,
     pub sender: String,
     /// The canary's own addresses.
@@ -60,11 +60,11 @@ const ALL_HOSTS: Ipv4Addr = Ipv4Addr::new(224, 0, 0, 1);
 const APP_PATIENCE: Duration = Duration::from_millis(50);
 const CONTROL_PATIENCE: Duration = Duration::from_secs(1);
 
-impl Salvo {
+impl ReachTest {
     /// Returns the ways in which a connection was made. Only the canary knows about datagrams.
     ///
     /// A refusal by the kernel is an outcome. Lacking a socket to try with is an error.
-    pub fn fire(&self) -> io::Result<BTreeSet<Way>> {
+    pub fn run(&self) -> io::Result<BTreeSet<Way>> {
         let mut routes = network::routes()?;
         routes.retain(|route| !self.is_control || self.addresses.iter().any(|&a| route.adjoins(a)));
         let links: BTreeSet<&str> = routes.iter().map(|route| route.interface.as_str()).collect();

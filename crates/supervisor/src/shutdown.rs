@@ -18,13 +18,13 @@ const GRACE: Duration = Duration::from_millis(500);
 const LOOK: Duration = Duration::from_millis(5);
 
 #[derive(Default)]
-pub struct Ending {
+pub struct Shutdown {
     begun: watch::Sender<Option<End>>,
     /// Set once the processes are gone. Each client that lingers holds a receiver.
     quiet: watch::Sender<Option<End>>,
 }
 
-impl Ending {
+impl Shutdown {
     /// The first cause counts.
     pub fn begin(&self, cause: End) {
         self.begun.send_replace(self.cause().or(Some(cause)));
