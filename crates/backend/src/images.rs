@@ -1,6 +1,8 @@
 //! From the images that a spec names to those that an instance runs.
 
 use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, Mutex};
 
 use anyhow::Result;
@@ -8,7 +10,9 @@ use async_trait::async_trait;
 use model::Owner;
 use model::plan::ImageFacts;
 use model::spec::{Spec, InstanceName, ServiceName, MountPath};
-use renewal::Listing;
+use renewal::{Item, Name, Listing};
+use tar::EntryType;
+use tarball::TarEntry;
 use wire::audit;
 use wire::egress::UpstreamProxy;
 
@@ -20,7 +24,7 @@ pub trait Images: Send + Sync {
     /// What an image has in a folder. `None` if the image is gone, or has no such folder.
     async fn list_image(&self, instance: &InstanceName, image: &str, folder: &MountPath) -> Result<Option<Listing>>;
 
-    /// The images that were built for the instance and are still there, the oldest first.
+    /// The oldest few of the images that were built for the instance, with or without a name.
     async fn built_images(&self, instance: &InstanceName) -> Result<Vec<String>>;
 
     /// Lets `to` run the very images that were built for `from`.
@@ -53,7 +57,10 @@ pub struct ImageOptions {
 pub struct Programs {
     /// Changes whenever one of them does.
     pub hash: &'static str,
-    pub by_name: fn(&str) -> Vec<u8>,
+    pub egress_proxy: fn() -> Vec<u8>,
+pub supervisor: fn() -> Vec<u8>,
+pub probe: fn() -> Vec<u8>,
+pub demo: fn() -> Vec<u8>,
 }
 
 /// What the proxies of builds recorded. Its clones share their records.
@@ -70,4 +77,18 @@ impl BuildAudit {
         let mut totals = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         std::mem::take(&mut *totals).into_records().collect()
     }
+}
+
+/// Adds an entry of a tar stream, whose paths begin with `depth` parts for the folder itself.
+pub fn add_to_listing(listing: &mut Listing, depth: usize, entry: TarEntry, content: &mut dyn Read) -> Result<()> {
+    let below = |path: &Path| Name::new(path.iter().skip(depth).collect::<PathBuf>()).ok();
+    let item = match entry.kind {
+        EntryType::Directory => Some(Item::folder(entry.mode)),
+        EntryType::Regular => Some(Item::file(entry.mode, content)?),
+        EntryType::Symlink => Some(Item::link(&entry.link)),
+        EntryType::Link => below(&entry.link).and_then(|other| listing.get(&other).cloned()),
+        _ => None,
+    };
+    listing.extend(below(&entry.path).zip(item));
+    Ok(())
 }

@@ -9,6 +9,7 @@ mod control;
 mod images;
 mod inspection;
 mod instances;
+mod locks;
 mod platform;
 mod snapshot;
 mod volumes;
@@ -17,16 +18,17 @@ use std::sync::Arc;
 
 pub use self::channels::{ByteStream, Channels, Duplex, Lent, LogQuery, Termination};
 pub use self::control::ControlChannel;
-pub use self::images::{BuildAudit, ImageOptions, Images, Programs};
+pub use self::images::{BuildAudit, ImageOptions, Images, Programs, add_to_listing};
 pub use self::inspection::{CanarySite, Faults, InspectedApp, InspectedNetwork, InspectedPart, Inspection, Inspector, PlannedMount};
 pub use self::instances::{Instances, Parts, PlacementRequest, PortRefused, Predecessor, Reservation, Unreleased};
-pub use self::platform::{DiskFull, Lock, Platform, shortage};
+pub use self::locks::{Lock, Locks};
+pub use self::platform::{DiskFull, Platform, shortage};
 pub use self::snapshot::{Container, Role, Snapshot, State, VolumeInfo};
 pub use self::volumes::{MERGE_DIR, MergeRequest, NewFiles, VOLUMES_DIR, Volumes, volume_path};
 
-/// A back end is whatever has all six parts.
-pub trait Backend: Platform + Images + Instances + Channels + Volumes + Inspector {}
+/// A back end is whatever has all of these parts.
+pub trait Backend: Platform + Locks + Images + Instances + Channels + Volumes + Inspector {}
 
-impl<T: Platform + Images + Instances + Channels + Volumes + Inspector> Backend for T {}
+impl<T: Platform + Locks + Images + Instances + Channels + Volumes + Inspector> Backend for T {}
 
 pub type SharedBackend = Arc<dyn Backend>;

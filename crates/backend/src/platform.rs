@@ -1,4 +1,4 @@
-//! What a back end can enforce, and its clock, disk and locks.
+//! What a back end can enforce, and its clock and disk.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -35,33 +35,10 @@ pub trait Platform: Send + Sync {
     /// The same, if it costs next to nothing.
     async fn disk_at_hand(&self) -> Option<Disk>;
 
-    /// `None` if another command has it.
-    async fn try_lock(&self, subject: &str) -> Result<Option<Box<dyn Lock>>>;
 
-    /// Returns whether the lock is held by something that makes containers and will soon let go.
-    async fn ask_to_give_way(&self, subject: &str) -> Result<bool>;
 
-    async fn lock(&self, subject: &str) -> Result<Box<dyn Lock>> {
-        let mut waiting = None;
-        loop {
-            if let Some(lock) = self.try_lock(subject).await? {
-                return Ok(lock);
-            }
-            waiting.get_or_insert_with(|| Step::begin(format!("Waiting for another command on {subject}")));
-            tokio::time::sleep(Duration::from_millis(50)).await;
-        }
-    }
 }
 
-/// Keeps commands from changing one thing at once. It is freed however its holder ends.
-#[async_trait]
-pub trait Lock: Send + Sync {
-    /// A program that the back end starts from now on keeps the lock if it outlives us.
-    fn share_with_children(&self) -> Result<()>;
-
-    /// Cancels `work` when another command [asks](Platform::ask_to_give_way) for that.
-    async fn give_way_when_asked(&self, work: &CancellationToken) -> Result<Infallible>;
-}
 
 #[derive(Debug, thiserror::Error)]
 #[error("the engine's disk has no space or no inodes left")]

@@ -27,7 +27,7 @@ pub trait Volumes: Send + Sync {
     /// Unpacks a tar stream into volumes that exist, with the owners that it names.
     async fn write_volumes(&self, instance: &InstanceName, names: &[String], tar: ByteStream) -> Result<()>;
 
-    /// The files with these names in the state volume, which must exist.
+    /// Files in the state volume, which must exist, by the paths that `egress` has them at.
     async fn read_state(&self, instance: &Snapshot, files: &[&str]) -> Result<Vec<Option<Vec<u8>>>>;
 
     async fn write_state(&self, instance: &Snapshot, file: &str, content: &[u8]) -> Result<()>;

@@ -1,47 +1,25 @@
 //! Runs unreviewed apps in hardened, time-limited Docker Compose projects.
+//!
+//! The library prints nothing. [`events::listen`] gets its notes and warnings.
 
-mod audit;
-mod bridge;
+mod agent;
+mod backends;
 mod cli;
-mod compose;
 mod credentials;
 mod data;
-mod engine;
-mod error;
-mod folder;
-mod homes;
-mod image;
+mod disk;
 mod instance;
-mod interpolate;
 mod launch;
-mod lock;
 mod mcp;
-mod mounts;
-mod owner;
-mod pipe;
-mod plan;
-mod process;
-mod random;
-mod runtime;
-mod scratch;
-mod secret_files;
-mod session;
-mod settings;
-mod signals;
-mod spec;
-mod stack;
-mod station;
-mod tarball;
-mod text_file;
+mod python;
+mod status;
 mod tools;
-mod ui;
 mod upkeep;
 mod verify;
-mod versioned;
-mod workspace;
 
 #[doc(hidden)]
 pub use cli::main;
+pub use report::events;
 pub use session::{Captured, Found};
 pub use session_protocol::{Entry, EntryKind, Failure, FailureKind, Match, Search, Skipped};
 pub use tools::{Command, Evaluation, Repl, Sandbox};

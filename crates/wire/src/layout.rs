@@ -16,7 +16,7 @@ pub const PROBE: &str = "/.paddock/probe";
 pub const EGRESS_PROXY: &str = "/egress-proxy";
 /// A mount here keeps anyone but `manage` from starting the container, and the engine's error then
 /// shows this name. It lies at the top, since the engine mounts shallow paths first.
-pub const TICKET_FILE: &str = "/.paddock-needs-manage-start";
+pub const GATE_FILE: &str = "/.paddock-needs-manage-start";
 
 /// A volume that `egress` writes and apps read. `stop` removes it.
 pub const CONTROL_DIR: &str = "/.paddock/control";

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
 from typing import Any, TypeVar
 
-from ._bridge import Bridge
+from ._connection import Connection
 from ._errors import FileError
 from ._results import Changes, Entry, Evaluation, Found, Match, Result, Transfer
 
@@ -59,12 +59,12 @@ class Sandbox:
         # Any user of the host can read a program's arguments, but not its environment.
         values = {f"PADDOCK_ENV_{key}": str(value) for key, value in (env or {}).items()}
         values |= {} if ttl is None else {"SANDBOX_TTL": str(ttl)}
-        self._bridge = Bridge(
+        self._connection = Connection(
             os.fspath(manage or os.environ.get("PADDOCK_MANAGE", "manage")),
             arguments if name is None else [*arguments, "--", name],
             os.environ | values,
         )
-        weakref.finalize(self, self._bridge.hang_up)
+        weakref.finalize(self, self._connection.hang_up)
 
     def __enter__(self) -> "Sandbox":
         return self
@@ -74,7 +74,7 @@ class Sandbox:
 
     def close(self) -> None:
         """Raises `WorkspaceError` if a change did not arrive and no call has said so."""
-        self._bridge.close()
+        self._connection.close()
 
     def execute(
         self,
@@ -97,31 +97,31 @@ class Sandbox:
             "env": dict(env or {}),
             "output_limit": output_limit,
         }
-        reply = self._bridge.call("execute", arguments, _bytes(stdin))
+        reply = self._connection.call("execute", arguments, _bytes(stdin))
         streams = dict(zip(("stdout_bytes", "stderr_bytes"), reply.parts, strict=True))
         return reply.checked(_record(Result, reply.fields, **streams, **_changes(reply.fields)))
 
     def repl(self, code: str, *, timeout: float = 30) -> Evaluation:
         """Runs Python in a session whose variables survive from call to call."""
-        reply = self._bridge.call("repl", {"code": code, "timeout": timeout})
+        reply = self._connection.call("repl", {"code": code, "timeout": timeout})
         return reply.checked(_record(Evaluation, reply.fields, **_changes(reply.fields)))
 
     def ls(self, path: _Path = ".") -> list[Entry]:
-        entries = self._bridge.call("ls", {"path": os.fspath(path)}).fields
+        entries = self._connection.call("ls", {"path": os.fspath(path)}).fields
         return [_record(Entry, entry) for entry in entries]
 
     def read(self, path: _Path) -> bytes:
         """Refuses a file of more than 256 MiB."""
-        return self._bridge.call("read", {"path": os.fspath(path)}).parts[0]
+        return self._connection.call("read", {"path": os.fspath(path)}).parts[0]
 
     def write(self, path: _Path, content: str | bytes) -> None:
         """Creates or replaces the file in one step, and creates its parents."""
-        self._bridge.call("write", {"path": os.fspath(path)}, _bytes(content)).checked(None)
+        self._connection.call("write", {"path": os.fspath(path)}, _bytes(content)).checked(None)
 
     def edit(self, path: _Path, old: str, new: str, *, replace_all: bool = False) -> int:
         """Replaces text that occurs once, or everywhere if told to. Returns how many times."""
         arguments = {"path": os.fspath(path), "old": old, "new": new, "all": replace_all}
-        reply = self._bridge.call("edit", arguments)
+        reply = self._connection.call("edit", arguments)
         return reply.checked(int(reply.fields))
 
     def grep(
@@ -135,11 +135,11 @@ class Sandbox:
     ) -> Found[Match]:
         """Finds the lines that match a regular expression, in the files that match `glob`."""
         search = {"pattern": pattern, "glob": glob, "literal": literal, "ignore_case": ignore_case}
-        found = self._bridge.call("grep", {"path": os.fspath(path), "search": search}).fields
+        found = self._connection.call("grep", {"path": os.fspath(path), "search": search}).fields
         return Found((_record(Match, item) for item in found["items"]), found["truncated"])
 
     def glob(self, pattern: str, path: _Path = ".") -> Found[Entry]:
-        found = self._bridge.call("glob", {"path": os.fspath(path), "pattern": pattern}).fields
+        found = self._connection.call("glob", {"path": os.fspath(path), "pattern": pattern}).fields
         return Found((_record(Entry, item) for item in found["items"]), found["truncated"])
 
     def upload_files(self, files: Iterable[tuple[str, bytes]]) -> list[Transfer]:

@@ -14,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::geteuid;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
-use wire::egress::Reply;
+use wire::egress::{Reply, UNREADABLE};
 
 use super::Instance;
 use crate::server::accepted;
@@ -57,7 +57,7 @@ async fn converse(mut client: UnixStream, instance: Arc<Instance>) -> io::Result
         let reply: Reply = match serde_json::from_str(&line) {
             Ok(request) => instance.handle(request).await.map_err(|error| format!("{error:#}")),
             // serde's own words could quote a key.
-            Err(error) => Err(format!("egress cannot read the request at byte {}", error.column())),
+            Err(error) => Err(format!("{UNREADABLE} at byte {}", error.column())),
         };
         replies.write_all((serde_json::to_string(&reply)? + "\n").as_bytes()).await?;
     }

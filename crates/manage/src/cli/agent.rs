@@ -1,5 +1,6 @@
-//! `mcp`, and the bridge for the Python package.
+//! `mcp`, and the server for the Python package.
 
+use crate::{mcp, python};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow};
@@ -8,37 +9,36 @@ use model::spec::{InstanceName, ServiceName, Span, VariableName};
 use report::Hint;
 
 use crate::bridge;
-use crate::mcp::{Lifetime, self};
-use crate::station::Source;
+use crate::mcp::{ContainerPer, self};
 
 /// The container ends with its session in any case, and a session may take a working day.
 const SESSION_TTL: Span = Span::from_secs(24 * 3600);
 
 #[derive(clap::Subcommand)]
-pub(super) enum Command {
+pub(super) enum AgentCommand {
     /// Serve a shell, files and Python to an MCP host, on stdin and stdout
     Mcp {
         /// Give each command a container of its own, and not one to the whole session
         #[arg(long, conflicts_with = "name")]
         fresh: bool,
         #[command(flatten)]
-        target: Target,
+        target: InstanceOrFlags,
     },
     /// Serve the Python package
-    #[command(hide = true)]
-    Bridge {
+    #[command(name = "bridge", hide = true)]
+Python {
         #[arg(long)]
         protocol: u32,
         /// As --env, with the value in PADDOCK_ENV_NAME, since any user can read our arguments
         #[arg(long, value_name = "NAME", conflicts_with = "name")]
         private_env: Vec<VariableName>,
         #[command(flatten)]
-        target: Target,
+        target: InstanceOrFlags,
     },
 }
 
 #[derive(clap::Args)]
-pub(super) struct Target {
+pub(super) struct InstanceOrFlags {
     /// Work in this running instance, and not in a new container
     #[arg(conflicts_with = "Flags")]
     name: Option<InstanceName>,
@@ -49,23 +49,23 @@ pub(super) struct Target {
     flags: Flags,
 }
 
-impl Command {
+impl AgentCommand {
     pub(super) async fn run(self) -> Result<ExitCode> {
         match self {
             Self::Mcp { fresh: true, target } => {
-                mcp::serve(target.source(None).await?, Lifetime::Command).await?
+                mcp::serve(target.source(None).await?, ContainerPer::Command).await?
             }
             Self::Mcp { fresh: false, target } => {
-                mcp::serve(target.source(Some(SESSION_TTL)).await?, Lifetime::Session).await?
+                mcp::serve(target.source(Some(SESSION_TTL)).await?, ContainerPer::Session).await?
             }
-            Self::Bridge { protocol: bridge::PROTOCOL, private_env, mut target } => {
+            Self::Python { protocol: python::PROTOCOL, private_env, mut target } => {
                 for name in private_env {
                     let value = std::env::var(format!("PADDOCK_ENV_{name}"));
                     target.flags.env.push((name.to_string(), value.context(name)?));
                 }
-                bridge::serve(target.source(None).await?).await?
+                python::serve(target.source(None).await?).await?
             }
-            Self::Bridge { .. } => {
+            Self::Python { .. } => {
                 return Err(
                     anyhow!("the Python package is newer than this manage").hint("upgrade manage")
                 );
@@ -75,15 +75,15 @@ impl Command {
     }
 }
 
-impl Target {
-    async fn source(self, default_ttl: Option<Span>) -> Result<Source> {
+impl InstanceOrFlags {
+    async fn source(self, default_ttl: Option<Span>) -> Result<SandboxSource> {
         if let Some(name) = self.name {
-            return Source::instance(name, self.service).await;
+            return SandboxSource::instance(backends::connect().await?, name, self.service).await;
         }
-        let mut settings = Settings::for_one_off(&self.flags).await?;
+        let mut settings = Settings::for_one_off(&self.flags, backends::READ_COMPOSE).await?;
         if let Some(ttl) = default_ttl.filter(|_| !settings.is_stated("ttl")) {
             settings.spec.ttl = ttl;
         }
-        Source::one_offs(settings).await
+        SandboxSource::one_offs(backends::connect().await?, settings)
     }
 }

@@ -1,5 +1,6 @@
 //! `export`, `import` and `fork`.
 
+use crate::data;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -8,10 +9,9 @@ use clap::Subcommand;
 use model::spec::{InstanceName, Size};
 
 use crate::data;
-use crate::engine::Engine;
 
 #[derive(Debug, Subcommand)]
-pub(crate) enum Command {
+pub(crate) enum DataCommand {
     /// Write an instance's data to a tar archive, pausing it meanwhile
     Export {
         /// The instance
@@ -38,16 +38,16 @@ pub(crate) enum Command {
     },
 }
 
-impl Command {
+impl DataCommand {
     pub(crate) async fn run(self) -> Result<ExitCode> {
-        let engine = Engine::connect().await?;
+        let backend = backends::connect().await?;
         match self {
             Self::Export { name, file } => {
-                data::export(&engine, &name, &file).await?;
+                data::export(&backend, &name, &file).await?;
                 ui::note(format!("Exported {name}."));
             }
             Self::Import { name, file, disk } => {
-                match &data::import(&engine, &name, &file, disk).await?[..] {
+                match &data::import(&backend, &name, &file, disk).await?[..] {
                     [] => ui::note(format!("Imported {name}. `manage start {name}` starts it.")),
                     withheld => ui::note(format!(
                         "Imported {name}, without the settings that would reach into this machine: {}.\n\
@@ -57,7 +57,7 @@ impl Command {
                 }
             }
             Self::Fork { name, new } => {
-                data::fork(&engine, &name, &new).await?;
+                data::fork(&backend, &name, &new).await?;
                 ui::note(format!("Copied {name} to {new}. `manage start {new}` starts it."));
             }
         }

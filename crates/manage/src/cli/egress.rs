@@ -1,5 +1,8 @@
 //! `egress`, `allow` and `revoke`.
 
+use model::audit;
+use crate::instance::{BUILD_AUDIT_FILE, HOST_FILES, HostAction, hosts_in};
+use tokio::io::AsyncBufReadExt;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -10,12 +13,9 @@ use model::spec::InstanceName;
 use report::Hint;
 use wire::audit::{AUDIT_FILE, Record};
 
-use crate::engine::Engine;
-use crate::image::BuildAudit;
-use crate::instance::{HOST_FILES, Instance, hosts_in};
 
 #[derive(clap::Subcommand)]
-pub(super) enum Command {
+pub(super) enum EgressCommand {
     /// Show which hosts the app reached, and which it was denied
     Egress {
         /// The instance
@@ -31,13 +31,13 @@ pub(super) enum Command {
         json: bool,
     },
     /// Let an instance reach more hosts, at once and after later starts
-    Allow(Change),
+    Allow(HostArguments),
     /// Take hosts off an instance's allowlist, and close their tunnels
-    Revoke(Change),
+    Revoke(HostArguments),
 }
 
 #[derive(clap::Args)]
-pub(super) struct Change {
+pub(super) struct HostArguments {
     /// The instance
     name: InstanceName,
     /// An exact name, or @FILE for a file with one a line
@@ -45,19 +45,19 @@ pub(super) struct Change {
     hosts: Vec<HostEntry>,
 }
 
-impl Command {
+impl EgressCommand {
     pub(super) async fn run(self) -> Result<ExitCode> {
         match self {
             Self::Egress { name, follow, build, json } => {
-                let instance = Instance::find(&Engine::connect().await?, &name).await?;
+                let instance = Instance::find(&backends::connect().await?, &name).await?;
                 if build {
                     show_builds(&instance, json).await
                 } else {
                     show(&instance, follow, json).await
                 }
             }
-            Self::Allow(change) => change.apply(true).await,
-            Self::Revoke(change) => change.apply(false).await,
+            Self::Allow(change) => change.apply(HostAction::Allow).await,
+            Self::Revoke(change) => change.apply(HostAction::Revoke).await,
         }?;
         Ok(ExitCode::SUCCESS)
     }
@@ -68,7 +68,12 @@ async fn show(instance: &Instance, follow: bool, json: bool) -> Result<()> {
         ui::out(if json { serde_json::to_string(record)? } else { audit::line(record) })
     };
     if follow && let Some(egress) = instance.egress() {
-        return audit::follow(&instance.engine, &egress.id, print).await;
+        let query = LogQuery { follow, stdout_only: true, last_lines: None };
+let mut lines = StreamReader::new(instance.backend.logs(egress, query)).split(b'\n');
+while let Some(line) = lines.next_segment().await? {
+    print(&audit::parse_line(&line)?)?;
+}
+return Ok(());
     }
     if follow || json {
         let records = instance.read_state(AUDIT_FILE).await?;
@@ -77,10 +82,10 @@ async fn show(instance: &Instance, follow: bool, json: bool) -> Result<()> {
     // In one visit, since each visit to a stopped instance costs a container.
     let [record, changes, list] = HOST_FILES;
     let [records, builds, host_files @ ..] =
-        instance.read_states([AUDIT_FILE, BuildAudit::FILE, record, changes, list]).await?;
+        instance.read_states([AUDIT_FILE, BUILD_AUDIT_FILE, record, changes, list]).await?;
     let (records, (hosts, _)) =
         (audit::parse(&records.unwrap_or_default())?, hosts_in(host_files)?);
-    ui::out(audit::report(&instance.name, records, &hosts, instance.engine.now().await?))?;
+    ui::out(audit::report(&instance.name, records, &hosts, instance.backend.now().await?))?;
     if !audit::parse(&builds.unwrap_or_default())?.is_empty() {
         ui::note(format!(
             "Its builds asked for hosts too: `manage egress {} --build`",
@@ -91,28 +96,28 @@ async fn show(instance: &Instance, follow: bool, json: bool) -> Result<()> {
 }
 
 async fn show_builds(instance: &Instance, json: bool) -> Result<()> {
-    let records = BuildAudit::stored(instance).await?;
+    let records = instance.build_audit().await?;
     if json {
         return records.iter().try_for_each(|record| ui::out(serde_json::to_string(record)?));
     }
-    ui::out(BuildAudit::table(&records))
+    ui::out(audit::build_table(&records))
 }
 
-impl Change {
-    async fn apply(self, allow: bool) -> Result<()> {
+impl HostArguments {
+    async fn apply(self, action: HostAction) -> Result<()> {
         let named = hosts::expand(&self.hosts, Path::new(""))?;
         if named.is_empty() {
             return Err(anyhow!("no host was named").hint("give a name such as api.example.com"));
         }
-        let instance = Instance::containers_of(&Engine::connect().await?, &self.name).await?;
-        let before = instance.steer(&named, allow).await;
+        let instance = Instance::containers_of(&backends::connect().await?, &self.name).await?;
+        let before = instance.change_hosts(&named, action).await;
         let before = before.with_context(|| format!("cannot change the hosts of {}", self.name))?;
         for host in &named {
-            match (allow, before.contains(host)) {
-                (true, false) => ui::note(format!("Allowed {host}")),
-                (true, true) => ui::note(format!("{host} was allowed already")),
-                (false, true) => ui::note(format!("Revoked {host}")),
-                (false, false) => ui::warn(format!("{host} was not on the allowlist")),
+            match (action, before.contains(host)) {
+                (HostAction::Allow, false) => ui::note(format!("Allowed {host}")),
+                (HostAction::Allow, true) => ui::note(format!("{host} was allowed already")),
+                (HostAction::Revoke, true) => ui::note(format!("Revoked {host}")),
+                (HostAction::Revoke, false) => ui::warn(format!("{host} was not on the allowlist")),
             }
         }
         Ok(())

@@ -1,5 +1,8 @@
 //! `start`, `stop`, `extend` and `rm`.
 
+use futures_util::FutureExt;
+use crate::instance::{self, Stopped};
+use crate::launch;
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, bail};
@@ -7,16 +10,11 @@ use config::settings::{Flags, PortNumber, StartRequest};
 use model::spec::{InstanceName, Span};
 use report::{Hint, text};
 
-use crate::engine::Engine;
-use crate::image::built;
-use crate::instance::Instance;
-use crate::instance::stopping::{Stopped, self};
-use crate::launch;
-use super::reports::Summary;
+use crate::status::Summary;
 
 #[derive(clap::Subcommand)]
 #[expect(clippy::large_enum_variant, reason = "there is one value in the whole program")]
-pub(super) enum Command {
+pub(super) enum LifecycleCommand {
     /// Start an instance, and print its URL once the app answers
     ///
     /// Settings come from flags, then the environment, then .env, then sandbox.yaml.
@@ -24,7 +22,7 @@ pub(super) enum Command {
     /// An instance that exists reads its own files again, from any folder, and remembers its flags.
     /// On a running instance, this repairs whatever is down.
     #[command(verbatim_doc_comment)]
-    Start(Start),
+    Start(StartArguments),
     /// Stop an instance, and keep its data
     Stop {
         /// The instance
@@ -48,7 +46,7 @@ pub(super) enum Command {
 }
 
 #[derive(clap::Args)]
-pub(super) struct Start {
+pub(super) struct StartArguments {
     /// Lower-case letters, digits and hyphens
     name: InstanceName,
     /// How long it may run [default: 1h]
@@ -76,25 +74,30 @@ pub(super) struct Start {
     flags: Flags,
 }
 
-impl Command {
+impl LifecycleCommand {
     pub(super) async fn run(self) -> Result<ExitCode> {
-        let engine = Engine::connect().await?;
+        let backend = backends::connect().await?;
         match self {
-            Self::Start(arguments) => start(&engine, arguments).await,
-            Self::Stop { name } => stop(&engine, &name).await,
-            Self::Extend { name, by } => extend(&engine, &name, by).await,
-            Self::Rm { name, yes } => remove(&engine, &name, yes).await,
+            Self::Start(arguments) => start(&backend, arguments).await,
+            Self::Stop { name } => stop(&backend, &name).await,
+            Self::Extend { name, by } => extend(&backend, &name, by).await,
+            Self::Rm { name, yes } => remove(&backend, &name, yes).await,
         }?;
         Ok(ExitCode::SUCCESS)
     }
 }
 
-async fn start(engine: &Engine, arguments: Start) -> Result<()> {
-    let Start { name, ttl, port, wait, no_config, reset, json, command, flags } = arguments;
+async fn start(backend: &SharedBackend, arguments: StartArguments) -> Result<()> {
+    let StartArguments { name, ttl, port, wait, no_config, reset, json, command, flags } = arguments;
     let request = StartRequest { flags, ttl, port: port.map(|port| port.0), command, no_config, reset };
-    let options = launch::Options { request, wait };
-    let instance = engine.naming_the_disk(launch::start(engine, &name, &options)).await?;
-    let summary = Summary::of(&instance, engine.now().await?);
+    let interrupted = async {
+    match host::signals::stop_requested() {
+        Ok(signalled) => signalled.map(|_| anyhow!("interrupted")).await,
+        Err(error) => error.into(),
+    }
+};
+let instance = launch::start(backend, &name, &request, wait, interrupted).await?;
+    let summary = Summary::of(&instance, backend.now().await?);
     ui::note(match summary.seconds_left {
         Some(left) => format!(
             "{name} runs for {}. `manage verify {name}` checks its isolation.",
@@ -105,9 +108,9 @@ async fn start(engine: &Engine, arguments: Start) -> Result<()> {
     if json { ui::json(&summary) } else { summary.urls.iter().try_for_each(ui::out) }
 }
 
-async fn stop(engine: &Engine, name: &InstanceName) -> Result<()> {
+async fn stop(backend: &SharedBackend, name: &InstanceName) -> Result<()> {
     let keeps = format!("Its data stays until `manage rm {name}`.");
-    ui::note(match stopping::stop(engine, name).await? {
+    ui::note(match instance::stop(backend, name).await? {
         Stopped::Now => format!("{name} is stopped. {keeps}"),
         Stopped::Already => format!("{name} was already stopped. {keeps}"),
         Stopped::Untidy => format!(
@@ -118,20 +121,20 @@ async fn stop(engine: &Engine, name: &InstanceName) -> Result<()> {
     Ok(())
 }
 
-async fn extend(engine: &Engine, name: &InstanceName, by: Span) -> Result<()> {
-    let (instance, _lock) = Instance::lock_any(engine, name).await?;
+async fn extend(backend: &SharedBackend, name: &InstanceName, by: Span) -> Result<()> {
+    let (instance, _lock) = Instance::lock_any(backend, name).await?;
     let (deadline, record) = instance.existing()?.extend(by).await?;
     for token in record.iter().flat_map(|record| record.spec.tokens()) {
         ui::note(format!("{} is renewed wherever its forward carries it unencrypted", token.env));
     }
-    let left = deadline.saturating_sub(engine.now().await?);
+    let left = deadline.saturating_sub(backend.now().await?);
     ui::note(format!("{name} now runs for {}", text::duration(left)));
     Ok(())
 }
 
-async fn remove(engine: &Engine, name: &InstanceName, yes: bool) -> Result<()> {
+async fn remove(backend: &SharedBackend, name: &InstanceName, yes: bool) -> Result<()> {
     if !yes {
-        Instance::find(engine, name).await?;
+        Instance::find(backend, name).await?;
         match ui::confirm(&format!("Delete {name} and all of its data?"))? {
             Some(true) => {}
             Some(false) => bail!("nothing was deleted"),
@@ -141,10 +144,7 @@ async fn remove(engine: &Engine, name: &InstanceName, yes: bool) -> Result<()> {
             }
         }
     }
-    let (instance, _lock) = Instance::lock_any(engine, name).await?;
-    instance.remove().await?;
-    built::forget(&instance.engine, &instance.name).await?;
-    instance.existing()?;
+instance::delete(backend, name).await?;
     ui::note(format!("{name} and its data are deleted"));
     Ok(())
 }

@@ -1,14 +1,13 @@
 //! `logs`.
 
+use crate::instance::choose_service;
 use std::io::IsTerminal;
 
 use anyhow::Result;
-use bollard::query_parameters::LogsOptions;
 use futures_util::TryStreamExt;
 use model::spec::ServiceName;
 use report::text;
 
-use crate::instance::{Instance, choose_service};
 
 pub(super) async fn show(
     instance: &Instance,
@@ -22,10 +21,10 @@ pub(super) async fn show(
         None if instance.apps().count() > 1 => instance.apps().collect(),
         _ => vec![instance.app(service)?],
     };
-    let options = LogsOptions { follow, stdout: true, stderr: true, ..LogsOptions::default() };
+    let query = LogQuery { follow, ..LogQuery::default() };
     let streams = apps.iter().map(|app| {
-        let prefix = prefix(app.service(), apps.len());
-        let lines = instance.engine.docker.logs(&app.id, Some(options.clone()));
+        let prefix = prefix(&app.service, apps.len());
+        let lines = instance.backend.logs(app, query);
         Box::pin(lines.map_ok(move |line| [prefix.as_bytes(), line.as_ref()].concat()))
     });
     let mut lines = futures_util::stream::select_all(streams);

@@ -1,13 +1,14 @@
 //! The command line.
 
 mod agent;
+mod console;
 mod data;
 mod egress;
 mod lifecycle;
 mod logs;
 mod reports;
-mod status;
 mod tools;
+mod ui;
 mod upkeep;
 mod verify;
 mod workspace;
@@ -30,36 +31,37 @@ use crate::scratch;
 )]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: AnyCommand,
 }
 
 #[derive(Subcommand)]
-enum Command {
+enum AnyCommand {
     #[command(flatten)]
-    Lifecycle(lifecycle::Command),
+    Lifecycle(lifecycle::LifecycleCommand),
     #[command(flatten)]
-    Verify(verify::Command),
+    Verify(verify::VerifyCommand),
     #[command(flatten)]
-    Reports(reports::Command),
+    Reports(reports::ReportCommand),
     #[command(flatten)]
-    Data(data::Command),
+    Data(data::DataCommand),
     #[command(flatten)]
-    Tools(tools::Command),
+    Tools(tools::ToolCommand),
     #[command(flatten)]
-    Workspace(workspace::Command),
+    Workspace(workspace::WorkspaceCommand),
     #[command(flatten)]
-    Agent(agent::Command),
+    Agent(agent::AgentCommand),
     #[command(flatten)]
-    Egress(egress::Command),
+    Egress(egress::EgressCommand),
     #[command(flatten)]
-    Upkeep(upkeep::Command),
+    Upkeep(upkeep::UpkeepCommand),
 }
 
 /// The `manage` program. It is no part of the library's API.
 #[doc(hidden)]
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
-    scratch::choose_folder();
+    report::events::listen(ui::show);
+host::scratch::choose_folder();
     let outcome =
         tokio::runtime::Builder::new_current_thread().enable_all().build().map(|runtime| {
             let outcome = runtime.block_on(command.run());
@@ -77,7 +79,7 @@ pub fn main() -> ExitCode {
     })
 }
 
-impl Command {
+impl AnyCommand {
     async fn run(self) -> Result<ExitCode> {
         match self {
             Self::Lifecycle(command) => command.run().await,

@@ -1,5 +1,6 @@
 //! `ls`, `status`, `logs` and `config`.
 
+use crate::status;
 use std::process::ExitCode;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -9,13 +10,9 @@ use model::spec::{InstanceName, ServiceName};
 use report::{Hint, text};
 use serde::Serialize;
 
-use crate::compose::Project;
-use crate::engine::{Engine, labels};
-use crate::instance::Instance;
-use crate::instance::status::State;
 
 #[derive(clap::Subcommand)]
-pub(super) enum Command {
+pub(super) enum ReportCommand {
     /// List the instances, and the sandboxes of `run`, `mcp` and Python
     Ls {
         /// Print JSON
@@ -57,77 +54,36 @@ pub(super) enum Command {
     },
 }
 
-/// One row of `ls`.
-#[derive(Serialize)]
-pub(super) struct Summary {
-    pub(super) name: InstanceName,
-    pub(super) state: State,
-    pub(super) urls: Vec<String>,
-    /// RFC 3339.
-    pub(super) deadline: Option<String>,
-    /// Absent unless an app runs.
-    pub(super) seconds_left: Option<u64>,
-    pub(super) images: Vec<String>,
-    /// It is a sandbox of `run`, `mcp` or Python, which keeps nothing.
-    pub(super) one_off: bool,
-}
 
-impl Command {
+impl ReportCommand {
     pub(super) async fn run(self) -> Result<ExitCode> {
-        let engine = Engine::connect().await?;
+        let backend = backends::connect().await?;
         match self {
-            Self::Ls { json } => list(&engine, json).await,
+            Self::Ls { json } => list(&backend, json).await,
             Self::Status { name, json } => {
-                super::status::show(&Instance::find(&engine, &name).await?, json).await
+                let report = status::of(&Instance::find(&backend, &name).await?).await?;
+if json { ui::json(&report) } else { ui::out(report.text()) }
             }
             Self::Logs { name, previous: true, service, .. } => {
-                super::logs::show_saved(&Instance::find(&engine, &name).await?, service.as_ref())
+                super::logs::show_saved(&Instance::find(&backend, &name).await?, service.as_ref())
                     .await
             }
             Self::Logs { name, follow, service, .. } => {
-                super::logs::show(&Instance::find(&engine, &name).await?, service.as_ref(), follow)
+                super::logs::show(&Instance::find(&backend, &name).await?, service.as_ref(), follow)
                     .await
             }
             Self::Config { name, compose, json } => {
-                config(&Instance::look_up(&engine, &name).await?, compose, json).await
+                config(&Instance::look_up(&backend, &name).await?, compose, json).await
             }
         }?;
         Ok(ExitCode::SUCCESS)
     }
 }
 
-impl Summary {
-    pub(super) fn of(instance: &Instance, now: u64) -> Self {
-        let (state, deadline) = (instance.state(now), instance.deadline());
-        let is_alive = state.is_alive();
-        let mut images: Vec<_> =
-            instance.apps().map(|app| app.label(labels::IMAGE).to_owned()).collect();
-        images.sort();
-        images.dedup();
-        Self {
-            name: instance.name.clone(),
-            state,
-            urls: if is_alive { instance.urls() } else { Vec::new() },
-            deadline: deadline.map(timestamp),
-            seconds_left: deadline
-                .filter(|_| is_alive)
-                .map(|deadline| deadline.saturating_sub(now)),
-            images,
-            one_off: instance.is_one_off(),
-        }
-    }
-}
 
-pub(super) fn timestamp(unix_seconds: u64) -> String {
-    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(unix_seconds)).to_string()
-}
 
-async fn list(engine: &Engine, json: bool) -> Result<()> {
-    let (all, now) = tokio::try_join!(Instance::all(engine), engine.now())?;
-    // What is left of a one-off that has ended is for `gc`.
-    let is_left_over = |it: &Instance| it.is_one_off() && !it.state(now).is_alive();
-    let instances = all.iter().filter(|instance| instance.exists() && !is_left_over(instance));
-    let summaries: Vec<_> = instances.map(|instance| Summary::of(instance, now)).collect();
+async fn list(backend: &SharedBackend, json: bool) -> Result<()> {
+let summaries = status::list(backend).await?;
     if json {
         return ui::json(&summaries);
     }
@@ -149,11 +105,11 @@ async fn config(instance: &Instance, compose: bool, json: bool) -> Result<()> {
     if compose {
         let record = instance.clone().existing()?.record().await?;
         let launch = record.launch().hint(format!("manage start {}", instance.name))?;
-        return ui::out(Project::new(launch).to_yaml()?);
+        return ui::out(instance.backend.render(launch)?);
     }
     let spec = match instance.stored().await? {
         Some(stored) => model::spec::Spec { egress: stored.hosts, ..stored.record.spec },
-        None => Settings::for_instance(&StartRequest::default(), None).await?.spec,
+        None => Settings::for_instance(&StartRequest::default(), None, backends::READ_COMPOSE).await?.spec,
     };
     let shown = config::settings::shown::settings(&spec);
     if json {

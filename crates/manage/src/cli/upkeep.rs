@@ -7,12 +7,11 @@ use clap::CommandFactory;
 use report::text;
 use serde_json::json;
 
-use crate::engine::Engine;
-use crate::upkeep::doctor::{Status, self};
+use crate::upkeep::doctor::{Health, self};
 use crate::upkeep::gc;
 
 #[derive(clap::Subcommand)]
-pub(super) enum Command {
+pub(super) enum UpkeepCommand {
     /// Say what this host has and lacks
     Doctor {
         /// Print JSON
@@ -29,7 +28,7 @@ pub(super) enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-impl Command {
+impl UpkeepCommand {
     pub(super) async fn run(self) -> Result<ExitCode> {
         match self {
             Self::Doctor { json } => return examine(json).await,
@@ -46,7 +45,7 @@ impl Command {
 
 async fn examine(json: bool) -> Result<ExitCode> {
     let findings = doctor::examine().await;
-    let ok = findings.iter().all(|finding| finding.status != Status::Fail);
+    let ok = findings.iter().all(|finding| finding.status != Health::Fail);
     if json {
         ui::json(&json!({"ok": ok, "checks": findings}))?;
     } else {
@@ -64,7 +63,7 @@ async fn examine(json: bool) -> Result<ExitCode> {
 }
 
 async fn collect(json: bool) -> Result<()> {
-    let removed = gc::collect(&Engine::connect().await?).await?;
+    let removed = gc::collect(&backends::connect().await?).await?;
     if json {
         return ui::json(&removed);
     }

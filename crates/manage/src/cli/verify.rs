@@ -1,16 +1,15 @@
 //! `verify`.
 
+use crate::verify;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use model::spec::InstanceName;
 
-use crate::engine::Engine;
-use crate::instance::Instance;
 use crate::verify;
 
 #[derive(clap::Subcommand)]
-pub(super) enum Command {
+pub(super) enum VerifyCommand {
     /// Check a running instance's isolation, from the engine and from inside; exit 1 on a failure
     Verify {
         /// The instance
@@ -24,10 +23,10 @@ pub(super) enum Command {
     },
 }
 
-impl Command {
+impl VerifyCommand {
     pub(super) async fn run(self) -> Result<ExitCode> {
         let Self::Verify { name, online, json } = self;
-        let instance = Instance::find(&Engine::connect().await?, &name).await?;
+        let instance = Instance::find(&backends::connect().await?, &name).await?;
         let report = verify::run(&instance, online).await?;
         if json { ui::json(&report) } else { ui::out(report.text()) }?;
         Ok(if report.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -8,11 +8,9 @@ use model::spec::{InstanceName, ServiceName};
 use report::text;
 use workspace::{Changes, Detail, History, Pull, Restoration};
 
-use crate::engine::Engine;
-use crate::instance::Instance;
 
 #[derive(clap::Subcommand)]
-pub(super) enum Command {
+pub(super) enum WorkspaceCommand {
     /// Apply the changes in an instance's workspace to the folder it was copied from
     Pull(PullOptions),
     /// Take back the last transfer from a sandbox into a folder, and next time the one before
@@ -53,7 +51,7 @@ pub(super) struct UndoOptions {
     json: bool,
 }
 
-impl Command {
+impl WorkspaceCommand {
     pub(super) async fn run(self) -> Result<ExitCode> {
         match self {
             Self::Pull(options) => pull(options).await,
@@ -67,8 +65,8 @@ async fn pull(options: PullOptions) -> Result<ExitCode> {
     let PullOptions { name, paths, dry_run, stat, service, json } = options;
     let detail = if stat { Some(Detail::Counts) } else { dry_run.then_some(Detail::Lines) };
     let show = |text: &str| if json { Ok(()) } else { ui::bytes(text.as_bytes()) };
-    let engine = Engine::connect().await?;
-    let found = Instance::look_up(&engine, &name).await?;
+    let backend = backends::connect().await?;
+    let found = Instance::look_up(&backend, &name).await?;
     let changes = if (!found.exists() || found.is_one_off())
         && let Some(saved) = Restoration::of_sandbox(name.as_str(), &paths)?
     {
@@ -77,16 +75,16 @@ async fn pull(options: PullOptions) -> Result<ExitCode> {
             None => saved.apply()?,
         }
     } else {
-        let (instance, lock) = Instance::lock(&engine, &name).await?;
+        let (instance, lock) = Instance::lock(&backend, &name).await?;
         let instance = instance.existing()?;
-        let pull = Pull::open(&instance, service.as_ref(), &paths).await?;
+        let opened = instance.open_pull(service.as_ref(), &paths).await?;
         match detail {
             Some(detail) => {
                 // A pager may hold the diff up for as long as it likes.
                 drop(lock);
-                pull.preview(detail, show).await?
+                opened.pull.preview(detail, show).await?
             }
-            None => pull.apply().await?,
+            None => instance.apply_pull(opened).await?,
         }
     };
     match detail {

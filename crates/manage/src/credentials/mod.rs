@@ -1,8 +1,9 @@
 //! Splits the operator's keys into what the app may hold and what only `egress` may.
 
 mod token;
-mod trust;
 
+use config::trust;
+use config::logins::holds;
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -13,13 +14,10 @@ use report::{Hint, events};
 use wire::Secret;
 use wire::egress::{Interception, Key};
 
-pub(crate) use self::trust::{pem, variables as trust_variables};
 
 const PLACEHOLDER: &str = "paddock-placeholder-";
 
-/// A shorter value may turn up in unrelated text by chance.
-const DISTINCTIVE_BYTES: usize = 12;
-/// A shorter one is likely to.
+/// A shorter value is likely to turn up in unrelated text by chance.
 const MASKABLE_BYTES: usize = 8;
 
 #[derive(Debug)]
@@ -30,6 +28,11 @@ pub(crate) struct Issued {
     pub(crate) tokens: BTreeMap<String, Secret>,
     pub(crate) interception: Option<Interception>,
     pub(crate) published_files: BTreeMap<String, String>,
+}
+
+/// A new one for each of the spec's secrets.
+pub(crate) fn placeholders(spec: &Spec) -> BTreeMap<VariableName, String> {
+    spec.secrets.keys().map(|name| (name.clone(), placeholder())).collect()
 }
 
 /// Random, so that it occurs in no request by chance. It is worthless outside its instance.
@@ -95,7 +98,7 @@ pub(crate) fn issue(
     let mut published_files = BTreeMap::new();
     if !keys.is_empty() || spec.extra_ca.is_some() {
         published_files = trust::files(spec.extra_ca.as_deref().unwrap_or_default());
-        env.extend(trust_variables());
+        env.extend(trust::variables());
     }
     let interception =
         (!keys.is_empty()).then(|| Interception { keys, extra_ca: spec.extra_ca.clone() });
@@ -121,11 +124,6 @@ fn token_grants(spec: &Spec) -> impl Iterator<Item = (&str, &Token)> {
     spec.forwards.iter().filter_map(|(name, to)| Some((name.as_str(), to.token.as_ref()?)))
 }
 
-/// Whether `text` gives `value` away.
-pub(crate) fn reveals(text: &str, value: &Secret) -> bool {
-    let value = value.expose();
-    text == value || (value.len() >= DISTINCTIVE_BYTES && text.contains(value))
-}
 
 /// The value of a variable that the app must never see.
 fn outside_value(spec: &Spec, name: &VariableName, variables: &Variables) -> Result<Secret> {
@@ -139,7 +137,7 @@ fn outside_value(spec: &Spec, name: &VariableName, variables: &Variables) -> Res
     let written = spec.services.iter().flat_map(|service| &service.env);
     let written =
         written.filter_map(|(other, text)| Some((other.as_str(), text.literal()?.to_owned())));
-    if let Some((other, _)) = passed.chain(written).find(|(_, text)| reveals(text, &value)) {
+    if let Some((other, _)) = passed.chain(written).find(|(_, text)| holds(text, &value)) {
         let error = anyhow!("the app's variable {other} would hold the real value of {name}");
         return Err(error.hint(format!("take {other} out of `pass_env` and `env`")));
     }
@@ -173,8 +171,7 @@ mod tests {
     fn issued(spec: &Spec, dotenv: &str) -> Result<Issued> {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, dotenv).unwrap();
-        let placeholders = spec.secrets.keys().map(|name| (name.clone(), placeholder())).collect();
-        issue(spec, &"a".parse()?, 1, &placeholders, &Variables::with_file(file.path())?)
+        issue(spec, &"a".parse()?, 1, &placeholders(spec), &Variables::with_file(file.path())?)
     }
 
     #[test]

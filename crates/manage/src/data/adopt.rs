@@ -1,41 +1,39 @@
 //! Makes another instance's state volume this one's.
 
+use crate::credentials;
+use crate::instance::{BUILD_AUDIT_FILE, host_changes};
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use config::settings::SettingsSource;
+use model::record::SettingsSource;
 use egress_policy::HostChanges;
-use model::plan::Launch;
 use model::record::Record;
 use model::spec::{Image, Service, Size, Spec};
 use tar::EntryType;
 use wire::audit::AUDIT_FILE;
 use wire::layout::{ALLOWLIST_FILE, ENDING_FILE, HOST_CHANGES_FILE, PADDOCK_UID, RECORD_FILE, STATE_DIR};
 
-use crate::credentials;
-use crate::instance::host_changes;
-use super::archive::{Entry, Sink};
+use super::archive::{VolumeEntry, EntrySink};
 use super::renew::LEDGER_FILES;
 
-const BUILD_AUDIT_FILE: &str = "/state/build-audit.jsonl";
 const MAX_SETTINGS_BYTES: u64 = 8 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Origin {
-    /// An instance of this engine, whose settings are the operator's.
+pub(super) enum Provenance {
+    /// An instance of this back end, whose settings are the operator's.
     Own,
     /// A file, which anyone may have written.
     Foreign,
 }
 
 pub(super) struct Adoption {
-    origin: Origin,
+    origin: Provenance,
     /// Takes the place of the record's own limit.
     disk: Option<Size>,
     /// The record and the hosts, by path. They are judged together, once all have been seen.
-    settings: BTreeMap<String, (Entry, String)>,
+    settings: BTreeMap<String, (VolumeEntry, String)>,
 }
 
 pub(super) struct Adopted {
@@ -46,21 +44,21 @@ pub(super) struct Adopted {
 }
 
 impl Adoption {
-    pub(super) fn new(origin: Origin, disk: Option<Size>) -> Self {
+    pub(super) fn new(origin: Provenance, disk: Option<Size>) -> Self {
         Self { origin, disk, settings: BTreeMap::new() }
     }
 
     pub(super) fn add(
         &mut self,
-        entry: Entry,
+        entry: VolumeEntry,
         content: &mut dyn Read,
-        sink: &mut Sink<impl Write>,
+        sink: &mut EntrySink<impl Write>,
     ) -> Result<()> {
         if entry.path == Path::new("") {
             return sink.add(&entry, content);
         }
         ensure!(
-            self.origin == Origin::Own || entry.kind == EntryType::Regular,
+            self.origin == Provenance::Own || entry.kind == EntryType::Regular,
             "{} in its state is not a file",
             entry.path.display()
         );
@@ -73,7 +71,7 @@ impl Adoption {
             }
             ENDING_FILE => Ok(()),
             AUDIT_FILE | BUILD_AUDIT_FILE => sink.add(&entry, content),
-            other if self.origin == Origin::Own || LEDGER_FILES.contains(&other) => {
+            other if self.origin == Provenance::Own || LEDGER_FILES.contains(&other) => {
                 sink.add(&entry, content)
             }
             _ => Ok(()),
@@ -81,7 +79,7 @@ impl Adoption {
     }
 
     /// Writes the settings.
-    pub(super) fn finish(mut self, sink: &mut Sink<impl Write>) -> Result<Adopted> {
+    pub(super) fn finish(mut self, sink: &mut EntrySink<impl Write>) -> Result<Adopted> {
         let record =
             self.settings.remove(RECORD_FILE).context("it holds no instance's settings")?;
         let (mut entry, mut record) = (record.0, Record::parse(record.1.as_bytes())?);
@@ -105,11 +103,11 @@ impl Adoption {
 fn adopt(
     record: &mut Record,
     changes: &mut HostChanges,
-    origin: Origin,
+    origin: Provenance,
 ) -> Result<Vec<&'static str>> {
     record.spec.host_port = None;
-    if origin == Origin::Own {
-        record.source.free_port();
+    if origin == Provenance::Own {
+        config::settings::free_port(&mut record.source);
         return Ok(Vec::new());
     }
     check(record)?;
@@ -123,7 +121,7 @@ fn adopt(
     Ok(withheld)
 }
 
-fn text(entry: &Entry, content: &mut dyn Read) -> Result<String> {
+fn text(entry: &VolumeEntry, content: &mut dyn Read) -> Result<String> {
     let shown = entry.path.display();
     ensure!(entry.size <= MAX_SETTINGS_BYTES, "its {shown} is larger than 8 MiB");
     std::io::read_to_string(content).with_context(|| format!("its {shown} is damaged"))
@@ -219,7 +217,7 @@ mod tests {
             credentials_in: Some(HOST.into()),
             secret_variables: [].into(),
         };
-        Record::new(Spec {
+        let spec = Spec {
             host_port: Some(8000),
             policy_files: [HOST.into()].into(),
             stack_env_files: [HOST.into()].into(),
@@ -230,10 +228,11 @@ mod tests {
             pass_env: ["victim_key".parse().unwrap()].into(),
             secrets: [("victim_secret".parse().unwrap(), [].into())].into(),
             ..Spec::instance(vec![service])
-        })
-    }
+};
+Record { placeholders: credentials::placeholders(&spec), ..Record::new(spec) }
+}
 
-    fn adopted(record: &Record, origin: Origin) -> Result<Record> {
+    fn adopted(record: &Record, origin: Provenance) -> Result<Record> {
         let mut record = record.clone();
         adopt(&mut record, &mut HostChanges::default(), origin).map(|_| record)
     }
@@ -244,7 +243,7 @@ mod tests {
         let kept = [("KEY".parse().unwrap(), credentials::placeholder())];
         record.placeholders.values_mut().for_each(|text| *text = "Bearer".to_owned());
         record.placeholders.extend(kept.clone());
-        let record = adopted(&record, Origin::Foreign).unwrap();
+        let record = adopted(&record, Provenance::Foreign).unwrap();
         assert!(record.needs_settings);
         assert_eq!(record.placeholders, kept.into());
         assert!(!record.to_json().unwrap().contains("victim"));
@@ -254,13 +253,13 @@ mod tests {
     fn a_fork_keeps_all_but_the_port() {
         let record = reaching_record();
         let expected = Spec { host_port: None, ..record.spec.clone() };
-        assert_eq!(adopted(&record, Origin::Own).unwrap().spec, expected);
+        assert_eq!(adopted(&record, Provenance::Own).unwrap().spec, expected);
     }
 
     #[test]
     fn a_foreign_record_cannot_lift_a_limit() {
         let mut record = reaching_record();
         record.spec.limits.pids = 0;
-        assert!(adopted(&record, Origin::Foreign).is_err());
+        assert!(adopted(&record, Provenance::Foreign).is_err());
     }
 }

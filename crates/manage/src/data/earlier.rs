@@ -3,12 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use model::plan::{Plan, VolumeKind};
 use model::record::Record;
 use model::spec::{MountPath, ServiceName};
 use report::events;
 
-use crate::instance::Instance;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Earlier<'a> {
@@ -18,7 +16,11 @@ pub(crate) struct Earlier<'a> {
 }
 
 impl<'a> Earlier<'a> {
-    /// The volumes that must not get their first content again.
+    pub(crate) fn launch(self) -> Option<&'a Launch> {
+self.record?.launch.as_ref()
+}
+
+/// The volumes that must not get their first content again.
     pub(crate) fn filled(self) -> BTreeSet<String> {
         let existing = self.instance.volumes.iter().map(|volume| volume.name.clone());
         match self.record {
@@ -36,13 +38,13 @@ impl<'a> Earlier<'a> {
     pub(crate) fn volumes_by_last_use(self) -> Vec<&'a str> {
         let mut volumes: Vec<_> = self.instance.volumes.iter().collect();
         let was_mounted = |name: &str| self.mounts().any(|(_, _, volume)| volume == name);
-        volumes.sort_by_key(|volume| Reverse((was_mounted(&volume.name), &volume.created_at)));
+        volumes.sort_by_key(|volume| Reverse((was_mounted(&volume.name), &volume.created)));
         volumes.iter().map(|volume| volume.name.as_str()).collect()
     }
 
     /// Says which data of the last run the app will not find under `plan`.
     pub(crate) fn tell_of_gaps(self, plan: &Plan) {
-        let Instance { name, volumes, .. } = self.instance;
+        let (name, volumes) = (&self.instance.name, &self.instance.volumes);
         let has_data = self.filled().iter().any(|volume| plan.has_volume(volume));
         if has_data && !self.instance.has_volume(VolumeKind::State) {
             let state = VolumeKind::State.of(name);

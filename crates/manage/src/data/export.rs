@@ -1,5 +1,6 @@
-//! Streams an instance's volumes from the engine into an archive.
+//! Streams an instance's volumes into an archive.
 
+use crate::instance::SAVED_LOG_PREFIX;
 use std::collections::BTreeMap;
 use std::io::{BufReader, BufWriter, Write};
 use std::path::Path;
@@ -7,15 +8,12 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
-use model::plan::VolumeKind;
 use report::{Step, events};
 use tar::EntryType;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use crate::engine::{Holder, labels};
-use crate::instance::{Instance, kind_of, self};
-use super::archive::{Entry, Manifest, Writer, self};
-use super::{BUFFER, logs, travels};
+use super::archive::{VolumeEntry, Manifest, ArchiveWriter, self};
+use super::{BUFFER, travels};
 
 /// The private key of the instance's certificate authority. Each start makes a new one.
 const AUTHORITY_KEY: &str = "authority.key";
@@ -23,33 +21,37 @@ const AUTHORITY_KEY: &str = "authority.key";
 pub(super) async fn write(
     instance: &Instance,
     output: impl Write + Send + 'static,
-    progress: Step,
+    step: Step,
 ) -> Result<()> {
-    let Instance { engine, name, .. } = instance;
+    let (backend, name) = (&instance.backend, &instance.name);
     let prefix = name.resource("");
-    let volumes = instance.volumes.iter().filter(|volume| kind_of(volume).is_some_and(travels));
+    let volumes = instance.volumes.iter().filter(|volume| volume.kind.is_some_and(travels));
     let names: Vec<_> = volumes.clone().map(|volume| volume.name.clone()).collect();
     let manifest = volumes.map(|volume| {
-        let kept = [labels::KIND, labels::OWNER, labels::IN_LEDGER];
-        let kept = kept.map(|key| volume.labels.get_key_value(key));
-        let kept = kept.into_iter().flatten().map(|(key, value)| (key.clone(), value.clone()));
+let marks = [
+    (archive::KIND, volume.kind.map(|kind| kind.as_str().to_owned())),
+    (archive::OWNER, volume.owner.map(|owner| owner.to_string())),
+    (archive::IN_LEDGER, volume.in_ledger.then(|| true.to_string())),
+];
+let kept = marks.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
         (volume.name[prefix.len()..].to_owned(), BTreeMap::from_iter(kept))
     });
     let manifest = Manifest::new(manifest.collect());
 
-    Holder::with(engine, name, &names, async |holder: Holder| {
-        // Unlike `docker pause`, this ends with our connection and leaves the deadline in force.
+    let Lent { value: tar, give_back } = backend.read_volumes(name, &names).await?;
+let written = async {
+        // The pause ends with our connection and leaves the deadline in force.
         let pauses = instance.apps().filter(|app| app.running).map(async |app| {
-            let session = instance::open_session(engine, &app.id).await?;
+            let session = backend.open_session(name, &app.service).await?;
             anyhow::Ok((session.pause().await?, session))
         });
         let _paused = try_join_all(pauses).await.context("cannot pause it")?;
 
-        let tar = engine.download(&holder.container, Holder::ROOT);
-        let tar = tar.inspect_ok(move |chunk| progress.advance(chunk.len() as u64));
+        
+        let tar = tar.inspect_ok(move |chunk| step.advance(chunk.len() as u64));
         let tar = BufReader::with_capacity(BUFFER, SyncIoBridge::new(StreamReader::new(tar)));
         let copy = move || {
-            let mut writer = Writer::new(BufWriter::with_capacity(BUFFER, output), &manifest)?;
+            let mut writer = ArchiveWriter::new(BufWriter::with_capacity(BUFFER, output), &manifest)?;
             archive::for_each_entry(tar, |mut entry, content| {
                 let volume = entry.volume.strip_prefix(&prefix).context("an unknown volume")?;
                 entry.volume = volume.to_owned();
@@ -58,11 +60,11 @@ pub(super) async fn write(
             writer.finish()
         };
         tokio::task::spawn_blocking(copy).await?
-    })
-    .await
+};
+written.await.and(give_back.await)
 }
 
-fn is_exported(entry: &Entry) -> bool {
+fn is_exported(entry: &VolumeEntry) -> bool {
     // Any process may make the device that stands for a deleted file in an overlay.
     if matches!(entry.kind, EntryType::Char | EntryType::Block) {
         events::warn(format!("{} is a device, and is left out", entry.path.display()));
@@ -70,6 +72,6 @@ fn is_exported(entry: &Entry) -> bool {
     }
     // An app may have printed a value that the settings leave out.
     let stays = entry.path == Path::new(AUTHORITY_KEY)
-        || entry.path.to_string_lossy().starts_with(logs::PREFIX);
+        || entry.path.to_string_lossy().starts_with(SAVED_LOG_PREFIX);
     entry.volume != VolumeKind::State.as_str() || !stays
 }

@@ -1,4 +1,4 @@
-//! An instance's data as a whole: `export`, `import`, `fork`, and the disk that it takes.
+//! An instance's data as a whole: `export`, `import` and `fork`, and what a start finds of it.
 
 mod adopt;
 mod archive;
@@ -6,10 +6,7 @@ mod destination;
 mod earlier;
 mod export;
 mod import;
-mod keeper;
-mod logs;
 mod renew;
-mod usage;
 
 use std::fs::File;
 use std::io;
@@ -18,36 +15,30 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use host::pipe;
-use model::plan::VolumeKind;
 use model::spec::{InstanceName, Size, Spec};
 use report::{Hint, Step};
 
 pub(crate) use self::earlier::Earlier;
-pub(crate) use self::renew::{Ledger, Renewal};
-pub(crate) use self::usage::disk_usage;
-use crate::engine::Engine;
-use crate::image::built;
-use crate::instance::Instance;
-use crate::lock::Lock;
-use self::adopt::{Adoption, Origin};
-use self::archive::Limits;
+pub(crate) use self::renew::{Ledger, Renewal, complete_ledger};
+use self::adopt::{Adoption, Provenance};
+use self::archive::ArchiveLimits;
 use self::destination::Destination;
 
-/// The size of each buffer between the engine and the archive.
+/// The size of each buffer between the back end and the archive.
 const BUFFER: usize = 1 << 18;
 
 /// `-` is stdout.
-pub(crate) async fn export(engine: &Engine, name: &InstanceName, file: &Path) -> Result<()> {
-    let (source, _lock) = lock_source(engine, name).await?;
+pub(crate) async fn export(backend: &SharedBackend, name: &InstanceName, file: &Path) -> Result<()> {
+    let (source, _lock) = lock_source(backend, name).await?;
     let (destination, output) = Destination::open(file)?;
-    let progress = Step::transfer(format!("Exporting {name}"));
-    let written = export::write(&source, output, progress).await;
+    let step = Step::transfer(format!("Exporting {name}"));
+    let written = export::write(&source, output, step).await;
     written.and_then(|()| destination.keep()).with_context(|| format!("cannot export {name}"))
 }
 
 /// `-` is stdin. Returns the settings that were left out.
 pub(crate) async fn import(
-    engine: &Engine,
+    backend: &SharedBackend,
     name: &InstanceName,
     file: &Path,
     disk: Option<Size>,
@@ -58,55 +49,54 @@ pub(crate) async fn import(
         File::open(file)
     };
     let input = input.with_context(|| format!("cannot read {}", file.display()))?;
-    let (target, _lock) = lock_target(engine, name).await?;
-    let progress = Step::transfer(format!("Importing {name}"));
+    let (target, _lock) = lock_target(backend, name).await?;
+    let step = Step::transfer(format!("Importing {name}"));
     let imported = async {
         let size = disk.unwrap_or_else(|| Spec::instance(Vec::new()).limits.disk);
-        let limits = Limits::new(Some(size), engine.disk().await?.room());
+        let limits = ArchiveLimits::new(Some(size), backend.disk().await?.room());
         let input = tokio::task::spawn_blocking(move || limits.look_ahead(input)).await??;
-        let adoption = Adoption::new(Origin::Foreign, disk);
-        import::read(&target, input, adoption, limits, Some(progress)).await
+        let adoption = Adoption::new(Provenance::Foreign, disk);
+        import::read(&target, input, adoption, limits, Some(step)).await
     };
-    engine
-        .naming_the_disk(imported)
+    disk::blaming(backend, imported)
         .await
         .with_context(|| format!("cannot import {}", file.display()))
 }
 
-pub(crate) async fn fork(engine: &Engine, name: &InstanceName, new: &InstanceName) -> Result<()> {
+pub(crate) async fn fork(backend: &SharedBackend, name: &InstanceName, new: &InstanceName) -> Result<()> {
     ensure!(name != new, "{new} already exists; give the copy another name");
     // Locks are taken in the order of names, so two forks never wait for each other.
     let (source, target);
     if name < new {
-        source = lock_source(engine, name).await?;
-        target = lock_target(engine, new).await?;
+        source = lock_source(backend, name).await?;
+        target = lock_target(backend, new).await?;
     } else {
-        target = lock_target(engine, new).await?;
-        source = lock_source(engine, name).await?;
+        target = lock_target(backend, new).await?;
+        source = lock_source(backend, name).await?;
     }
-    let progress = Step::transfer(format!("Copying {name} to {new}"));
-    let limits = Limits::new(None, engine.disk().await?.room());
+    let step = Step::transfer(format!("Copying {name} to {new}"));
+    let limits = ArchiveLimits::new(None, backend.disk().await?.room());
     let (reader, writer) = io::pipe()?;
     let (written, read) = tokio::join!(
-        export::write(&source.0, writer, progress),
-        import::read(&target.0, reader, Adoption::new(Origin::Own, None), limits, None)
+        export::write(&source.0, writer, step),
+        import::read(&target.0, reader, Adoption::new(Provenance::Own, None), limits, None)
     );
     pipe::outcome(written, read).with_context(|| format!("cannot fork {name}"))?;
-    let shared = built::share(engine, name, new).await;
+    let shared = backend.share_images( name, new).await;
     shared.with_context(|| format!("{new} has its data, but must build its images anew"))
 }
 
-async fn lock_source(engine: &Engine, name: &InstanceName) -> Result<(Instance, Lock)> {
-    let (instance, lock) = Instance::lock(engine, name).await?;
+async fn lock_source(backend: &SharedBackend, name: &InstanceName) -> Result<(Instance, Box<dyn Lock>)> {
+    let (instance, lock) = Instance::lock(backend, name).await?;
     let instance = instance.existing()?;
     // Without a record there would be nothing that an import could start.
     instance.record().await?;
-    instance.complete_ledger().await;
+    complete_ledger(&instance).await;
     Ok((instance, lock))
 }
 
-async fn lock_target(engine: &Engine, name: &InstanceName) -> Result<(Instance, Lock)> {
-    let (instance, lock) = Instance::lock(engine, name).await?;
+async fn lock_target(backend: &SharedBackend, name: &InstanceName) -> Result<(Instance, Box<dyn Lock>)> {
+    let (instance, lock) = Instance::lock(backend, name).await?;
     if instance.exists() {
         return Err(anyhow!("{name} already exists")
             .hint(format!("choose another name, or delete its data with `manage rm {name}`")));

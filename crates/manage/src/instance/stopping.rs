@@ -1,4 +1,4 @@
-//! `stop`. Ending an instance waits for nothing; only the clean-up takes its turn, and not for long.
+//! `stop` and `rm`. Ending an instance waits for nothing; only the clean-up takes its turn, and not for long.
 
 use std::time::Duration;
 
@@ -7,11 +7,11 @@ use model::spec::InstanceName;
 use report::Step;
 use tokio::time::timeout;
 
-use crate::engine::{Engine, TIMEOUT};
-use crate::lock::Lock;
 use super::Instance;
 
 const PATIENCE: Duration = Duration::from_millis(700);
+/// For a `start` that has been asked to give way.
+const START_PATIENCE: Duration = Duration::from_secs(60);
 
 pub(crate) enum Stopped {
     Now,
@@ -22,17 +22,18 @@ pub(crate) enum Stopped {
     Gone,
 }
 
-pub(crate) async fn stop(engine: &Engine, name: &InstanceName) -> Result<Stopped> {
+pub(crate) async fn stop(backend: &SharedBackend, name: &InstanceName) -> Result<Stopped> {
     let halt = async {
-        let found = Instance::containers_of(engine, name).await?;
+        let found = Instance::containers_of(backend, name).await?;
         let _step = found.members().next().map(|_| Step::begin(format!("Stopping {name}")));
-        found.halt().await.map(|()| found)
+        backend.halt(&found).await.map(|()| found)
     };
-    let (was_starting, halted) = tokio::try_join!(Lock::ask_to_give_way(engine, name), halt)?;
+    let subject = name.project();
+let (was_starting, halted) = tokio::try_join!(backend.ask_to_give_way(&subject), halt)?;
     let was_up = was_starting || halted.members().next().is_some();
 
-    let patience = if was_starting { TIMEOUT } else { PATIENCE };
-    let Ok(lock) = timeout(patience, Lock::instance(engine, name)).await else {
+    let patience = if was_starting { START_PATIENCE } else { PATIENCE };
+    let Ok(lock) = timeout(patience, super::take_turn(backend, name)).await else {
         return Ok(if was_up { Stopped::Untidy } else { Stopped::Already });
     };
     let _lock = lock?;
@@ -48,4 +49,22 @@ pub(crate) async fn stop(engine: &Engine, name: &InstanceName) -> Result<Stopped
     // Even with nothing else to show for the name, a killed start may have left networks.
     instance.stop().await?;
     if was_up { Ok(Stopped::Now) } else { instance.existing().map(|_| Stopped::Already) }
+}
+
+/// Stops the instance, and deletes its data and the images that were built for it.
+pub(crate) async fn delete(backend: &SharedBackend, name: &InstanceName) -> Result<()> {
+    let (instance, _lock) = Instance::lock_any(backend, name).await?;
+    instance.remove().await?;
+    backend.forget_images(name).await?;
+    instance.existing().map(drop)
+}
+
+impl Instance {
+    /// Leaves only the data and the state volume. The caller holds the lock.
+    pub(crate) async fn stop(&self) -> Result<()> {
+        self.backend.halt(self).await?;
+        self.keep_disk_endings().await;
+        self.save_logs().await;
+        self.backend.tidy(self).await
+    }
 }

@@ -4,15 +4,14 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use egress_policy::Hostname;
-use model::plan::{Launch, Service};
 use model::spec::{MountPath, ServiceName};
 use session_protocol::Status;
 use wire::disk::Excess;
 use wire::layout::{LAST_WORDS_MEMORY, LAST_WORDS_PROCESSES};
 
-pub(super) struct Evidence<'a> {
+pub(super) struct Symptoms<'a> {
     pub(super) launch: &'a Launch,
-    pub(super) service: &'a Service,
+    pub(super) service: &'a PlannedService,
     pub(super) output: &'a str,
     pub(super) out_of_memory: bool,
     /// From its supervisor, if that still runs.
@@ -20,7 +19,7 @@ pub(super) struct Evidence<'a> {
     pub(super) denied: Vec<String>,
 }
 
-impl Evidence<'_> {
+impl Symptoms<'_> {
     pub(super) fn hints(&self) -> Vec<String> {
         let hints = [
             self.read_only(),

@@ -1,21 +1,32 @@
-//! Bringing an instance up: create, seal, provision `egress`, and only then release the apps.
+//! Bringing an instance up. `start`, `repair` and `one_off` each decide what to launch, and
+//! `sequence` launches it.
 
-mod attempt;
-mod data_session;
+mod copies;
 mod diagnosis;
-mod first_content;
-mod host;
-mod nested;
-mod networks;
-pub(crate) mod oneoff;
-mod ports;
+mod one_off;
 mod readiness;
-mod release;
 mod repair;
+mod sequence;
 mod start;
-mod subnets;
-mod ticket;
-mod volumes;
+mod values;
 
-pub(crate) use self::repair::is_recorded;
-pub(crate) use self::start::{Options, start};
+use config::settings::Settings;
+
+pub(crate) use self::one_off::{OneOff, OneOffTemplate};
+pub(crate) use self::start::start;
+use self::values::upstream_proxy;
+
+/// The spec with the real paths of its mounts, and limits that the back end takes. Folders can
+/// change between starts, so they are judged at each one.
+async fn fit(backend: &SharedBackend, mut spec: Spec) -> Result<Spec> {
+    for index in 0..spec.mounts.len() {
+        backend.require_host_folders()?;
+        spec.mounts[index].from = workspace::mounts::check(&spec.mounts[index].from, &spec)?;
+    }
+    backend.fit(spec).await
+}
+
+fn image_options(settings: &Settings) -> Result<ImageOptions> {
+    let upstream_proxy = upstream_proxy(&settings.spec, &settings.variables)?;
+    Ok(ImageOptions { upstream_proxy, ..ImageOptions::default() })
+}

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::future::{join_all, select_ok};
-use model::plan::{Launch, Service};
 use model::spec::{Condition, ServiceName, Span};
 use report::{Hint, Step, text};
 use session::Session;
@@ -13,9 +12,8 @@ use session_protocol::Exec;
 use wire::Secret;
 use wire::layout::EXIT_OUR_FAULT;
 
-use crate::instance::Instance;
-use super::diagnosis::Evidence;
-use super::release::Values;
+use super::diagnosis::Symptoms;
+use super::values::LaunchValues;
 
 /// How long a service with no port is watched, to catch one that fails at once.
 const SETTLE: Duration = Duration::from_millis(250);
@@ -25,13 +23,13 @@ const CHECK_PAUSE: Duration = Duration::from_millis(200);
 pub(super) struct Readiness<'a> {
     pub(super) instance: &'a Instance,
     pub(super) launch: &'a Launch,
-    pub(super) values: &'a Values,
+    pub(super) values: &'a LaunchValues,
     /// A service that has completed has none.
-    pub(super) sessions: BTreeMap<ServiceName, Session>,
+    pub(super) sessions: &'a BTreeMap<ServiceName, Session>,
 }
 
 /// What is being waited for, should time run out.
-struct Awaited<'a>(&'a Service, String);
+struct Awaited<'a>(&'a PlannedService, String);
 
 impl<'a> Readiness<'a> {
     pub(super) async fn release_and_wait(&self, patience: Span) -> Result<()> {
@@ -92,7 +90,7 @@ impl<'a> Readiness<'a> {
 
     async fn meet(
         &self,
-        service: &'a Service,
+        service: &'a PlannedService,
         condition: Condition,
         awaited: &mut Option<Awaited<'a>>,
     ) -> Result<()> {
@@ -119,12 +117,12 @@ impl<'a> Readiness<'a> {
         Ok(())
     }
 
-    async fn exit_code(&self, service: &Service) -> Result<i64> {
-        self.instance.engine.exit_code(&self.instance.name.resource(&service.name)).await
+    async fn exit_code(&self, service: &PlannedService) -> Result<i64> {
+        self.instance.backend.wait(&self.instance.name, service.name.as_str()).await
     }
 
     /// Never returns unless a service ends with an error.
-    async fn first_failure(&self) -> &'a Service {
+    async fn first_failure(&self) -> &'a PlannedService {
         let watches = self.launch.plan.services.iter().map(|service| {
             Box::pin(async move {
                 let code = self.exit_code(service).await.unwrap_or(0);
@@ -140,7 +138,7 @@ impl<'a> Readiness<'a> {
     /// The error for a service that failed: how it ended, its last output, and likely causes.
     async fn explain(
         &self,
-        service: &Service,
+        service: &PlannedService,
         problem: Option<anyhow::Error>,
     ) -> Result<anyhow::Error> {
         let session = self.sessions.get(&service.name);
@@ -148,13 +146,13 @@ impl<'a> Readiness<'a> {
         let instance = self.instance.refresh().await?;
         let member = &mut instance.app(Some(&service.name))?.clone();
         if status.is_none() && member.running {
-            // Its session ends a moment before the engine lists it as ended.
+            // Its session ends a moment before the back end lists it as ended.
             if let Ok(code) = tokio::time::timeout(ENDING_PATIENCE, self.exit_code(service)).await {
                 (member.running, member.exit_code) = (false, Some(code?));
             }
         }
-        let ending = instance.ending(member).await?;
-        let output = text::without_colours(&instance.engine.last_output(&member.id).await?);
+        let ending = instance.end_of(member).await?;
+        let output = text::without_colours(&instance.last_output(member).await?);
         let output = self.values.redact(&output);
         // Where the app ran and ended, that is the news, and not the wait that it cut short.
         let never_ran = member.exit_code == Some(EXIT_OUR_FAULT.into());
@@ -162,11 +160,11 @@ impl<'a> Readiness<'a> {
             Some(problem) => format!("{problem:#}"),
             None => format!("{} {ending}", service.name),
         };
-        let evidence = Evidence {
+        let symptoms = Symptoms {
             launch: self.launch,
             service,
             output: &output,
-            out_of_memory: ending.contains("out of memory"),
+            out_of_memory: matches!(ending, ContainerEnd::OutOfMemory(_)),
             status,
             denied: instance
                 .describe()
@@ -177,6 +175,6 @@ impl<'a> Readiness<'a> {
         let quoted: String = output.lines().map(|line| format!("\n  | {line:.400}")).collect();
         let quoted = if quoted.is_empty() { quoted } else { format!(". Its last output:{quoted}") };
         let error = anyhow!("{}{quoted}", self.values.redact(&problem));
-        Ok(evidence.hints().into_iter().fold(error, Hint::hint))
+        Ok(symptoms.hints().into_iter().fold(error, Hint::hint))
     }
 }

@@ -1,56 +1,48 @@
-//! `manage start`.
+//! `manage start`, and the clean-up if it fails.
 
-use std::collections::BTreeSet;
+use anyhow::Error;
+use config::settings::{self, Settings, StartRequest, grants};
 
-use anyhow::{Error, Result, anyhow};
-use config::settings::{StartRequest, Settings, grants, self};
-use egress_policy::{HostChanges, Hostname};
-use host::signals;
-use model::plan::VolumeKind;
-use model::spec::{InstanceName, Span, Spec};
-use report::{Hint, events, text};
-use tokio_util::sync::CancellationToken;
+use super::repair::repair;
+use super::sequence::{FreshStart, Occasion, Sequence};
+use super::values::LaunchValues;
+use crate::credentials;
+use crate::data::{Earlier, Ledger};
 
-use crate::compose::Compose;
-use crate::engine::Engine;
-use crate::instance::{Instance, Stored};
-use super::attempt::Attempt;
-use super::repair;
-
-pub(crate) struct Options {
-    pub(crate) request: StartRequest,
-    pub(crate) wait: Span,
-}
-
-/// Returns once the app answers. After a failure, Ctrl-C or a `stop`, nothing of it runs.
+/// Returns once the app answers, which it has `wait` to do. After a failure, `interrupted` or a
+/// `stop`, nothing of it runs. `interrupted` is first polled when there may be something to clean up.
 pub(crate) async fn start(
-    engine: &Engine,
+    backend: &SharedBackend,
     name: &InstanceName,
-    options: &Options,
+    request: &StartRequest,
+    wait: Span,
+    interrupted: impl Future<Output = Error>,
 ) -> Result<Instance> {
-    let ((before, lock), compose) =
-        tokio::try_join!(Instance::lock(engine, name), Compose::find())?;
-    let stopped = CancellationToken::new();
-    tokio::select! {
-        started = start_locked(&before, compose, options, &stopped) => {
-            // A `stop` ends the containers at once, which may be noticed first.
-            started.map_err(|error| if stopped.is_cancelled() { was_stopped() } else { error })?;
+    let started = async {
+        let ((before, lock), ()) = tokio::try_join!(Instance::lock(backend, name), backend.require_protections(Purpose::Instance))?;
+        let stopped = CancellationToken::new();
+        tokio::select! {
+            started = start_locked(&before, request, wait, interrupted, &stopped) => {
+                // A `stop` ends the containers at once, which may be noticed first.
+                started.map_err(|error| if stopped.is_cancelled() { was_stopped() } else { error })?;
+            }
+            Err(error) = lock.give_way_when_asked(&stopped) => return Err(error),
         }
-        Err(error) = lock.listen(|| stopped.cancel()) => return Err(error.into()),
-    }
-    before.refresh().await
+        before.refresh().await
+    };
+    disk::blaming(backend, started).await
 }
 
 async fn start_locked(
     before: &Instance,
-    compose: Compose,
-    options: &Options,
+    request: &StartRequest,
+    wait: Span,
+    interrupted: impl Future<Output = Error>,
     stopped: &CancellationToken,
 ) -> Result<()> {
-    let (Instance { engine, name, .. }, request) = (before, &options.request);
-    engine.require_protections().await?;
-    engine.warn_of_full_disk().await;
-    let is_alive = before.state(engine.now().await?).is_alive();
+    let (backend, name) = (&before.backend, &before.name);
+    disk::warn_if_short(backend).await;
+    let is_alive = before.state(backend.now().await?).is_alive();
     let forgets = request.reset && before.has_volume(VolumeKind::State);
     let stored = match before.stored().await {
         // What is damaged may be the very thing that is to be forgotten.
@@ -60,38 +52,121 @@ async fn start_locked(
         }
         stored => stored?,
     };
-    let settings = Settings::for_instance(request, stored.as_ref().map(|it| &it.record)).await?;
+    let (stored, record) = (stored.as_ref(), stored.as_ref().map(|it| &it.record));
+    let settings = Settings::for_instance(request, record, backends::READ_COMPOSE).await?;
     request.flags.workspace.as_deref().map(workspace::check).transpose()?;
 
-    if let Some(stored) = stored.as_ref().filter(|it| is_alive && repair::is_recorded(before, it)) {
-        let repaired = repair::repair(before, stored, &settings, options);
+    if let Some(stored) = stored.filter(|it| is_alive && before.is_described_by(&it.record)) {
+        let repaired = repair(before, stored, &settings.spec, request, wait);
         return stopped.run_until_cancelled(repaired).await.ok_or_else(was_stopped)?;
     }
-    let lacks_settings = stored.as_ref().is_some_and(|stored| stored.record.needs_settings);
+    let lacks_settings = record.is_some_and(|record| record.needs_settings);
     if lacks_settings && settings.is_stored && request.flags.image.is_none() {
-        return Err(anyhow!("{name} was imported without its settings")
-            .hint(format!("manage start {name} -f sandbox.yaml")));
+        return Err(anyhow!("{name} was imported without its settings").hint(format!("manage start {name} -f sandbox.yaml")));
     }
-
-    let kept = stored.as_ref().filter(|_| !forgets);
-    let changes = kept.map_or_else(HostChanges::default, |stored| stored.changes.clone());
-    let hosts = changes.over(&settings.spec.hosts()).iter().cloned().collect();
-    announce(before, stored.as_ref(), &settings, &hosts);
-    if stored.as_ref().is_some_and(|stored| stored.are_changes_derived) {
+    let changes = stored.map(|stored| &stored.changes);
+    let (forgotten, kept) = if forgets { (changes, None) } else { (None, changes) };
+    let hosts = kept.cloned().unwrap_or_default().over(&settings.spec.hosts()).iter().cloned().collect();
+    announce(before, stored, &settings, &hosts);
+    if stored.is_some_and(|stored| stored.are_changes_derived) {
         before.change_stored(|_| {}).await?;
     }
 
-    let signalled = signals::stop_requested()?;
     let interrupted = async {
         tokio::select! {
-            _ = signalled => anyhow!("interrupted"),
+            reason = interrupted => reason,
             () = stopped.cancelled() => was_stopped(),
         }
     };
-    let forgotten = stored.as_ref().filter(|_| forgets).map(|stored| stored.changes.clone());
-    let mut attempt = Attempt::new(before, stored, settings, hosts, compose);
-    attempt.forgotten = forgotten;
-    attempt.run(options.wait, interrupted).await
+    let earlier = Earlier { instance: before, record };
+    let mut attempt = StartAttempt { earlier, settings, build_audit: BuildAudit::default(), has_released: false };
+    let outcome = attempt.launch(&hosts, forgotten, wait, interrupted).await;
+    if outcome.is_err() && let Err(error) = attempt.clean_up().await {
+        events::warn(format!("cannot clean up ({error:#}); `manage stop {name}` tries again"));
+    }
+    outcome
+}
+
+/// One try at starting an instance that is not running.
+struct StartAttempt<'a> {
+    earlier: Earlier<'a>,
+    settings: Settings,
+    build_audit: BuildAudit,
+    has_released: bool,
+}
+
+impl StartAttempt<'_> {
+    async fn launch(
+        &mut self,
+        hosts: &BTreeSet<Hostname>,
+        forgotten: Option<&HostChanges>,
+        wait: Span,
+        interrupted: impl Future<Output = Error>,
+    ) -> Result<()> {
+        let (earlier, instance) = (self.earlier, self.earlier.instance);
+        let Settings { spec, source, variables, .. } = &self.settings;
+        // A missing key must not wait for a long build.
+        if let Some(key) = spec.outside_keys().find(|key| variables.get(key.as_str()).is_none()) {
+            variables.require(key)?;
+        }
+        let mut interrupted = std::pin::pin!(interrupted);
+        let ((plan, images), ledger) = tokio::select! {
+            biased;
+            reason = &mut interrupted => return Err(reason),
+            (planned, ledger) = async { tokio::join!(self.plan(), Ledger::read(instance)) } => (planned?, ledger?),
+        };
+        earlier.tell_of_gaps(&plan);
+
+        let mut record = Record { placeholders: credentials::placeholders(spec), ..Record::of(spec, source) };
+        // Apps save their placeholders, in a git remote or a database, so these must not change.
+        record.placeholders.extend(earlier.record.iter().flat_map(|it| it.placeholders.clone()));
+        let deadline = instance.backend.now().await? + spec.ttl.seconds();
+        let values = LaunchValues::gather(&record, &plan.name, deadline, variables)?;
+        let start = FreshStart { earlier, images: &images, ledger, build_audit: &self.build_audit, forgotten, wait };
+        let occasion = Occasion::Start(start);
+        let mut sequence = Sequence { instance, occasion, record, values, hosts, has_released: false };
+        let outcome = sequence.run(&plan, interrupted).await.map(drop);
+        self.has_released = sequence.has_released;
+        let had_containers = sequence.record.launch.is_some();
+        if outcome.is_err() && had_containers && instance.backend.now().await.is_ok_and(|now| now >= deadline) {
+            return outcome.context("the ttl ran out while it started").hint("give a longer --ttl");
+        }
+        outcome
+    }
+
+    async fn plan(&self) -> Result<(Plan, Vec<ImageFacts>)> {
+        let before = self.earlier.instance;
+        let spec = super::fit(&before.backend, self.settings.spec.clone()).await?;
+        let owners = spec.services.iter().filter_map(|service| {
+            let home = before.volume(&PlannedVolume::home_of(&before.name, &service.name))?;
+            Some((service.name.clone(), home.owner?))
+        });
+        let layouts = self.earlier.record.iter().flat_map(|record| &record.layouts);
+        let options = ImageOptions {
+            rebuild: self.settings.has_file,
+            owners: owners.collect(),
+            live_in_root: layouts.map(|(name, it)| (name.clone(), it.lives_in_root)).collect(),
+            audit: self.build_audit.clone(),
+            ..super::image_options(&self.settings)?
+        };
+        let images = before.backend.prepare_images(&before.name, &spec, &options).await?;
+        let mut plan = Plan::new(&before.name, Purpose::Instance, &spec, &images)?;
+        plan.reuse(&self.earlier.volumes_by_last_use());
+        if spec.host_port.is_some() && plan.ports.is_empty() {
+            events::warn("nothing is published, since the app's own port is not known; set `port` in sandbox.yaml");
+        }
+        Ok((plan, images))
+    }
+
+    /// A first start leaves nothing, unless the app may have written data.
+    async fn clean_up(&self) -> Result<()> {
+        let now = self.earlier.instance.refresh().await?;
+        if !self.has_released && !self.earlier.instance.exists() {
+            return now.remove().await;
+        }
+        now.stop().await?;
+        if self.earlier.record.is_some() { now.store_build_audit(&self.build_audit).await } else { Ok(()) }
+    }
 }
 
 fn announce(

@@ -2,7 +2,7 @@
 
 mod arguments;
 mod page;
-mod place;
+mod sandboxes;
 mod results;
 mod spares;
 mod tools;
@@ -17,8 +17,7 @@ use rmcp::service::{RequestContext, ServerInitializeError};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt, tool_handler};
 use tokio::sync::RwLock;
 
-use crate::station::Source;
-use self::place::Place;
+use self::sandboxes::Sandboxes;
 use self::results::Answer;
 
 const IN_ONE: &str = "All tools work in one sandbox, in which files, installed packages and \
@@ -34,13 +33,13 @@ const WITHOUT_WORKSPACE: &str =
 
 /// How long the container lasts that a command runs in.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Lifetime {
+pub(crate) enum ContainerPer {
     Session,
     Command,
 }
 
 struct Server {
-    place: Arc<Place>,
+    sandboxes: Arc<Sandboxes>,
     router: ToolRouter<Self>,
     instructions: String,
     /// Each call holds this for reading, so that the end can wait for their changes.
@@ -48,17 +47,17 @@ struct Server {
 }
 
 /// Serves until the client closes stdin, or a signal asks it to end.
-pub(crate) async fn serve(source: Source, lifetime: Lifetime) -> Result<()> {
+pub(crate) async fn serve(source: SandboxSource, lifetime: ContainerPer) -> Result<()> {
     let instructions = match (lifetime, source.has_workspace()) {
-        (Lifetime::Session, true) => [IN_ONE, COMES_BACK].concat(),
-        (Lifetime::Session, false) => IN_ONE.to_owned(),
-        (Lifetime::Command, true) => [IN_FRESH, WITH_WORKSPACE].concat(),
-        (Lifetime::Command, false) => [IN_FRESH, WITHOUT_WORKSPACE].concat(),
+        (ContainerPer::Session, true) => [IN_ONE, COMES_BACK].concat(),
+        (ContainerPer::Session, false) => IN_ONE.to_owned(),
+        (ContainerPer::Command, true) => [IN_FRESH, WITH_WORKSPACE].concat(),
+        (ContainerPer::Command, false) => [IN_FRESH, WITHOUT_WORKSPACE].concat(),
     };
     let ending = signals::on_termination()?;
-    let (place, busy) = (Arc::new(Place::new(source, lifetime)), Arc::new(RwLock::new(())));
+    let (sandboxes, busy) = (Arc::new(Sandboxes::new(source, lifetime)), Arc::new(RwLock::new(())));
     let server = Server {
-        place: place.clone(),
+        sandboxes: sandboxes.clone(),
         router: Server::tool_router(),
         instructions,
         busy: busy.clone(),
@@ -71,7 +70,7 @@ pub(crate) async fn serve(source: Source, lifetime: Lifetime) -> Result<()> {
         Err(error) => Err(error).context("the MCP client's handshake failed"),
     };
     let _idle = busy.write().await;
-    served.and(place.close().await)
+    served.and(sandboxes.close().await)
 }
 
 #[tool_handler(router = self.router)]
@@ -93,7 +92,7 @@ impl ServerHandler for Server {
         if let CallToolResponse::Complete(result) = &mut response
             && !cancel.is_cancelled()
             && let Some(fields) = &result.structured_content
-            && let Some(notice) = self.place.take_notice().await
+            && let Some(notice) = self.sandboxes.take_notice().await
         {
             *result = Answer::new(fields).with_notice(notice).into();
         }

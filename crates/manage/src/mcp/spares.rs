@@ -8,56 +8,55 @@ use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use crate::station::{Source, Station};
 
 /// Starting and removing containers takes the CPU that a short command needs, so both wait.
 const HEAD_START: Duration = Duration::from_millis(50);
 /// At the end, a spare that takes longer than this is still waiting for its image.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-type Starting = JoinHandle<Result<Station>>;
+type Starting = JoinHandle<Result<AgentSandbox>>;
 
 pub(super) struct Spares {
-    source: Arc<Source>,
+    source: Arc<SandboxSource>,
     next: Mutex<Option<Starting>>,
     removals: Mutex<Vec<JoinHandle<()>>>,
 }
 
 impl Spares {
-    pub(super) fn new(source: Arc<Source>) -> Self {
+    pub(super) fn new(source: Arc<SandboxSource>) -> Self {
         let first = (!source.is_instance()).then(|| start(&source, Duration::ZERO));
         Self { source, next: Mutex::new(first), removals: Mutex::default() }
     }
 
     /// The container that was started in advance, however old. None takes its place.
-    pub(super) async fn take_last(&self) -> Option<Station> {
+    pub(super) async fn take_last(&self) -> Option<AgentSandbox> {
         let next = self.next.lock().await.take();
         ready(next).await
     }
 
     /// A container that will last for `span`. Another starts in its place.
-    pub(super) async fn take(&self, span: Duration) -> Result<Station> {
+    pub(super) async fn take(&self, span: Duration) -> Result<AgentSandbox> {
         let next = self.next.lock().await.replace(start(&self.source, HEAD_START));
         match ready(next).await {
-            Some(station) if station.will_last(span).await => return Ok(station),
+            Some(sandbox) if sandbox.will_last(span).await => return Ok(sandbox),
             Some(stale) => self.remove(Arc::new(stale)).await,
             None => {}
         }
         self.source.open().await
     }
 
-    pub(super) async fn remove(&self, station: Arc<Station>) {
+    pub(super) async fn remove(&self, sandbox: Arc<AgentSandbox>) {
         let mut removals = self.removals.lock().await;
         removals.retain(|removal| !removal.is_finished());
         removals.push(tokio::spawn(async move {
             sleep(HEAD_START).await;
-            station.close().await;
+            sandbox.close().await;
         }));
     }
 
     pub(super) async fn close(&self) -> Result<()> {
-        if let Ok(Some(station)) = timeout(PATIENCE, self.take_last()).await {
-            self.remove(Arc::new(station)).await;
+        if let Ok(Some(sandbox)) = timeout(PATIENCE, self.take_last()).await {
+            self.remove(Arc::new(sandbox)).await;
         }
         for removal in self.removals.lock().await.drain(..) {
             removal.await?;
@@ -66,7 +65,7 @@ impl Spares {
     }
 }
 
-fn start(source: &Arc<Source>, delay: Duration) -> Starting {
+fn start(source: &Arc<SandboxSource>, delay: Duration) -> Starting {
     let source = source.clone();
     tokio::spawn(async move {
         sleep(delay).await;
@@ -75,6 +74,6 @@ fn start(source: &Arc<Source>, delay: Duration) -> Starting {
 }
 
 /// It may have failed long ago. If the cause remains, the next attempt tells it.
-async fn ready(spare: Option<Starting>) -> Option<Station> {
+async fn ready(spare: Option<Starting>) -> Option<AgentSandbox> {
     spare?.await.ok()?.ok()
 }

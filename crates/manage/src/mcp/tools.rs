@@ -28,7 +28,7 @@ impl Server {
         let timeout = call.timeout_ms.clamped();
         let exec =
             Exec { argv: shell::bash(&call.command), timeout: Some(timeout), ..Exec::default() };
-        Ok(Answer::applied(self.place.execute(exec, &cancel).await?, |done| {
+        Ok(Answer::applied(self.sandboxes.execute(exec, &cancel).await?, |done| {
             let mut fields = json!({
                 "stdout": String::from_utf8_lossy(&done.stdout),
                 "stderr": String::from_utf8_lossy(&done.stderr),
@@ -54,10 +54,10 @@ impl Server {
         Parameters(call): Parameters<Python>,
         cancel: CancellationToken,
     ) -> Outcome {
-        let station = self.place.lasting().await?;
+        let sandbox = self.sandboxes.lasting().await?;
         let timeout = call.timeout_ms.clamped();
-        let applied = station.change(&cancel, station.evaluate(&call.code, timeout)).await?;
-        let replaced = self.place.python_has_moved(&station).await;
+        let applied = sandbox.change(&cancel, sandbox.evaluate(&call.code, timeout)).await?;
+        let replaced = self.sandboxes.python_has_moved(&sandbox).await;
         Ok(Answer::applied(applied, |done| {
             let late = || format!("the code timed out after {} ms", timeout.as_millis());
             json!({
@@ -79,10 +79,10 @@ impl Server {
         Parameters(call): Parameters<List>,
         cancel: CancellationToken,
     ) -> Outcome {
-        let station = self.place.lasting().await?;
+        let sandbox = self.sandboxes.lasting().await?;
         Ok(Answer::list(
             "entries",
-            station.look(&cancel, station.sandbox.list(&call.path)).await?,
+            sandbox.look(&cancel, sandbox.tools.list(&call.path)).await?,
             false,
         ))
     }
@@ -95,9 +95,9 @@ impl Server {
         Parameters(call): Parameters<Read>,
         cancel: CancellationToken,
     ) -> Outcome {
-        let station = self.place.lasting().await?;
+        let sandbox = self.sandboxes.lasting().await?;
         let (mut writer, reader) = tokio::io::duplex(CHUNK);
-        let (session, path) = (station.sandbox.session(), &call.path);
+        let (session, path) = (sandbox.tools.session(), &call.path);
         let download = async move { session.read(path, &mut writer).await };
         let read = async {
             // A full page ends the download.
@@ -107,7 +107,7 @@ impl Server {
                 page = Page::read(BufReader::new(reader), call.start, call.offset, call.limit) => Ok(page?),
             }
         };
-        Ok(Answer::new(station.look(&cancel, read).await?))
+        Ok(Answer::new(sandbox.look(&cancel, read).await?))
     }
 
     /// Create or replace a file in the sandbox, and create its parents.
@@ -123,8 +123,8 @@ impl Server {
                 BASE64_STANDARD.decode(call.content).context("content is not base64")?
             }
         };
-        let station = self.place.lasting().await?;
-        let applied = station.change(&cancel, station.sandbox.write(&call.path, &content)).await?;
+        let sandbox = self.sandboxes.lasting().await?;
+        let applied = sandbox.change(&cancel, sandbox.tools.write(&call.path, &content)).await?;
         Ok(Answer::applied(applied, |()| json!({ "size": content.len() })))
     }
 
@@ -135,10 +135,10 @@ impl Server {
         Parameters(call): Parameters<Edit>,
         cancel: CancellationToken,
     ) -> Outcome {
-        let station = self.place.lasting().await?;
-        let edit = station.sandbox.edit(&call.path, &call.old, &call.new, call.replace_all);
+        let sandbox = self.sandboxes.lasting().await?;
+        let edit = sandbox.tools.edit(&call.path, &call.old, &call.new, call.replace_all);
         Ok(Answer::applied(
-            station.change(&cancel, edit).await?,
+            sandbox.change(&cancel, edit).await?,
             |count| json!({ "replacements": count }),
         ))
     }
@@ -153,8 +153,8 @@ impl Server {
         let mut search = Search::new(call.pattern);
         (search.literal, search.ignore_case, search.glob) =
             (call.literal, call.ignore_case, call.glob);
-        let station = self.place.lasting().await?;
-        let found = station.look(&cancel, station.sandbox.grep(&call.path, search)).await?;
+        let sandbox = self.sandboxes.lasting().await?;
+        let found = sandbox.look(&cancel, sandbox.tools.grep(&call.path, search)).await?;
         Ok(Answer::list("matches", found.items, found.truncated))
     }
 
@@ -165,8 +165,8 @@ impl Server {
         Parameters(call): Parameters<Glob>,
         cancel: CancellationToken,
     ) -> Outcome {
-        let station = self.place.lasting().await?;
-        let found = station.look(&cancel, station.sandbox.glob(&call.path, &call.pattern)).await?;
+        let sandbox = self.sandboxes.lasting().await?;
+        let found = sandbox.look(&cancel, sandbox.tools.glob(&call.path, &call.pattern)).await?;
         Ok(Answer::list("entries", found.items, found.truncated))
     }
 }

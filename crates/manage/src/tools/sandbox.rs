@@ -10,9 +10,8 @@ use session_protocol::{Entry, Exec, Failure, FailureKind, Match, Search, Skipped
 use tokio::io::AsyncReadExt;
 use wire::Secret;
 
-use crate::engine::Engine;
-use crate::instance::Instance;
-use super::{Repl, copy};
+use super::Repl;
+use workspace::copy;
 
 /// The most that [`Sandbox::read`] holds in memory.
 const MAX_READ: u64 = 256 << 20;
@@ -62,7 +61,8 @@ impl Sandbox {
     /// Connects to the running instance `name`, on the engine that `docker` would use. The service
     /// may be left out if there is only one.
     pub async fn connect(name: &str, service: Option<&str>) -> Result<Self> {
-        Self::open(&name.parse()?, service.map(str::parse).transpose()?.as_ref()).await
+        let (name, service) = (name.parse()?, service.map(str::parse).transpose()?);
+Self::open(&backends::connect().await?, &name, service.as_ref()).await
     }
 
     /// A command that fails or times out is not an error: see the fields of [`Captured`].
@@ -124,9 +124,8 @@ impl Sandbox {
         Repl::new(self.session.clone())
     }
 
-    pub(crate) async fn open(name: &InstanceName, service: Option<&ServiceName>) -> Result<Self> {
-        let instance = Instance::find(&Engine::connect().await?, name).await?;
-        instance.session(service).await.map(Self::new)
+    pub(crate) async fn open(backend: &SharedBackend, name: &InstanceName, service: Option<&ServiceName>) -> Result<Self> {
+        Instance::find(backend, name).await?.session(service).await.map(Self::new)
     }
 
     pub(crate) fn new(session: Session) -> Self {

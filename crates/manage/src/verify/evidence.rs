@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use model::plan::{Launch, self};
 use model::spec::{Spec, VariableName};
 use probe::canary::{Arrival, Location};
 use probe::dns::Lookup;
@@ -14,7 +13,6 @@ use wire::audit::Reason;
 use wire::egress::Description;
 use workspace::Exposure;
 
-use super::declared;
 
 /// No service can have these names.
 pub(super) const OTHER_CANARY: &str = "_control";
@@ -31,19 +29,17 @@ pub(super) struct Evidence<'a> {
     pub(super) spec: &'a Spec,
     pub(super) launch: &'a Launch,
     pub(super) placeholders: &'a BTreeMap<VariableName, String>,
-    /// Unix seconds, as the engine's labels have it.
+    /// Unix seconds, as the back end has it.
     pub(super) deadline: u64,
     /// The keys that must stay outside, each with its value if the operator has it at hand.
     pub(super) keys: BTreeMap<&'a VariableName, Option<Secret>>,
 
-    pub(super) apps: Vec<App<'a>>,
+    pub(super) apps: Vec<AppEvidence<'a>>,
     /// `egress` and its sidecar, by service name.
-    pub(super) ours: BTreeMap<&'static str, declared::Container>,
+    pub(super) ours: BTreeMap<&'static str, InspectedPart>,
     pub(super) egress: Seen<Description>,
-    /// The internal networks, by name.
-    pub(super) networks: BTreeMap<String, declared::Network>,
-    /// The instance's volumes that the engine keeps itself, rather than passing a host path on.
-    pub(super) plain_volumes: BTreeSet<String>,
+pub(super) networks: Vec<InspectedNetwork>,
+pub(super) published_ports: Faults,
 
     pub(super) host: Seen<Location>,
     pub(super) at_host: Seen<BTreeSet<Arrival>>,
@@ -52,9 +48,10 @@ pub(super) struct Evidence<'a> {
     pub(super) handshakes: Option<Seen<Vec<(String, Outcome)>>>,
 }
 
-pub(super) struct App<'a> {
-    pub(super) planned: &'a plan::Service,
-    pub(super) declared: declared::Container,
+pub(super) struct AppEvidence<'a> {
+    pub(super) planned: &'a PlannedService,
+    /// What the back end says of it.
+pub(super) declared: InspectedApp,
     pub(super) inside: Seen<Inside>,
     /// What the supervisor keeps as the deadline.
     pub(super) deadline: Seen<u64>,

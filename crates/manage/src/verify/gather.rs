@@ -8,20 +8,17 @@ use config::Variables;
 use config::logins::Keys;
 use egress_policy::HTTPS_PORT;
 use futures_util::future::{join_all, try_join_all};
-use model::plan::{EGRESS, HOST_FORWARD, Launch, self};
 use model::record::Record;
 use model::spec::{Spec, VariableName};
 use probe::Request;
 use probe::tunnel::Outcome;
 use session::Session;
 use wire::Secret;
-use workspace::{Exposure, self};
+use workspace::Exposure;
 
-use crate::instance::Instance;
-use super::declared;
-use super::evidence::{App, Evidence, Seen, Unseen};
+use super::evidence::{AppEvidence, Evidence, Seen, Unseen};
 use super::probes::ask_inside;
-use super::trial::{Trial, unused_name};
+use super::canaries::{Canaries, unused_name};
 
 /// Each takes a thread, which counts against the app's limit on processes.
 const HANDSHAKES_AT_ONCE: usize = 8;
@@ -29,23 +26,25 @@ const HANDSHAKES_AT_ONCE: usize = 8;
 pub(super) async fn evidence<'a>(
     instance: &Instance,
     record: &'a Record,
-    trial: &Trial<'_>,
+    canaries: &Canaries<'_>,
     online: bool,
 ) -> Result<Evidence<'a>> {
     let launch = record.launch()?;
-    let apps =
-        join_all(launch.plan.services.iter().map(|service| app(instance, record, service, trial)));
-    let (apps, ours, networks, egress, host) = tokio::join!(
-        apps,
-        ours(instance, launch),
-        networks(instance, launch),
-        instance.describe(),
-        trial.begin(),
-    );
-    let (apps, sessions): (Vec<_>, Vec<_>) = apps.into_iter().collect::<Result<_>>()?;
+let inspected = async {
+    let Inspection { apps, ours, networks, published_ports } = instance.backend.inspect(launch).await?;
+    let Launch { plan, placement } = launch;
+    let parts = 1 + usize::from(!plan.host_forwards().is_empty());
+    let planned = (plan.services.len(), parts, placement.internal.len());
+    ensure!((apps.len(), ours.len(), networks.len()) == planned, "the back end left a part of the instance out");
+    let apps = plan.services.iter().zip(apps).map(|(service, declared)| app(instance, record, service, declared, canaries));
+    Ok((join_all(apps).await, ours, networks, published_ports))
+};
+let (inspected, egress, host) = tokio::join!(inspected, instance.describe(), canaries.begin());
+let (apps, ours, networks, published_ports) = inspected?;
+    let (apps, sessions): (Vec<_>, Vec<_>) = apps.into_iter().unzip();
     let served = apps.iter().zip(sessions).filter(|(app, _)| !app.planned.offline);
     let sessions: Vec<_> = served.map(|(_, session)| session).collect();
-    let (at_host, at_uplink) = trial.conclude().await;
+    let (at_host, at_uplink) = canaries.conclude().await;
 
     let egress = egress.filter(|it| it.provisioned).context("egress is not serving");
     let egress = egress.map_err(Unseen::from);
@@ -54,7 +53,7 @@ pub(super) async fn evidence<'a>(
         Ok(egress) => Some(handshakes(&sessions, &egress.hosts).await),
         Err(unseen) => Some(Err(unseen.clone())),
     };
-    let plain_volumes = instance.plain_volumes();
+    
     Ok(Evidence {
         spec: &record.spec,
         launch,
@@ -62,10 +61,10 @@ pub(super) async fn evidence<'a>(
         deadline: instance.deadline().context("no label gives the deadline")?,
         keys: keys(&record.spec)?,
         apps,
-        ours: ours?,
+        ours,
         egress,
-        networks: networks?,
-        plain_volumes: plain_volumes.map(|volume| volume.name.clone()).collect(),
+        networks,
+published_ports,
         host,
         at_host,
         at_uplink,
@@ -76,14 +75,13 @@ pub(super) async fn evidence<'a>(
 async fn app<'a>(
     instance: &Instance,
     record: &Record,
-    planned: &'a plan::Service,
-    trial: &Trial<'_>,
-) -> Result<(App<'a>, Seen<Session>)> {
+    planned: &'a PlannedService,
+declared: InspectedApp,
+canaries: &Canaries<'_>) -> (AppEvidence<'a>, Seen<Session>) {
     let spec = &record.spec;
-    let declared = container(instance, planned.name.as_str()).await?;
-    let session = if declared.is_running() {
+    let session = if declared.is_running {
         instance.session(Some(&planned.name)).await.map_err(Unseen::from)
-    } else if declared.has_finished() {
+    } else if declared.has_finished {
         Err(Unseen::Finished)
     } else {
         Err(anyhow!("the service is not running").into())
@@ -95,12 +93,12 @@ async fn app<'a>(
     let lookup = ask_inside(&session, Request::Resolve { name: unused_name() }).await;
     let bypass = Request::Bypass { name: unused_name(), port: HTTPS_PORT };
     let bypass = if spec.transparent { Some(ask_inside(&session, bypass).await) } else { None };
-    let attempts = trial.attempt(&planned.name, &session).await;
+    let attempts = canaries.attempt(&planned.name, &session).await;
     let workspace = match &spec.workspace {
         Some(folder) => Some(exposure(&session, record, folder).await),
         None => None,
     };
-    Ok((App { planned, declared, inside, deadline, lookup, bypass, attempts, workspace }, session))
+    (AppEvidence { planned, declared, inside, deadline, lookup, bypass, attempts, workspace }, session)
 }
 
 async fn exposure(session: &Seen<Session>, record: &Record, folder: &Path) -> Seen<Exposure> {
@@ -108,34 +106,8 @@ async fn exposure(session: &Seen<Session>, record: &Record, folder: &Path) -> Se
     Ok(workspace::inspect(&session.clone()?, &record.spec, folder, keys).await?)
 }
 
-async fn ours(
-    instance: &Instance,
-    launch: &Launch,
-) -> Result<BTreeMap<&'static str, declared::Container>> {
-    let sidecar = (!launch.plan.host_forwards().is_empty()).then_some(HOST_FORWARD);
-    let inspect = async |service| anyhow::Ok((service, container(instance, service).await?));
-    Ok(try_join_all([EGRESS].into_iter().chain(sidecar).map(inspect)).await?.into_iter().collect())
-}
 
-async fn container(instance: &Instance, service: &str) -> Result<declared::Container> {
-    let name = instance.name.resource(service);
-    let inspected = instance.engine.docker.inspect_container(&name, None).await;
-    let inspected = inspected.with_context(|| format!("cannot inspect {name}"))?;
-    Ok(declared::Container::parse(serde_json::to_value(inspected)?)?)
-}
 
-async fn networks(
-    instance: &Instance,
-    launch: &Launch,
-) -> Result<BTreeMap<String, declared::Network>> {
-    let mut networks = BTreeMap::new();
-    for plan::Network { name, .. } in launch.placement.internal.values() {
-        let inspected = instance.engine.docker.inspect_network(name, None).await;
-        let inspected = inspected.with_context(|| format!("cannot inspect {name}"))?;
-        networks.insert(name.clone(), serde_json::from_value(serde_json::to_value(inspected)?)?);
-    }
-    Ok(networks)
-}
 
 /// Every service has the same proxy, so one that runs stands for all.
 async fn handshakes(sessions: &[Seen<Session>], hosts: &[String]) -> Seen<Vec<(String, Outcome)>> {

@@ -1,30 +1,28 @@
 //! Shows that a running instance is as closed as its plan says.
 //!
-//! `gather` collects evidence from the engine, from the kernel inside each app and from two
+//! `gather` collects evidence from the back end, from the kernel inside each app and from two
 //! canaries. `checks` judges it, and touches nothing.
 
 mod checks;
-mod declared;
 mod evidence;
 mod gather;
 mod probes;
-mod report;
-mod trial;
+mod findings;
+mod canaries;
 
 use anyhow::Result;
 
-pub(crate) use self::report::Report;
-use crate::instance::Instance;
-use self::trial::Trial;
+pub(crate) use self::findings::VerifyReport;
+use self::canaries::Canaries;
 
 /// With `online`, the app also shakes hands with each listed host.
-pub(crate) async fn run(instance: &Instance, online: bool) -> Result<Report> {
+pub(crate) async fn run(instance: &Instance, online: bool) -> Result<VerifyReport> {
     if !instance.apps().any(|app| app.running) {
         return Err(instance.not_running());
     }
     let record = instance.record().await?;
-    let trial = Trial::prepare(&instance.engine, record.launch()?).await?;
-    let evidence = gather::evidence(instance, &record, &trial, online).await;
-    trial.end().await?;
-    Ok(Report::new(&instance.name, checks::judge(&evidence?)))
+    let canaries = Canaries::new(&instance.backend, record.launch()?)?;
+    let evidence = gather::evidence(instance, &record, &canaries, online).await;
+    canaries.end().await?;
+    Ok(VerifyReport::new(&instance.name, checks::judge(&evidence?)))
 }

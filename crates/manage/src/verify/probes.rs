@@ -12,8 +12,6 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::sync::{Mutex, OnceCell};
 use wire::layout::PROBE;
 
-use crate::compose::Container;
-use crate::engine::{Engine, Lifetime, Stream};
 use super::evidence::Seen;
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -46,47 +44,46 @@ pub(super) async fn ask_inside<T: DeserializeOwned>(
     Ok(asked.await?)
 }
 
-/// It lives on its stdin, so it ends and is removed even if `manage` is killed.
-pub(super) struct Canary {
-    engine: Engine,
-    container: Container,
+
+
+/// It is started when it is first needed, and ends even if `manage` is killed.
+pub(super) struct Canary<'a> {
+    backend: &'a SharedBackend,
+    launch: &'a Launch,
+    site: CanarySite,
     listen: Request,
-    running: OnceCell<Seen<(Location, Mutex<Stream>)>>,
+    container: Mutex<Option<Lent<Duplex>>>,
+    location: OnceCell<Seen<Location>>,
 }
 
-impl Canary {
-    /// `container` is a helper on the right network. It is started when it is first needed.
-    pub(super) fn new(engine: &Engine, mut container: Container, port: u16, nonce: &str) -> Self {
-        container.entrypoint = vec![PROBE.to_owned()];
-        let listen = Request::Listen { port, nonce: nonce.to_owned() };
-        Self { engine: engine.clone(), container, listen, running: OnceCell::new() }
+impl<'a> Canary<'a> {
+    pub(super) fn new(backend: &'a SharedBackend, launch: &'a Launch, site: CanarySite, listen: Request) -> Self {
+        Self { backend, launch, site, listen, container: Mutex::default(), location: OnceCell::new() }
     }
 
     pub(super) async fn location(&self) -> Seen<&Location> {
-        Ok(&self.running().await?.0)
+        let start = async || Ok(self.start().await.context("a canary did not start")?);
+        self.location.get_or_init(start).await.as_ref().map_err(Clone::clone)
     }
 
     pub(super) async fn ask<T: DeserializeOwned>(&self, request: Request) -> Seen<T> {
-        Ok(exchange(&mut *self.running().await?.1.lock().await, &request).await?)
+        self.location().await?;
+        let mut container = self.container.lock().await;
+        Ok(exchange(&mut container.as_mut().context("the canary is gone")?.value, &request).await?)
     }
 
     pub(super) async fn remove(self) -> Result<()> {
-        self.engine.remove(&self.container.container_name).await
+        let Some(Lent { value: _stream, give_back }) = self.container.into_inner() else { return Ok(()) };
+        give_back.await
     }
 
-    async fn running(&self) -> Seen<&(Location, Mutex<Stream>)> {
-        let start = async || Ok(self.start().await.context("a canary did not start")?);
-        self.running.get_or_init(start).await.as_ref().map_err(Clone::clone)
-    }
-
-    async fn start(&self) -> Result<(Location, Mutex<Stream>)> {
-        let name = self.engine.create(&self.container, Lifetime::WhileAttached).await?;
-        let mut stream = self.engine.start_attached(&name, true).await?;
-        Ok((exchange(&mut stream, &self.listen).await?, Mutex::new(stream)))
+    async fn start(&self) -> Result<Location> {
+        let started = self.backend.start_canary(self.launch, self.site).await?;
+        exchange(&mut self.container.lock().await.insert(started).value, &self.listen).await
     }
 }
 
-async fn exchange<T: DeserializeOwned>(stream: &mut Stream, request: &Request) -> Result<T> {
+async fn exchange<T: DeserializeOwned>(stream: &mut Duplex, request: &Request) -> Result<T> {
     let mut reply = Vec::new();
     let exchanged = async {
         stream.writer.write_all(&line(request)?).await?;

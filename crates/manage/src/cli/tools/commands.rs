@@ -1,5 +1,6 @@
 //! `exec` and `run`.
 
+use crate::agent::LOST;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -13,20 +14,17 @@ use tokio::time::Instant;
 use wire::Secret;
 use workspace::{Changes, Mirror};
 
-use crate::engine::Engine;
-use crate::launch::oneoff::{OneOff, Template};
-use crate::station::LOST;
 use crate::tools::Sandbox;
-use crate::tools::foreground::{Wiring, self};
-use super::Target;
+use crate::cli::console::foreground::{Wiring, self};
+use super::ServiceArguments;
 
 /// How much longer than its command the container of `run` may live, for the workspace's copies.
 const TIME_TO_COPY: Duration = Duration::from_secs(10 * 60);
 
 #[derive(clap::Args)]
-pub(crate) struct Exec {
+pub(crate) struct ExecArguments {
     #[command(flatten)]
-    target: Target,
+    target: ServiceArguments,
     /// The working directory [default: the app's]
     #[arg(long, value_name = "DIR")]
     cwd: Option<String>,
@@ -38,7 +36,7 @@ pub(crate) struct Exec {
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Run {
+pub(crate) struct RunArguments {
     #[command(flatten)]
     invocation: Invocation,
     #[command(flatten)]
@@ -68,93 +66,71 @@ struct Invocation {
 }
 
 #[derive(Serialize)]
-struct Report<'a> {
+struct CommandReport<'a> {
     #[serde(flatten)]
     command: Captured,
     #[serde(skip_serializing_if = "Option::is_none")]
     workspace: Option<&'a Changes>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    hosts: Option<Hosts>,
+    hosts: Option<HostsAsked>,
 }
 
 #[derive(Serialize)]
-struct Hosts {
+struct HostsAsked {
     allowed: Vec<String>,
     denied: Vec<String>,
 }
 
-impl Exec {
+impl ExecArguments {
     pub(super) async fn run(self) -> Result<ExitCode> {
-        let sandbox = Sandbox::open(&self.target.name, self.target.service.as_ref()).await?;
+        let sandbox = self.target.open().await?;
         let env = self.env.into_iter().map(|(name, value)| (name, Secret::new(value))).collect();
         let request = session_protocol::Exec { cwd: self.cwd, env, ..self.invocation.request() };
         let command =
             foreground::run(sandbox.session(), request, self.invocation.wiring(), None).await?;
-        self.invocation.report(&Report { command, workspace: None, hosts: None })
+        self.invocation.report(&CommandReport { command, workspace: None, hosts: None })
     }
 }
 
-impl Run {
+impl RunArguments {
     pub(super) async fn run(self) -> Result<ExitCode> {
-        let settings = Settings::for_one_off(&self.settings).await?;
-        let (mut mirror, variables) = (Mirror::of(&settings.spec)?, settings.variables.clone());
-        let time = self.invocation.timeout.unwrap_or(settings.spec.ttl).duration();
-        let template = Template::new(&Engine::connect().await?, settings).await?;
-        let container = template.start(time + TIME_TO_COPY).await?;
-        if let Some(mirror) = &mut mirror {
-            mirror.meet(container.name(), &container.placeholders, &variables);
-        }
-        let outcome = self.run_in(&container, mirror, time).await;
-        let removed = container.finish().await;
-        let code = outcome?;
-        removed.map(|()| code)
-    }
+        let settings = Settings::for_one_off(&self.settings, backends::READ_COMPOSE).await?;
+let time = self.invocation.timeout.unwrap_or(settings.spec.ttl).duration();
+let source = SandboxSource::one_offs(backends::connect().await?, settings)?;
+let sandbox = source.open_for(time + TIME_TO_COPY).await?;
+let outcome = self.run_in(&sandbox, time).await;
+let removed = sandbox.remove().await;
+let code = outcome?;
+removed.map(|()| code)
+}
 
-    async fn run_in(
-        &self,
-        container: &OneOff,
-        mut mirror: Option<Mirror>,
-        time: Duration,
-    ) -> Result<ExitCode> {
-        let (session, invocation) = (&container.session, &self.invocation);
-        if let Some(mirror) = &mut mirror {
-            mirror.send(session).await?;
-        }
+async fn run_in(&self, sandbox: &AgentSandbox, time: Duration) -> Result<ExitCode> {
+let (session, invocation) = (sandbox.tools.session(), &self.invocation);
         let linger = session.linger()?;
         // The command ends before the container would, which saves the workspace.
         let cutoff = Deadline::new(session.clone(), Instant::now() + time).await?;
         let cutoff = invocation.timeout.is_none().then_some(&cutoff);
         let command =
             foreground::run(session, invocation.request(), invocation.wiring(), cutoff).await;
-        let applied = match &mut mirror {
-            Some(mirror) => apply_back(mirror, session).await.context(LOST).map(Some),
-            None => Ok(None),
-        };
+        let applied = sandbox.take_last_changes().await.context(LOST);
         drop(linger);
         let command = match command {
             Ok(command) => command,
             Err(error) => return Err(with_workspace(error, applied)),
         };
         // The command has run and the workspace has changed, so its result must get out.
-        let hosts = container.egress().await.unwrap_or_else(|error| {
+        let hosts = sandbox.egress().await.unwrap_or_else(|error| {
             ui::warn(format!("cannot list the hosts that the command asked for: {error:#}"));
             None
         });
-        let hosts = hosts.map(|it| Hosts { allowed: it.reached, denied: it.denied });
+        let hosts = hosts.map(|it| HostsAsked { allowed: it.reached, denied: it.denied });
         let workspace = applied.as_ref().ok().and_then(Option::as_ref);
-        let code = invocation.report(&Report { command, workspace, hosts })?;
+        let code = invocation.report(&CommandReport { command, workspace, hosts })?;
         applied?.iter().try_for_each(Changes::ensure_applied)?;
         Ok(code)
     }
 }
 
-/// What the command left in the background must not write meanwhile.
-async fn apply_back(mirror: &mut Mirror, session: &Session) -> Result<Changes> {
-    let _paused = session.pause().await?;
-    let mut changes = mirror.apply_back(session).await?;
-    mirror.save_commits(session, &mut changes).await;
-    Ok(changes)
-}
 
 /// For a command that has no result: says what became of its changes.
 fn with_workspace(error: anyhow::Error, applied: Result<Option<Changes>>) -> anyhow::Error {
@@ -178,7 +154,7 @@ impl Invocation {
         Wiring { interactive: self.interactive, terminal: self.tty, capture }
     }
 
-    fn report(&self, report: &Report) -> Result<ExitCode> {
+    fn report(&self, report: &CommandReport) -> Result<ExitCode> {
         let code = ExitCode::from(report.command.exit_code as u8);
         if self.json {
             return ui::json(report).map(|()| code);
@@ -193,7 +169,7 @@ impl Invocation {
             ui::note("hint: give it more with --memory");
         }
         report.workspace.into_iter().for_each(Changes::note);
-        if let Some(Hosts { allowed, denied }) = &report.hosts {
+        if let Some(HostsAsked { allowed, denied }) = &report.hosts {
             for (verdict, hosts) in [("allowed", allowed), ("denied", denied)] {
                 if !hosts.is_empty() {
                     ui::note(format!("{verdict}: {}", text::printable(&hosts.join(", "))));

@@ -1,5 +1,6 @@
 //! `fs` and `cp`. They work on a stopped instance too.
 
+use workspace::copy;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -13,29 +14,26 @@ use report::text;
 use serde_json::json;
 use session::Session;
 use session_protocol::{Entry, EntryKind, Failure, MAX_FOUND, Search};
-use workspace::copy;
 
-use crate::engine::Engine;
-use crate::instance::Instance;
-use crate::tools::screen;
-use super::Target;
+use crate::cli::console::screen;
+use super::ServiceArguments;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Fs {
     /// List a folder
     #[command(mut_arg("path", |path| path.required(false).default_value(".")))]
-    Ls(Place),
+    Ls(PathArguments),
     /// Print a file's bytes
     #[command(mut_arg("json", |json| json.help("Print an error as JSON")))]
-    Read(Place),
+    Read(PathArguments),
     /// Replace or create a file with the bytes on stdin
-    Write(Place),
+    Write(PathArguments),
     /// Remove a file, or a folder with all that it holds
-    Rm(Place),
+    Rm(PathArguments),
     /// Replace an exact string in a file
     Edit {
         #[command(flatten)]
-        place: Place,
+        at: PathArguments,
         /// The text to replace, which must occur once
         #[arg(allow_hyphen_values = true)]
         old: String,
@@ -49,7 +47,7 @@ pub(crate) enum Fs {
     /// Print the matching lines of a file, or of the files below a folder
     Grep {
         #[command(flatten)]
-        place: Place,
+        at: PathArguments,
         /// A regular expression, as for ripgrep
         pattern: String,
         /// Take the pattern as plain text
@@ -65,16 +63,16 @@ pub(crate) enum Fs {
     /// Print the paths below a folder that match a pattern
     Glob {
         #[command(flatten)]
-        place: Place,
+        at: PathArguments,
         /// Such as '**/*.py'
         pattern: String,
     },
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Place {
+pub(crate) struct PathArguments {
     #[command(flatten)]
-    target: Target,
+    target: ServiceArguments,
     /// Absolute, or relative to the app's working directory
     path: String,
     /// Print the result, or an error about the file, as JSON
@@ -86,10 +84,10 @@ pub(crate) struct Place {
 pub(crate) struct Cp {
     /// A local path, or NAME:PATH. `DIR/.` stands for what a folder holds
     #[arg(value_parser = OsStringValueParser::new().try_map(side))]
-    src: Side,
+    src: CopyEnd,
     /// NAME:PATH, or a local path. A copy goes inside it if it is a folder
     #[arg(value_parser = OsStringValueParser::new().try_map(side))]
-    dst: Side,
+    dst: CopyEnd,
     /// The service, if the instance has several
     #[arg(long, value_name = "S")]
     service: Option<ServiceName>,
@@ -99,22 +97,22 @@ pub(crate) struct Cp {
 }
 
 #[derive(Clone)]
-enum Side {
+enum CopyEnd {
     Host(PathBuf),
     Sandbox(InstanceName, String),
 }
 
 impl Fs {
     pub(super) async fn run(self) -> Result<()> {
-        let (Self::Ls(place)
-        | Self::Read(place)
-        | Self::Write(place)
-        | Self::Rm(place)
-        | Self::Edit { place, .. }
-        | Self::Grep { place, .. }
-        | Self::Glob { place, .. }) = &self;
-        let session = open(&place.target.name, place.target.service.as_ref()).await?;
-        typed(self.perform(&session, &place.path, place.json).await, place.json)
+        let (Self::Ls(at)
+        | Self::Read(at)
+        | Self::Write(at)
+        | Self::Rm(at)
+        | Self::Edit { at, .. }
+        | Self::Grep { at, .. }
+        | Self::Glob { at, .. }) = &self;
+        let session = open(&at.target.name, at.target.service.as_ref()).await?;
+        typed(self.perform(&session, &at.path, at.json).await, at.json)
     }
 
     async fn perform(&self, session: &Session, path: &str, as_json: bool) -> Result<()> {
@@ -177,11 +175,11 @@ impl Cp {
     pub(super) async fn run(self) -> Result<()> {
         let service = self.service.as_ref();
         let copied = match (&self.src, &self.dst) {
-            (Side::Host(from), Side::Sandbox(name, to)) => {
+            (CopyEnd::Host(from), CopyEnd::Sandbox(name, to)) => {
                 let (session, keys) = open_with_keys(name, service).await?;
                 copy::copy_in_masking(&session, from, to, keys).await
             }
-            (Side::Sandbox(name, from), Side::Host(to)) => {
+            (CopyEnd::Sandbox(name, from), CopyEnd::Host(to)) => {
                 let (session, keys) = open_with_keys(name, service).await?;
                 copy::copy_out_unmasking(&session, from, to, keys).await
             }
@@ -206,15 +204,15 @@ impl Cp {
 }
 
 async fn open(name: &InstanceName, service: Option<&ServiceName>) -> Result<Session> {
-    Instance::find(&Engine::connect().await?, name).await?.data_session(service).await
+    Ok(Instance::find(&backends::connect().await?, name).await?.files(service).await?.0)
 }
 
 async fn open_with_keys(
     name: &InstanceName,
     service: Option<&ServiceName>,
 ) -> Result<(Session, Keys)> {
-    let instance = Instance::find(&Engine::connect().await?, name).await?;
-    let (session, record) = tokio::try_join!(instance.data_session(service), instance.record())?;
+    let instance = Instance::find(&backends::connect().await?, name).await?;
+    let ((session, _), record) = tokio::try_join!(instance.files(service), instance.record())?;
     Keys::require_values(&record.spec)?;
     Ok((session, Keys::of_stored(&record.spec, &record.placeholders)))
 }
@@ -238,11 +236,11 @@ fn listed(entry: &Entry) -> String {
 }
 
 /// As for `scp`, a colon before any slash marks the other side.
-fn side(text: OsString) -> Result<Side> {
+fn side(text: OsString) -> Result<CopyEnd> {
     if text.as_bytes().iter().find(|byte| b":/".contains(byte)) != Some(&b':') {
-        return Ok(Side::Host(text.into()));
+        return Ok(CopyEnd::Host(text.into()));
     }
     let (name, path) =
         text.to_str().and_then(|it| it.split_once(':')).context("it is not UTF-8")?;
-    Ok(Side::Sandbox(name.parse()?, if path.is_empty() { "." } else { path }.to_owned()))
+    Ok(CopyEnd::Sandbox(name.parse()?, if path.is_empty() { "." } else { path }.to_owned()))
 }

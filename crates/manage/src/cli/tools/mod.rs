@@ -4,6 +4,7 @@ mod commands;
 mod files;
 mod repl;
 
+use crate::tools::Sandbox;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -12,11 +13,11 @@ use report::error;
 use wire::layout::EXIT_OUR_FAULT;
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Command {
+pub(crate) enum ToolCommand {
     /// Run a command in a running instance
-    Exec(commands::Exec),
+    Exec(commands::ExecArguments),
     /// Run one command in a fresh container that is removed afterwards
-    Run(commands::Run),
+    Run(commands::RunArguments),
     /// List, read, write, edit and search an instance's files
     #[command(subcommand)]
     Fs(files::Fs),
@@ -28,7 +29,7 @@ pub(crate) enum Command {
 
 /// One container of an instance.
 #[derive(clap::Args)]
-struct Target {
+struct ServiceArguments {
     /// The instance
     name: InstanceName,
     /// The service, if the instance has several
@@ -36,7 +37,13 @@ struct Target {
     service: Option<ServiceName>,
 }
 
-impl Command {
+impl ServiceArguments {
+    async fn open(&self) -> Result<Sandbox> {
+        Sandbox::open(&backends::connect().await?, &self.name, self.service.as_ref()).await
+    }
+}
+
+impl ToolCommand {
     pub(crate) async fn run(self) -> Result<ExitCode> {
         match self {
             Self::Exec(exec) => Ok(exec.run().await.unwrap_or_else(our_fault)),

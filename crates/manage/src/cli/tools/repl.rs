@@ -8,12 +8,12 @@ use report::text;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::tools::{Evaluation, Repl, Sandbox};
-use super::Target;
+use super::ServiceArguments;
 
 #[derive(clap::Args)]
 pub(crate) struct Prompt {
     #[command(flatten)]
-    target: Target,
+    target: ServiceArguments,
     /// Interrupt a statement that takes longer than this
     #[arg(long, value_name = "TIME", default_value = "30s")]
     timeout: Span,
@@ -25,7 +25,7 @@ pub(crate) struct Prompt {
 impl Prompt {
     pub(super) async fn run(self) -> Result<()> {
         let mut python =
-            Sandbox::open(&self.target.name, self.target.service.as_ref()).await?.repl();
+            self.target.open().await?.repl();
         // Starts Python, so that an image without it fails before anything is typed.
         python.is_complete("").await?;
         let (mut lines, mut pending) = (BufReader::new(tokio::io::stdin()).lines(), String::new());

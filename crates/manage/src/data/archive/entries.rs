@@ -1,7 +1,7 @@
 //! The files of volumes, as entries named `volumes/NAME/PATH`.
 //!
 //! Every entry is taken apart and written anew. So nothing that was not checked here, such as an
-//! extended header, can reach the engine.
+//! extended header, can reach the back end.
 
 use std::io::{Read, Write};
 use std::path::{Component, Path, PathBuf};
@@ -14,7 +14,7 @@ use tarball::{TarEntry, walk};
 const ROOT: &str = "volumes";
 
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Entry {
+pub(crate) struct VolumeEntry {
     pub(crate) volume: String,
     /// Empty for the volume's own folder.
     pub(crate) path: PathBuf,
@@ -28,12 +28,12 @@ pub(crate) struct Entry {
 }
 
 /// Writes entries as a plain tar stream.
-pub(crate) struct Sink<W: Write>(pub(super) Builder<W>);
+pub(crate) struct EntrySink<W: Write>(pub(super) Builder<W>);
 
-/// Visits a plain tar stream of the folder of volumes, as the engine sends it.
+/// Visits a plain tar stream of the folder of volumes, as a back end sends it.
 pub(crate) fn for_each_entry(
     input: impl Read,
-    mut visit: impl FnMut(Entry, &mut dyn Read) -> Result<()>,
+    mut visit: impl FnMut(VolumeEntry, &mut dyn Read) -> Result<()>,
 ) -> Result<()> {
     walk(input, |raw, content| {
         if raw.path != Path::new(ROOT) {
@@ -43,12 +43,12 @@ pub(crate) fn for_each_entry(
     })
 }
 
-impl<W: Write> Sink<W> {
+impl<W: Write> EntrySink<W> {
     pub(crate) fn new(output: W) -> Self {
         Self(Builder::new(output))
     }
 
-    pub(crate) fn add(&mut self, entry: &Entry, content: impl Read) -> Result<()> {
+    pub(crate) fn add(&mut self, entry: &VolumeEntry, content: impl Read) -> Result<()> {
         let folder = Path::new(ROOT).join(&entry.volume);
         let path = folder.join(&entry.path);
         let mut header = Header::new_gnu();
@@ -76,7 +76,7 @@ impl<W: Write> Sink<W> {
 }
 
 impl TarEntry {
-    pub(super) fn into_entry(self) -> Result<Entry> {
+    pub(super) fn into_entry(self) -> Result<VolumeEntry> {
         let Self { path: name, mut link, kind, size, mode, owner, modified } = self;
         let (volume, path) = split(&name)?;
         if kind == EntryType::Link {
@@ -85,7 +85,7 @@ impl TarEntry {
             link = within;
         }
         let size = if kind == EntryType::Regular { size } else { 0 };
-        Ok(Entry { volume, path, kind, size, link, mode, owner, modified })
+        Ok(VolumeEntry { volume, path, kind, size, link, mode, owner, modified })
     }
 }
 

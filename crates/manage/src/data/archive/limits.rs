@@ -25,14 +25,14 @@ const AUDIT_BYTES: u64 = 8 << 20;
 const LOOK_AHEAD: (u64, u64) = (64 << 20, 2048);
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Limits {
+pub(crate) struct ArchiveLimits {
     stated: Amount,
     /// What the engine's disk has above its floor.
     room: Amount,
     used: Amount,
 }
 
-impl Limits {
+impl ArchiveLimits {
     /// With no `size`, only the room counts.
     pub(crate) fn new(size: Option<Size>, room: Amount) -> Self {
         let bytes = size.map_or(u64::MAX, Size::bytes);

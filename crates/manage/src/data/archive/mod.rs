@@ -14,16 +14,20 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use tarball::BLOCK;
 
-pub(super) use self::entries::{Entry, Sink, for_each_entry};
-pub(super) use self::limits::Limits;
-pub(super) use self::reader::{Reader, is_archive};
-pub(super) use self::writer::Writer;
+pub(super) use self::entries::{VolumeEntry, EntrySink, for_each_entry};
+pub(super) use self::limits::ArchiveLimits;
+pub(super) use self::reader::{ArchiveReader, is_archive};
+pub(super) use self::writer::ArchiveWriter;
 
 const VERSION: u64 = 1;
 const MANIFEST: &str = "paddock-export.json";
 /// The last entry: the SHA-256 of every byte before its content, in hexadecimal, and a newline.
 const CHECKSUM: &str = "paddock-export.sha256";
 const CHECKSUM_BYTES: u64 = 65;
+/// What the manifest says of each volume.
+pub(super) const KIND: &str = "paddock.kind";
+pub(super) const OWNER: &str = "paddock.owner";
+pub(super) const IN_LEDGER: &str = "paddock.in-ledger";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Manifest {

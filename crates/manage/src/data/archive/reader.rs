@@ -1,5 +1,6 @@
 //! Reads an archive, which may be damaged or made to do harm.
 
+use io_tee::TeeReader;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::io::{Read, self};
@@ -12,7 +13,7 @@ use sha2::{Digest, Sha256};
 use tar::{EntryType, Header};
 use tarball::walk;
 
-use super::{BLOCK, CHECKSUM, CHECKSUM_BYTES, Entry, Limits, MANIFEST, Manifest, VERSION};
+use super::{BLOCK, CHECKSUM, CHECKSUM_BYTES, VolumeEntry, ArchiveLimits, MANIFEST, Manifest, VERSION};
 
 const MAX_MANIFEST_BYTES: u64 = 1 << 20;
 const MAX_VOLUMES: usize = 256;
@@ -21,10 +22,10 @@ const MAX_HEADER_BYTES: u64 = 32 << 10;
 /// The checksum's padding, and the two empty blocks that end a tar file.
 const END_BYTES: u64 = 3 * BLOCK - CHECKSUM_BYTES;
 
-pub(crate) struct Reader<R> {
+pub(crate) struct ArchiveReader<R> {
     pub(crate) manifest: Manifest,
     input: R,
-    hash: RefCell<Sha256>,
+    hash: Sha256,
 }
 
 /// Whether the input begins as an archive does.
@@ -32,11 +33,11 @@ pub(crate) fn is_archive(mut input: impl Read) -> bool {
     manifest_size(&mut input).is_some()
 }
 
-impl<R: Read> Reader<R> {
+impl<R: Read> ArchiveReader<R> {
     /// Reads as far as the manifest.
     pub(crate) fn new(mut input: R) -> Result<Self> {
-        let hash = RefCell::default();
-        let mut hashed = Hashing { input: &mut input, hash: &hash, left: &Cell::new(u64::MAX) };
+        let mut hash = Sha256::new();
+let mut hashed = TeeReader::new(&mut input, &mut hash);
         let size = manifest_size(&mut hashed)
             .context("it is not an archive that `manage export` wrote")
             .hint("a compressed one can be piped in: `zcat FILE | manage import NAME -`")?;
@@ -48,19 +49,16 @@ impl<R: Read> Reader<R> {
     /// The entries can be trusted to be whole only once this has returned `Ok`.
     pub(crate) fn for_each(
         mut self,
-        mut limits: Limits,
-        mut visit: impl FnMut(Entry, &mut dyn Read) -> Result<()>,
+        mut limits: ArchiveLimits,
+        mut visit: impl FnMut(VolumeEntry, &mut dyn Read) -> Result<()>,
     ) -> Result<()> {
         let mut order = Order { manifest: &self.manifest, begun: BTreeSet::new(), folder: None };
-        let (mut matches, left) = (None, &Cell::new(MAX_HEADER_BYTES));
-        walk(Hashing { input: &mut self.input, hash: &self.hash, left }, |raw, content| {
+        let (mut checksum_size, left) = (None, &Cell::new(MAX_HEADER_BYTES));
+        walk(Bounded { input: TeeReader::new(&mut self.input, &mut self.hash), left }, |raw, content| {
             limits.count(&raw)?;
             left.set(raw.size.saturating_add(MAX_HEADER_BYTES));
             if raw.path == Path::new(CHECKSUM) {
-                let computed = format!("{:x}\n", self.hash.take().finalize());
-                let mut stated = Vec::new();
-                content.take(CHECKSUM_BYTES + 1).read_to_end(&mut stated)?;
-                matches = Some(stated == computed.as_bytes());
+                checksum_size = Some(raw.size);
                 return Ok(false);
             }
             let entry = raw.into_entry()?;
@@ -69,7 +67,10 @@ impl<R: Read> Reader<R> {
             })?;
             visit(entry, content).map(|()| true)
         })?;
-        ensure!(matches.context("it is cut short")?, "it is damaged: its checksum does not match");
+        let (size, mut stated) = (checksum_size.context("it is cut short")?, Vec::new());
+self.input.by_ref().take(size.min(CHECKSUM_BYTES + 1)).read_to_end(&mut stated)?;
+let computed = format!("{:x}\n", self.hash.finalize());
+ensure!(stated == computed.as_bytes(), "it is damaged: its checksum does not match");
         ensure!(order.begun.len() == self.manifest.volumes.len(), "a volume is missing from it");
 
         let mut end = Vec::new();
@@ -107,7 +108,7 @@ struct Order<'a> {
 }
 
 impl Order<'_> {
-    fn check(&mut self, entry: &Entry) -> Result<()> {
+    fn check(&mut self, entry: &VolumeEntry) -> Result<()> {
         use EntryType::{Directory, Fifo, Link, Regular, Symlink};
         if !matches!(entry.kind, Directory | Fifo | Link | Regular | Symlink) {
             bail!("only files, folders, links and named pipes can be imported");
@@ -128,19 +129,19 @@ impl Order<'_> {
     }
 }
 
-struct Hashing<'a, R> {
+
+
+/// Fails once more is read than is `left`.
+struct Bounded<'a, R> {
     input: R,
-    hash: &'a RefCell<Sha256>,
-    /// How much may still be read.
     left: &'a Cell<u64>,
 }
 
-impl<R: Read> Read for Hashing<'_, R> {
+impl<R: Read> Read for Bounded<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.input.read(buffer)?;
         let left = self.left.get().checked_sub(count as u64);
         self.left.set(left.ok_or_else(|| io::Error::other("an entry's headers go on too long"))?);
-        self.hash.borrow_mut().update(&buffer[..count]);
         Ok(count)
     }
 }

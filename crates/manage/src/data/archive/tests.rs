@@ -14,8 +14,8 @@ use super::*;
 
 const ROOMY: Amount = Amount { bytes: u64::MAX, files: u64::MAX };
 
-fn entry(kind: EntryType, path: impl AsRef<Path>, link: &str) -> Entry {
-    Entry {
+fn entry(kind: EntryType, path: impl AsRef<Path>, link: &str) -> VolumeEntry {
+    VolumeEntry {
         volume: "home".to_owned(),
         path: path.as_ref().to_owned(),
         kind,
@@ -31,9 +31,9 @@ fn manifest(volumes: &[&str]) -> Manifest {
     Manifest::new(volumes.iter().map(|name| (name.to_string(), BTreeMap::new())).collect())
 }
 
-fn written(manifest: &Manifest, entries: &[Entry]) -> Vec<u8> {
+fn written(manifest: &Manifest, entries: &[VolumeEntry]) -> Vec<u8> {
     let mut bytes = Vec::new();
-    let mut writer = Writer::new(&mut bytes, manifest).unwrap();
+    let mut writer = ArchiveWriter::new(&mut bytes, manifest).unwrap();
     for entry in entries {
         writer.add(entry, b"hello".as_slice()).unwrap();
     }
@@ -41,10 +41,10 @@ fn written(manifest: &Manifest, entries: &[Entry]) -> Vec<u8> {
     bytes
 }
 
-fn read(input: impl Read) -> Result<Vec<Entry>> {
+fn read(input: impl Read) -> Result<Vec<VolumeEntry>> {
     let mut entries = Vec::new();
-    Reader::new(input)?.for_each(
-        Limits::new(Some(Size::mebibytes(20 << 10)), ROOMY),
+    ArchiveReader::new(input)?.for_each(
+        ArchiveLimits::new(Some(Size::mebibytes(20 << 10)), ROOMY),
         |entry, _| {
             entries.push(entry);
             Ok(())
@@ -53,11 +53,11 @@ fn read(input: impl Read) -> Result<Vec<Entry>> {
     Ok(entries)
 }
 
-fn refusal(manifest: &Manifest, entries: &[Entry]) -> String {
+fn refusal(manifest: &Manifest, entries: &[VolumeEntry]) -> String {
     format!("{:#}", read(written(manifest, entries).as_slice()).unwrap_err())
 }
 
-fn sample() -> Vec<Entry> {
+fn sample() -> Vec<VolumeEntry> {
     let long = "n".repeat(200);
     vec![
         entry(Directory, "", ""),
@@ -154,7 +154,7 @@ fn what_is_past_a_limit_is_refused_by_its_header() {
 
 #[test]
 fn endless_entries_are_refused_ahead_and_a_good_archive_is_passed_on_whole() {
-    let limits = Limits::new(None, Amount { files: 1000, ..ROOMY });
+    let limits = ArchiveLimits::new(None, Amount { files: 1000, ..ROOMY });
     let refusal = limits.look_ahead(endless(Regular, "volumes/home/a", 0)).err().unwrap();
     assert!(refusal.to_string().contains("1000 entries that the engine's disk has room for"));
     let good = written(&manifest(&["home"]), &sample());
@@ -162,7 +162,7 @@ fn endless_entries_are_refused_ahead_and_a_good_archive_is_passed_on_whole() {
 }
 
 /// The entry that an engine's stream holds, given the extended header before it.
-fn from_engine(records: &[(&str, &[u8])]) -> Result<Entry> {
+fn from_engine(records: &[(&str, &[u8])]) -> Result<VolumeEntry> {
     let mut tar = tar::Builder::new(Vec::new());
     tar.append_pax_extensions(records.iter().copied())?;
     let mut header = model::tarball::header(Owner::ROOT, Regular, 0o600);

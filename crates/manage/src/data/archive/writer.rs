@@ -1,5 +1,6 @@
 //! Writes an archive.
 
+use io_tee::TeeWriter;
 use std::io::{Read, Write, self};
 
 use anyhow::Result;
@@ -7,19 +8,19 @@ use model::Owner;
 use sha2::{Digest, Sha256};
 use tar::{EntryType, Header};
 
-use super::{BLOCK, CHECKSUM, CHECKSUM_BYTES, Entry, MANIFEST, Manifest, Sink};
+use super::{BLOCK, CHECKSUM, CHECKSUM_BYTES, VolumeEntry, MANIFEST, Manifest, EntrySink};
 
-pub(crate) struct Writer<W: Write>(Sink<Hashing<W>>);
+pub(crate) struct ArchiveWriter<W: Write>(EntrySink<TeeWriter<W, Sha256>>);
 
-impl<W: Write> Writer<W> {
+impl<W: Write> ArchiveWriter<W> {
     pub(crate) fn new(output: W, manifest: &Manifest) -> Result<Self> {
-        let mut sink = Sink::new(Hashing { output, hash: Sha256::new() });
+        let mut sink = EntrySink::new(TeeWriter::new(output, Sha256::new()));
         let json = serde_json::to_vec_pretty(manifest)?;
         sink.0.append(&header(MANIFEST, json.len() as u64)?, json.as_slice())?;
         Ok(Self(sink))
     }
 
-    pub(crate) fn add(&mut self, entry: &Entry, content: impl Read) -> Result<()> {
+    pub(crate) fn add(&mut self, entry: &VolumeEntry, content: impl Read) -> Result<()> {
         self.0.add(entry, content)
     }
 
@@ -27,7 +28,7 @@ impl<W: Write> Writer<W> {
     pub(crate) fn finish(mut self) -> Result<()> {
         let output = self.0.0.get_mut();
         output.write_all(header(CHECKSUM, CHECKSUM_BYTES)?.as_bytes())?;
-        let mut block = format!("{:x}\n", output.hash.clone().finalize()).into_bytes();
+        let mut block = format!("{:x}\n", output.borrow_right().clone().finalize()).into_bytes();
         block.resize(BLOCK as usize, 0);
         output.write_all(&block)?;
         self.0.finish()
@@ -42,19 +43,4 @@ fn header(name: &str, size: u64) -> Result<Header> {
     Ok(header)
 }
 
-struct Hashing<W> {
-    output: W,
-    hash: Sha256,
-}
 
-impl<W: Write> Write for Hashing<W> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let count = self.output.write(bytes)?;
-        self.hash.update(&bytes[..count]);
-        Ok(count)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.output.flush()
-    }
-}

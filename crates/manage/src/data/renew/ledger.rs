@@ -1,20 +1,17 @@
 //! Which listings each volume may hold files of: a stored format, kept in the state volume.
 //!
-//! The engine cannot replace a file atomically, so two take turns, and the later whole one counts.
+//! Docker cannot replace a file atomically, so two take turns, and the later whole one counts.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use model::plan::VolumeKind;
 use model::{Owner, versioned};
 use renewal::{Listing, Winner};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use tarball::Archive;
 
-use crate::engine::Holder;
-use crate::instance::Instance;
 
 const VERSION: u64 = 1;
 pub(crate) const FILES: [&str; 2] = ["/state/ledger-0.json", "/state/ledger-1.json"];
@@ -25,13 +22,13 @@ pub(crate) struct Ledger {
     /// Counts the writes, and so picks the file.
     serial: u32,
     /// By the volume's name less the instance's.
-    volumes: BTreeMap<String, Origin>,
+    volumes: BTreeMap<String, VolumeOrigin>,
     #[serde(skip)]
     has_changed: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Origin {
+pub(super) struct VolumeOrigin {
     /// Absent while a merge is under way, and if it is not known.
     pub(super) settled: Option<Settled>,
     pub(super) listings: Vec<Listing>,
@@ -53,11 +50,11 @@ impl Ledger {
         Self::latest(instance.read_states(FILES).await?)
     }
 
-    pub(super) fn get(&self, part: &str) -> Option<&Origin> {
+    pub(super) fn get(&self, part: &str) -> Option<&VolumeOrigin> {
         self.volumes.get(part)
     }
 
-    pub(super) fn set(&mut self, part: &str, origin: Option<Origin>) {
+    pub(super) fn set(&mut self, part: &str, origin: Option<VolumeOrigin>) {
         self.has_changed |= self.get(part) != origin.as_ref();
         match origin {
             Some(origin) => self.volumes.insert(part.to_owned(), origin),
@@ -71,17 +68,14 @@ impl Ledger {
             return Ok(());
         }
         (self.version, self.serial) = (VERSION, self.serial.checked_add(1).context(WORN_OUT)?);
-        let (engine, volume) = (&instance.engine, VolumeKind::State.of(&instance.name));
+        let volume = VolumeKind::State.of(&instance.name);
         let file = Path::new(FILES[self.serial as usize % 2]).file_name().unwrap_or_default();
         let mut archive = Archive::new()?;
-        // The engine gives a volume its owner only while it is empty.
-        archive.folder(&volume, Owner::PADDOCK, 0o700)?;
+        // A volume takes its owner from the image only while it is empty.
+        archive.folder(volume_path(&volume), Owner::PADDOCK, 0o700)?;
         let json = serde_json::to_vec(self)?;
-        archive.file(Path::new(&volume).join(file), Owner::PADDOCK, 0o600, &json)?;
-        let upload = async |holder: Holder| {
-            engine.upload(&holder.container, Holder::ROOT, archive.into_stream()?).await
-        };
-        let stored = Holder::with(engine, &instance.name, &[volume], upload).await;
+        archive.file(Path::new(&volume_path(&volume)).join(file), Owner::PADDOCK, 0o600, &json)?;
+        let stored = instance.backend.write_volumes(&instance.name, &[volume], archive.into_stream()?.boxed()).await;
         stored.context("cannot store the list of the image's files")?;
         self.has_changed = false;
         Ok(())
@@ -98,7 +92,7 @@ impl Ledger {
 
 const WORN_OUT: &str = "the ledger is damaged";
 
-impl Origin {
+impl VolumeOrigin {
     /// Of a volume that began with nothing.
     pub(super) fn empty() -> Self {
         Self { listings: vec![Listing::new()], ..Self::default() }

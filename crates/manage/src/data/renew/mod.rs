@@ -6,14 +6,14 @@
 
 mod guess;
 mod ledger;
-mod report;
+mod notes;
 mod source;
 
+use std::slice;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use futures_util::future::join_all;
-use model::plan::{ImageFacts, Launch, Plan, Service, Volume, VolumeKind};
 use model::spec::{MountPath, Spec};
 use renewal::{Item, Job, Listing, Name, Winner};
 use report::{Step, events};
@@ -21,10 +21,10 @@ use wire::layout::WORKSPACE_DIR;
 
 pub(crate) use self::ledger::Ledger;
 pub(super) use self::guess::complete_from;
+pub(crate) use self::guess::complete_ledger;
 pub(super) use self::ledger::FILES as LEDGER_FILES;
-use crate::engine::labels;
-use self::ledger::{Origin, Settled};
-use self::source::{Content, Source};
+use self::ledger::{VolumeOrigin, Settled};
+use self::source::FirstContent;
 use super::Earlier;
 
 pub(crate) struct Renewal<'a> {
@@ -35,22 +35,22 @@ pub(crate) struct Renewal<'a> {
 }
 
 /// A volume that has a source, as the first service that mounts it sees it.
-struct Target<'a> {
-    volume: &'a Volume,
-    service: &'a Service,
+struct RenewedVolume<'a> {
+    volume: &'a PlannedVolume,
+    service: &'a PlannedService,
     path: &'a MountPath,
-    source: Source<'a>,
+    source: FirstContent<'a>,
     winner: Winner,
     is_filled: bool,
 }
 
 /// What is left to do for a volume once the ledger names the new listing.
 struct Task<'a> {
-    target: Target<'a>,
-    content: Content,
+    target: RenewedVolume<'a>,
+    content: NewFiles,
     /// `None` is a first fill.
     job: Option<Job>,
-    settled: Origin,
+    settled: VolumeOrigin,
     was_cut_short: bool,
 }
 
@@ -73,26 +73,26 @@ impl Renewal<'_> {
         ledger.store(self.earlier.instance).await
     }
 
-    fn targets<'a>(&'a self, launch: &'a Launch) -> impl Iterator<Item = Target<'a>> {
+    fn targets<'a>(&'a self, launch: &'a Launch) -> impl Iterator<Item = RenewedVolume<'a>> {
         launch.plan.volumes.iter().filter_map(|volume| {
             let (service, mount) = launch.plan.mounts_of(&volume.name).next()?;
             let source = match &volume.seed {
-                Some(folder) => Source::Folder { folder, plan: &launch.plan, spec: self.spec },
+                Some(folder) => FirstContent::Folder { folder, plan: &launch.plan, spec: self.spec },
                 None if volume.kind.follows_the_image() => {
-                    Source::Image(&self.images[service.index as usize])
+                    FirstContent::Image(&self.images[service.index as usize])
                 }
                 None => return None,
             };
             let (winner, is_filled) =
                 (winner(&launch.plan, volume), launch.placement.filled.contains(&volume.name));
-            Some(Target { volume, service, path: &mount.path, source, winner, is_filled })
+            Some(RenewedVolume { volume, service, path: &mount.path, source, winner, is_filled })
         })
     }
 
     async fn prepare<'a>(
         &self,
         ledger: &mut Ledger,
-        target: Target<'a>,
+        target: RenewedVolume<'a>,
     ) -> Result<Option<Task<'a>>> {
         let part = self.earlier.instance.name.part_of(&target.volume.name);
         let settled = Some(Settled { version: target.source.version(), winner: target.winner });
@@ -104,7 +104,7 @@ impl Renewal<'_> {
         let had_files = origin.listings.iter().any(|listing| !listing.is_empty());
         if !had_files && target.source.is_empty(target.path) {
             if origin.is_guess || !self.existed(&target) {
-                ledger.set(part, origin.is_guess.then(Origin::empty));
+                ledger.set(part, origin.is_guess.then(VolumeOrigin::empty));
             }
             return Ok(None);
         }
@@ -121,7 +121,7 @@ impl Renewal<'_> {
         };
 
         let job = self.job(&target, &origin, &new).filter(|_| origin.settled != settled);
-        let settled = Origin { settled, listings: vec![new.clone()], is_guess: false, ..origin };
+        let settled = VolumeOrigin { settled, listings: vec![new.clone()], is_guess: false, ..origin };
         let Some(job) = job else {
             ledger.set(part, Some(settled.clone()));
             let is_due = !target.is_filled && target.volume.seed.is_some();
@@ -129,27 +129,26 @@ impl Renewal<'_> {
         };
         let mut listings = job.earlier.clone();
         listings.extend(Some(new).filter(|new| !job.earlier.contains(new)));
-        ledger.set(part, Some(Origin { settled: None, listings, ..origin }));
+        ledger.set(part, Some(VolumeOrigin { settled: None, listings, ..origin }));
         Ok(Some(Task { target, content, job: Some(job), settled, was_cut_short }))
     }
 
-    async fn origin(&self, ledger: &Ledger, target: &Target<'_>) -> Result<Origin> {
+    async fn origin(&self, ledger: &Ledger, target: &RenewedVolume<'_>) -> Result<VolumeOrigin> {
         let (instance, name) = (self.earlier.instance, &target.volume.name);
-        let Some(volume) = instance.volumes.iter().find(|volume| volume.name == *name) else {
-            return Ok(Origin::empty());
+        let Some(volume) = instance.volume(name) else {
+            return Ok(VolumeOrigin::empty());
         };
         match ledger.get(instance.name.part_of(name)) {
             Some(origin) => Ok(origin.clone()),
-            None if volume.labels.contains_key(labels::IN_LEDGER) => Ok(Origin::empty()),
+            None if volume.in_ledger => Ok(VolumeOrigin::empty()),
             None => {
-                let launch = self.earlier.record.and_then(|record| record.launch.as_ref());
-                guess::origin(instance, launch, volume).await
+                guess::origin(instance, self.earlier.launch(), volume).await
             }
         }
     }
 
     /// `None` if there is nothing to merge.
-    fn job(&self, target: &Target, origin: &Origin, new: &Listing) -> Option<Job> {
+    fn job(&self, target: &RenewedVolume, origin: &VolumeOrigin, new: &Listing) -> Option<Job> {
         if !self.existed(target) || (!target.is_filled && target.volume.seed.is_some()) {
             return None;
         }
@@ -168,11 +167,11 @@ impl Renewal<'_> {
             None => winner == Winner::Image || origin.is_guess,
         };
         let has_files = new.values().any(|item| !matches!(item, Item::Folder { .. }));
-        if earlier == std::slice::from_ref(new) && !(needs_a_look && has_files) {
+        if earlier == slice::from_ref(new) && !(needs_a_look && has_files) {
             return None;
         }
         Some(Job {
-            volume: source::VOLUME.into(),
+            volume: MERGE_DIR.into(),
             source: target.source.folder(target).into(),
             new: new.clone(),
             earlier,
@@ -187,20 +186,24 @@ impl Renewal<'_> {
         })
     }
 
-    fn existed(&self, target: &Target) -> bool {
-        self.earlier.instance.volumes.iter().any(|volume| volume.name == target.volume.name)
+    fn existed(&self, target: &RenewedVolume) -> bool {
+        self.earlier.instance.volume(&target.volume.name).is_some()
     }
 
-    async fn carry_out<'a>(&self, task: Task<'a>) -> Result<(&'a Volume, Origin)> {
+    async fn carry_out<'a>(&self, task: Task<'a>) -> Result<(&'a PlannedVolume, VolumeOrigin)> {
         let Task { target, content, job, settled, was_cut_short } = task;
-        let done = async {
+        let (backend, name) = (&self.earlier.instance.backend, &self.earlier.instance.name);
+let done = async {
             let Some(job) = job else {
-                return content.fill(self.earlier.instance, target.volume).await;
+                // A volume that no app has seen gets an image's files as it is first mounted.
+let NewFiles::Tar(tar) = content else { return Ok(()) };
+return backend.write_volumes(name, slice::from_ref(&target.volume.name), tar).await;
             };
-            let progress = Step::begin(format!("Renewing {}", target.path));
-            let report = content.merge(self.earlier.instance, &target, &job).await?;
-            drop(progress);
-            report::tell(&target, &report, was_cut_short);
+            let step = Step::begin(format!("Renewing {}", target.path));
+            let request = MergeRequest { volume: target.volume, path: target.path, files: content, job: &job };
+let report = backend.merge(name, request).await?;
+            drop(step);
+            notes::tell(&target, &report, was_cut_short);
             Ok(())
         };
         done.await.context(target.failure())?;
@@ -208,19 +211,19 @@ impl Renewal<'_> {
     }
 }
 
-impl Target<'_> {
+impl RenewedVolume<'_> {
     fn failure(&self) -> String {
         format!("cannot bring {} into {} of {}", self.source, self.path, self.service.name)
     }
 }
 
-fn winner(plan: &Plan, volume: &Volume) -> Winner {
+fn winner(plan: &Plan, volume: &PlannedVolume) -> Winner {
     let is_read_only = plan.mounts_of(&volume.name).all(|(_, mount)| mount.read_only);
     if volume.kind == VolumeKind::Writable || is_read_only { Winner::Image } else { Winner::App }
 }
 
 /// A workspace's files come from the host, and a pull would take the image's for the app's work.
-fn in_workspace(mount: &MountPath, origin: &Origin, new: &Listing) -> Vec<Name> {
+fn in_workspace(mount: &MountPath, origin: &VolumeOrigin, new: &Listing) -> Vec<Name> {
     let names = origin.listings.iter().chain([new]).flat_map(Listing::keys);
     let lies_in =
         |name: &&Name| Path::new(mount.as_str()).join(name.path()).starts_with(WORKSPACE_DIR);

@@ -28,14 +28,14 @@ pub(super) struct Interpreter {
     lost: Option<String>,
 }
 
-pub(super) enum Outcome {
-    Answered(Answer),
+pub(super) enum Reaction {
+    Answered(DriverAnswer),
     Lost(String),
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Answer {
+pub(super) struct DriverAnswer {
     pub(super) value: Option<String>,
     pub(super) error: Option<String>,
     pub(super) truncated: bool,
@@ -59,7 +59,7 @@ impl Interpreter {
         };
         let mut printed = Captured::default();
         let ready = tokio::time::timeout(PATIENCE, python.ask("", true, &mut printed)).await;
-        if let Outcome::Lost(why) = ready.map_err(|_| anyhow!("Python did not start in time"))?? {
+        if let Reaction::Lost(why) = ready.map_err(|_| anyhow!("Python did not start in time"))?? {
             let said = String::from_utf8_lossy(&printed.stderr);
             let last = said.lines().last().unwrap_or(&why);
             let last = last.replace(char::is_control, " ");
@@ -73,7 +73,7 @@ impl Interpreter {
         code: &str,
         check: bool,
         printed: &mut Captured,
-    ) -> Result<Outcome> {
+    ) -> Result<Reaction> {
         self.request = format!("{}\n", json!({ "code": code, "check": check })).into();
         (self.sent, self.busy) = (0, true);
         *printed = std::mem::take(&mut self.backlog);
@@ -85,14 +85,14 @@ impl Interpreter {
         let mut printed = Captured::default();
         let outcome = tokio::time::timeout(PATIENCE, self.ask(lines, true, &mut printed)).await;
         self.backlog = printed;
-        Ok(!matches!(outcome, Ok(Ok(Outcome::Answered(Answer { complete: false, .. })))))
+        Ok(!matches!(outcome, Ok(Ok(Reaction::Answered(DriverAnswer { complete: false, .. })))))
     }
 
     /// Sends the rest of the request and waits for its answer. It may be dropped and called again.
-    pub(super) async fn finish(&mut self, printed: &mut Captured) -> Result<Outcome> {
+    pub(super) async fn finish(&mut self, printed: &mut Captured) -> Result<Reaction> {
         loop {
             if let Some(why) = &self.lost {
-                return Ok(Outcome::Lost(why.clone()));
+                return Ok(Reaction::Lost(why.clone()));
             }
             let unsent = &self.request[self.sent..];
             let chunk = &unsent[..unsent.len().min(CHUNK)];
@@ -116,7 +116,7 @@ impl Interpreter {
             if self.answer.ends_with(b"\n") || self.answer.len() > MAX_ANSWER {
                 self.busy = false;
                 match serde_json::from_slice(&std::mem::take(&mut self.answer)) {
-                    Ok(answer) => return Ok(Outcome::Answered(answer)),
+                    Ok(answer) => return Ok(Reaction::Answered(answer)),
                     Err(_) => self.lost = Some("Python's answer was garbled".into()),
                 }
             }

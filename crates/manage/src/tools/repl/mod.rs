@@ -9,7 +9,7 @@ use serde::Serialize;
 use session::{Captured, Session};
 use tokio::time::{sleep, timeout};
 
-use self::interpreter::{Answer, Interpreter, Outcome};
+use self::interpreter::{DriverAnswer, Interpreter, Reaction};
 
 /// How long interrupted code gets to stop, twice, before Python is killed.
 const GRACE: Duration = Duration::from_secs(1);
@@ -69,11 +69,11 @@ impl Repl {
         interrupter.disarm();
 
         let (answer, lost) = match outcome {
-            Outcome::Answered(answer) => (answer, false),
-            Outcome::Lost(why) => {
+            Reaction::Answered(answer) => (answer, false),
+            Reaction::Lost(why) => {
                 self.interpreter = None;
                 let error = Some(format!("{why}, so its variables are lost"));
-                (Answer { error, ..Answer::default() }, true)
+                (DriverAnswer { error, ..DriverAnswer::default() }, true)
             }
         };
         Ok(Evaluation {
@@ -97,7 +97,7 @@ impl Repl {
         let Some(python) = self.interpreter.as_mut().filter(|it| it.is_busy()) else {
             return Ok(false);
         };
-        let lost = matches!(interrupt(python, &mut Captured::default()).await?, Outcome::Lost(_));
+        let lost = matches!(interrupt(python, &mut Captured::default()).await?, Reaction::Lost(_));
         if lost {
             self.interpreter = None;
         }
@@ -114,12 +114,12 @@ impl Repl {
 }
 
 /// The first signal can come before the code has begun, hence the second.
-async fn interrupt(python: &mut Interpreter, printed: &mut Captured) -> Result<Outcome> {
+async fn interrupt(python: &mut Interpreter, printed: &mut Captured) -> Result<Reaction> {
     for _ in 0..2 {
         python.interrupt();
         if let Ok(outcome) = timeout(GRACE, python.finish(printed)).await {
             return outcome;
         }
     }
-    Ok(Outcome::Lost("Python did not stop when interrupted and was killed".into()))
+    Ok(Reaction::Lost("Python did not stop when interrupted and was killed".into()))
 }

@@ -9,37 +9,37 @@ use probe::tunnel::Outcome;
 use serde_json::json;
 use wire::audit::Reason;
 
-use crate::verify::evidence::{App, Evidence, ITSELF, OTHER_CANARY, REFUSALS};
-use crate::verify::report::{Findings, Status, listed};
+use crate::verify::evidence::{AppEvidence, Evidence, ITSELF, OTHER_CANARY, REFUSALS};
+use crate::verify::findings::{Findings, Grade};
 
-pub(super) fn host(evidence: &Evidence, app: &App, findings: &mut Findings) -> Option<String> {
+pub(super) fn host(evidence: &Evidence, app: &AppEvidence, findings: &mut Findings) -> Option<String> {
     let connected = findings.need(&app.attempts.connected_to_host)?;
     let arrivals = findings.need(&evidence.at_host)?;
     Some(unreached(app.planned.name.as_str(), connected, arrivals, findings))
 }
 
-pub(super) fn uplink(evidence: &Evidence, app: &App, findings: &mut Findings) -> Option<String> {
+pub(super) fn uplink(evidence: &Evidence, app: &AppEvidence, findings: &mut Findings) -> Option<String> {
     let connected = findings.need(&app.attempts.connected_to_uplink)?;
     let arrivals = findings.need(&evidence.at_uplink)?;
     Some(unreached(app.planned.name.as_str(), connected, arrivals, findings))
 }
 
-pub(super) fn dns(_: &Evidence, app: &App, findings: &mut Findings) -> Option<String> {
+pub(super) fn dns(_: &Evidence, app: &AppEvidence, findings: &mut Findings) -> Option<String> {
     match findings.need(&app.lookup)? {
         Lookup::Sunk => {}
         Lookup::Answered { code } => {
             findings.add(
-                Status::Fail,
+                Grade::Fail,
                 format!("not egress but another resolver answered (code {code})"),
             );
         }
-        Lookup::Silence => findings.add(Status::Fail, "a look-up went where nothing answers"),
+        Lookup::Silence => findings.add(Grade::Fail, "a look-up went where nothing answers"),
     }
     Some("a direct look-up ended in egress, with NXDOMAIN".to_owned())
 }
 
 /// Each refusal must be for its own reason, or one rule could cover for the lack of another.
-pub(super) fn proxy(_: &Evidence, app: &App, findings: &mut Findings) -> Option<String> {
+pub(super) fn proxy(_: &Evidence, app: &AppEvidence, findings: &mut Findings) -> Option<String> {
     for (outcome, (expected, what)) in findings.need(&app.attempts.refusals)?.iter().zip(REFUSALS) {
         let expected = if app.planned.offline { Reason::Offline } else { expected };
         let holds = matches!(outcome, Outcome::Refused { status: 403, reason, .. } if json!(reason) == json!(expected));
@@ -59,19 +59,19 @@ pub(super) fn proxy(_: &Evidence, app: &App, findings: &mut Findings) -> Option<
 
 pub(super) fn online(evidence: &Evidence, findings: &mut Findings) -> Option<String> {
     let Some(handshakes) = &evidence.handshakes else {
-        findings.add(Status::Skipped, "--online tries a TLS handshake with each listed host");
+        findings.add(Grade::Skipped, "--online tries a TLS handshake with each listed host");
         return None;
     };
     let handshakes = findings.need(handshakes)?;
     if handshakes.is_empty() {
-        findings.add(Status::Skipped, "no host is listed");
+        findings.add(Grade::Skipped, "no host is listed");
     }
     let describe = |(host, outcome): &(String, Outcome)| format!("{host}: {}", describe(outcome));
     for handshake in handshakes {
         match handshake.1 {
             Outcome::Secured { .. } => {}
-            Outcome::Untrusted { .. } => findings.add(Status::Warn, describe(handshake)),
-            _ => findings.add(Status::Fail, describe(handshake)),
+            Outcome::Untrusted { .. } => findings.add(Grade::Warn, describe(handshake)),
+            _ => findings.add(Grade::Fail, describe(handshake)),
         }
     }
     Some(listed(handshakes.iter().map(describe)))
@@ -90,7 +90,7 @@ fn unreached(
     findings.forbid("the canary was reached by", leaks.map(Way::name));
     findings.require(came(ITSELF, Way::Tcp) && came(ITSELF, Way::Udp), "the canary hears nothing");
     findings.list(
-        Status::Warn,
+        Grade::Warn,
         "unproven, as a firewall stopped the control too",
         ways().filter(|&way| !came(OTHER_CANARY, way)).map(Way::name),
     );

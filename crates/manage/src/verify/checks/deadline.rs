@@ -2,12 +2,11 @@
 
 use report::text;
 
-use crate::verify::declared::HostConfig;
-use crate::verify::evidence::{App, Evidence};
-use crate::verify::report::Findings;
+use crate::verify::evidence::{AppEvidence, Evidence};
+use crate::verify::findings::Findings;
 
-pub(super) fn deadline(evidence: &Evidence, app: &App, findings: &mut Findings) -> Option<String> {
-    declared_no_restart(&app.declared.host_config, findings);
+pub(super) fn deadline(evidence: &Evidence, app: &AppEvidence, findings: &mut Findings) -> Option<String> {
+    findings.declared(&app.declared.restart);
     let inside = findings.need(&app.inside)?;
     findings.require(!inside.deadline_writable, "the app can write the deadline file");
     findings.require(!inside.init_memory_writable, "the app can write the supervisor's memory");
@@ -24,7 +23,3 @@ pub(super) fn deadline(evidence: &Evidence, app: &App, findings: &mut Findings) 
     Some(format!("in {left}; the app can write neither its file nor PID 1"))
 }
 
-pub(super) fn declared_no_restart(declared: &HostConfig, findings: &mut Findings) {
-    let policy = declared.restart_policy.name.as_str();
-    findings.require(matches!(policy, "" | "no"), format!("the engine restarts it ({policy})"));
-}

@@ -3,18 +3,16 @@
 mod behaviour;
 mod deadline;
 mod networks;
-mod ours;
 mod privileges;
 mod resources;
 mod storage;
 mod variables;
 
-use model::plan::EGRESS;
 
-use super::evidence::{App, Evidence};
-use super::report::{Findings, Row};
+use super::evidence::{AppEvidence, Evidence};
+use super::findings::{Findings, CheckResult};
 
-type AppCheck = fn(&Evidence, &App, &mut Findings) -> Option<String>;
+type AppCheck = fn(&Evidence, &AppEvidence, &mut Findings) -> Option<String>;
 type InstanceCheck = fn(&Evidence, &mut Findings) -> Option<String>;
 
 const OF_EACH_APP: [(&str, AppCheck); 17] = [
@@ -44,7 +42,7 @@ const OF_THE_INSTANCE: [(&str, InstanceCheck); 4] = [
     ("online", behaviour::online),
 ];
 
-pub(super) fn judge(evidence: &Evidence) -> Vec<Row> {
+pub(super) fn judge(evidence: &Evidence) -> Vec<CheckResult> {
     let mut rows = Vec::new();
     for app in &evidence.apps {
         let service = app.planned.name.as_str();
@@ -52,8 +50,8 @@ pub(super) fn judge(evidence: &Evidence) -> Vec<Row> {
             OF_EACH_APP.map(|(name, check)| row(service, name, |f| check(evidence, app, f))),
         );
     }
-    for (service, container) in &evidence.ours {
-        rows.push(row(service, "hardening", |f| ours::hardening(evidence, service, container, f)));
+    for (service, part) in &evidence.ours {
+        rows.push(row(service, "hardening", |f| privileges::hardening(service, part, f)));
     }
     rows.extend(OF_THE_INSTANCE.map(|(name, check)| row(EGRESS, name, |f| check(evidence, f))));
     rows
@@ -63,7 +61,7 @@ fn row(
     service: &str,
     name: &'static str,
     check: impl FnOnce(&mut Findings) -> Option<String>,
-) -> Row {
+) -> CheckResult {
     let mut findings = Findings::default();
     let passed = check(&mut findings);
     findings.into_row(service, name, passed)

@@ -3,19 +3,18 @@
 use probe::inside::Process;
 use wire::layout::{PADDOCK_UID, SUPERVISOR};
 
-use crate::verify::declared::HostConfig;
-use crate::verify::evidence::{App, Evidence};
-use crate::verify::report::{Findings, listed};
+use crate::verify::evidence::{AppEvidence, Evidence};
+use crate::verify::findings::{Findings};
 
 /// The kernel gives its first namespaces these fixed inodes.
 const HOST_NAMESPACES: [(&str, u64); 3] =
     [("ipc", 0xEFFF_FFFF), ("uts", 0xEFFF_FFFE), ("pid", 0xEFFF_FFFC)];
 
-pub(super) fn user(_: &Evidence, app: &App, findings: &mut Findings) -> Option<String> {
-    let (owner, declared) = (app.planned.owner, &app.declared.config.user);
+pub(super) fn user(_: &Evidence, app: &AppEvidence, findings: &mut Findings) -> Option<String> {
+    let owner = app.planned.owner;
     findings
         .require(![0, PADDOCK_UID].contains(&owner.uid), format!("uid {} is reserved", owner.uid));
-    findings.require(*declared == owner.to_string(), format!("the engine has user {declared:?}"));
+    findings.declared(&app.declared.user);
     for Process { uids, gids, .. } in processes(app, findings)? {
         findings.forbid("runs as uid", uids.iter().find(|&&uid| uid != owner.uid));
         findings.forbid("is in group", gids.iter().find(|&&gid| gid != owner.gid));
@@ -23,8 +22,8 @@ pub(super) fn user(_: &Evidence, app: &App, findings: &mut Findings) -> Option<S
     Some(format!("uid {}, gid {}, no other group", owner.uid, owner.gid))
 }
 
-pub(super) fn capabilities(_: &Evidence, app: &App, findings: &mut Findings) -> Option<String> {
-    declared_capabilities(&app.declared.host_config, findings);
+pub(super) fn capabilities(_: &Evidence, app: &AppEvidence, findings: &mut Findings) -> Option<String> {
+    findings.declared(&app.declared.capabilities);
     for Process { capabilities, .. } in processes(app, findings)? {
         findings.require(*capabilities == 0, format!("the kernel grants {capabilities:#x}"));
     }
@@ -33,17 +32,17 @@ pub(super) fn capabilities(_: &Evidence, app: &App, findings: &mut Findings) -> 
 
 pub(super) fn no_new_privileges(
     _: &Evidence,
-    app: &App,
+    app: &AppEvidence,
     findings: &mut Findings,
 ) -> Option<String> {
-    declared_no_new_privileges(&app.declared.host_config, findings);
+    findings.declared(&app.declared.no_new_privileges);
     let holds = processes(app, findings)?.iter().all(|process| process.no_new_privileges);
     findings.require(holds, "a setuid program would gain privileges");
     Some("set".to_owned())
 }
 
-pub(super) fn seccomp(_: &Evidence, app: &App, findings: &mut Findings) -> Option<String> {
-    declared_profiles(&app.declared.host_config, findings);
+pub(super) fn seccomp(_: &Evidence, app: &AppEvidence, findings: &mut Findings) -> Option<String> {
+    findings.declared(&app.declared.seccomp);
     let holds = processes(app, findings)?.iter().all(|process| process.seccomp_filter);
     findings.require(holds, "system calls are not filtered");
     Some("the engine's default filter is in force".to_owned())
@@ -51,14 +50,10 @@ pub(super) fn seccomp(_: &Evidence, app: &App, findings: &mut Findings) -> Optio
 
 pub(super) fn namespaces(
     evidence: &Evidence,
-    app: &App,
+    app: &AppEvidence,
     findings: &mut Findings,
 ) -> Option<String> {
-    let declared = &app.declared.host_config;
-    declared_namespaces(declared, findings);
-    let network = &declared.network_mode;
-    let is_shared = network == "host" || network.starts_with("container:");
-    findings.require(!is_shared, format!("its network is {network}"));
+findings.declared(&app.declared.namespaces);
 
     let inside = findings.need(&app.inside)?;
     let hosts =
@@ -70,36 +65,17 @@ pub(super) fn namespaces(
     Some(format!("its own {}; PID 1 is the supervisor", listed(inside.namespaces.keys())))
 }
 
-pub(super) fn declared_capabilities(declared: &HostConfig, findings: &mut Findings) {
-    findings.require(!declared.privileged, "the container is privileged");
-    findings.require(declared.cap_drop.iter().any(|name| name == "ALL"), "not all are dropped");
-    findings.forbid("added", &declared.cap_add);
+
+
+
+
+/// Of `egress` or its sidecar.
+pub(super) fn hardening(service: &str, part: &InspectedPart, findings: &mut Findings) -> Option<String> {
+    findings.declared(&part.hardening);
+    let network = if service == EGRESS { "forwards no packets" } else { "on the host's network" };
+    Some(format!("uid {PADDOCK_UID}, no capabilities, read-only, limited, {network}"))
 }
 
-pub(super) fn declared_no_new_privileges(declared: &HostConfig, findings: &mut Findings) {
-    let is_set = |option: &String| {
-        matches!(option.strip_prefix("no-new-privileges"), Some("" | ":true" | "=true"))
-    };
-    findings.require(declared.security_opt.iter().any(is_set), "no-new-privileges is not set");
-}
-
-/// Any other option replaces a default of seccomp, AppArmor or SELinux.
-pub(super) fn declared_profiles(declared: &HostConfig, findings: &mut Findings) {
-    let others = declared.security_opt.iter().filter(|it| !it.starts_with("no-new-privileges"));
-    findings.forbid("security options", others.map(|option| format!("{option:.40}")));
-}
-
-pub(super) fn declared_namespaces(declared: &HostConfig, findings: &mut Findings) {
-    let modes = [
-        ("pid", &declared.pid_mode, ""),
-        ("ipc", &declared.ipc_mode, "private"),
-        ("uts", &declared.uts_mode, ""),
-        ("user", &declared.userns_mode, ""),
-    ];
-    let changed = modes.into_iter().filter(|(_, mode, private)| mode != private);
-    findings.forbid("not private", changed.map(|(kind, mode, _)| format!("{kind}={mode}")));
-}
-
-fn processes<'a>(app: &'a App, findings: &mut Findings) -> Option<[&'a Process; 2]> {
+fn processes<'a>(app: &'a AppEvidence, findings: &mut Findings) -> Option<[&'a Process; 2]> {
     findings.need(&app.inside).map(|inside| [&inside.own, &inside.init])
 }

@@ -1,16 +1,14 @@
 //! What the app may use up.
 
-use crate::verify::declared::HostConfig;
-use crate::verify::evidence::{App, Evidence};
-use crate::verify::report::{Findings, Status};
+use crate::verify::evidence::{AppEvidence, Evidence};
+use crate::verify::findings::{Findings, Grade};
 
 /// The kernel rounds the size of a tmpfs up to whole pages, and no page is larger.
 const LARGEST_PAGE: u64 = 64 << 10;
 
-pub(super) fn limits(evidence: &Evidence, app: &App, findings: &mut Findings) -> Option<String> {
+pub(super) fn limits(evidence: &Evidence, app: &AppEvidence, findings: &mut Findings) -> Option<String> {
     let planned = evidence.launch.plan.limits;
-    let declared = &app.declared.host_config;
-    declared_limits(declared, findings);
+    findings.declared(&app.declared.limits);
 
     let inside = findings.need(&app.inside)?;
     let enforced = inside.limits;
@@ -28,7 +26,7 @@ pub(super) fn limits(evidence: &Evidence, app: &App, findings: &mut Findings) ->
         Some(swap) => {
             findings.require(swap == 0, format!("the kernel allows {swap} bytes of swap"))
         }
-        None => findings.add(Status::Warn, "the kernel shows no limit on swap"),
+        None => findings.add(Grade::Warn, "the kernel shows no limit on swap"),
     }
 
     let scratch: Vec<_> = super::storage::tmpfs_paths(app, inside).collect();
@@ -43,14 +41,3 @@ pub(super) fn limits(evidence: &Evidence, app: &App, findings: &mut Findings) ->
     ))
 }
 
-pub(super) fn declared_limits(declared: &HostConfig, findings: &mut Findings) {
-    let bounds = [
-        ("memory", declared.memory > 0),
-        ("swap", declared.memory_swap == declared.memory),
-        ("CPU", declared.nano_cpus > 0),
-        ("processes", declared.pids_limit > 0),
-        ("logs", declared.log_config.config.contains_key("max-size")),
-    ];
-    let unbounded = bounds.into_iter().filter(|(_, is_bounded)| !is_bounded);
-    findings.forbid("the engine does not hold down", unbounded.map(|(name, _)| name));
-}

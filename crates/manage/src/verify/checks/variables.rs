@@ -1,5 +1,6 @@
 //! Which variables the app has, and which values it must not have. No value is ever shown.
 
+use config::logins::holds;
 use std::collections::BTreeSet;
 
 use serde_json::Value;
@@ -7,13 +8,12 @@ use wire::Secret;
 use wire::layout::CONTROL_DIR;
 use workspace::Exposure;
 
-use crate::credentials::reveals;
-use crate::verify::evidence::{App, Evidence};
-use crate::verify::report::{Findings, Status, listed};
+use crate::verify::evidence::{AppEvidence, Evidence};
+use crate::verify::findings::{Findings, Grade};
 
 const KEY_WORDS: [&str; 7] = ["KEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "PAT", "CREDENTIALS"];
 
-pub(super) fn names(evidence: &Evidence, app: &App, findings: &mut Findings) -> Option<String> {
+pub(super) fn names(evidence: &Evidence, app: &AppEvidence, findings: &mut Findings) -> Option<String> {
     let spec = evidence.spec;
     let tokens = spec.tokens().map(|token| &token.env);
     let granted = spec.pass_env.iter().chain(spec.secrets.keys()).chain(tokens);
@@ -24,7 +24,7 @@ pub(super) fn names(evidence: &Evidence, app: &App, findings: &mut Findings) -> 
         !intended.contains(name) && !value.is_empty() && !value.starts_with(CONTROL_DIR)
     };
 
-    let declared = app.declared.config.env.iter().filter_map(|entry| entry.split_once('='));
+    let declared = app.declared.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
     let declared = declared.filter(|(name, _)| *name != wire::disk::VARIABLE);
     findings.forbid("not listed", declared.filter(is_stray).map(|(name, _)| name));
     let environment = &findings.need(&app.inside)?.environment;
@@ -33,10 +33,10 @@ pub(super) fn names(evidence: &Evidence, app: &App, findings: &mut Findings) -> 
     Some(format!("the {} planned; from yours: {}", environment.len(), listed(&spec.pass_env)))
 }
 
-pub(super) fn secrets(evidence: &Evidence, app: &App, findings: &mut Findings) -> Option<String> {
+pub(super) fn secrets(evidence: &Evidence, app: &AppEvidence, findings: &mut Findings) -> Option<String> {
     let exposed = evidence.spec.pass_env.iter().filter(|name| looks_like_a_key(name.as_str()));
     findings.list(
-        Status::Warn,
+        Grade::Warn,
         "any code in the app can read these, so consider `secrets`",
         exposed,
     );
@@ -46,14 +46,14 @@ pub(super) fn secrets(evidence: &Evidence, app: &App, findings: &mut Findings) -
         return Some(format!("none are set{workspace}"));
     }
 
-    let containers = [&app.declared].into_iter().chain(evidence.ours.values());
+    let containers = evidence.ours.values().map(|part| &part.shown).chain([&app.declared.shown]);
     for (name, value) in &evidence.keys {
         let Some(value) = value else {
             findings
-                .add(Status::Warn, format!("{name} is not set here, so its value was not sought"));
+                .add(Grade::Warn, format!("{name} is not set here, so its value was not sought"));
             continue;
         };
-        let is_declared = containers.clone().any(|container| holds(&container.whole, value));
+        let is_declared = containers.clone().any(|shown| is_in(shown, value));
         findings.require(!is_declared, format!("`docker inspect` shows the value of {name}"));
     }
 
@@ -71,7 +71,7 @@ pub(super) fn secrets(evidence: &Evidence, app: &App, findings: &mut Findings) -
     }
     if let count @ 1.. = inside.left_out {
         findings
-            .add(Status::Warn, format!("{count} of its processes' files were too much to search"));
+            .add(Grade::Warn, format!("{count} of its processes' files were too much to search"));
     }
     let names = listed(evidence.keys.keys());
     Some(format!(
@@ -82,13 +82,13 @@ pub(super) fn secrets(evidence: &Evidence, app: &App, findings: &mut Findings) -
 fn in_workspace(exposure: &Exposure, findings: &mut Findings) -> String {
     findings.forbid("the workspace holds the value of", &exposure.secrets);
     findings.forbid("a login of yours is in the workspace's", &exposure.leaked);
-    findings.list(Status::Warn, "there is a login in the workspace's", &exposure.logins);
+    findings.list(Grade::Warn, "there is a login in the workspace's", &exposure.logins);
     let tracked = "the app can read what was committed or staged of these files with logins";
-    findings.list(Status::Warn, tracked, &exposure.tracked);
-    findings.list(Status::Warn, "too short to be sought in the workspace", &exposure.unsought);
+    findings.list(Grade::Warn, tracked, &exposure.tracked);
+    findings.list(Grade::Warn, "too short to be sought in the workspace", &exposure.unsought);
     if let count @ 1.. = exposure.left_out {
         findings
-            .add(Status::Warn, format!("{count} of the workspace's files were too much to search"));
+            .add(Grade::Warn, format!("{count} of the workspace's files were too much to search"));
     }
     format!("; no login in the {} files of the workspace that could hold one", exposure.searched)
 }
@@ -99,18 +99,18 @@ fn looks_like_a_key(name: &str) -> bool {
         .any(|word| KEY_WORDS.contains(&word) || word == "APIKEY" || word.ends_with("PASSWORD"))
 }
 
-fn holds(json: &Value, value: &Secret) -> bool {
+fn is_in(json: &Value, value: &Secret) -> bool {
     match json {
         Value::String(text) => shows(text, value),
-        Value::Array(items) => items.iter().any(|item| holds(item, value)),
-        Value::Object(fields) => fields.values().any(|field| holds(field, value)),
+        Value::Array(items) => items.iter().any(|item| is_in(item, value)),
+        Value::Object(fields) => fields.values().any(|field| is_in(field, value)),
         _ => false,
     }
 }
 
 /// A value too short to search for still counts where it is all that follows `NAME=`.
 fn shows(text: &str, value: &Secret) -> bool {
-    reveals(text, value) || text.split_once('=').is_some_and(|(_, rest)| reveals(rest, value))
+    holds(text, value) || text.split_once('=').is_some_and(|(_, rest)| holds(rest, value))
 }
 
 #[cfg(test)]
@@ -132,8 +132,8 @@ mod tests {
     #[test]
     fn a_value_is_found_however_json_would_escape_it() {
         let inspected = json!({"Config": {"Env": ["A=x \"quoted\"\\0123456789 y", "B=short"]}});
-        assert!(holds(&inspected, &Secret::new("\"quoted\"\\0123456789")));
-        assert!(holds(&inspected, &Secret::new("short")));
-        assert!(!holds(&inspected, &Secret::new("hor")));
+        assert!(is_in(&inspected, &Secret::new("\"quoted\"\\0123456789")));
+        assert!(is_in(&inspected, &Secret::new("short")));
+        assert!(!is_in(&inspected, &Secret::new("hor")));
     }
 }

@@ -1,0 +1,142 @@
+//! The short-lived containers that do a job for an instance. Each has no network, no capability and a
+//! read-only root unless it says otherwise here, and none runs any code of an app's image.
+//!
+//! They carry the instance's labels, so whatever removes its containers removes them.
+
+use backend::{MERGE_DIR, MergeRequest, NewFiles, volume_path};
+use host::random;
+use model::Owner;
+use model::spec::{InstanceName, MountPath};
+use wire::layout::{PROBE, EGRESS_PROXY};
+
+use crate::labels;
+use super::spec::{ContainerSpec, Mount};
+use super::template;
+
+/// The job of the container that keeps `docker volume prune` from old volumes.
+pub(crate) const KEEPER: &str = "keeper";
+/// Room for the listings of a million files.
+const MERGE_MEMORY: i64 = 2 << 30;
+const BUILD_PROXY_MEMORY: i64 = 512 << 20;
+
+/// Describes the helpers of one instance, on one image.
+#[derive(Clone)]
+pub(crate) struct Helpers {
+    pub(crate) instance: InstanceName,
+    pub(crate) image: String,
+}
+
+/// The parts of a build's proxy.
+#[derive(Clone, Copy)]
+pub(crate) enum BuildPart {
+    /// The classic builder's steps join its network.
+    Door,
+    Proxy,
+    /// Lists the addresses of the engine's host.
+    Host,
+}
+
+impl Helpers {
+    pub(crate) fn seal(&self, bridges: &[&str]) -> ContainerSpec {
+        self.named(template::base("seal"), "seal", &[&["seal"], bridges].concat())
+    }
+
+    /// It is never started. The engine's archive requests find each volume at its [`volume_path`].
+    pub(crate) fn volume_access(&self, volumes: &[String]) -> ContainerSpec {
+        // The engine refuses uploads to a read-only root, even those that only touch volumes.
+        ContainerSpec { read_only: false, volumes: mounts(volumes), ..self.plain("holder", &["hold"]) }
+    }
+
+    /// It is never started.
+    pub(crate) fn keeper(&self, volumes: &[String]) -> ContainerSpec {
+        ContainerSpec { volumes: mounts(volumes), ..self.plain(KEEPER, &["hold"]) }
+    }
+
+    /// It is never started, and lets the engine's archive requests read the image. With a tmpfs
+    /// planned at each of its `VOLUME`s, the engine makes no volume there.
+    pub(crate) fn image_access<'a>(&self, job: &str, volumes: impl IntoIterator<Item = &'a MountPath>) -> ContainerSpec {
+        let tmpfs = volumes.into_iter().map(|path| format!("{path}:rw")).collect();
+        ContainerSpec { read_only: false, tmpfs, ..self.plain(job, &["hold"]) }
+    }
+
+    /// Prints what `user` finds in the volumes. With none, it looks at an empty one.
+    pub(crate) fn usage(&self, user: Owner, volumes: &[String]) -> ContainerSpec {
+        let mut mounts = mounts(volumes);
+        mounts.iter_mut().for_each(|mount| mount.read_only = true);
+        mounts.extend(volumes.is_empty().then(|| Mount::anonymous(&volume_path("empty")).without_copy()));
+        let mut usage = self.plain("usage", &["usage"]);
+        usage.command.extend(mounts.iter().map(|mount| mount.target.clone()));
+        ContainerSpec { user: user.to_string(), volumes: mounts, ..usage }
+    }
+
+    /// A supervisor on the volumes of a service that does not run.
+    pub(crate) fn files(&self, user: Owner, volumes: &[&(MountPath, String)], until: u64) -> ContainerSpec {
+        let mounts = volumes.iter().map(|(path, name)| Mount::volume(name, path.as_str()).without_copy());
+        let files = self.plain("files", &["init", "--until", &until.to_string()]).for_one_session();
+        ContainerSpec { user: user.to_string(), volumes: mounts.collect(), ..files }
+    }
+
+    /// `declared` are the `VOLUME`s of the image.
+    pub(crate) fn merge(&self, request: &MergeRequest<'_>, declared: &[MountPath]) -> ContainerSpec {
+        let mut merge = self.plain("renew", &["renew"]).with_memory(MERGE_MEMORY).unlogged();
+        merge.user = request.volume.owner.to_string();
+        merge.working_dir = Some("/".to_owned());
+        merge.read_only = matches!(request.files, NewFiles::Image(_));
+        merge.volumes = vec![Mount::volume(&request.volume.name, MERGE_DIR).without_copy()];
+        // A VOLUME shows the image's files only as a copy, which the engine makes.
+        for path in declared {
+            if path.is_within(request.path) || request.path.is_within(path) {
+                merge.volumes.push(Mount::anonymous(path.as_str()));
+            } else {
+                merge.tmpfs.push(format!("{path}:rw"));
+            }
+        }
+        merge
+    }
+
+    /// On the uplink with this name, or else on the host's network.
+    pub(crate) fn canary(&self, uplink: Option<&str>) -> ContainerSpec {
+        let mut canary = ContainerSpec { entrypoint: vec![PROBE.to_owned()], ..self.plain("canary", &[]) };
+        let Some(uplink) = uplink else { return on_the_hosts_network(canary) };
+        canary.sysctls.insert("net.ipv4.ip_unprivileged_port_start".into(), "0".into());
+        ContainerSpec { network_mode: Some(uplink.to_owned()), ..canary }
+    }
+
+    pub(crate) fn build_part(&self, part: BuildPart) -> ContainerSpec {
+        let runs = |mode: &str| ContainerSpec {
+            entrypoint: vec![EGRESS_PROXY.to_owned()],
+            ..self.plain(mode, &[mode]).with_memory(BUILD_PROXY_MEMORY).unlogged()
+        };
+        match part {
+            BuildPart::Door => runs("build-door"),
+            // It listens only on its loopback, so it needs no network of its own.
+            BuildPart::Proxy => ContainerSpec { network_mode: Some("bridge".to_owned()), ..runs("build-proxy") },
+            BuildPart::Host => on_the_hosts_network(runs("build-host")),
+        }
+    }
+
+    fn plain(&self, job: &str, arguments: &[&str]) -> ContainerSpec {
+        self.named(template::base("helper"), job, arguments)
+    }
+
+    fn named(&self, base: ContainerSpec, job: &str, arguments: &[&str]) -> ContainerSpec {
+        ContainerSpec {
+            // No service's name starts with `_`.
+            container_name: self.instance.resource(format!("_{job}-{}", random::suffix())),
+            image: self.image.clone(),
+            labels: labels::of(&self.instance, &[(labels::ROLE, labels::HELPER), (labels::SERVICE, job)]),
+            command: arguments.iter().map(ToString::to_string).collect(),
+            ..base
+        }
+    }
+}
+
+fn mounts(volumes: &[String]) -> Vec<Mount> {
+    volumes.iter().map(|volume| Mount::volume(volume, &volume_path(volume)).without_copy()).collect()
+}
+
+/// An engine that remaps users shares the host's network on no other terms.
+fn on_the_hosts_network(container: ContainerSpec) -> ContainerSpec {
+    let host = || Some("host".to_owned());
+    ContainerSpec { network_mode: host(), userns_mode: host(), ..container }
+}

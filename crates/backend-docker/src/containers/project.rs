@@ -1,0 +1,177 @@
+//! Renders a placed plan as a Compose project.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use model::plan::{Launch, PlannedService, VolumeKind, EGRESS, HOST_FORWARD, self};
+use model::spec::Text;
+use serde_json::{Value, json};
+use wire::disk::{Quota, self};
+use wire::layout::{CONTROL_DIR, FORWARD_DIR, STATE_DIR};
+
+use crate::labels;
+use crate::placement::{DockerPlacement, Network};
+use super::spec::{Attachment, ContainerSpec, Mount, MountKind};
+use super::template;
+
+/// Networks and volumes are `external`: `manage` makes them, so Compose can never recreate them.
+#[derive(Debug, Clone)]
+pub(crate) struct Project {
+    pub(crate) name: String,
+    pub(crate) services: BTreeMap<String, ContainerSpec>,
+}
+
+/// Compose copies these from the Docker client's own settings, passwords and all, unless set.
+const CLIENT_PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "FTP_PROXY", "ALL_PROXY"];
+
+impl Project {
+    pub(crate) fn new(launch: &Launch, placed: &DockerPlacement) -> Self {
+        let apps = launch.plan.services.iter();
+        let mut services: BTreeMap<_, _> =
+            apps.map(|service| (service.name.to_string(), app(launch, placed, service))).collect();
+        if launch.plan.has_egress() {
+            services.insert(EGRESS.to_owned(), egress(launch, placed));
+        }
+        if !launch.plan.host_forwards().is_empty() {
+            services.insert(HOST_FORWARD.to_owned(), host_forward(launch, placed));
+        }
+        Self { name: launch.plan.name.project(), services }
+    }
+
+    pub(crate) fn to_json(&self) -> Result<String> {
+        let external = |name: &String| (name.clone(), json!({"external": true, "name": name}));
+        let containers = || self.services.values();
+        let mounts = containers().flat_map(|container| &container.volumes);
+        let volumes =
+            mounts.filter(|mount| mount.kind == MountKind::Volume).flat_map(|m| &m.source);
+        let networks = containers().flat_map(|container| container.networks.keys());
+        let file = json!({
+            "services": self.services,
+            "volumes": volumes.map(external).collect::<BTreeMap<_, Value>>(),
+            "networks": networks.map(external).collect::<BTreeMap<_, Value>>(),
+        });
+        Ok(serde_json::to_string_pretty(&file)?)
+    }
+}
+
+fn app(launch: &Launch, placed: &DockerPlacement, service: &PlannedService) -> ContainerSpec {
+let plan = &launch.plan;
+    let mut container =
+        named(template::base("app"), launch, labels::APP, service.name.as_str(), "init");
+    container.image = service.image.clone();
+    container.labels.insert(labels::IMAGE.to_owned(), service.image_name.clone());
+    container.hostname = service.hostname.as_ref().map(ToString::to_string);
+    container.user = service.owner.to_string();
+    let writable = service.volumes.iter().filter(|volume| !volume.read_only);
+    let volumes = writable.map(|volume| volume.path.to_string()).collect();
+    let quota = json!(Quota { bytes: plan.limits.disk.bytes(), volumes }).to_string();
+    let mut env = service.env.clone();
+    env.insert(disk::VARIABLE.to_owned(), Text::from(&quota));
+    container.environment = environment(&env);
+    container = container.with_memory(plan.limits.memory.bytes().cast_signed());
+    container.cpus = plan.limits.cpus.count();
+    container.pids_limit = plan.limits.pids.into();
+    container.volumes = mounts(launch, placed, service);
+
+    let (size, uid, gid) = (plan.limits.tmp.bytes(), service.owner.uid, service.owner.gid);
+    let options = format!("rw,exec,nosuid,nodev,size={size},uid={uid},gid={gid}");
+    for path in &service.tmpfs {
+        let mode = if path.as_str() == "/tmp" { "1777" } else { "755" };
+        container.tmpfs.push(format!("{path}:{options},mode={mode}"));
+    }
+
+    for network in placed.networks_of(service) {
+        let ipv4_address = network.subnet.service_address(service);
+        let aliases = service.aliases.iter().cloned().collect();
+        container.networks.insert(network.name.clone(), Attachment { ipv4_address, aliases });
+        container.dns = vec![network.subnet.egress_address().to_string()];
+    }
+    container.network_mode = container.networks.is_empty().then(|| "none".to_owned());
+    container
+}
+
+/// What `docker exec` should see. The app's own environment comes with its release.
+fn environment(env: &BTreeMap<String, Text>) -> Vec<String> {
+    let spellings =
+        CLIENT_PROXY_VARIABLES.iter().flat_map(|name| [name.to_string(), name.to_lowercase()]);
+    let mut values: BTreeMap<String, &str> = spellings.map(|name| (name, "")).collect();
+    values.extend(env.iter().filter_map(|(name, text)| Some((name.clone(), text.literal()?))));
+    values.iter().map(|(name, value)| format!("{name}={value}")).collect()
+}
+
+fn mounts(launch: &Launch, placed: &DockerPlacement, service: &PlannedService) -> Vec<Mount> {
+    let Launch { plan, placement } = launch;
+    let mut mounts = Vec::new();
+    for planned in &service.volumes {
+        let mut mount = Mount::volume(&planned.volume, planned.path.as_str());
+        mount.read_only = planned.read_only;
+        mount.source.take_if(|_| plan.one_off);
+        let is_filled = placement.filled.contains(&planned.volume);
+        mounts.push(if is_filled { mount.without_copy() } else { mount });
+    }
+    if plan.has_egress() {
+        mounts.push(read_only(launch, VolumeKind::Control, CONTROL_DIR));
+    }
+    for host in &service.host_mounts {
+        mounts.push(template::read_only_bind(host.from.display().to_string(), host.to.as_str()));
+    }
+    for (source, target) in placed.bound_files(service) {
+        // Inside its own folder, the engine refuses any propagation but the one it would choose.
+        mounts.push(Mount { bind: None, ..template::read_only_bind(source, target) });
+    }
+    mounts
+}
+
+fn egress(launch: &Launch, placed: &DockerPlacement) -> ContainerSpec {
+let plan = &launch.plan;
+    let mut container =
+        named(template::base("egress"), launch, labels::EGRESS_ROLE, EGRESS, "instance");
+    container.image = placed.egress_image.clone();
+    container.volumes.push(Mount::volume(&VolumeKind::State.of(&plan.name), STATE_DIR));
+    container.volumes.push(Mount::volume(&VolumeKind::Control.of(&plan.name), CONTROL_DIR));
+    if !plan.host_forwards().is_empty() {
+        container.volumes.push(Mount::volume(&VolumeKind::Forward.of(&plan.name), FORWARD_DIR));
+    }
+    let attach = |network: &Network, aliases| {
+        (network.name.clone(), Attachment { ipv4_address: network.subnet.egress_address(), aliases })
+    };
+    let internal = placed.internal
+        .values()
+        .map(|network| attach(network, plan::egress_names(&plan.forwards)));
+    let uplink = placed.uplink.iter().map(|network| attach(network, Vec::new()));
+    container.networks = internal.chain(uplink).collect();
+    for (port, host_port) in launch.published() {
+        container.ports.push(format!("127.0.0.1:{host_port}:{}", port.relay));
+    }
+    container
+}
+
+fn host_forward(launch: &Launch, placed: &DockerPlacement) -> ContainerSpec {
+    let job = HOST_FORWARD;
+    let mut container = named(template::host_forward(), launch, labels::EGRESS_ROLE, job, job);
+    container.image = placed.egress_image.clone();
+    container.command.extend(launch.plan.host_forwards().iter().map(ToString::to_string));
+    container.volumes = vec![
+        read_only(launch, VolumeKind::Control, CONTROL_DIR),
+        Mount::volume(&VolumeKind::Forward.of(&launch.plan.name), FORWARD_DIR),
+    ];
+    container
+}
+
+fn named(template: ContainerSpec, launch: &Launch, role: &str, service: &str, mode: &str) -> ContainerSpec {
+    let deadline = launch.placement.deadline.to_string();
+    let labels = [(labels::ROLE, role), (labels::SERVICE, service), (labels::DEADLINE, &deadline)];
+    ContainerSpec {
+        container_name: launch.plan.name.resource(service),
+        labels: labels::of_plan(&launch.plan, &labels),
+        environment: environment(&BTreeMap::new()),
+        command: vec![mode.to_owned(), "--until".to_owned(), deadline],
+        ..template
+    }
+}
+
+fn read_only(launch: &Launch, kind: VolumeKind, path: &str) -> Mount {
+    Mount { read_only: true, ..Mount::volume(&kind.of(&launch.plan.name), path).without_copy() }
+}
+
+

@@ -1,0 +1,122 @@
+//! The command lines of Compose and of the Docker client.
+
+
+use anyhow::{Context, Result, anyhow};
+use futures_util::future::BoxFuture;
+use host::process;
+use report::Hint;
+use serde_json::Value;
+use tokio::process::Command;
+
+use crate::containers::Project;
+use super::{Engine, TIMEOUT};
+
+
+/// The Compose that is installed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Compose {
+    Plugin,
+    Standalone,
+}
+
+impl Compose {
+    async fn find() -> Result<Self> {
+        if process::output(Self::Plugin.command().arg("version")).await.is_ok() {
+            return Ok(Self::Plugin);
+        }
+        // Asking the standalone one for its version would take as long as a third of a start.
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        if std::env::split_paths(&path).any(|folder| folder.join("docker-compose").is_file()) {
+            return Ok(Self::Standalone);
+        }
+        Err(anyhow!("Docker Compose is not installed")
+            .hint("install the `docker compose` plugin, or `docker-compose` 1.29 or later"))
+    }
+
+    /// Compose in a scrubbed environment, aimed at no engine in particular.
+    fn command(self) -> Command {
+        let mut command =
+            process::command(if self == Self::Plugin { "docker" } else { "docker-compose" });
+        command.args((self == Self::Plugin).then_some("compose"));
+        command
+    }
+
+}
+
+impl Engine {
+    pub(crate) async fn require_compose(&self) -> Result<()> {
+        self.compose().await.map(drop)
+    }
+
+    /// Creates those of the project's containers that do not exist. `how` is `--detach`, which
+    /// starts them all, or `--no-start`.
+    pub(crate) async fn compose_up(&self, project: &Project, how: &str) -> Result<()> {
+        // In a folder of its own, Compose finds no `.env` and no override file.
+        let folder = tempfile::tempdir()?;
+        std::fs::write(folder.path().join("compose.yaml"), literal_yaml(&project.to_json()?))?;
+        let mut command = self.compose().await?.command();
+        self.endpoint.aim(&mut command);
+        command.args(["-p", &project.name, "-f", "compose.yaml", "up", how]);
+        command.args(["--no-build", "--no-recreate"]);
+        // Out of Ctrl-C's reach, it finishes, and the clean-up then sees all that it made.
+        command.current_dir(folder.path()).process_group(0);
+        let finished = tokio::time::timeout(TIMEOUT * 5, process::output(&mut command)).await;
+        finished.context("Compose did not finish in five minutes")?.map(drop)
+    }
+
+    async fn compose(&self) -> Result<Compose> {
+        self.compose.get_or_try_init(Compose::find).await.copied()
+    }
+}
+
+/// Has Compose validate and merge a stack's files, and returns what it prints. It needs no engine.
+pub fn read_compose(files: Vec<Value>) -> BoxFuture<'static, Result<String>> {
+    Box::pin(async move {
+        let folder = tempfile::tempdir()?;
+        let mut command = Compose::find().await?.command();
+        command.current_dir(&folder).args(["-p", "stack"]);
+        for (index, file) in files.iter().enumerate() {
+            let name = format!("compose-{index}.yaml");
+            std::fs::write(folder.path().join(&name), literal_yaml(&file.to_string()))?;
+            command.args(["-f", &name]);
+        }
+        let printed = process::output(command.arg("config")).await.map_err(|error| {
+            anyhow!(format!("{error:#}").replace(&format!("{}/", folder.path().display()), ""))
+        });
+        Ok(printed?.replace("$$", "$"))
+    })
+}
+
+pub async fn compose_version() -> Result<String> {
+    let mut command = Compose::find().await?.command();
+    let version = process::output(command.arg("version")).await.hint("install Compose again")?;
+    Ok(version.lines().next().unwrap_or_default().to_owned())
+}
+
+pub async fn client_version() -> Result<String> {
+    let version = process::output(process::command("docker").arg("--version")).await;
+    Ok(version.hint("`build` and the toolbox need the `docker` client on PATH")?.trim().to_owned())
+}
+
+/// Every Compose reads JSON as YAML, with no doubt about what is a string.
+/// This keeps it from interpolating `$`, and YAML from folding or refusing unusual characters.
+pub(crate) fn literal_yaml(json: &str) -> String {
+    let escaped = json.chars().map(|character| match character {
+        '$' => "$$".to_owned(),
+        '\n' | ' '..='~' => character.to_string(),
+        _ => format!("\\U{:08x}", u32::from(character)),
+    });
+    escaped.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_text_comes_back_from_yaml_with_only_its_dollars_doubled() {
+        let text = "${HOME} \"q\" 'a': #b\n\t\\\u{7f}\u{85}\u{2028}é😀";
+        let yaml = literal_yaml(&serde_json::to_string(text).unwrap());
+        assert_eq!(serde_yaml::from_str::<String>(&yaml).unwrap(), text.replace('$', "$$"));
+    }
+}

@@ -1,0 +1,169 @@
+//! From the image that a user names to one that the supervisor can run in.
+
+mod accounts;
+mod build;
+mod built;
+mod defaults;
+mod layer;
+mod prepare;
+mod reader;
+mod unused;
+
+use std::collections::{BTreeMap, HashMap};
+use std::io::Read;
+
+use anyhow::{Result, anyhow};
+use async_trait::async_trait;
+use backend::{ImageOptions, Images, Locks};
+use bollard::models::ImageInspect;
+use bollard::query_parameters::ListImagesOptions;
+use model::Owner;
+use model::plan::ImageFacts;
+use model::spec::{Image, InstanceName, Service, ServiceName, Spec, MountPath};
+use renewal::Listing;
+use report::{Hint, events};
+
+use crate::containers::helpers::Helpers;
+use crate::engine::errors::found;
+use crate::engine::{Engine, PathKind};
+use crate::labels;
+use crate::own_images::OwnImage;
+use self::prepare::SourceImage;
+
+
+const MAX_BUILDS: usize = 8;
+
+#[async_trait]
+impl Images for Engine {
+    async fn prepare_images(&self, instance: &InstanceName, spec: &Spec, options: &ImageOptions) -> Result<Vec<ImageFacts>> {
+        let images = prepare_all(self, instance, spec, options).await?;
+// Here, loading it does not count against the instance's time.
+if !options.one_off {
+    OwnImage::Egress.ensure(self).await?;
+}
+Ok(images)
+    }
+
+    async fn list_image(&self, instance: &InstanceName, image: &str, folder: &MountPath) -> Result<Option<Listing>> {
+        let Some(volumes) = declared_volumes(self, image).await? else { return Ok(None) };
+        let helpers = Helpers { instance: instance.clone(), image: image.to_owned() };
+        let list = |container: String| async move {
+            let Some(PathKind::Folder { .. }) = self.stat(&container, folder.as_str()).await? else { return Ok(None) };
+            let mut listing = Listing::new();
+            let visit = |entry, content: &mut dyn Read| backend::add_to_listing(&mut listing, 1, entry, content);
+            self.walk(&container, folder.as_str(), visit).await?;
+            Ok(Some(listing))
+        };
+        self.with_container(&helpers.image_access("list", &volumes), list).await
+    }
+
+    async fn built_images(&self, instance: &InstanceName) -> Result<Vec<String>> {
+        let options = ListImagesOptions { all: true, filters: labels::filter_for(instance), ..Default::default() };
+        let mut images = self.docker.list_images(Some(options)).await?;
+        // The classic builder makes an image of each label, all with the same files.
+        let parents: HashMap<_, _> = images.iter().map(|it| (it.parent_id.clone(), it.size)).collect();
+        images.retain(|image| parents.get(&image.id) != Some(&image.size));
+        images.sort_by_key(|image| image.created);
+        Ok(images.into_iter().take(MAX_BUILDS).map(|image| image.id).collect())
+    }
+
+    async fn share_images(&self, from: &InstanceName, to: &InstanceName) -> Result<()> {
+        built::share(self, from, to).await
+    }
+
+    async fn forget_images(&self, instance: &InstanceName) -> Result<()> {
+        built::forget(self, instance).await
+    }
+
+    async fn remove_unused_images(&self) -> Result<Vec<String>> {
+        let removed = [built::forget_one_offs(self).await?, unused::remove(self).await?].concat();
+        build::remove_abandoned_contexts();
+        Ok(removed)
+    }
+}
+
+/// The `VOLUME`s of an image. `None` if it is gone.
+pub(crate) async fn declared_volumes(engine: &Engine, image: &str) -> Result<Option<Vec<MountPath>>> {
+    let Some(image) = inspect(engine, image).await? else { return Ok(None) };
+    let volumes = image.config.and_then(|config| config.volumes).unwrap_or_default();
+    Ok(Some(volumes.iter().filter_map(|path| path.parse().ok()).collect()))
+}
+
+/// Only a build pulls images.
+async fn prepare_all(
+    engine: &Engine,
+    instance: &InstanceName,
+    spec: &Spec,
+    options: &ImageOptions,
+) -> Result<Vec<ImageFacts>> {
+    let mut missing = Vec::new();
+    for service in &spec.services {
+        let Image::Named(name) = &service.image else { continue };
+        match inspect(engine, name.as_str()).await? {
+            Some(image) => built::refuse_anothers(name.as_str(), &image)?,
+            None => missing.push(name.as_str()),
+        }
+    }
+    if !missing.is_empty() {
+        let pulls: Vec<_> = missing.iter().map(|name| format!("docker pull {name}")).collect();
+        return Err(anyhow!("the engine has no image {}", missing.join(", "))
+            .hint(format!("fetch with `{}`, or build it", pulls.join(" && "))));
+    }
+    let mut all = Vec::new();
+    for service in &spec.services {
+        // The containerd image store deletes an image whose name another build takes.
+        let _lock = match &service.image {
+            Image::Build(recipe) if options.one_off => {
+                Some(engine.lock(&built::one_off_name(recipe)?).await?)
+            }
+            _ => None,
+        };
+        let source = source(engine, instance, spec, service, options).await?;
+        let mut settings = layer::LayerSettings::new(spec, service);
+        if let Some(settled) = options.live_in_root.get(&service.name) {
+            settings.lives_in_root = *settled;
+        }
+        let mut facts = prepare::prepared(engine, instance, &source, &settings).await?;
+        settings.data_owner = options.owners.get(&service.name).copied();
+        if let Some(owner) = settings.data_owner.filter(|owner| *owner != facts.layout.owner) {
+            let (name, other) = (&service.name, facts.layout.owner);
+            events::warn(format!(
+                "{name} runs as {owner}, who owns its data, and not as {other}; a new instance would"
+            ));
+            facts = prepare::prepared(engine, instance, &source, &settings).await?;
+        }
+        all.push(facts);
+    }
+    Ok(all)
+}
+
+async fn source(
+    engine: &Engine,
+    instance: &InstanceName,
+    spec: &Spec,
+    service: &Service,
+    options: &ImageOptions,
+) -> Result<SourceImage> {
+    let name = match &service.image {
+        Image::Demo => OwnImage::Demo.ensure(engine).await?,
+        Image::Toolbox => build::toolbox(engine).await?,
+        Image::Named(name) => name.to_string(),
+        Image::Build(recipe) => {
+            let name = match options.one_off {
+                true => built::one_off_name(recipe)?,
+                false => built::name(instance, service.name.as_str()),
+            };
+            if options.rebuild || inspect(engine, &name).await?.is_none() {
+                let id = build::from_folder(engine, instance, recipe, spec, &name, options).await?;
+                return Ok(SourceImage { name, id });
+            }
+            name
+        }
+    };
+    let id = inspect(engine, &name).await?.and_then(|image| image.id);
+    Ok(SourceImage { id: id.ok_or_else(|| anyhow!("the engine has no image {name}"))?, name })
+}
+
+async fn inspect(engine: &Engine, image: &str) -> Result<Option<ImageInspect>> {
+    Ok(found(engine.docker.inspect_image(image).await)?)
+}

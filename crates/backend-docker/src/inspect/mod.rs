@@ -1,0 +1,159 @@
+//! For `verify`: holds `docker inspect` against the plan, and starts the canaries.
+
+mod answers;
+mod protections;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, Context};
+use async_trait::async_trait;
+use backend::{Duplex, Lent, CanarySite, Faults, InspectedApp, InspectedNetwork, InspectedPart, Inspection, Inspector, PlannedMount};
+use bollard::query_parameters::ListVolumesOptions;
+use model::Owner;
+use model::plan::{Plan, Launch, PlannedService, VolumeKind, EGRESS, HOST_FORWARD};
+use model::spec::{ServiceName, MountPath};
+use wire::layout::{CONTROL_DIR, STATE_DIR, FORWARD_DIR};
+
+use crate::engine::Engine;
+use crate::own_images::OwnImage;
+use crate::placement::{DockerPlacement, Network};
+use crate::volumes::named;
+use crate::{listing, labels};
+use self::answers::{ContainerAnswer, NetworkAnswer};
+
+#[async_trait]
+impl Inspector for Engine {
+    async fn inspect(&self, launch: &Launch) -> Result<Inspection> {
+        let (plan, placed) = (&launch.plan, DockerPlacement::of(launch)?);
+        let options = ListVolumesOptions { filters: labels::filter_for(&plan.name) };
+        let volumes = self.docker.list_volumes(Some(options)).await?.volumes.unwrap_or_default();
+        let is_ours = |name: &str| name.starts_with(&plan.name.resource(""));
+        let plain = volumes.into_iter().filter(|it| is_ours(&it.name) && named::is_plain(it) && !listing::is_stray(it));
+        let expected = Expected { launch, placed, plain_volumes: plain.map(|it| it.name).collect() };
+
+        let mut apps = Vec::new();
+        for service in &plan.services {
+            apps.push(expected.app(service, container(self, plan, service.name.as_str()).await?));
+        }
+        let egress = container(self, plan, EGRESS).await?;
+        let published_ports = expected.published_ports(&egress);
+        let mut ours = BTreeMap::from([(EGRESS, expected.part(EGRESS, egress))]);
+        if !plan.host_forwards().is_empty() {
+            ours.insert(HOST_FORWARD, expected.part(HOST_FORWARD, container(self, plan, HOST_FORWARD).await?));
+        }
+        let mut networks = Vec::new();
+        for (name, network) in &expected.placed.internal {
+            let answer = self.docker.inspect_network(&network.name, None).await;
+            let answer = answer.with_context(|| format!("cannot inspect {}", network.name))?;
+            networks.push(expected.network(name, network, serde_json::from_value(serde_json::to_value(answer)?)?));
+        }
+        Ok(Inspection { apps, ours, networks, published_ports })
+    }
+
+    async fn start_canary(&self, launch: &Launch, site: CanarySite) -> Result<Lent<Duplex>> {
+        let uplink = DockerPlacement::of(launch)?.uplink.context("there is no uplink")?;
+        let helpers = OwnImage::Helper.helpers(self, &launch.plan.name).await?;
+        let canary = helpers.canary(matches!(site, CanarySite::Uplink).then_some(&uplink.name));
+        Ok(self.lend(self.run_attached(&canary, true).await?, canary.container_name))
+    }
+}
+
+async fn container(engine: &Engine, plan: &Plan, service: &str) -> Result<ContainerAnswer> {
+    let name = plan.name.resource(service);
+    let answer = engine.docker.inspect_container(&name, None).await;
+    let answer = answer.with_context(|| format!("cannot inspect {name}"))?;
+    Ok(ContainerAnswer::parse(serde_json::to_value(answer)?)?)
+}
+
+struct Expected<'a> {
+    launch: &'a Launch,
+    placed: DockerPlacement,
+    /// The instance's volumes that the engine keeps itself, rather than passing a host path on.
+    plain_volumes: BTreeSet<String>,
+}
+
+impl Expected<'_> {
+    fn app(&self, service: &PlannedService, answer: ContainerAnswer) -> InspectedApp {
+        let control = PlannedMount::new(VolumeKind::Control.of(&self.launch.plan.name), CONTROL_DIR, false);
+        let volumes = service.volumes.iter().map(|it| PlannedMount::new(&it.volume, &it.path, !it.read_only));
+        let folders = service.host_mounts.iter().map(|it| PlannedMount::new(it.from.display(), &it.to, false));
+        let copies = self.placed.bound_files(service).into_iter();
+        let copies = copies.map(|(source, path)| PlannedMount::new(source, path, false));
+        let planned_mounts = volumes.chain(folders).chain(copies).chain([control]).collect();
+        let tmpfs = service.tmpfs.iter().map(MountPath::as_str).collect();
+
+        let (host, user) = (&answer.host_config, &answer.config.user);
+        let network = &host.network_mode;
+        let env = answer.config.env.iter().filter_map(|entry| entry.split_once('='));
+        InspectedApp {
+            is_running: answer.is_running(),
+            has_finished: answer.has_finished(),
+            env: env.map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
+            user: Faults::default().require(*user == service.owner.to_string(), format!("the engine has user {user:?}")),
+            capabilities: protections::capabilities(host),
+            no_new_privileges: protections::no_new_privileges(host),
+            seccomp: protections::profiles(host),
+            namespaces: protections::namespaces(host)
+                .require(network != "host" && !network.starts_with("container:"), format!("its network is {network}")),
+            limits: protections::limits(host),
+            restart: protections::no_restart(host),
+            read_only_root: Faults::default().require(host.readonly_rootfs, "the engine leaves it writable"),
+            mounts: protections::mounts(&answer, &planned_mounts, &tmpfs, &self.plain_volumes),
+            networks: protections::networks(&answer, self.placed.networks_of(service))
+                .require(!host.publish_all_ports && host.port_bindings.is_empty(), "it publishes ports of its own"),
+            planned_mounts,
+            shown: answer.whole,
+        }
+    }
+
+    fn part(&self, service: &str, answer: ContainerAnswer) -> InspectedPart {
+        let (plan, is_egress) = (&self.launch.plan, service == EGRESS);
+        let volumes = [
+            (VolumeKind::Control, CONTROL_DIR, Some(is_egress)),
+            (VolumeKind::State, STATE_DIR, is_egress.then_some(true)),
+            (VolumeKind::Forward, FORWARD_DIR, (!plan.host_forwards().is_empty()).then_some(true)),
+        ];
+        let mounts = volumes.into_iter().filter_map(|(kind, path, writable)| Some(PlannedMount::new(kind.of(&plan.name), path, writable?)));
+        let (host, user) = (&answer.host_config, &answer.config.user);
+        let mut hardening = Faults::default()
+            .require(answer.is_running(), "it is not running")
+            .require(*user == Owner::PADDOCK.to_string(), format!("its user is {user:?}"))
+            .require(host.readonly_rootfs, "its root is writable")
+            .and(protections::capabilities(host))
+            .and(protections::no_new_privileges(host))
+            .and(protections::profiles(host))
+            .and(protections::namespaces(host))
+            .and(protections::limits(host))
+            .and(protections::no_restart(host))
+            .and(protections::mounts(&answer, &mounts.collect(), &BTreeSet::new(), &self.plain_volumes));
+        if is_egress {
+            let forwarding = host.sysctls.get("net.ipv4.ip_forward");
+            hardening = hardening
+                .and(protections::networks(&answer, self.placed.internal.values().chain(&self.placed.uplink)))
+                .require(forwarding.is_some_and(|setting| setting == "0"), "it may forward packets");
+        }
+        InspectedPart { shown: answer.whole, hardening }
+    }
+
+    fn network(&self, name: &ServiceName, network: &Network, answer: NetworkAnswer) -> InspectedNetwork {
+        let plan = &self.launch.plan;
+        let members = plan.services.iter().filter(|service| service.networks.contains(name));
+        let members = members.map(|service| service.name.as_str()).chain([EGRESS]);
+        let members: BTreeSet<_> = members.map(|service| plan.name.resource(service)).collect();
+        let attached = answer.containers.values().map(|member| &member.name);
+        let faults = Faults::default()
+            .require(answer.internal, format!("{} is not internal", network.name))
+            .forbid("also attached", attached.filter(|name| !members.contains(*name)));
+        InspectedNetwork { subnet: network.subnet, host_interface: network.bridge.clone(), faults }
+    }
+
+    fn published_ports(&self, egress: &ContainerAnswer) -> Faults {
+        let planned = self.launch.published().map(|(port, host)| format!("127.0.0.1:{host} to {}/tcp", port.relay));
+        let (planned, mut actual): (BTreeSet<_>, _) = (planned.collect(), BTreeSet::new());
+        for (relay, bindings) in &egress.network_settings.ports {
+            let bindings = bindings.iter().flatten();
+            actual.extend(bindings.map(|it| format!("{}:{} to {relay}", it.host_ip, it.host_port)));
+        }
+        Faults::default().forbid("not planned", actual.difference(&planned)).forbid("missing", planned.difference(&actual))
+    }
+}

@@ -1,0 +1,167 @@
+//! Makes an instance's networks, volumes and containers.
+//!
+//! Compose creates an instance's containers. Those of a one-off go straight to the engine, since
+//! Compose alone takes longer than `docker run`, and so do those that a running instance has lost.
+
+mod gate;
+mod networks;
+mod ports;
+mod subnets;
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, Context, anyhow};
+use backend::{Duplex, Parts, PlacementRequest, Predecessor, Reservation, Unreleased, Container, Snapshot, VolumeInfo, Channels};
+use futures_util::future::try_join_all;
+use model::plan::{Plan, Launch, Placement, PlannedService, VolumeKind};
+use model::spec::ServiceName;
+use report::Hint;
+use session::Session;
+
+use crate::containers::Project;
+use crate::engine::{Engine, Lifetime, errors};
+use crate::listing;
+use crate::own_images::OwnImage;
+use crate::placement::DockerPlacement;
+use crate::volumes::{named, nested};
+
+/// The containers that Compose did not make lack this label.
+const COMPOSE_PROJECT: &str = "com.docker.compose.project";
+
+pub(crate) async fn place(engine: &Engine, plan: &Plan, request: PlacementRequest<'_>) -> Result<Reservation> {
+    if let Predecessor::Running(launch) = request.predecessor {
+        return place_again(engine, launch, request).await;
+    }
+    let mut placed = DockerPlacement::default();
+    if plan.has_egress() {
+        placed.egress_image = OwnImage::Egress.ensure(engine).await?;
+    }
+    let (host_ports, locks) = ports::reserve(engine, plan, request).await?;
+    let wanted: Vec<_> = plan.volumes.iter().map(|it| VolumeInfo::planned(plan, it)).collect();
+    let volumes = try_join_all(wanted.iter().map(|it| named::create(engine, &plan.name, it))).await?;
+    for service in &plan.services {
+        let name = VolumeKind::Files.one_of(&plan.name, &service.name);
+        if let Some(volume) = volumes.iter().find(|volume| volume.name == name) {
+            placed.file_folders.insert(service.name.clone(), volume.mountpoint.clone());
+        }
+    }
+    networks::create(engine, plan, &mut placed).await?;
+    gate::create_shut(engine, plan).await?;
+    let placement = Placement {
+        deadline: request.deadline,
+        internal: placed.internal.iter().map(|(name, it)| (name.clone(), it.subnet)).collect(),
+        uplink: placed.uplink.as_ref().map(|it| it.subnet),
+        host_ports,
+        filled: BTreeSet::new(),
+        backend: serde_json::to_value(placed)?,
+    };
+    Ok(Reservation { placement, locks })
+}
+
+/// While `egress` was down, something may have taken its ports. Those of a container cannot
+/// change, so it is then removed, to be made anew.
+async fn place_again(engine: &Engine, launch: &Launch, request: PlacementRequest<'_>) -> Result<Reservation> {
+    let found = listing::one(engine, &launch.plan.name, Parts::Containers).await?;
+    let (host_ports, locks) = match found.egress() {
+        // An earlier repair may have moved them, and been killed before it recorded that.
+        Some(egress) if egress.running => (egress.host_ports.clone(), Vec::new()),
+        _ => ports::reserve(engine, &launch.plan, request).await?,
+    };
+    if let Some(egress) = found.egress().filter(|egress| !egress.running) {
+        let config = errors::found(engine.docker.inspect_container(&egress.id, None).await)?;
+        let labels = config.and_then(|it| it.config?.labels).unwrap_or_default();
+        if host_ports != launch.placement.host_ports || !labels.contains_key(COMPOSE_PROJECT) {
+            engine.remove_container(&egress.id).await?;
+        }
+    }
+    Ok(Reservation { placement: Placement { host_ports, ..launch.placement.clone() }, locks })
+}
+
+pub(crate) async fn ensure(engine: &Engine, launch: &Launch) -> Result<Unreleased> {
+    let (plan, placed) = (&launch.plan, DockerPlacement::of(launch)?);
+    let project = Project::new(launch, &placed);
+    let start = async {
+        if plan.one_off {
+            return start_attached(engine, plan, project).await;
+        }
+        let found = listing::one(engine, &plan.name, Parts::Containers).await?;
+        let running = if found.members().next().is_none() {
+            start_with_compose(engine, plan, &project).await
+        } else {
+            start_what_is_down(engine, plan, &project, &found).await
+        };
+        let running = running.map_err(|it| errors::naming_the_port(it, &launch.placement.host_ports))?;
+        let sessions = running.into_iter().map(|service| async move {
+            let session = engine.open_session(&plan.name, service.as_str()).await?;
+            anyhow::Ok((service, session))
+        });
+        let (control, sessions) = tokio::try_join!(engine.open_control(&plan.name), try_join_all(sessions))?;
+        Ok(Unreleased { control: Some(control), sessions: sessions.into_iter().collect(), attached: Vec::new() })
+    };
+    let (started, sealed) = tokio::join!(start, networks::seal(engine, plan, &placed));
+    started.and_then(|unreleased| sealed.map(|()| unreleased))
+}
+
+/// Returns the services that run.
+async fn start_with_compose(engine: &Engine, plan: &Plan, project: &Project) -> Result<Vec<ServiceName>> {
+    let all = Vec::from_iter(&plan.services);
+    if plan.services.iter().any(PlannedService::has_nested_mounts) {
+        // The engine fills new volumes as it creates the containers, so the check comes after that.
+        engine.compose_up(project, "--no-start").await?;
+        nested::check(engine, &plan.name, &all).await?;
+    }
+    // Compose 1.29 joins a container to its further networks only as it starts it.
+    gate::while_open(engine, plan, &all, engine.compose_up(project, "--detach")).await?;
+    Ok(all.iter().map(|service| service.name.clone()).collect())
+}
+
+/// Returns the services that run.
+async fn start_what_is_down(engine: &Engine, plan: &Plan, project: &Project, found: &Snapshot) -> Result<Vec<ServiceName>> {
+    let name = &plan.name;
+    for (service, container) in &project.services {
+        if found.member(service).is_none() {
+            engine.create(container, Lifetime::UntilRemoved).await?;
+        }
+    }
+    let now = listing::one(engine, name, Parts::Containers).await?;
+    let is_down = |service: &&PlannedService| now.member(service.name.as_str()).is_some_and(Container::is_down);
+    let (to_start, others): (Vec<_>, Vec<_>) = plan.services.iter().partition(is_down);
+    // A service that runs could plant a link in a shared volume just after the check.
+    let is_shared = |volume: &String| others.iter().flat_map(|other| &other.volumes).any(|mount| mount.volume == *volume);
+    let is_at_risk = |service: &&&PlannedService| {
+        service.has_nested_mounts() && service.volumes.iter().any(|mount| is_shared(&mount.volume))
+    };
+    if let Some(service) = to_start.iter().find(is_at_risk) {
+        return Err(anyhow!("{} cannot be started safely while the others run", service.name)
+            .hint(format!("manage stop {name} && manage start {name}")));
+    }
+    nested::check(engine, name, &to_start).await?;
+    let start = try_join_all(now.members().filter(|it| it.is_down()).map(|it| engine.start(&it.id)));
+    gate::while_open(engine, plan, &to_start, start).await?;
+    let now = listing::one(engine, name, Parts::Containers).await?;
+    now.apps().filter(|app| app.running).map(|app| app.service.parse()).collect()
+}
+
+/// Each container ends with its stream to us.
+async fn start_attached(engine: &Engine, plan: &Plan, project: Project) -> Result<Unreleased> {
+    let (service, mut ours) = (&plan.services[0], project.services);
+    let app = ours.remove(service.name.as_str()).context("the plan has no app")?.for_one_session();
+    let session = async {
+        let Duplex { reader, writer } = engine.run_attached(&app, true).await?;
+        Session::open(reader, writer).await
+    };
+    let egress = async {
+        let mut attached = Vec::new();
+        for mut container in ours.into_values() {
+            container.command.insert(1, "--attached".to_owned());
+            attached.push(engine.run_attached(&container, false).await?);
+        }
+        let control = if plan.has_egress() { Some(engine.open_control(&plan.name).await?) } else { None };
+        anyhow::Ok((control, attached))
+    };
+    // Its volumes are new, so no app has left a link in them.
+    let checked = [service];
+    let (session, egress) = tokio::join!(gate::while_open(engine, plan, &checked, session), egress);
+    let (sessions, (control, attached)) = ([(service.name.clone(), session?)].into(), egress?);
+    Ok(Unreleased { control, sessions, attached })
+}

@@ -1,0 +1,67 @@
+//! What this back end remembers of a launch. It is stored in the record, as `placement.backend`.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, Context};
+use model::plan::{Launch, Subnet, PlannedService};
+use model::spec::ServiceName;
+use serde::{Serialize, Deserialize};
+use wire::layout::GATE_FILE;
+
+/// The name of a service's start gate in its volume of files. See `launch::gate`.
+pub(crate) const GATE: &str = "ticket";
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct DockerPlacement {
+    pub(crate) egress_image: String,
+    pub(crate) internal: BTreeMap<ServiceName, Network>,
+    pub(crate) uplink: Option<Network>,
+    /// Where the engine keeps each service's volume of files.
+    pub(crate) file_folders: BTreeMap<ServiceName, String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Network {
+    pub(crate) name: String,
+    /// The bridge's name on the engine's host.
+    pub(crate) bridge: String,
+    pub(crate) subnet: Subnet,
+}
+
+impl DockerPlacement {
+    pub(crate) fn of(launch: &Launch) -> Result<Self> {
+        Self::deserialize(&launch.placement.backend).context("the instance was not started on Docker")
+    }
+
+    /// What is bound from the service's volume of files: each source on the engine's host, and its
+    /// path in the container. A volume itself cannot be mounted on a file.
+    pub(crate) fn bound_files<'a>(&self, service: &'a PlannedService) -> Vec<(String, &'a str)> {
+        let Some(folder) = self.file_folders.get(&service.name) else { return Vec::new() };
+        let copies = service.files.iter().enumerate();
+        let copies = copies.map(|(index, file)| (format!("{folder}/{index}"), file.to.as_str()));
+        let gate = service.has_nested_mounts().then(|| (format!("{folder}/{GATE}"), GATE_FILE));
+        copies.chain(gate).collect()
+    }
+
+    pub(crate) fn networks_of<'a>(&'a self, service: &'a PlannedService) -> impl Iterator<Item = &'a Network> {
+        service.networks.iter().filter_map(|name| self.internal.get(name))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use model::record::Record;
+
+    use super::*;
+
+    #[test]
+    fn a_launch_of_version_1_keeps_its_networks_and_folders() {
+        let record = Record::parse(include_bytes!("../../manage/tests/formats/instance-v1.json"));
+        let placed = DockerPlacement::of(record.unwrap().launch().unwrap()).unwrap();
+        let network = &placed.internal[&ServiceName::default_network()];
+        assert_eq!([&network.name, &network.bridge], ["paddock-shop_net_default", "br-7363400dd467"]);
+        assert_eq!(placed.uplink.unwrap().name, "paddock-shop_uplink");
+        assert_eq!(placed.egress_image, "paddock-egress:703b2522b0c0");
+        assert_eq!(placed.file_folders.len(), 1);
+    }
+}

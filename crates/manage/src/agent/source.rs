@@ -1,0 +1,152 @@
+//! Where sandboxes come from: a running instance, or settings from which to start one-offs.
+
+use crate::tools::Sandbox;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use config::settings::Settings;
+use model::spec::{InstanceName, ServiceName};
+use session::Deadline;
+use session_protocol::End;
+use tokio::sync::OnceCell;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use workspace::Mirror;
+
+use super::shared_hosts::SharedHosts;
+use super::AgentSandbox;
+use super::synced::{LostChanges, SyncedWorkspace};
+
+const TIME_TO_COPY: Duration = Duration::from_secs(60);
+
+pub(crate) enum SandboxSource {
+    Instance(SharedBackend, InstanceName, Option<ServiceName>),
+    OneOffs(Box<OneOffs>),
+}
+
+pub(crate) struct OneOffs {
+    backend: SharedBackend,
+    settings: Settings,
+    /// Made on first use, as an MCP host will not wait with its handshake for an image's build.
+    template: OnceCell<OneOffTemplate>,
+    lost: LostChanges,
+    shared_hosts: Option<Arc<SharedHosts>>,
+    /// Cancelled once one of them has been stopped from outside.
+    stopped: CancellationToken,
+}
+
+impl SandboxSource {
+    pub(crate) async fn instance(backend: SharedBackend, name: InstanceName, service: Option<ServiceName>) -> Result<Self> {
+        let instance = Instance::find(&backend, &name).await?;
+        if !instance.app(service.as_ref())?.running {
+            return Err(instance.not_running());
+        }
+        Ok(Self::Instance(backend, name, service))
+    }
+
+    pub(crate) fn one_offs(backend: SharedBackend, settings: Settings) -> Result<Self> {
+        settings.spec.workspace.as_deref().map(workspace::check).transpose()?;
+        Ok(Self::OneOffs(Box::new(OneOffs {
+            backend,
+            settings,
+            template: OnceCell::new(),
+            lost: LostChanges::default(),
+            shared_hosts: None,
+            stopped: CancellationToken::new(),
+        })))
+    }
+
+    /// For a client that opens several sandboxes, which the user then treats as one.
+    pub(crate) fn with_shared_hosts(mut self) -> Self {
+        if let Self::OneOffs(one_offs) = &mut self {
+            let hosts = Some(one_offs.configured_hosts()).filter(|hosts| !hosts.is_empty());
+            one_offs.shared_hosts = hosts.map(SharedHosts::start);
+        }
+        self
+    }
+
+    /// Makes what the user did to any of the one-offs hold for all. After a `stop`, it fails.
+    pub(crate) async fn follow_the_user(&self) -> Result<()> {
+        let Self::OneOffs(one_offs) = self else { return Ok(()) };
+        ensure!(!one_offs.stopped.is_cancelled(), End::Stopped);
+        let Some(shared_hosts) = &one_offs.shared_hosts else { return Ok(()) };
+        shared_hosts.align().await
+    }
+
+    pub(crate) fn is_instance(&self) -> bool {
+        matches!(self, Self::Instance(..))
+    }
+
+    pub(crate) fn has_workspace(&self) -> bool {
+        matches!(self, Self::OneOffs(it) if it.settings.spec.workspace.is_some())
+    }
+
+    /// Fails if a change did not arrive and no call has said so.
+    pub(crate) fn ensure_all_arrived(&self) -> Result<()> {
+        match self {
+            Self::Instance(..) => Ok(()),
+            Self::OneOffs(one_offs) => one_offs.lost.tell(),
+        }
+    }
+
+    /// For a client that stays. A one-off lasts for its ttl, and its last changes come back even if
+    /// it is stopped between two calls.
+    pub(crate) async fn open(&self) -> Result<AgentSandbox> {
+        match self {
+            Self::Instance(backend, name, service) => Sandbox::open(backend, name, service.as_ref()).await.map(AgentSandbox::new),
+            Self::OneOffs(one_offs) => one_offs.open().await,
+        }
+    }
+
+    /// For a client with one command, which attends to the container's end itself.
+    pub(crate) async fn open_for(&self, lifetime: Duration) -> Result<AgentSandbox> {
+        match self {
+            Self::Instance(..) => self.open().await,
+            Self::OneOffs(one_offs) => Ok(one_offs.start(lifetime).await?.0),
+        }
+    }
+}
+
+impl OneOffs {
+    async fn open(&self) -> Result<AgentSandbox> {
+        let lifetime = Duration::from_secs(self.settings.spec.ttl.seconds());
+        let (mut sandbox, began) = self.start(lifetime).await?;
+        let margin = sandbox.workspace.as_ref().map_or(Duration::ZERO, |_| TIME_TO_COPY.min(lifetime / 10));
+        let session = sandbox.tools.session().clone();
+        let ready = async {
+            sandbox.deadline = Some(Deadline::new(session.clone(), began + lifetime - margin).await?);
+            session.linger().map(|linger| sandbox.attend_the_end(linger, self.stopped.clone()))
+        };
+        let ready = ready.await;
+        sandbox.closed_unless(ready).await
+    }
+
+    /// A container that has the workspace, and when its `lifetime` began.
+    async fn start(&self, lifetime: Duration) -> Result<(AgentSandbox, Instant)> {
+        let mut mirror = Mirror::of(&self.settings.spec)?;
+        let prepare = || OneOffTemplate::new(&self.backend, self.settings.clone());
+        let template = self.template.get_or_try_init(prepare).await?;
+        let began = Instant::now();
+        let mut one_off = template.start(lifetime).await?;
+        if let Some(mirror) = &mut mirror {
+            mirror.meet(&one_off.name, &one_off.placeholders, &self.settings.variables);
+        }
+        if let Some(shared) = &self.shared_hosts && let Some(control) = one_off.control.take() {
+            shared.add(control, self.configured_hosts()).await;
+        }
+        let session = one_off.session.clone();
+        let workspace = mirror.map(|it| Arc::new(SyncedWorkspace::new(session.clone(), it, self.lost.clone())));
+        let sandbox = AgentSandbox { workspace, one_off: Some(one_off).into(), ..AgentSandbox::new(Sandbox::new(session)) };
+        let sent = match &sandbox.workspace {
+            Some(workspace) => workspace.send().await,
+            None => Ok(()),
+        };
+        Ok((sandbox.closed_unless(sent).await?, began))
+    }
+
+    fn configured_hosts(&self) -> BTreeSet<String> {
+        self.settings.spec.hosts().iter().map(ToString::to_string).collect()
+    }
+}

@@ -1,0 +1,26 @@
+//! Chooses the back end. No other module names one.
+
+use backend_docker::Engine;
+use config::stack::ComposeReader;
+use embedded::Program;
+
+/// Whatever runs a stack, Compose is what reads its files.
+pub(crate) const READ_COMPOSE: ComposeReader = backend_docker::read_compose;
+
+const PROGRAMS: Programs = Programs {
+    hash: embedded::HASH,
+    egress_proxy: || Program::EgressProxy.bytes(),
+    supervisor: || Program::Supervisor.bytes(),
+    probe: || Program::Probe.bytes(),
+    demo: || Program::Demo.bytes(),
+};
+
+/// The back end that the environment names.
+pub async fn connect() -> Result<SharedBackend> {
+    Ok(Arc::new(Engine::connect(PROGRAMS).await?))
+}
+
+/// The versions of Compose and of the client that builds images.
+pub(crate) async fn tool_versions() -> (Result<String>, Result<String>) {
+    tokio::join!(backend_docker::compose_version(), backend_docker::client_version())
+}

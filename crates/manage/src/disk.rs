@@ -1,0 +1,27 @@
+//! The back end's disk, when it is short of room.
+
+/// What the disk is short of, if it is below its floor.
+pub(crate) async fn shortage(backend: &SharedBackend) -> Option<String> {
+    match backend.disk().await {
+        Ok(disk) => backend::shortage(&disk),
+        Err(error) => error.downcast_ref::<DiskFull>().map(ToString::to_string),
+    }
+}
+
+/// On a full disk anything can fail, and seldom with an error that says so. This adds a hint that does.
+pub(crate) async fn blaming<T>(backend: &SharedBackend, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let error = match work.await {
+        Ok(value) => return Ok(value),
+        Err(error) => error,
+    };
+    Err(match shortage(backend).await {
+        Some(shortage) => error.hint(format!("{shortage}: {}", Excess::BytesUnderFloor.remedy())),
+        None => error,
+    })
+}
+
+pub(crate) async fn warn_if_short(backend: &SharedBackend) {
+    if let Some(shortage) = backend.disk_at_hand().await.as_ref().and_then(backend::shortage) {
+        events::warn(format!("{shortage}, so an app that keeps writing will be ended"));
+    }
+}

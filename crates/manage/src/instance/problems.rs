@@ -1,0 +1,73 @@
+//! What is wrong with an instance's containers.
+
+const KILLED: i64 = 128 + 9;
+
+/// How a container that is not running came to that. As text, it follows the container's name.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum ContainerEnd {
+    Removed,
+    WroteTooMuch(Excess),
+    NeverStarted,
+    /// It failed with this code, after some process in it was killed for want of memory.
+    OutOfMemory(i64),
+    Exited(i64),
+}
+
+impl Instance {
+    /// It asks inside each container, so it sees one that was restarted by hand.
+    pub(crate) async fn problems(&self) -> Result<Vec<String>> {
+        let findings = join_all(self.members().map(|member| self.problem(member))).await;
+        let mut problems = findings.into_iter().filter_map(Result::transpose).collect::<Result<Vec<_>>>()?;
+        problems.extend(self.lacks_egress().then(|| "egress is missing".to_owned()));
+        problems.sort();
+        Ok(problems)
+    }
+
+    pub(crate) async fn end_of(&self, member: &Container) -> Result<ContainerEnd> {
+        let Some(termination) = self.backend.termination(member).await? else { return Ok(ContainerEnd::Removed) };
+        if let Some(excess) = self.excess_of(member).await {
+            return Ok(ContainerEnd::WroteTooMuch(excess));
+        }
+        Ok(match member.exit_code {
+            None => ContainerEnd::NeverStarted,
+            Some(code) if code != 0 && termination.ran_out_of_memory => ContainerEnd::OutOfMemory(code),
+            Some(code) => ContainerEnd::Exited(code),
+        })
+    }
+
+    async fn problem(&self, member: &Container) -> Result<Option<String>> {
+        let service = &member.service;
+        if member.has_completed() {
+            return Ok(None);
+        }
+        if !member.running {
+            return Ok(Some(format!("{service} {}", self.end_of(member).await?)));
+        }
+        let waits = if member.role == Some(Role::App) {
+            let status = async { self.backend.open_session(&self.name, service).await?.status().await };
+            status.await.ok().map(|status| !status.released)
+        } else if service == EGRESS {
+            self.describe().await.map(|description| !description.provisioned)
+        } else {
+            Some(false)
+        };
+        Ok(match waits {
+            None => Some(format!("{service} does not answer")),
+            Some(true) => Some(format!("{service} has not been released, and does nothing")),
+            Some(false) => None,
+        })
+    }
+}
+
+impl Display for ContainerEnd {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Removed => write!(formatter, "was removed"),
+            Self::WroteTooMuch(excess) => write!(formatter, "was ended: {excess}"),
+            Self::NeverStarted => write!(formatter, "was never started"),
+            Self::OutOfMemory(KILLED) => write!(formatter, "ran out of memory and exited with code {KILLED}"),
+            Self::OutOfMemory(code) => write!(formatter, "exited with code {code}, after a process in it had run out of memory"),
+            Self::Exited(code) => write!(formatter, "exited with code {code}"),
+        }
+    }
+}

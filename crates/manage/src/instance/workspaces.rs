@@ -1,0 +1,93 @@
+//! An instance's files and workspaces, whether or not it runs.
+
+use session_protocol::Release;
+use wire::Secret;
+use workspace::{Changes, InstanceWorkspace, Pull, SavedWorkspace};
+
+use super::choose_service;
+
+/// A pull that has not been made yet.
+pub(crate) struct OpenPull {
+    pub(crate) pull: Pull,
+    state_file: String,
+}
+
+impl Instance {
+    /// A session for file operations. If the service does not run, none of the app's code does
+    /// either, and the session may lack the volumes at the paths that come with it.
+    pub(crate) async fn files(&self, service: Option<&ServiceName>) -> Result<(Session, Vec<MountPath>)> {
+        if self.is_running(service) {
+            return Ok((self.session(service).await?, Vec::new()));
+        }
+        let record = self.record().await?;
+        let service = self.recorded_service(&record, service)?;
+        let layout = &record.layouts[&service];
+        let volumes = layout.volumes.iter().map(|(path, part)| (path.clone(), self.name.resource(part)));
+        let volumes: Vec<_> = volumes.filter(|(_, name)| self.volume(name).is_some()).collect();
+        let (session, gaps) = self.backend.open_files(&self.name, layout.owner, &volumes).await?;
+        let home = record.launch.as_ref().and_then(|it| it.plan.service(&service)?.env.get("HOME")?.literal());
+        let env = [("HOME".to_owned(), Secret::new(home.unwrap_or(MountPath::data_dir().as_str())))].into();
+        // With no command this runs nothing, and only says where paths start.
+        session.release(Release { cwd: layout.working_dir.clone(), env, ..Release::default() }).await?;
+        Ok((session, gaps))
+    }
+
+    /// Copies the workspace into each service that is not yet released. `is_new` tells whether a
+    /// volume was only just created.
+    pub(crate) async fn fill_workspaces(
+        &self,
+        record: &Record,
+        sessions: &BTreeMap<ServiceName, Session>,
+        is_new: impl Fn(&str) -> bool,
+    ) -> Result<()> {
+        let Some(folder) = &record.spec.workspace else { return Ok(()) };
+        if !folder.exists() {
+            events::warn(format!("{} is gone, so the workspace stays as it was", folder.display()));
+            return Ok(());
+        }
+        let (now, folder) = (self.refresh().await?, workspace::check(folder)?);
+        for (service, session) in sessions {
+            if !session.status().await?.released {
+                let workspace = now.workspace(record, service);
+                let earlier = now.read_state(&workspace.state_file()).await?;
+                let saved = workspace.fill(session, &folder, earlier.as_deref(), &is_new).await?;
+                now.save_workspace(&workspace.state_file(), &saved).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn open_pull(&self, service: Option<&ServiceName>, paths: &[PathBuf]) -> Result<OpenPull> {
+        let record = self.record().await?;
+        let service = self.recorded_service(&record, service)?;
+        let workspace = self.workspace(&record, &service);
+        let state_file = workspace.state_file();
+        let saved = self.read_state(&state_file).await?;
+        let pull = workspace.pull(saved.as_deref(), paths, self.files(Some(&service))).await?;
+        Ok(OpenPull { pull, state_file })
+    }
+
+    pub(crate) async fn apply_pull(&self, OpenPull { pull, state_file }: OpenPull) -> Result<Changes> {
+        let (changes, saved) = pull.apply().await?;
+        self.save_workspace(&state_file, &saved).await.map(|()| changes)
+    }
+
+    fn workspace<'a>(&'a self, record: &'a Record, service: &'a ServiceName) -> InstanceWorkspace<'a> {
+        let volumes = self.volumes.iter().map(|volume| &*volume.name).collect();
+        InstanceWorkspace { instance: &self.name, record, service, volumes, is_running: self.is_running(Some(service)) }
+    }
+
+    async fn save_workspace(&self, file: &str, saved: &SavedWorkspace) -> Result<()> {
+        let written = self.write_state(file, &serde_json::to_vec(saved)?).await;
+        written.context("cannot store the workspace's baseline")
+    }
+
+    fn recorded_service(&self, record: &Record, wanted: Option<&ServiceName>) -> Result<ServiceName> {
+        let names: Vec<_> = record.layouts.keys().map(ServiceName::as_str).collect();
+        choose_service(&self.name, &names, wanted)?.parse()
+    }
+
+    fn is_running(&self, service: Option<&ServiceName>) -> bool {
+        self.app(service).is_ok_and(|app| app.running)
+    }
+}

@@ -1,0 +1,169 @@
+//! What is handed to running containers: their policy to `egress`, and its command to each app.
+//!
+//! Secret values travel only here, over a session or the control channel. No back end stores them.
+
+use crate::credentials::{self, Issued};
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddrV4;
+
+use anyhow::{Context, Result};
+use config::{settings, Variables};
+use egress_policy::Hostname;
+use model::record::Record;
+use model::spec::{InstanceName, Text};
+use report::events;
+use session_protocol::{Loopback, Release};
+use wire::Secret;
+use wire::egress::{Forward, Ingress, Provision, Request, UpstreamProxy};
+
+
+/// The operator's values, gathered before anything is created.
+pub(super) struct LaunchValues {
+    passed: BTreeMap<String, Secret>,
+    issued: Issued,
+    /// Unix seconds. The tokens expire then.
+pub(super) deadline: u64,
+upstream_proxy: Option<UpstreamProxy>,
+}
+
+impl LaunchValues {
+    pub(super) fn gather(
+        record: &Record,
+        name: &InstanceName,
+        deadline: u64,
+        variables: &Variables,
+    ) -> Result<Self> {
+        let spec = &record.spec;
+        let (set, unset): (Vec<_>, Vec<_>) =
+            spec.pass_env.iter().partition(|name| variables.get(name.as_str()).is_some());
+        if !unset.is_empty() {
+            let names: Vec<_> = unset.iter().map(|name| name.as_str()).collect();
+            events::warn(format!("not set, so not passed to the app: {}", names.join(", ")));
+        }
+        let passed = set.into_iter().map(|name| Ok((name.to_string(), variables.require(name)?)));
+        
+        let issued = credentials::issue(spec, name, deadline, &record.placeholders, variables)?;
+        Ok(Self {
+            deadline,
+            passed: passed.collect::<Result<_>>()?,
+            issued,
+            upstream_proxy: upstream_proxy(spec, variables)?,
+        })
+    }
+
+    pub(super) fn provision(&self, record: &Record, hosts: &BTreeSet<Hostname>) -> Result<Request> {
+        let (spec, Launch { plan, placement }) = (&record.spec, record.launch()?);
+        let uplink = placement.uplink.as_ref().context("the instance has no uplink")?;
+        let ingress = plan.ports.iter().filter_map(|port| {
+            let service = plan.service(&port.service)?;
+            let address = placement.subnets_of(service).next()?.service_address(service);
+            Some(Ingress {
+                relay_port: port.relay,
+                to: SocketAddrV4::new(address, port.app),
+                hosts: spec.port_hosts.iter().map(ToString::to_string).collect(),
+            })
+        });
+        let forwards = plan.forwards.iter().map(|(name, to)| Forward {
+            name: name.to_string(),
+            port: to.port,
+            host: to.host.clone(),
+        });
+        let offline = plan.services.iter().filter(|service| service.offline).flat_map(|service| {
+            placement.subnets_of(service).map(|network| network.service_address(service))
+        });
+        let was_extended = self.deadline > placement.deadline;
+        Ok(Request::Provision(Box::new(Provision {
+            record: record.to_json()?,
+            hosts: hosts.iter().map(ToString::to_string).collect(),
+            internal: placement.internal.values().copied().map(Subnet::egress_address).collect(),
+            offline: offline.collect(),
+            uplink: uplink.egress_address(),
+            gateway: uplink.gateway(),
+            ingress: ingress.collect(),
+            forwards: forwards.collect(),
+            tokens: if was_extended { self.issued.tokens.clone() } else { BTreeMap::new() },
+            transparent: spec.transparent,
+            dns: spec.dns.clone(),
+            upstream_proxy: self.upstream_proxy.clone(),
+            interception: self.issued.interception.clone(),
+            published_files: self.issued.published_files.clone(),
+        })))
+    }
+
+    pub(super) fn release(
+        &self,
+        Launch { plan, placement }: &Launch,
+        service: &PlannedService,
+    ) -> Release {
+        let known = self.known();
+        let mut env = self.passed.clone();
+        env.retain(|name, _| service.not_passed.iter().all(|kept| kept.as_str() != name));
+        env.extend(
+            service.env.iter().map(|(name, text)| (name.clone(), Secret::new(text.fill(&known)))),
+        );
+        if plan.has_egress() {
+            env.extend(self.issued.env.clone());
+        }
+        let ports = plan.ports.iter().filter(|port| port.service == service.name);
+        Release {
+            argv: self.fill(&service.argv),
+            cwd: service.working_dir.clone(),
+            env,
+            loopback: ports
+                .map(|port| Loopback { relay_port: port.relay, port: port.app })
+                .collect(),
+            egress: placement.subnets_of(service).map(Subnet::egress_address).collect(),
+            stop_signal: service.stop_signal.clone(),
+        }
+    }
+
+    pub(super) fn fill(&self, words: &[Text]) -> Vec<String> {
+        let known = self.known();
+        words.iter().map(|word| word.fill(&known)).collect()
+    }
+
+    /// For quoting an app's output in an error of ours. A very short value would hide too much.
+    pub(super) fn redact(&self, text: &str) -> String {
+        let lines = self
+            .passed
+            .values()
+            .chain(self.issued.tokens.values())
+            .flat_map(|value| value.expose().lines());
+        hide(text, lines.filter(|line| line.len() >= 6))
+    }
+
+    fn known(&self) -> BTreeMap<String, Secret> {
+        self.passed.clone().into_iter().chain(self.issued.env.clone()).collect()
+    }
+}
+
+/// The spec's, with its login.
+pub(super) fn upstream_proxy(spec: &Spec, variables: &Variables) -> Result<Option<UpstreamProxy>> {
+    let Some(proxy) = &spec.upstream_proxy else { return Ok(None) };
+    let credentials = settings::proxy_credentials(proxy, variables)?;
+    Ok(Some(UpstreamProxy { host: proxy.host.clone(), port: proxy.port, credentials }))
+}
+
+/// All are found before any is replaced, since one value may hold or overlap another.
+fn hide<'a>(text: &str, values: impl Iterator<Item = &'a str>) -> String {
+    let mut found: Vec<_> = values.flat_map(|value| text.match_indices(value)).collect();
+    found.sort_unstable();
+    let (mut shown, mut from) = (String::new(), 0);
+    for (start, value) in found {
+        if start >= from {
+            shown.extend([&text[from..start], "<hidden>"]);
+        }
+        from = from.max(start + value.len());
+    }
+    shown + &text[from..]
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_value_is_hidden_whole_though_it_holds_or_overlaps_another() {
+        let values = ["appdata", "db://u:hunter2@db/appdata", "data?key"];
+        let shown = super::hide("é db://u:hunter2@db/appdata?key, appdata.", values.into_iter());
+        assert_eq!(shown, "é <hidden>, <hidden>.");
+    }
+}

@@ -1,0 +1,243 @@
+//! What `ls` and `status` say of an instance.
+
+use backend::State;
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use egress_policy::Hostname;
+use report::text;
+use serde::Serialize;
+use wire::disk::Excess;
+
+
+/// One row of `ls`.
+#[derive(Serialize)]
+pub(crate) struct Summary {
+    pub(crate) name: InstanceName,
+    pub(crate) state: State,
+    pub(crate) urls: Vec<String>,
+    /// RFC 3339.
+    pub(crate) deadline: Option<String>,
+    /// Absent unless an app runs.
+    pub(crate) seconds_left: Option<u64>,
+    pub(crate) images: Vec<String>,
+    /// It is a sandbox of `run`, `mcp` or Python, which keeps nothing.
+    pub(crate) one_off: bool,
+}
+
+impl Summary {
+    pub(crate) fn of(instance: &Instance, now: u64) -> Self {
+        let (state, deadline) = (instance.state(now), instance.deadline());
+        let is_alive = state.is_alive();
+        let mut images: Vec<_> =
+            instance.apps().map(|app| app.image.clone()).collect();
+        images.sort();
+        images.dedup();
+let ports = instance.egress().into_iter().flat_map(|egress| &egress.host_ports);
+        Self {
+            name: instance.name.clone(),
+            state,
+            urls: ports.filter(|_| is_alive).map(|port| format!("http://127.0.0.1:{port}")).collect(),
+            deadline: deadline.map(text::timestamp),
+            seconds_left: deadline
+                .filter(|_| is_alive)
+                .map(|deadline| deadline.saturating_sub(now)),
+            images,
+            one_off: instance.is_one_off(),
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub(crate) struct StatusReport {
+    #[serde(flatten)]
+    summary: Summary,
+    /// Why it is not simply running.
+    problems: Vec<String>,
+    #[serde(skip)]
+    remedies: BTreeSet<String>,
+    services: Vec<ServiceReport>,
+    egress: BTreeSet<Hostname>,
+    forwards: Vec<ForwardReport>,
+    volumes: Vec<String>,
+    disk_bytes: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct ServiceReport {
+    name: String,
+    running: bool,
+    exit_code: Option<i64>,
+    ports: Vec<PortReport>,
+}
+
+#[derive(Serialize)]
+struct PortReport {
+    /// The service's own.
+    port: u16,
+    url: String,
+}
+
+#[derive(Serialize)]
+struct ForwardReport {
+    name: String,
+    /// `host:PORT` for the back end's host.
+    to: String,
+}
+
+pub(crate) async fn list(backend: &SharedBackend) -> Result<Vec<Summary>> {
+    let (all, now) = tokio::try_join!(Instance::all(backend), backend.now())?;
+    // What is left of a one-off that has ended is for `gc`.
+    let is_left_over = |it: &Instance| it.is_one_off() && !it.state(now).is_alive();
+    let instances = all.iter().filter(|instance| instance.exists() && !is_left_over(instance));
+    Ok(instances.map(|instance| Summary::of(instance, now)).collect())
+}
+
+pub(crate) async fn of(instance: &Instance) -> Result<StatusReport> {
+    let mut report = disk::blaming(&instance.backend,  gather(instance)).await?;
+    // A container that is just ending is listed as running, and does not answer.
+    if report.summary.state == State::Degraded {
+        let later = instance.refresh().await?;
+        let running = |it: &Instance| it.members().filter(|member| member.running).count();
+        if running(&later) != running(instance) {
+            report = gather(&later).await?;
+        }
+    }
+    Ok(report)
+}
+
+async fn gather(instance: &Instance) -> Result<StatusReport> {
+    let mut summary = Summary::of(instance, instance.backend.now().await?);
+    let (stored, disk_bytes, shortage) = tokio::join!(
+        instance.stored(),
+        disk_usage(instance), disk::shortage(&instance.backend)
+    );
+    let stored = stored?;
+    let excesses = match &stored {
+        Some(stored) if summary.state == State::Stopped => {
+            instance.kept_excesses(&stored.record).await?
+        }
+        _ => instance.excesses().await,
+    };
+    let ended = || excesses.iter().map(|(service, why)| format!("{service} was ended: {why}"));
+    let mut problems = match summary.state {
+        State::Expired => ended().collect(),
+        State::Stopped => {
+            let ending = stored.as_ref().and_then(|stored| stored.ending.as_ref());
+            if let Some(ending) = ending.filter(|ending| ending.expired) {
+                (summary.state, summary.deadline) = (State::Expired, Some(text::timestamp(ending.at)));
+            }
+            ended().collect()
+        }
+        _ => instance.problems().await?,
+    };
+    if summary.state == State::Running && !problems.is_empty() {
+        summary.state = State::Degraded;
+    }
+    let causes =
+        excesses.into_values().chain(shortage.is_some().then_some(Excess::BytesUnderFloor));
+    let mut remedies: BTreeSet<_> = causes.map(|cause| remedy(&instance.name, cause)).collect();
+    if remedies.is_empty() && summary.state == State::Degraded && !instance.is_one_off() {
+        remedies.insert(format!("manage start {}", instance.name));
+    }
+    problems.extend(shortage);
+
+    let planned = stored.iter().flat_map(|stored| &stored.record.launch);
+    let published: Vec<_> =
+        planned.flat_map(|launch| &launch.plan.ports).zip(&summary.urls).collect();
+    let mut services: Vec<_> = instance
+        .apps()
+        .map(|app| ServiceReport {
+            name: app.service.to_owned(),
+            running: app.running,
+            exit_code: app.exit_code,
+            ports: (published.iter())
+                .filter(|(port, _)| port.service.as_str() == app.service)
+                .map(|(port, url)| PortReport { port: port.app, url: url.to_string() })
+                .collect(),
+        })
+        .collect();
+    services.sort_by(|a, b| a.name.cmp(&b.name));
+    let spec = stored.as_ref().map(|stored| &stored.record.spec);
+    if let Some(spec) = spec.filter(|_| summary.images.is_empty()) {
+        summary.images = spec.services.iter().map(|service| service.image.to_string()).collect();
+    }
+    let forwards = spec
+        .into_iter()
+        .flat_map(|spec| &spec.forwards)
+        .map(|(name, forward)| ForwardReport { name: name.to_string(), to: forward.to_string() });
+    let forwards = forwards.collect();
+    let data = instance
+        .volumes
+        .iter()
+        .filter(|volume| !volume.is_transient());
+    let volumes =
+        data.map(|volume| volume.name.clone()).collect::<BTreeSet<_>>().into_iter().collect();
+    let egress = stored.map(|stored| stored.hosts).unwrap_or_default();
+    Ok(StatusReport { summary, problems, remedies, services, egress, forwards, volumes, disk_bytes })
+}
+
+/// Bytes, as the data's owners find them. `None` if that takes too long.
+async fn disk_usage(instance: &Instance) -> Option<u64> {
+    let mut by_owner = BTreeMap::<_, Vec<_>>::new();
+    for volume in &instance.volumes {
+        if let Some(owner) = volume.owner.filter(|owner| *owner != Owner::PADDOCK) {
+            by_owner.entry(owner).or_default().push(volume.name.clone());
+        }
+    }
+    let counts = by_owner.iter().map(|(owner, names)| instance.backend.measure(&instance.name, *owner, names));
+    let total: Option<u64> = join_all(counts).await.into_iter().map(Result::ok).sum();
+    total.filter(|_| !by_owner.is_empty())
+}
+
+fn remedy(name: &InstanceName, cause: Excess) -> String {
+    if !cause.is_over_limit() {
+        return cause.remedy().to_owned();
+    }
+    format!(
+        "`manage fs rm {name} PATH` deletes data, and `manage start {name} --disk SIZE` allows more"
+    )
+}
+
+impl StatusReport {
+    pub(crate) fn text(&self) -> String {
+        let Summary { name, state, urls, deadline, seconds_left, images, .. } = &self.summary;
+        let mut rows = vec![("name", name.to_string()), ("state", state.to_string())];
+        rows.extend(self.problems.iter().map(|problem| ("problem", problem.clone())));
+        rows.extend(self.remedies.iter().map(|remedy| ("remedy", remedy.clone())));
+        let left =
+            seconds_left.map(|left| format!(" ({} left)", text::duration(left))).unwrap_or_default();
+        rows.extend(deadline.iter().map(|deadline| ("deadline", format!("{deadline}{left}"))));
+        rows.extend(urls.iter().map(|url| {
+            let target = self.services.iter().filter(|_| urls.len() > 1).find_map(|service| {
+                let found = service.ports.iter().find(|port| port.url == *url)?;
+                Some(format!(" to {}:{}", service.name, found.port))
+            });
+            ("url", url.clone() + &target.unwrap_or_default())
+        }));
+        rows.extend(images.iter().map(|image| ("image", image.clone())));
+        rows.extend(self.services.iter().map(|service| match service.exit_code {
+            Some(code) => ("service", format!("{}: exited with code {code}", service.name)),
+            None => (
+                "service",
+                format!(
+                    "{}: {}",
+                    service.name,
+                    if service.running { "running" } else { "not started" }
+                ),
+            ),
+        }));
+        rows.extend(self.egress.iter().map(|host| ("egress", host.to_string())));
+        rows.extend(self.egress.is_empty().then(|| ("egress", "no hosts".to_owned())));
+        rows.extend(
+            self.forwards
+                .iter()
+                .map(|forward| ("forward", format!("{} to {}", forward.name, forward.to))),
+        );
+        rows.extend(self.volumes.iter().map(|volume| ("volume", volume.clone())));
+        rows.extend(
+            self.disk_bytes.map(|bytes| ("disk", text::BinaryBytes(bytes).to_string())),
+        );
+        text::table(rows.into_iter().map(|(key, value)| [key.to_owned(), value]))
+    }
+}
