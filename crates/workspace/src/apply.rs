@@ -9,9 +9,10 @@ use super::baseline::{Baseline, Content, Side};
 use super::changes::Changes;
 use super::folder::{Attributes, Folder};
 use super::listing::{Stamp, parents};
-use super::plan::{Plan, Step, Steps};
+use super::plan::Plan;
 use super::saving::Saving;
 use super::spool::Spool;
+use super::step::{Step, Steps};
 use super::store::Occasion;
 use super::times::{self, Arrival};
 

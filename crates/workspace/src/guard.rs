@@ -18,7 +18,6 @@ use super::held::{is_run_unasked, leads_to_a_place};
 use super::listing::{Kind, Listing, last_name, parents};
 use super::masked::Concealed;
 use super::spelling::{fold, fold_path, trail};
-use super::survey::Survey;
 use crate::withheld::{self, Verdict, Withheld};
 
 pub(super) struct Guard {
@@ -99,16 +98,16 @@ impl Seal {
 impl Guard {
     /// `links_aside` are those of the host's that its listing lacks.
     pub(super) fn new(
-        survey: &Survey,
+        root: &Path,
+        [host, sandbox]: [&Listing; 2],
         links_aside: &[(String, String)],
-        sandbox: &Listing,
+        obeyed: &[PathBuf],
         reserved: &Reserved,
         withheld: Withheld,
     ) -> Self {
-        let (root, host) = (&survey.root, &survey.listing);
         let (sealed, held, unsafe_steps) = Default::default();
-        let mut guard = Self { root: root.clone(), withheld, sealed, held, unsafe_steps };
-        survey.obeyed.iter().for_each(|path| guard.hold_trail(path));
+        let mut guard = Self { root: root.to_owned(), withheld, sealed, held, unsafe_steps };
+        obeyed.iter().for_each(|path| guard.hold_trail(path));
         guard.seal_repositories([host, sandbox]);
         for (files, seal) in
             [(&reserved.settings, Seal::Settings), (&reserved.secrets, Seal::Secret)]

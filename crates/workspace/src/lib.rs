@@ -37,6 +37,7 @@ mod scope;
 mod sending;
 mod spelling;
 mod spool;
+mod step;
 mod store;
 mod stored;
 mod survey;

@@ -9,6 +9,9 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use session_protocol::{Entry, EntryKind};
 
+/// How many entries a walk through what does not travel looks at.
+pub(super) const MAX_ASIDE: usize = 200_000;
+
 /// Paths are relative and `/`-separated, and every parent is listed as a folder.
 #[derive(Default)]
 pub(super) struct Listing(HashMap<String, Node>);

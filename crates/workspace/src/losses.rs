@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use super::baseline::{Baseline, Side};
 use super::changes::Changes;
 use super::listing::Stamp;
-use super::plan::Steps;
+use super::step::Steps;
 
 #[derive(Default)]
 pub(super) struct Losses {

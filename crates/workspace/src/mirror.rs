@@ -165,7 +165,8 @@ impl Mirror {
         let (writer, reader) = tokio::io::duplex(PIPE);
         let writer = BufWriter::with_capacity(PIPE, SyncIoBridge::new(writer));
         let pack = self.blocking(move |host| {
-            Ok((outgoing.pack(&Folder::open(&host.root)?, writer, &mut host.notes)?, outgoing))
+            let folder = Folder::open(&host.root)?;
+            Ok((outgoing.packer.pack(&outgoing.paths, &folder, writer, &mut host.notes)?, outgoing))
         });
         let (packed, unpacked) = tokio::join!(pack, session.unpack(WORKSPACE_DIR, reader));
         let ((sent, outgoing), _) = pipe::outcome(packed, unpacked)?;

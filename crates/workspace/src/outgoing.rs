@@ -9,7 +9,7 @@ use super::changes::Changes;
 use super::folder::Folder;
 use super::guard::Guard;
 use super::listing::{Kind, Listing, Stamp, is_in_git, is_index, parents};
-use super::sending::{Opened, Sent};
+use super::sending::{Opened, Packer, Sent};
 use super::survey::Survey;
 use super::times::{self, Arrival};
 
@@ -17,8 +17,7 @@ use super::times::{self, Arrival};
 pub(super) const CLOCK_TICK: Duration = Duration::from_millis(11);
 
 pub(super) struct Outgoing {
-    pub(super) survey: Survey,
-    pub(super) guard: Guard,
+    pub(super) packer: Packer,
     /// Each with the time that it gets in the sandbox.
     pub(super) paths: BTreeMap<String, i64>,
     /// Those of the paths that have nothing new but a later time.
@@ -38,12 +37,12 @@ impl Outgoing {
         notes: &mut Changes,
     ) -> Self {
         let (paths, touches, recalls) = Default::default();
-        let mut this = Self { survey, guard, paths, touches, recalls };
+        let mut this = Self { packer: Packer { survey, guard }, paths, touches, recalls };
         for path in touched {
             let stamp = this.host().stamp(&path);
             let modified = stamp.map_or(0, |stamp| stamp.1);
             let refusal = match this.host().get(&path).map(|node| &node.kind) {
-                Some(_) if let Some(seal) = this.guard.keeps_out(&path) => {
+                Some(_) if let Some(seal) = this.packer.guard.keeps_out(&path) => {
                     Some(seal.reason().to_owned())
                 }
                 Some(Kind::Unusable(reason)) => Some(format!("not copied in: {reason}")),
@@ -86,7 +85,7 @@ impl Outgoing {
         let present = work.iter().filter(|path| sandbox.get(path).is_some());
         let holding_work: HashSet<_> = present.flat_map(|path| parents(path)).collect();
         // Half of one repository and half of another is neither.
-        let repository = |path| self.guard.repository_of(path);
+        let repository = |path| self.packer.guard.repository_of(path);
         let repositories: HashSet<_> = work.iter().filter_map(|path| repository(path)).collect();
 
         let (mut going, mut kept) = (BTreeMap::new(), BTreeSet::new());
@@ -109,7 +108,7 @@ impl Outgoing {
     }
 
     pub(super) fn arrange_times(&mut self, sandbox: &Listing) {
-        let is_file = |path: &str| self.survey.listing.is_file(path) && !is_in_git(path);
+        let is_file = |path: &str| self.packer.survey.listing.is_file(path) && !is_in_git(path);
         let files = self.paths.iter_mut().filter(|(path, _)| is_file(path));
         let arrivals = files.map(|(path, modified)| Arrival {
             modified,
@@ -148,8 +147,8 @@ impl Outgoing {
         }
     }
 
-    pub(super) fn host(&self) -> &Listing {
-        &self.survey.listing
+    fn host(&self) -> &Listing {
+        &self.packer.survey.listing
     }
 
     /// Whether what would be sent is what has been.
@@ -164,11 +163,11 @@ impl Outgoing {
         match (&node.kind, agreed) {
             (Kind::Folder, Some(Content::Folder)) => true,
             (Kind::Link(target), Some(Content::Link(agreed))) => target == agreed,
-            (Kind::File, Some(agreed)) => match self.open(folder, path) {
+            (Kind::File, Some(agreed)) => match self.packer.open(folder, path) {
                 Ok(Opened::Withheld(why)) => {
                     notes.skip(path, format!("not copied in: it {why}"));
                     // To the sandbox it has been deleted.
-                    self.survey.listing.remove(path);
+                    self.packer.survey.listing.remove(path);
                     self.recalls.insert(path.to_owned());
                     false
                 }
@@ -190,6 +189,10 @@ impl Outgoing {
         // Some file systems keep whole seconds only, and FAT every other one.
         let tick = if changed % 1_000_000_000 == 0 { Duration::from_secs(2) } else { CLOCK_TICK };
         let changed = UNIX_EPOCH + Duration::from_nanos(changed.try_into().unwrap_or(0));
-        Some(if changed + tick < self.survey.listed_at { stamp } else { Stamp::unsure(modified) })
+        Some(if changed + tick < self.packer.survey.listed_at {
+            stamp
+        } else {
+            Stamp::unsure(modified)
+        })
     }
 }

@@ -9,6 +9,7 @@ use super::incoming::Incoming;
 use super::listing::{Kind, Listing, Stamp, parents};
 use super::losses::Losses;
 use super::spool::Spool;
+use super::step::{Step, Steps};
 use super::store::{Entry, Version};
 
 /// What to do on the host.
@@ -21,19 +22,6 @@ pub(super) struct Plan {
     pub(super) spool: Spool,
     pub(super) problems: Changes,
     pub(super) losses: Losses,
-}
-
-pub(super) type Steps = BTreeMap<String, Step>;
-
-pub(super) struct Step {
-    /// What the host has, which is the baseline's version.
-    pub(super) old: Option<(Content, Stamp)>,
-    pub(super) new: Option<Content>,
-    /// The mode and the stamp that `new` has in the sandbox.
-    pub(super) mode: u32,
-    pub(super) stamp: Option<Stamp>,
-    /// The time that it gets on the host.
-    pub(super) modified: i64,
 }
 
 impl Plan {
@@ -163,23 +151,5 @@ impl Plan {
                 }
             }
         }
-    }
-}
-
-impl Step {
-    /// The old and the new content, each unless it is a folder.
-    pub(super) fn leaves(&self) -> [Option<&Content>; 2] {
-        let old = self.old.as_ref().map(|(content, _)| content);
-        [old, self.new.as_ref()].map(|content| content.filter(|it| **it != Content::Folder))
-    }
-
-    pub(super) fn report(&self, path: &str, changes: &mut Changes) {
-        let list = match self.leaves() {
-            [None, None] => return,
-            [None, Some(_)] => &mut changes.created,
-            [Some(_), Some(_)] => &mut changes.changed,
-            [Some(_), None] => &mut changes.deleted,
-        };
-        list.insert(path.to_owned());
     }
 }

@@ -8,8 +8,8 @@ use super::baseline::Content;
 use super::changes::Changes;
 use super::folder::Folder;
 use super::listing::Stamp;
-use super::plan::{Step, Steps};
 use super::spool::{MAX_BYTES, Spool};
+use super::step::{Step, Steps};
 use super::store::{Entry, MAX_SAVED, Occasion, Record, Shelf, Store, Version};
 
 /// Where one transfer's records go, and what they say of it.

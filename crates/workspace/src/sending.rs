@@ -1,5 +1,6 @@
 //! The archive in which the host's changes go in. Every file's content passes the guard here.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::time::UNIX_EPOCH;
@@ -12,8 +13,9 @@ use super::baseline::{Content, Hashing};
 use super::changes::Changes;
 use super::folder::Folder;
 use super::git;
+use super::guard::Guard;
 use super::listing::{Kind, Node, is_in_git};
-use super::outgoing::Outgoing;
+use super::survey::Survey;
 use crate::withheld::Verdict;
 
 const SECOND: i64 = 1_000_000_000;
@@ -33,17 +35,25 @@ pub(super) enum Opened {
     Withheld(&'static str),
 }
 
-impl Outgoing {
+/// Reads the host's files through the guard.
+pub(super) struct Packer {
+    pub(super) survey: Survey,
+    pub(super) guard: Guard,
+}
+
+impl Packer {
+    /// `paths` has the time that each file gets in the sandbox.
     pub(super) fn pack(
         &self,
+        paths: &BTreeMap<String, i64>,
         folder: &Folder,
         out: impl Write,
         notes: &mut Changes,
     ) -> Result<Vec<Sent>> {
         let mut archive = tar::Builder::new(out);
         let mut sent = Vec::new();
-        for (path, &modified) in &self.paths {
-            let Some(node) = self.host().get(path) else { continue };
+        for (path, &modified) in paths {
+            let Some(node) = self.survey.listing.get(path) else { continue };
             let (mut header, modified) = (Header::new_gnu(), modified.max(0));
             header.set_mtime((modified / SECOND) as u64);
             header.set_size(0);

@@ -12,11 +12,8 @@ use walkdir::WalkDir;
 use super::folder::{Folder, open_file};
 use super::git::{self, Repository};
 use super::guard;
-use super::listing::{Kind, Listing, Node, is_draft, is_in_git, last_name};
+use super::listing::{Kind, Listing, MAX_ASIDE, Node, is_draft, is_in_git, last_name};
 use super::scope::{Cache, ENVIRONMENT_MARK, Scope};
-
-/// How many entries a walk through what does not travel looks at.
-pub(super) const MAX_ASIDE: usize = 200_000;
 
 pub(super) struct Survey {
     pub(super) root: PathBuf,

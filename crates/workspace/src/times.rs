@@ -8,8 +8,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use walkdir::WalkDir;
 
-use super::listing::{Kind, Listing, Stamp, is_in_git};
-use super::survey::MAX_ASIDE;
+use super::listing::{Kind, Listing, MAX_ASIDE, Stamp, is_in_git};
 
 pub(super) struct Arrival<'a> {
     /// In Unix nanoseconds, as all times here are.

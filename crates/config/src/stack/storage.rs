@@ -7,64 +7,28 @@ use anyhow::{Context, Result, bail};
 use model::spec::{FileCopy, MountPath, NamedVolume, Service, ServiceName};
 use sha2::{Digest, Sha256};
 
-use super::project::Source;
-use super::resolved::{self, File, Grant, Mount, MountKind};
-use super::translate::Translator;
+use super::findings::Findings;
+use super::project::{Project, Source};
+use super::resolved::{File, Grant, Mount, MountKind};
 
-pub(super) fn volumes(
-    translator: &mut Translator<'_>,
-    from: &resolved::Service,
+pub(super) fn add_volumes(
+    project: &Project,
+    mounts: &[Mount],
     to: &mut Service,
     place: &str,
-) -> Result<()> {
-    for mount in &from.volumes {
-        let change = add_mount(translator, mount, to);
-        if let Some(change) = translator.findings.accept(place, change).flatten() {
-            translator.findings.rewrite(place, change);
+    findings: &mut Findings,
+) {
+    for mount in mounts {
+        if let Some(change) = findings.accept(place, add_mount(project, mount, to)).flatten() {
+            findings.rewrite(place, change);
         }
     }
     // The two generations of Compose order merged mounts differently.
     to.volumes.sort_by(|a, b| a.path.cmp(&b.path));
-    Ok(())
-}
-
-pub(super) fn tmpfs(
-    translator: &mut Translator<'_>,
-    from: &resolved::Service,
-    to: &mut Service,
-    place: &str,
-) -> Result<()> {
-    for entry in &from.tmpfs.0 {
-        let (path, options) = entry.split_once(':').unwrap_or((entry, ""));
-        if !options.is_empty() {
-            translator.findings.rewrite(place, format!("{path} is sized by `limits.tmp`"));
-        }
-        to.tmpfs.insert(path.parse()?);
-    }
-    Ok(())
-}
-
-pub(super) fn configs(
-    translator: &mut Translator<'_>,
-    from: &resolved::Service,
-    to: &mut Service,
-    place: &str,
-) -> Result<()> {
-    add_grants(translator, &from.configs, &translator.model.configs, "/", to, place)
-}
-
-pub(super) fn secrets(
-    translator: &mut Translator<'_>,
-    from: &resolved::Service,
-    to: &mut Service,
-    place: &str,
-) -> Result<()> {
-    add_grants(translator, &from.secrets, &translator.model.secrets, "/run/secrets", to, place)
 }
 
 /// Mounts that work, but not as they do under Compose.
-pub(super) fn mention_surprises(translator: &mut Translator<'_>, services: &[Service]) {
-    let Translator { project, findings, .. } = translator;
+pub(super) fn mention_surprises(project: &Project, services: &[Service], findings: &mut Findings) {
     let volumes = services.iter().flat_map(|service| &service.volumes);
     let seeds: BTreeSet<_> = volumes.filter_map(|volume| volume.seed.as_deref()).collect();
     for inner in &seeds {
@@ -76,11 +40,7 @@ pub(super) fn mention_surprises(translator: &mut Translator<'_>, services: &[Ser
 }
 
 /// Returns what to tell the user, if the mount is not quite what the stack asked for.
-fn add_mount(
-    translator: &Translator<'_>,
-    mount: &Mount,
-    to: &mut Service,
-) -> Result<Option<String>> {
+fn add_mount(project: &Project, mount: &Mount, to: &mut Service) -> Result<Option<String>> {
     let Mount { kind, source, target, read_only, volume } = mount;
     let path = || target.parse::<MountPath>();
     let mut add = |name, hides_image, seed| {
@@ -109,7 +69,6 @@ fn add_mount(
         (MountKind::Bind, source) => Path::new(source.as_ref().context("a bind needs a source")?),
     };
 
-    let project = translator.project;
     let shown = project.short(source);
     Ok(Some(match project.classify(source)? {
         Source::Folder(folder) => {
@@ -128,20 +87,22 @@ fn add_mount(
     }))
 }
 
-fn add_grants(
-    translator: &mut Translator<'_>,
+/// Copies the files of a service's `configs` or `secrets` into `folder`.
+pub(super) fn add_grants(
+    project: &Project,
     grants: &[Grant],
     files: &BTreeMap<String, File>,
     folder: &str,
     to: &mut Service,
     place: &str,
+    findings: &mut Findings,
 ) -> Result<()> {
     for Grant { source, target } in grants {
         let file = &files.get(source).with_context(|| format!("{source} is not declared"))?.file;
-        let shown = translator.project.short(file);
+        let shown = project.short(file);
         let target = Path::new(folder).join(target.as_ref().unwrap_or(source));
         let target: MountPath = target.to_string_lossy().parse()?;
-        let change = match translator.project.classify(file)? {
+        let change = match project.classify(file)? {
             Source::File(from) => {
                 to.files.push(FileCopy { from, to: target.clone() });
                 format!("{target} is a read-only copy of {shown}")
@@ -149,7 +110,7 @@ fn add_grants(
             Source::LeftOut(reason) => format!("{shown} dropped: {reason}"),
             _ => bail!("{shown} is not a file; create it"),
         };
-        translator.findings.rewrite(place, change);
+        findings.rewrite(place, change);
     }
     Ok(())
 }

@@ -25,7 +25,7 @@ pub(super) fn services(
 ) -> Vec<Service> {
     let mut translator = Translator { model, project, scope, findings };
     let services: Vec<_> = order.iter().filter_map(|name| translator.service(name)).collect();
-    storage::mention_surprises(&mut translator, &services);
+    storage::mention_surprises(project, &services, findings);
     for service in &services {
         for name in plan::replaced_proxies(&services, service) {
             let change =
@@ -36,10 +36,10 @@ pub(super) fn services(
     services
 }
 
-pub(super) struct Translator<'a> {
-    pub(super) model: &'a Model,
-    pub(super) project: &'a Project,
-    pub(super) findings: &'a mut Findings,
+struct Translator<'a> {
+    model: &'a Model,
+    project: &'a Project,
+    findings: &'a mut Findings,
     scope: &'a Scope<'a>,
 }
 
@@ -67,10 +67,10 @@ impl<'a> Translator<'a> {
             ("ports", Self::ports),
             ("networks", Self::networks),
             ("container_name", Self::aliases),
-            ("volumes", storage::volumes),
-            ("tmpfs", storage::tmpfs),
-            ("configs", storage::configs),
-            ("secrets", storage::secrets),
+            ("volumes", Self::volumes),
+            ("tmpfs", Self::tmpfs),
+            ("configs", Self::configs),
+            ("secrets", Self::secrets),
         ];
         for (key, step) in steps {
             let place = format!("{name}.{key}");
@@ -205,6 +205,32 @@ impl<'a> Translator<'a> {
             to.aliases.extend(alias.filter(|alias| alias != to.name.as_str()));
         }
         Ok(())
+    }
+
+    fn volumes(&mut self, from: &resolved::Service, to: &mut Service, place: &str) -> Result<()> {
+        storage::add_volumes(self.project, &from.volumes, to, place, self.findings);
+        Ok(())
+    }
+
+    fn tmpfs(&mut self, from: &resolved::Service, to: &mut Service, place: &str) -> Result<()> {
+        for entry in &from.tmpfs.0 {
+            let (path, options) = entry.split_once(':').unwrap_or((entry, ""));
+            if !options.is_empty() {
+                self.findings.rewrite(place, format!("{path} is sized by `limits.tmp`"));
+            }
+            to.tmpfs.insert(path.parse()?);
+        }
+        Ok(())
+    }
+
+    fn configs(&mut self, from: &resolved::Service, to: &mut Service, place: &str) -> Result<()> {
+        let (grants, files) = (&from.configs, &self.model.configs);
+        storage::add_grants(self.project, grants, files, "/", to, place, self.findings)
+    }
+
+    fn secrets(&mut self, from: &resolved::Service, to: &mut Service, place: &str) -> Result<()> {
+        let (grants, files) = (&from.secrets, &self.model.secrets);
+        storage::add_grants(self.project, grants, files, "/run/secrets", to, place, self.findings)
     }
 
     fn texts(&self, words: &[String]) -> Vec<Text> {

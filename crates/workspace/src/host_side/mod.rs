@@ -180,6 +180,7 @@ impl Host {
                 .asked_for(self.include.iter().map(Path::new))
                 .among(files.map(|(path, _)| self.root.join(path)));
         let links_aside = if has_links { survey.links_aside() } else { Vec::new() };
-        Guard::new(survey, &links_aside, sandbox, &reserved, withheld)
+        let sides = [&survey.listing, sandbox];
+        Guard::new(&survey.root, sides, &links_aside, &survey.obeyed, &reserved, withheld)
     }
 }
