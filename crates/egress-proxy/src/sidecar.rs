@@ -14,10 +14,9 @@ use tokio::time::sleep;
 use wire::layout::{DEADLINE_FILE, FORWARD_DIR};
 
 use crate::deadline::{Alarm, Deadline};
-use crate::instance::under;
 use crate::relay::{Traffic, relay};
 use crate::server::accepted;
-use crate::{Ended, Limits, dial};
+use crate::{Ended, Limits, dial, under};
 
 /// Sent before the stream once the host has accepted, so that the audit tells the truth.
 const CONNECTED: u8 = 1;

@@ -3,16 +3,16 @@
 //! A sender may be one window ahead of what the receiver has taken. So the task that reads the
 //! session never waits for a slow call, and a call holds a bounded amount of memory.
 
+use std::collections::HashMap;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::{Buf, Bytes};
 use serde::Serialize;
 use tokio::runtime::Handle;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
-use crate::connection::Link;
-use crate::frame::{CHUNK, Kind};
+use crate::frame::{CHUNK, Frame, Kind, Side};
 use crate::{Control, Error, Failure, Stream};
 
 pub(crate) const WINDOW: usize = 1 << 20;
@@ -151,4 +151,128 @@ impl io::Read for BlockingReader {
 
 pub(crate) fn json(message: &impl Serialize) -> Bytes {
     serde_json::to_vec(message).expect("messages have only text for keys").into()
+}
+
+/// What a call holds of its session.
+#[derive(Clone)]
+pub(crate) struct Link {
+    side: Side,
+    pub calls: Arc<Mutex<Calls>>,
+    pub queue: mpsc::UnboundedSender<Queued>,
+    /// Bounds the data in `queue`, even if the other end grants credit and does not read.
+    queue_room: Arc<Semaphore>,
+}
+
+pub(crate) type Queued = (Frame, Option<OwnedSemaphorePermit>);
+
+impl Link {
+    pub fn new(side: Side) -> (Self, mpsc::UnboundedReceiver<Queued>) {
+        let (queue, queued) = mpsc::unbounded_channel();
+        let queue_room = Arc::new(Semaphore::new(WINDOW / 4));
+        (Self { side, calls: Arc::default(), queue, queue_room }, queued)
+    }
+
+    pub fn open(
+        &self,
+        call: u32,
+    ) -> Result<(Sender, Receiver, mpsc::UnboundedReceiver<Control>), Error> {
+        let mut calls = lock(&self.calls);
+        if let Some(ending) = &calls.ending {
+            return Err(ending.clone());
+        }
+        let (event_sender, events) = mpsc::unbounded_channel();
+        let (control_sender, controls) = mpsc::unbounded_channel();
+        let [credit, room] = [WINDOW; 2].map(|size| Arc::new(Semaphore::new(size)));
+        let slot = Slot {
+            events: event_sender,
+            controls: control_sender,
+            credit: credit.clone(),
+            room: room.clone(),
+        };
+        calls.open.insert(call, slot);
+        let sender = Sender { call, link: self.clone(), credit };
+        Ok((sender, Receiver { call, link: self.clone(), events, room, taken: 0 }, controls))
+    }
+
+    /// A frame for a session that has ended is dropped: its call hears of that by its receiver.
+    pub fn post(&self, call: u32, kind: Kind, payload: Bytes) {
+        let _ = self.queue.send((Frame { call, kind, payload }, None));
+    }
+
+    pub async fn post_data(&self, call: u32, stream: Stream, data: &[u8]) {
+        let room = self.queue_room.clone().acquire_many_owned(cost(data)).await.ok();
+        let frame = Frame { call, kind: Kind::Data(stream), payload: Bytes::copy_from_slice(data) };
+        let _ = self.queue.send((frame, room));
+    }
+
+    /// Returns whether the call was still open.
+    pub fn forget(&self, call: u32) -> bool {
+        lock(&self.calls).open.remove(&call).is_some()
+    }
+
+    pub fn abandon(&self, call: u32) {
+        if self.side == Side::Client && self.forget(call) {
+            self.post(call, Kind::Cancel, Bytes::new());
+        }
+    }
+
+    pub fn ending(&self) -> Error {
+        lock(&self.calls).ending.clone().unwrap_or(Error::Closed)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Calls {
+    pub open: HashMap<u32, Slot>,
+    pub ending: Option<Error>,
+}
+
+pub(crate) struct Slot {
+    events: mpsc::UnboundedSender<Event>,
+    controls: mpsc::UnboundedSender<Control>,
+    credit: Arc<Semaphore>,
+    room: Arc<Semaphore>,
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.credit.close();
+    }
+}
+
+impl Calls {
+    pub fn route(&mut self, Frame { call, kind, payload }: Frame, from: Side) -> Result<(), Error> {
+        // Frames may still be on their way when a call ends.
+        let Some(slot) = self.open.get(&call) else { return Ok(()) };
+        match kind {
+            Kind::Data(stream) => {
+                let room = slot.room.try_acquire_many(cost(&payload));
+                room.map_err(|_| Error::Broken("flow control"))?.forget();
+                let _ = slot.events.send(Event::Data(stream, payload));
+            }
+            Kind::End => {
+                let _ = slot.events.send(Event::End(payload));
+                if from == Side::Supervisor {
+                    self.open.remove(&call);
+                }
+            }
+            Kind::Credit => {
+                let granted = payload[..].try_into().map(|it| u32::from_be_bytes(it) as usize);
+                let owed = WINDOW.saturating_sub(slot.credit.available_permits());
+                let granted = granted.ok().filter(|granted| *granted <= owed);
+                slot.credit.add_permits(granted.ok_or(Error::Broken("credit"))?);
+            }
+            Kind::Control => {
+                let control = serde_json::from_slice(&payload);
+                let _ = slot.controls.send(control.map_err(|_| Error::Broken("control"))?);
+            }
+            Kind::Cancel => drop(self.open.remove(&call)),
+            Kind::Request => return Err(Error::Broken("kind")),
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn lock(calls: &Mutex<Calls>) -> MutexGuard<'_, Calls> {
+    calls.lock().unwrap_or_else(PoisonError::into_inner)
 }

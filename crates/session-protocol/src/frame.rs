@@ -3,11 +3,10 @@
 use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use crate::Error;
+use crate::{Error, MAX_REQUEST};
 
 /// The largest payload of any frame but a request.
 pub const CHUNK: usize = 64 << 10;
-pub(crate) const MAX_REQUEST: usize = 16 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Stream {

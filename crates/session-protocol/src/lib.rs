@@ -7,15 +7,20 @@ pub mod archive;
 mod call;
 mod connection;
 mod describe;
+mod error;
 mod failure;
 mod frame;
 mod message;
 mod staged;
 
 pub use call::{BlockingReader, BlockingWriter, Event, Receiver, Sender};
-pub use connection::{Client, Error, Incoming, serve};
+pub use connection::{Client, Incoming, serve};
 pub use describe::describe;
+pub use error::Error;
 pub use failure::{At, Failure, FailureKind};
 pub use frame::{CHUNK, Stream};
 pub use message::*;
 pub use staged::Staged;
+
+const GREETING: &str = "paddock-session 1\n";
+const MAX_REQUEST: usize = 16 << 20;

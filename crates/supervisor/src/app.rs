@@ -1,28 +1,15 @@
 //! The release: the moment from which the container runs anything.
 
-use std::collections::BTreeMap;
 use std::fs::File;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::Path;
 
-use rustix::fs::Access;
-use rustix::process::Pid;
 use session_protocol::{At, End, Failure, FailureKind, Release};
-use wire::Secret;
 use wire::layout::DEADLINE_FILE;
 
 use crate::ending;
-use crate::init::{Init, Sessions};
 use crate::ports::LoopbackRelay;
+use crate::state::{App, Init, Sessions};
 use crate::sys::Setup;
-
-pub struct App {
-    /// `None` if the container only serves sessions.
-    pub pid: Option<Pid>,
-    pub relay_ports: Vec<u16>,
-    cwd: PathBuf,
-    env: BTreeMap<String, Secret>,
-}
 
 /// A release that fails has started nothing.
 pub fn release(init: &Init, release: Release) -> Result<(), Failure> {
@@ -53,35 +40,6 @@ pub fn release(init: &Init, release: Release) -> Result<(), Failure> {
     relays.into_iter().for_each(LoopbackRelay::start);
     init.app.get_or_init(|| app);
     Ok(())
-}
-
-impl App {
-    /// No shell expands the `~` in a tool's path, and nobody means a folder of that name.
-    pub fn locate(&self, path: &Path) -> PathBuf {
-        let text = path.to_str().unwrap_or_default();
-        let in_home =
-            text.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/'));
-        match (in_home, self.env.get("HOME")) {
-            (Some(rest), Some(home)) => self.cwd.join([home.expose(), rest].concat()),
-            _ => self.cwd.join(path),
-        }
-    }
-
-    /// A command in the app's environment, whose `PATH` is also where the program is looked for.
-    pub fn command(&self, argv: &[String], cwd: Option<&str>) -> Result<Command, Failure> {
-        let Some((program, arguments)) = argv.split_first() else {
-            return Err(Failure::new(FailureKind::Invalid, "no command was given"));
-        };
-        let cwd = cwd.map_or(self.cwd.clone(), |cwd| self.locate(cwd.as_ref()));
-        // A spawn gives one error for the folder and the program alike.
-        rustix::fs::access(cwd.join("."), Access::EXEC_OK).at(&cwd).map_err(|failure| {
-            Failure::new(failure.kind, format!("the working directory {failure}"))
-        })?;
-        let mut command = Command::new(program);
-        command.args(arguments).current_dir(cwd).env_clear();
-        command.envs(self.env.iter().map(|(name, value)| (name, value.expose())));
-        Ok(command)
-    }
 }
 
 /// Takes what a Dockerfile's `STOPSIGNAL` does: `SIGQUIT`, `QUIT`, `3` or `SIGRTMIN+3`.

@@ -3,7 +3,6 @@
 use std::cell::OnceCell;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -15,13 +14,13 @@ use tokio::io::Interest;
 use tokio::task::{LocalSet, spawn_local};
 use wire::layout::{EXIT_EXPIRED, LAST_WORDS_MEMORY, LAST_WORDS_PROCESSES, PADDOCK_UID};
 
-use crate::app::App;
 use crate::cgroup::Cgroup;
 use crate::children::{Children, Reaped};
 use crate::deadline::Deadline;
 use crate::disk::DiskGuard;
 use crate::ending::Ending;
 use crate::families::Families;
+use crate::state::{Init, Sessions};
 use crate::sys::{self, Received};
 use crate::{relay, sessions};
 
@@ -30,27 +29,6 @@ const FAREWELL: Duration = Duration::from_millis(100);
 /// In place of 0, which would pass a server that was stopped off as a job that has finished.
 const EXIT_STOPPED: u8 = 128 + libc::SIGTERM as u8;
 const MAX_DESCRIPTORS: u64 = 1 << 20;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Sessions {
-    /// Any number, each handed over by a relay. The deadline file applies from the release.
-    Relayed,
-    /// Those too, and one on stdin and stdout, with which the container ends.
-    Stdio,
-}
-
-/// What the tasks of PID 1 share.
-pub struct Init {
-    pub sessions: Sessions,
-    pub deadline: Arc<Deadline>,
-    pub disk: Arc<DiskGuard>,
-    pub cgroup: Rc<Cgroup>,
-    pub children: Children,
-    pub families: Families,
-    pub ending: Ending,
-    /// Set by the release.
-    pub app: OnceCell<App>,
-}
 
 /// Returns only if it cannot start.
 pub fn run(until: u64, sessions: Sessions) -> Result<()> {

@@ -15,6 +15,7 @@ mod priority;
 mod relay;
 mod seal;
 mod sessions;
+mod state;
 mod sys;
 
 use std::fmt::Display;
@@ -39,8 +40,8 @@ fn main() -> ExitCode {
 fn run(arguments: &[&str]) -> Result<()> {
     let seconds = |text: &str| text.parse().context("--until takes Unix seconds");
     match arguments {
-        ["init", "--until", until] => init::run(seconds(until)?, init::Sessions::Relayed),
-        ["init", "--until", until, "--stdio"] => init::run(seconds(until)?, init::Sessions::Stdio),
+        ["init", "--until", until] => init::run(seconds(until)?, state::Sessions::Relayed),
+        ["init", "--until", until, "--stdio"] => init::run(seconds(until)?, state::Sessions::Stdio),
         ["relay"] => relay::run(),
         ["seal", bridges @ ..] if !bridges.is_empty() => {
             bridges.iter().try_for_each(|it| seal::run(it))

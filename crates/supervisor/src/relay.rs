@@ -22,8 +22,8 @@ use rustix::net::{
 use tokio::io::Interest;
 use wire::layout::PADDOCK_UID;
 
-use crate::init::Init;
 use crate::sessions;
+use crate::state::Init;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 

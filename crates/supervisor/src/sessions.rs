@@ -10,7 +10,7 @@ use rustix::stdio::{dup2_stdin, dup2_stdout, stderr, stdin, stdout};
 use session_protocol::{Incoming, Request, Status, Stream};
 use tokio::net::unix::pipe;
 
-use crate::init::Init;
+use crate::state::Init;
 use crate::{app, exec, files, ports};
 
 pub async fn serve_stdio(init: &Rc<Init>) -> io::Result<()> {

@@ -1,7 +1,7 @@
 //! One connection of a build's step: a tunnel to port 443, or plain requests to port 80.
 
 use std::convert::Infallible;
-use std::io::Cursor;
+use std::io::{self, Cursor};
 use std::net::Ipv4Addr;
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
@@ -14,18 +14,24 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, join};
+use tokio::io::{
+    AsyncRead, AsyncReadExt, AsyncWrite, DuplexStream, copy_bidirectional_with_sizes, duplex, join,
+};
 use tokio::net::TcpStream;
+use tokio::sync::oneshot;
 use wire::audit::{Reason, Subject, Verdict};
 
 use super::plain;
 use crate::audit::Audit;
 use crate::dial::{self, Dial};
+use crate::metered::Metered;
 use crate::refusal::{Refusal, Speaks};
-use crate::relay::relay;
+use crate::relay::{relay, until_silent};
 use crate::request::read_hello;
 use crate::tunnel::Tunnel;
 use crate::{Limits, Resolver, lock};
+
+const BUFFER: usize = 64 << 10;
 
 type Body = Either<Incoming, Full<Bytes>>;
 
@@ -122,7 +128,10 @@ impl BuildProxy {
         if port != HTTP_PORT {
             return Err(Denial::Port(port).into());
         }
-        let response = plain::forward(Arc::clone(self), self.reach(target).await?, request).await?;
+        let reached = self.reach(target).await?;
+        let host = reached.host.clone();
+        let origin = audited(Arc::clone(self), reached).await?;
+        let response = plain::forward(&host, origin, request).await?;
         Ok(response.map(Either::Left))
     }
 
@@ -180,4 +189,25 @@ fn refused(refusal: &Refusal) -> Response<Body> {
         _ => StatusCode::BAD_GATEWAY,
     };
     response
+}
+
+/// The origin, behind a tunnel that lasts for as long as the response's body is read.
+async fn audited(proxy: Arc<BuildProxy>, mut reached: Reached) -> Result<DuplexStream, Refusal> {
+    let (opened, outcome) = oneshot::channel();
+    tokio::spawn(async move {
+        let tunnel = match proxy.open(&reached.host, HTTP_PORT, reached.address).await {
+            Ok(tunnel) => tunnel,
+            Err(refusal) => return drop(opened.send(Err(refusal))),
+        };
+        let (near, stream) = duplex(BUFFER);
+        opened.send(Ok(near)).ok();
+        let mut client = Metered { stream, traffic: &tunnel.traffic };
+        let copy = async {
+            let origin = &mut reached.origin;
+            copy_bidirectional_with_sizes(&mut client, origin, BUFFER, BUFFER).await.map(drop)
+        };
+        let end = tunnel.carry(pin!(until_silent(copy, &tunnel.traffic, &proxy.limits))).await;
+        tunnel.close(end);
+    });
+    outcome.await.map_err(io::Error::other)?
 }

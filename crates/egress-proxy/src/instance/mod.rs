@@ -7,7 +7,7 @@ mod steering;
 mod store;
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
@@ -71,11 +71,6 @@ pub async fn run(
     // The exit code says the same, so a full disk must not change it.
     written.ok();
     Ok(if stopped { Ended::Stopped } else { Ended::Expired })
-}
-
-/// Where a path of [`wire::layout`] lies.
-pub fn under(root: &Path, path: &str) -> PathBuf {
-    root.join(path.trim_start_matches('/'))
 }
 
 struct Instance {

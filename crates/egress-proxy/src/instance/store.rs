@@ -11,8 +11,8 @@ use egress_policy::{Allowlist, HostChanges};
 use wire::egress::{Ending, HOSTS_FILE};
 use wire::layout::{CONTROL_DIR, DEADLINE_FILE, ENDING_FILE, HOST_CHANGES_FILE, RECORD_FILE};
 
-use super::under;
 use crate::deadline::Deadline;
+use crate::under;
 
 /// Bytes kept for hosts that are revoked while the disk is full: room for several hundred.
 const RESERVE: usize = 16 << 10;

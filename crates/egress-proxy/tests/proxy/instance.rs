@@ -5,7 +5,8 @@ use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use egress_proxy::instance::{self, control, under};
+use egress_proxy::instance::{self, control};
+use egress_proxy::under;
 use egress_proxy::{Ended, listen};
 use serde_json::{Value, json};
 use tempfile::TempDir;

@@ -16,7 +16,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use self::stdio::{Ends, Terminal};
 use crate::families::Family;
-use crate::init::Init;
+use crate::state::Init;
 use crate::{children, ending, sys};
 
 /// How long output may still come from a background process, such as the `tee` in `a > >(tee b)`.
