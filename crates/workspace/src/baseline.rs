@@ -118,32 +118,15 @@ impl Known {
     }
 }
 
-/// Learns a file's [`Content`] while it is read for another purpose.
-pub(super) struct Hashing<R> {
-    file: R,
-    hash: Sha256,
-    pub(super) length: u64,
-}
-
-impl<R: Read> Hashing<R> {
-    pub(super) fn new(file: R) -> Self {
-        Self { file, hash: Sha256::new(), length: 0 }
+impl Content {
+    pub(super) fn of_file(mut file: impl Read, mode: u32) -> io::Result<Self> {
+        let mut hash = Sha256::new();
+        io::copy(&mut file, &mut hash)?;
+        Ok(Self::of_hash(hash, mode))
     }
 
-    pub(super) fn finish(self, mode: u32) -> Content {
-        Content::File {
-            sha256: format!("{:x}", self.hash.finalize()),
-            executable: is_executable(mode),
-        }
-    }
-}
-
-impl<R: Read> Read for Hashing<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.file.read(buffer)?;
-        self.hash.update(&buffer[..length]);
-        self.length += length as u64;
-        Ok(length)
+    pub(super) fn of_hash(hash: Sha256, mode: u32) -> Self {
+        Self::File { sha256: format!("{:x}", hash.finalize()), executable: is_executable(mode) }
     }
 }
 

@@ -41,6 +41,15 @@ pub struct Changes {
 pub struct Skipped {
     pub path: String,
     pub reason: String,
+    #[serde(skip)]
+    kind: SkipKind,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum SkipKind {
+    Ignored,
+    Masked,
+    Other,
 }
 
 impl Changes {
@@ -110,19 +119,23 @@ impl Changes {
     }
 
     pub(super) fn mask(&mut self, path: &str) {
-        self.skip(path, MASKED);
+        self.skip_as(SkipKind::Masked, path, MASKED);
     }
 
     pub(super) fn has_masked(&self) -> bool {
-        self.skipped.iter().any(|it| it.reason == MASKED)
+        self.skipped.iter().any(|it| it.kind == SkipKind::Masked)
     }
 
     pub(super) fn ignore(&mut self, path: &str) {
-        self.skip(path, IGNORED);
+        self.skip_as(SkipKind::Ignored, path, IGNORED);
     }
 
     pub(super) fn skip(&mut self, path: &str, reason: impl ToString) {
-        self.skipped.insert(Skipped { path: path.to_owned(), reason: reason.to_string() });
+        self.skip_as(SkipKind::Other, path, reason);
+    }
+
+    fn skip_as(&mut self, kind: SkipKind, path: &str, reason: impl ToString) {
+        self.skipped.insert(Skipped { path: path.to_owned(), reason: reason.to_string(), kind });
     }
 
     fn unapplied(&self) -> impl Iterator<Item = (&String, &str)> {
@@ -135,7 +148,7 @@ impl Changes {
     fn refused(&self) -> Vec<String> {
         let conflicts = self.conflicts.iter();
         let conflicts = conflicts.map(|path| format!("conflict {path} (also changed on the host)"));
-        let skipped = self.skipped.iter().filter(|it| it.reason != IGNORED).map(|it| {
+        let skipped = self.skipped.iter().filter(|it| it.kind != SkipKind::Ignored).map(|it| {
             let verb = if self.held.contains(&it.path) { "held" } else { "skipped" };
             format!("{verb} {} ({})", it.path, it.reason)
         });
@@ -152,7 +165,7 @@ impl Changes {
 
     /// One line at most, as there may be a `__pycache__` in every folder.
     fn ignored(&self) -> Vec<String> {
-        let ignored = self.skipped.iter().filter(|it| it.reason == IGNORED);
+        let ignored = self.skipped.iter().filter(|it| it.kind == SkipKind::Ignored);
         let mut paths: Vec<_> = ignored.map(|it| it.path.as_str()).collect();
         paths.sort_by_key(|path| path.matches('/').count());
         let more = paths.split_off(paths.len().min(SHOWN)).len();

@@ -11,7 +11,7 @@ use rustix::fs::{AtFlags, Gid, Mode, OFlags, Uid};
 use rustix::io::Errno;
 use rustix::path::Arg;
 
-use super::baseline::{Content, Hashing, is_executable};
+use super::baseline::{Content, is_executable};
 use super::draft::Draft;
 use super::listing::Stamp;
 use super::times;
@@ -65,9 +65,7 @@ impl Folder {
         } else if metadata.is_symlink() {
             rustix::fs::readlinkat(&parent, name, Vec::new())?.into_string().ok().map(Content::Link)
         } else if metadata.is_file() {
-            let mut file = Hashing::new(open_file(&parent, name)?.0);
-            io::copy(&mut file, &mut io::sink())?;
-            Some(file.finish(metadata.mode()))
+            Some(Content::of_file(open_file(&parent, name)?.0, metadata.mode())?)
         } else {
             None
         };

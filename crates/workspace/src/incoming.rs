@@ -10,7 +10,7 @@ use super::changes::Changes;
 use super::choice::Choice;
 use super::folder::Folder;
 use super::guard::{Guard, Seal};
-use super::listing::{Kind, Listing, SPECIAL, Stamp, is_index, is_within, last_name};
+use super::listing::{Defect, Kind, Listing, Stamp, is_index, is_within, last_name};
 use super::losses::Losses;
 use super::masked::Concealed;
 use super::scope::Cache;
@@ -67,12 +67,12 @@ impl Incoming {
                 this.barred.insert(path.clone(), (part.to_owned(), seal.reason()));
             }
             match node {
-                Some((kind @ Kind::Unusable(reason), _)) if *kind == SPECIAL => {
+                Some((Kind::Unusable(reason @ Defect::Special), _)) => {
                     this.problems.skip(shown, reason);
                     continue;
                 }
                 Some((Kind::Unusable(reason), stamp)) => {
-                    this.problems.fail(shown, reason);
+                    this.problems.fail(shown, &reason.to_string());
                     this.losses.by_accident(shown, Some(stamp));
                     continue;
                 }

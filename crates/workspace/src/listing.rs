@@ -28,16 +28,28 @@ pub(super) enum Kind {
     Folder,
     Link(String),
     /// Cannot be copied, for this reason. Nothing is known about what it may hold.
-    Unusable(&'static str),
+    Unusable(Defect),
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(super) enum Defect {
+    #[error("not a file, folder or link")]
+    Special,
+    #[error("cannot be read")]
+    Unreadable,
+    #[error("the name is not UTF-8")]
+    NotText,
+    #[error("the path is longer than 2048 bytes")]
+    TooLong,
 }
 
 /// Size, modification time and change time. It differs after any write to a file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Stamp(pub(super) u64, pub(super) i64, pub(super) i64);
 
-pub(super) const SPECIAL: Kind = Kind::Unusable("not a file, folder or link");
-const UNREADABLE: Kind = Kind::Unusable("cannot be read");
-const NOT_TEXT: Kind = Kind::Unusable("the name is not UTF-8");
+const SPECIAL: Kind = Kind::Unusable(Defect::Special);
+const UNREADABLE: Kind = Kind::Unusable(Defect::Unreadable);
+const NOT_TEXT: Kind = Kind::Unusable(Defect::NotText);
 
 impl Stamp {
     /// Matches no file, so the content decides next time.
@@ -176,7 +188,7 @@ impl Node {
         let garbled = |text: &str| text.contains(char::REPLACEMENT_CHARACTER);
         let kind = match (entry.kind, &entry.link) {
             _ if garbled(&entry.path) => NOT_TEXT,
-            _ if entry.path.len() > 2048 => Kind::Unusable("the path is longer than 2048 bytes"),
+            _ if entry.path.len() > 2048 => Kind::Unusable(Defect::TooLong),
             (EntryKind::File, _) if entry.mode & 0o400 != 0 => Kind::File,
             (EntryKind::Directory, _) if entry.mode & 0o500 == 0o500 => Kind::Folder,
             (EntryKind::File | EntryKind::Directory, _) => UNREADABLE,

@@ -1,9 +1,9 @@
 //! A file of the host's that the sandbox saw without its logins, or not at all.
 
 use std::collections::{HashMap, VecDeque};
-use std::io::{self, Read};
+use std::io::Read;
 
-use super::baseline::{Content, Hashing};
+use super::baseline::Content;
 
 pub(super) enum Concealed {
     Withheld,
@@ -14,8 +14,7 @@ impl Concealed {
     /// Whether the sandbox's view of the host's file is still this one.
     pub(super) fn is_seen_as(&self, agreed: Option<&Content>) -> bool {
         let Self::Masked { masked, mode, .. } = self else { return agreed.is_none() };
-        let mut hashing = Hashing::new(&masked[..]);
-        io::copy(&mut hashing, &mut io::sink()).is_ok() && agreed == Some(&hashing.finish(*mode))
+        Content::of_file(&masked[..], *mode).is_ok_and(|seen| agreed == Some(&seen))
     }
 
     /// The sandbox's version, with the host's own line for each masked one that it left alone.

@@ -1,6 +1,5 @@
 //! Copies a host folder into a tar archive, less the credentials that the guard withholds.
 
-use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -13,6 +12,7 @@ use report::events;
 use session_protocol::archive::append_symlink;
 use tar::EntryType;
 use tarball::Archive;
+use walkdir::WalkDir;
 
 use crate::withheld::{Verdict, Withheld};
 
@@ -36,57 +36,62 @@ pub fn pack(
 ) -> Result<()> {
     let withheld =
         Withheld::new(spec, folder).and_below(folder, |it| choose(it) != Inclusion::Exclude);
-    // Each folder to read, with those above it that go in only if something in them does.
-    let mut pending = vec![(PathBuf::new(), Vec::<(PathBuf, fs::Metadata)>::new())];
-    let mut added = HashSet::new();
-    while let Some((parent, unsent)) = pending.pop() {
-        let unreadable = |path: &Path| format!("cannot read {}", folder.join(path).display());
-        let entries =
-            fs::read_dir(folder.join(&parent)).and_then(Iterator::collect::<io::Result<Vec<_>>>);
-        let is_excluded = unsent.last().is_some_and(|(path, _)| *path == parent);
-        let mut entries = match entries {
-            Err(error) if is_excluded && error.kind() == io::ErrorKind::PermissionDenied => {
-                continue;
-            }
-            entries => entries.with_context(|| unreadable(&parent))?,
-        };
-        entries.sort_by_key(fs::DirEntry::file_name);
-        for entry in entries {
-            let (path, source) = (parent.join(entry.file_name()), entry.path());
-            let choice = choose(&path);
-            if choice == Inclusion::Exclude {
-                continue;
-            }
-            let metadata = entry.metadata().with_context(|| unreadable(&path))?;
-            if choice == Inclusion::Enter && !metadata.is_dir() {
-                continue;
-            }
-            let content = match withheld
-                .judge(&source, &metadata)
-                .with_context(|| unreadable(&path))?
-            {
-                Verdict::Pass => None,
-                Verdict::Withhold(why) => {
-                    events::note(format!("note: {} is left out: it {why}", source.display()));
+    let unreadable = |source: &Path| format!("cannot read {}", source.display());
+    // The entered folders above the current entry, which go in only if something in them does.
+    let mut unsent: Vec<(PathBuf, fs::Metadata)> = Vec::new();
+    // With a slash at its end, a `folder` that is a file is an error and not an empty walk.
+    let mut entries = WalkDir::new(folder.join("")).min_depth(1).sort_by_file_name().into_iter();
+    while let Some(entry) = entries.next() {
+        let entry = match entry {
+            Ok(entry) => entry,
+            Err(error) => {
+                let source = error.path().unwrap_or(folder).to_owned();
+                let error = error.into_io_error().unwrap_or(io::ErrorKind::Other.into());
+                let is_excluded = unsent.last().is_some_and(|(it, _)| folder.join(it) == source);
+                if is_excluded && error.kind() == io::ErrorKind::PermissionDenied {
                     continue;
                 }
-                Verdict::Masked(content) => {
-                    events::note(format!("note: {} goes in without its logins", source.display()));
-                    Some(content)
-                }
-            };
-            if choice == Inclusion::Enter {
-                pending.push((path.clone(), [&unsent[..], &[(path, metadata)]].concat()));
+                return Err(error).context(unreadable(&source));
+            }
+        };
+        let (source, path) = (entry.path(), entry.path().strip_prefix(folder)?);
+        let mut skip_children = || {
+            if entry.file_type().is_dir() {
+                entries.skip_current_dir();
+            }
+        };
+        unsent.retain(|(above, _)| path.starts_with(above));
+        let inclusion = choose(path);
+        if inclusion == Inclusion::Exclude {
+            skip_children();
+            continue;
+        }
+        let metadata = fs::symlink_metadata(source).with_context(|| unreadable(source))?;
+        if inclusion == Inclusion::Enter && !metadata.is_dir() {
+            skip_children();
+            continue;
+        }
+        let content = match withheld.judge(source, &metadata).with_context(|| unreadable(source))? {
+            Verdict::Pass => None,
+            Verdict::Withhold(why) => {
+                events::note(format!("note: {} is left out: it {why}", source.display()));
+                skip_children();
                 continue;
             }
-            for (above, metadata) in unsent.iter().filter(|(above, _)| added.insert(above.clone()))
-            {
-                append(archive, &folder.join(above), metadata, None, &prefix.join(above), owner)?;
+            Verdict::Masked(content) => {
+                events::note(format!("note: {} goes in without its logins", source.display()));
+                Some(content)
             }
-            append(archive, &source, &metadata, content, &prefix.join(&path), owner)
-                .with_context(|| unreadable(&path))?;
-            pending.extend(metadata.is_dir().then(|| (path, Vec::new())));
+        };
+        if inclusion == Inclusion::Enter {
+            unsent.push((path.to_owned(), metadata));
+            continue;
         }
+        for (above, metadata) in unsent.drain(..) {
+            append(archive, &folder.join(&above), &metadata, None, &prefix.join(&above), owner)?;
+        }
+        append(archive, source, &metadata, content, &prefix.join(path), owner)
+            .with_context(|| unreadable(source))?;
     }
     Ok(())
 }

@@ -6,10 +6,12 @@ use std::io::{self, Read, Write};
 use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result, ensure};
+use io_tee::TeeReader;
 use session_protocol::archive::{append_symlink, append_time};
+use sha2::Sha256;
 use tar::{EntryType, Header};
 
-use super::baseline::{Content, Hashing};
+use super::baseline::Content;
 use super::changes::Changes;
 use super::folder::Folder;
 use super::git;
@@ -85,12 +87,13 @@ impl Packer {
                     };
                     header.set_mode(node.mode & 0o777 | 0o400);
                     header.set_size(size);
-                    let mut file = Hashing::new(file);
+                    let (mut file, mut hash) = (file.take(size), Sha256::default());
+                    let hashed = TeeReader::new(&mut file, &mut hash);
                     append_time(&mut archive, &header, (modified % SECOND) as u32)
-                        .and_then(|()| archive.append_data(&mut header, path, &mut file))
+                        .and_then(|()| archive.append_data(&mut header, path, hashed))
                         .with_context(|| format!("cannot send {path}"))?;
-                    ensure!(file.length == size, "{path} shrank while it was read");
-                    (file.finish(node.mode), size)
+                    ensure!(file.limit() == 0, "{path} shrank while it was read");
+                    (Content::of_hash(hash, node.mode), size)
                 }
             };
             sent.push(Sent { path: path.clone(), content, marks: (size, modified) });
@@ -117,9 +120,7 @@ impl Packer {
 
 impl Opened {
     pub(super) fn content(self, mode: u32) -> io::Result<Content> {
-        let mut file = Hashing::new(self.into_reader()?.0);
-        io::copy(&mut file, &mut io::sink())?;
-        Ok(file.finish(mode))
+        Content::of_file(self.into_reader()?.0, mode)
     }
 
     /// The content and its size.

@@ -7,8 +7,10 @@ use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use io_tee::TeeReader;
+use sha2::Sha256;
 
-use super::baseline::{Content, Hashing};
+use super::baseline::Content;
 
 /// The most that comes back at once. A sandbox can make a sparse file of any size for free.
 pub(super) const MAX_BYTES: u64 = 2 << 30;
@@ -69,10 +71,10 @@ impl Spool {
         let mut file = self.file.as_ref().context("no spool")?;
         file.seek(SeekFrom::Start(self.length))?;
         let mut out = BufWriter::with_capacity(BUFFER, file);
-        let mut content = Hashing::new(content);
-        let size = io::copy(&mut content, &mut out)?;
+        let mut hash = Sha256::default();
+        let size = io::copy(&mut TeeReader::new(content, &mut hash), &mut out)?;
         out.flush()?;
-        let piece = Piece { content: content.finish(mode), size, start: self.length };
+        let piece = Piece { content: Content::of_hash(hash, mode), size, start: self.length };
         self.length += size;
         Ok(self.pieces.entry(path.to_owned()).insert_entry(piece).into_mut())
     }

@@ -1,6 +1,7 @@
 //! YAML as people type it. What YAML refuses though its meaning is plain is mended first, and any
 //! other error is put in the writer's terms.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::fmt;
 
@@ -11,7 +12,6 @@ use serde::de::{
 
 /// Each costs a pass over the text.
 const MAX_MENDS: usize = 100;
-const TWICE: &str = "is given twice";
 
 #[derive(Debug, thiserror::Error)]
 #[error("{line}: {problem}")]
@@ -24,12 +24,14 @@ pub fn from_str<T: DeserializeOwned>(text: &str) -> Result<T, YamlError> {
     let (mut lines, mut mends) = (Vec::from_iter(text.split('\n').map(String::from)), 0..MAX_MENDS);
     loop {
         let text = lines.join("\n");
-        let Err(error) = AnyValue.deserialize(serde_yaml::Deserializer::from_str(&text)) else {
+        let has_repeated_key = &Cell::new(false);
+        let any = AnyValue { has_repeated_key };
+        let Err(error) = any.deserialize(serde_yaml::Deserializer::from_str(&text)) else {
             return serde_yaml::from_str(&text).map_err(|error| explain(&lines, &error, false));
         };
         let is_mended = clear_idle_tabs(&mut lines) || quote_word(&mut lines, &error).is_some();
         if !is_mended || mends.next().is_none() {
-            return Err(explain(&lines, &error, !error.to_string().contains(TWICE)));
+            return Err(explain(&lines, &error, !has_repeated_key.get()));
         }
     }
 }
@@ -96,11 +98,18 @@ fn indent(line: &str) -> &str {
 }
 
 /// Reads anything, and refuses a key that comes twice while the parser still stands on it.
-struct AnyValue;
+#[derive(Clone, Copy)]
+struct AnyValue<'a> {
+    /// The parser's error has no kind that would tell this refusal from a syntax error.
+    has_repeated_key: &'a Cell<bool>,
+}
 
-struct NewKey<'a>(&'a mut BTreeSet<String>);
+struct NewKey<'a> {
+    earlier: &'a mut BTreeSet<String>,
+    is_repeated: &'a Cell<bool>,
+}
 
-impl<'de> DeserializeSeed<'de> for AnyValue {
+impl<'de> DeserializeSeed<'de> for AnyValue<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<(), D::Error> {
@@ -114,7 +123,7 @@ macro_rules! accept {
     };
 }
 
-impl<'de> Visitor<'de> for AnyValue {
+impl<'de> Visitor<'de> for AnyValue<'_> {
     type Value = ();
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -130,13 +139,13 @@ impl<'de> Visitor<'de> for AnyValue {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
-        while items.next_element_seed(Self)?.is_some() {}
+        while items.next_element_seed(self)?.is_some() {}
         Ok(())
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
-        let mut keys = BTreeSet::new();
-        while entries.next_entry_seed(NewKey(&mut keys), Self)?.is_some() {}
+        let (earlier, is_repeated) = (&mut BTreeSet::new(), self.has_repeated_key);
+        while entries.next_entry_seed(NewKey { earlier, is_repeated }, self)?.is_some() {}
         Ok(())
     }
 }
@@ -157,7 +166,10 @@ impl Visitor<'_> for NewKey<'_> {
     }
 
     fn visit_str<E: Error>(self, key: &str) -> Result<(), E> {
-        let is_new = self.0.insert(key.to_owned());
-        is_new.then_some(()).ok_or_else(|| E::custom(format!("`{key}` {TWICE}; keep one")))
+        if self.earlier.insert(key.to_owned()) {
+            return Ok(());
+        }
+        self.is_repeated.set(true);
+        Err(E::custom(format!("`{key}` is given twice; keep one")))
     }
 }

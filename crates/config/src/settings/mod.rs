@@ -59,8 +59,8 @@ pub struct Settings {
     pub is_stored: bool,
     /// Whether a settings file is at hand, and so the folders that it builds from.
     pub has_file: bool,
-    /// Where each setting came from that did not come from `base_origin`.
-    origins: BTreeMap<String, String>,
+    /// Where each setting came from that did not come from `base_origin`. `None` is a default.
+    origins: BTreeMap<String, Option<String>>,
     base_origin: String,
     /// What was changed in a stack, as a note for the user.
     rewrites: Option<String>,
@@ -141,12 +141,12 @@ impl Settings {
     }
 
     pub fn origin(&self, key: &str) -> &str {
-        self.origins.get(key).unwrap_or(&self.base_origin)
+        self.origins.get(key).map_or(&self.base_origin, |it| it.as_deref().unwrap_or(DEFAULT))
     }
 
     /// Whether anything but a default gave the setting.
     pub fn is_stated(&self, key: &str) -> bool {
-        self.origins.get(key).is_some_and(|origin| origin != DEFAULT)
+        self.origins.get(key).is_some_and(Option::is_some)
     }
 
     fn defaults() -> Spec {
@@ -190,8 +190,7 @@ impl Settings {
             ("egress", file.egress.as_ref().map(drop)),
         ];
         for (key, stated) in with_defaults {
-            let origin = stated.map_or(DEFAULT, |()| &self.base_origin);
-            self.origins.insert(key.to_owned(), origin.to_owned());
+            self.origins.insert(key.to_owned(), stated.map(|()| self.base_origin.clone()));
         }
         if let Some(image) = from_file::image(&file, folder)? {
             self.spec.services[0].image = image;
@@ -208,7 +207,7 @@ impl Settings {
     fn apply(&mut self, overrides: &Overrides) -> Result<()> {
         for (key, given) in &overrides.0 {
             given.change.clone().apply(&mut self.spec).with_context(|| given.described())?;
-            self.origins.insert(key.clone(), given.described());
+            self.origins.insert(key.clone(), Some(given.described()));
         }
         Ok(())
     }
@@ -232,7 +231,7 @@ impl Settings {
             _ if self.is_stated("image") => {}
             [only] if only.name == ServiceName::app() => {
                 self.spec.services[0].image = only.image.clone();
-                self.origins.insert("image".to_owned(), STORED.to_owned());
+                self.origins.insert("image".to_owned(), Some(STORED.to_owned()));
             }
             _ => {
                 return Err(anyhow!(

@@ -9,7 +9,7 @@ use model::spec::{Image, Service, Spec, StackFlags, Text};
 use serde_json::to_string as json;
 use sha2::{Digest, Sha256};
 
-use super::{DEFAULT, Settings, StartRequest, from_variables, source};
+use super::{Settings, StartRequest, from_variables, source};
 use crate::stack::ComposeReader;
 
 const ORIGIN: &str = "an earlier flag";
@@ -218,7 +218,7 @@ pub(super) fn digest(settings: &Settings) -> Result<String> {
         ("extra_ca", json(&spec.extra_ca)?),
         ("dns", json(&spec.dns)?),
     ]);
-    let stated = settings.origins.iter().filter(|(_, origin)| *origin != DEFAULT);
+    let stated = settings.origins.iter().filter(|(_, origin)| origin.is_some());
     let stated = json(&Vec::from_iter(stated.map(|(key, _)| key)))?;
     Ok(format!("{:.32x}", Sha256::digest(format!("[{spec},{stated}]"))))
 }

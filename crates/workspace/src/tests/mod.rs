@@ -6,6 +6,7 @@ mod hostile;
 mod ignoring;
 mod losing;
 mod merging;
+mod packing;
 mod repositories;
 mod timing;
 mod undoing;
