@@ -2,37 +2,37 @@
 #![no_main]
 #![expect(dead_code, reason = "the host's half of these modules is not run")]
 
-#[path = "../../crates/workspace/src/baseline.rs"]
+#[path = "../../crates/workspace/src/tree/baseline.rs"]
 mod baseline;
-#[path = "../../crates/workspace/src/listing.rs"]
+#[path = "../../crates/workspace/src/tree/listing.rs"]
 mod listing;
-#[path = "../../crates/workspace/src/spool.rs"]
-mod spool;
+#[path = "../../crates/workspace/src/tree/buffer.rs"]
+mod buffer;
 mod tar_input;
 
 use std::io;
 use std::path::{Component, Path};
 
-use listing::{Listing, parents};
+use listing::{TreeListing, parents};
 use serde_json::json;
 use session_protocol::Entry;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let entries = bytes.split(|byte| *byte == b'\n').filter_map(entry).collect();
-    let listing = Listing::of_sandbox(entries).unwrap_or_default();
+    let listing = TreeListing::of_sandbox(entries).unwrap_or_default();
     for (path, _) in listing.iter() {
         assert!(Path::new(path).components().all(|part| matches!(part, Component::Normal(_))));
         assert!(parents(path).all(|parent| listing.is_folder(parent)));
     }
 
     let wanted = ["a", "b/c"].map(String::from);
-    let Ok(spool) =
-        spool::Spool::new().unwrap().receive(&tar_input::with_checksums(bytes)[..], &wanted)
+    let Ok(buffer) =
+        buffer::FileBuffer::new().unwrap().receive(&tar_input::with_checksums(bytes)[..], &wanted)
     else {
         return;
     };
-    for (path, piece) in wanted.iter().filter_map(|path| Some((path, spool.get(path)?))) {
-        assert_eq!(io::copy(&mut spool.read(path).unwrap(), &mut io::sink()).unwrap(), piece.size);
+    for (path, piece) in wanted.iter().filter_map(|path| Some((path, buffer.get(path)?))) {
+        assert_eq!(io::copy(&mut buffer.read(path).unwrap(), &mut io::sink()).unwrap(), piece.size);
     }
 });
 

@@ -8,7 +8,7 @@ const MAX_BYTES: usize = 128 << 10;
 const NO_VARIABLE: &str = "expected ${NAME} or ${NAME:-default}; write `$$` for a plain `$`";
 
 /// Gives a variable's text, or `None` if it is unset.
-pub type Lookup<'a> = dyn FnMut(&str) -> Result<Option<String>> + 'a;
+pub type VariableLookup<'a> = dyn FnMut(&str) -> Result<Option<String>> + 'a;
 
 /// What becomes of an unset `$name`. Compose's versions disagree about that in `.env`.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,14 +28,14 @@ pub struct Expanded {
 #[error("{0}")]
 pub struct Required(String);
 
-pub fn expand(text: &str, unset: Unset, lookup: &mut Lookup<'_>) -> Result<Expanded> {
+pub fn expand(text: &str, unset: Unset, lookup: &mut VariableLookup<'_>) -> Result<Expanded> {
     let mut expanded = Expanded { text: String::new(), has_gap: false };
     expanded.add(text, unset, lookup)?;
     Ok(expanded)
 }
 
 impl Expanded {
-    fn add(&mut self, mut rest: &str, unset: Unset, lookup: &mut Lookup<'_>) -> Result<()> {
+    fn add(&mut self, mut rest: &str, unset: Unset, lookup: &mut VariableLookup<'_>) -> Result<()> {
         while let Some((before, after)) = rest.split_once('$') {
             self.text.push_str(before);
             if let Some(inner) = after.strip_prefix('{') {
@@ -57,7 +57,12 @@ impl Expanded {
         Ok(())
     }
 
-    fn add_braced(&mut self, inner: &str, unset: Unset, lookup: &mut Lookup<'_>) -> Result<()> {
+    fn add_braced(
+        &mut self,
+        inner: &str,
+        unset: Unset,
+        lookup: &mut VariableLookup<'_>,
+    ) -> Result<()> {
         let (name, modifier) = split_name(inner).context(NO_VARIABLE)?;
         let value = lookup(name)?.filter(|value| !value.is_empty() || !modifier.starts_with(':'));
         let operation = modifier.strip_prefix(':').unwrap_or(modifier).split_at_checked(1);

@@ -16,10 +16,10 @@ use crate::{dotenv, text_file};
 #[derive(Clone, Default)]
 pub struct Variables {
     file: Option<PathBuf>,
-    entries: BTreeMap<String, dotenv::Entry>,
+    entries: BTreeMap<String, dotenv::DotenvEntry>,
 }
 
-pub struct Found {
+pub struct FoundVariable {
     pub value: Secret,
     /// `the environment`, or a file and line.
     pub origin: String,
@@ -60,13 +60,16 @@ impl Variables {
         self.entries.get(name).map(|entry| Secret::new(&entry.value))
     }
 
-    pub fn get(&self, name: &str) -> Option<Found> {
+    pub fn get(&self, name: &str) -> Option<FoundVariable> {
         if let Ok(value) = env::var(name) {
-            return Some(Found { value: Secret::new(value), origin: "the environment".to_owned() });
+            return Some(FoundVariable {
+                value: Secret::new(value),
+                origin: "the environment".to_owned(),
+            });
         }
         let entry = self.entries.get(name)?;
         let origin = format!("{}:{}", self.file.as_ref()?.display(), entry.line);
-        Some(Found { value: Secret::new(&entry.value), origin })
+        Some(FoundVariable { value: Secret::new(&entry.value), origin })
     }
 
     pub fn require(&self, name: &VariableName) -> Result<Secret> {
@@ -75,9 +78,9 @@ impl Variables {
             anyhow!("{name} is not set")
                 .hint(format!("export {name}; `manage start` also finds it in .env"))
         })?;
-        let doubt = self.entries.get(name.as_str()).and_then(|entry| entry.doubt);
-        if let Some(doubt) = doubt.filter(|_| env::var_os(name.as_str()).is_none()) {
-            events::warn(format!("{}: {name} {doubt}", found.origin));
+        let warning = self.entries.get(name.as_str()).and_then(|entry| entry.warning);
+        if let Some(warning) = warning.filter(|_| env::var_os(name.as_str()).is_none()) {
+            events::warn(format!("{}: {name} {warning}", found.origin));
         }
         Ok(found.value)
     }

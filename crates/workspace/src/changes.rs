@@ -20,7 +20,7 @@ pub struct Changes {
     /// Changed on both sides. The host's version stays.
     pub conflicts: BTreeSet<String>,
     /// Whatever else stayed where it was.
-    pub skipped: BTreeSet<Skipped>,
+    pub skipped: BTreeSet<SkippedPath>,
     /// Those of the skipped paths that wait to be pulled by name.
     pub held: BTreeSet<String>,
     /// Where the undo store has each version that did not arrive.
@@ -28,17 +28,17 @@ pub struct Changes {
     pub saved: BTreeMap<String, String>,
     /// Those of the skipped paths that were allowed back but did not arrive, each with the cause.
     #[serde(skip)]
-    pub(super) failures: BTreeMap<String, String>,
+    pub(crate) failures: BTreeMap<String, String>,
     /// Those of the skipped paths that stay as they were, lest a move lose them.
     #[serde(skip)]
-    pub(super) held_back: BTreeSet<String>,
+    pub(crate) held_back: BTreeSet<String>,
     /// The git folders that have gained objects.
     #[serde(skip)]
-    pub(super) committed: BTreeSet<String>,
+    pub(crate) committed: BTreeSet<String>,
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Skipped {
+pub struct SkippedPath {
     pub path: String,
     pub reason: String,
     #[serde(skip)]
@@ -104,38 +104,42 @@ impl Changes {
         bail!("{count} of the changes could not be applied to the workspace, such as {first}")
     }
 
-    pub(super) fn refused_by_host(&mut self, path: &str, error: &std::io::Error) {
+    pub(crate) fn refused_by_host(&mut self, path: &str, error: &std::io::Error) {
         self.fail(path, &format!("cannot be changed on the host: {error}"));
     }
 
-    pub(super) fn fail(&mut self, path: &str, reason: &str) {
+    pub(crate) fn fail(&mut self, path: &str, reason: &str) {
         self.failures.insert(path.to_owned(), reason.to_owned());
         self.skip(path, reason);
     }
 
-    pub(super) fn hold(&mut self, path: &str, reason: &str) {
+    pub(crate) fn hold(&mut self, path: &str, reason: &str) {
         self.held.insert(path.to_owned());
         self.skip(path, reason);
     }
 
-    pub(super) fn mask(&mut self, path: &str) {
+    pub(crate) fn mask(&mut self, path: &str) {
         self.skip_as(SkipKind::Masked, path, MASKED);
     }
 
-    pub(super) fn has_masked(&self) -> bool {
+    pub(crate) fn has_masked(&self) -> bool {
         self.skipped.iter().any(|it| it.kind == SkipKind::Masked)
     }
 
-    pub(super) fn ignore(&mut self, path: &str) {
+    pub(crate) fn ignore(&mut self, path: &str) {
         self.skip_as(SkipKind::Ignored, path, IGNORED);
     }
 
-    pub(super) fn skip(&mut self, path: &str, reason: impl ToString) {
+    pub(crate) fn skip(&mut self, path: &str, reason: impl ToString) {
         self.skip_as(SkipKind::Other, path, reason);
     }
 
     fn skip_as(&mut self, kind: SkipKind, path: &str, reason: impl ToString) {
-        self.skipped.insert(Skipped { path: path.to_owned(), reason: reason.to_string(), kind });
+        self.skipped.insert(SkippedPath {
+            path: path.to_owned(),
+            reason: reason.to_string(),
+            kind,
+        });
     }
 
     fn unapplied(&self) -> impl Iterator<Item = (&String, &str)> {

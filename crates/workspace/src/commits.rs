@@ -11,7 +11,7 @@ use session::Session;
 use session_protocol::Exec;
 use wire::layout::WORKSPACE_DIR;
 
-use super::{Changes, Mirror, git};
+use crate::{Changes, Mirror, git};
 
 const BUNDLE: &str = "commits.bundle";
 const MAX_BYTES: u64 = 256 << 20;
@@ -60,9 +60,9 @@ impl Mirror {
             run_git(session, path, &format!("bundle create - {RANGE}"), &revisions).await?;
         // git packs the older stashes, but lists only what has a ref.
         let end = memmem::find(&bundle, b"\n\n").context("git wrote no bundle")? + 1;
-        let shelf = store.begin([bundle.len() as u64].into_iter())?;
-        shelf.save(BUNDLE, bundle[..end].chain(refs.as_bytes()).chain(&bundle[end..]))?;
-        Ok(Some(shelf.file(BUNDLE).display().to_string()))
+        let dir = store.begin([bundle.len() as u64].into_iter())?;
+        dir.save(BUNDLE, bundle[..end].chain(refs.as_bytes()).chain(&bundle[end..]))?;
+        Ok(Some(dir.file(BUNDLE).display().to_string()))
     }
 }
 

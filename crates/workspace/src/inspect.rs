@@ -5,19 +5,19 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::Result;
-use config::logins::{Keys, may_hold_logins};
+use config::logins::{SecretValues, may_hold_logins};
 use model::spec::Spec;
 use session::Session;
 use walkdir::{DirEntry, WalkDir};
 use wire::layout::WORKSPACE_DIR;
 
-use super::baseline::Content;
-use super::fetch;
-use super::folder::Folder;
-use super::git::Repository;
-use super::listing::{Kind, Listing, is_in_git};
-use super::spool::Spool;
-use crate::withheld::{Verdict, Withheld};
+use crate::git::Repository;
+use crate::guard::withheld::{FileVerdict, Withheld};
+use crate::receive::fetch;
+use crate::tree::baseline::Content;
+use crate::tree::buffer::FileBuffer;
+use crate::tree::folder::HostFolder;
+use crate::tree::listing::{NodeKind, TreeListing, is_in_git};
 
 const MAX_FILE: u64 = 1 << 20;
 const MAX_SEARCHED: u64 = 64 << 20;
@@ -38,11 +38,16 @@ pub struct Exposure {
     pub left_out: usize,
 }
 
-pub async fn inspect(session: &Session, spec: &Spec, root: &Path, keys: Keys) -> Result<Exposure> {
-    let listing = Listing::of_sandbox(session.tree(WORKSPACE_DIR).await?)?;
+pub async fn inspect(
+    session: &Session,
+    spec: &Spec,
+    root: &Path,
+    keys: SecretValues,
+) -> Result<Exposure> {
+    let listing = TreeListing::of_sandbox(session.tree(WORKSPACE_DIR).await?)?;
     let files = listing.iter().filter(|(path, node)| {
         let is_object = is_in_git(path) && path.contains("/objects/");
-        node.kind == Kind::File && node.stamp.0 <= MAX_FILE && !is_object
+        node.kind == NodeKind::File && node.stamp.0 <= MAX_FILE && !is_object
     });
     let rank = |path: &str, mode, size| {
         (!may_hold_logins(path.as_ref(), mode, size), path.matches('/').count())
@@ -57,20 +62,20 @@ pub async fn inspect(session: &Session, spec: &Spec, root: &Path, keys: Keys) ->
         total <= MAX_SEARCHED
     });
     let wanted: Vec<_> = fitting.map(|(_, path, _)| path.to_string()).collect();
-    let spool = fetch::files(session, WORKSPACE_DIR, &wanted, Spool::new).await?;
+    let buffer = fetch::files(session, WORKSPACE_DIR, &wanted, FileBuffer::new).await?;
 
     let withheld = Withheld::of(root, [], keys.clone()).asked_for(&spec.include);
-    let folder = Folder::open(root).ok();
+    let folder = HostFolder::open(root).ok();
     let on_host = |path: &str| -> Option<Content> { folder.as_ref()?.look(path).ok()??.content };
     let (searched, left_out) = (wanted.len(), files.len() - wanted.len());
     let mut exposure = Exposure { searched, left_out, ..Exposure::default() };
     exposure.tracked = tracked_logins(root, &withheld);
     exposure.unsought = keys.too_short().map(ToString::to_string).collect();
     for (path, piece, node) in
-        files.iter().filter_map(|(_, it, node)| Some((*it, spool.get(it)?, node)))
+        files.iter().filter_map(|(_, it, node)| Some((*it, buffer.get(it)?, node)))
     {
         let mut content = Vec::new();
-        spool.read(path)?.take(MAX_FILE).read_to_end(&mut content)?;
+        buffer.read(path)?.take(MAX_FILE).read_to_end(&mut content)?;
         exposure.secrets.extend(keys.found_in(&content).map(|name| format!("{name} in {path}")));
         if withheld.objects_to(&root.join(path), node.mode, &content) {
             let is_the_hosts = on_host(path).is_some_and(|it| it == piece.content);
@@ -88,7 +93,7 @@ fn tracked_logins(root: &Path, withheld: &Withheld) -> BTreeSet<String> {
     };
     let holds_a_login = |entry: &DirEntry| {
         let verdict = entry.metadata().ok().and_then(|it| withheld.judge(entry.path(), &it).ok());
-        entry.file_type().is_file() && verdict.is_some_and(|it| it != Verdict::Pass)
+        entry.file_type().is_file() && verdict.is_some_and(|it| it != FileVerdict::Pass)
     };
     let tracked = WalkDir::new(root).min_depth(1).into_iter();
     let tracked = tracked.filter_entry(|entry| index.tracks(&name(entry))).flatten();

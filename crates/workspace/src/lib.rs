@@ -1,56 +1,43 @@
 //! `--workspace`: a folder of the host is copied into a sandbox, and its changes are applied back.
 //!
-//! The folder is never mounted. A [`baseline`] remembers what both sides last agreed on, so each
-//! path has three versions, and a side is overwritten only while it still has the baseline's.
-//! What is overwritten on the host, and what cannot be, goes into the [`store`].
+//! The folder is never mounted. A baseline remembers what both sides last agreed on, so each path
+//! has three versions, and a side is overwritten only while it still has the baseline's.
+//!
+//! | For | Look in |
+//! |---|---|
+//! | One whole transfer; begin here | `mirror`, and `host_side` for its work on the host's disk |
+//! | An instance's `start` and `pull` | `instance` |
+//! | What goes in | `scan` and `git` find it, `send` sends it; [`pack`] serves builds |
+//! | What comes back | `receive` applies it, `changes` reports it; `commits` saves git's work |
+//! | What may not travel | `guard`; `inspect` checks a sandbox for leaks |
+//! | Undo | `store` keeps the versions, `undo` puts them back |
+//! | `manage cp` | [`copy`] |
+//! | Listings, the baseline, file access | `tree` |
 
-mod apply;
-mod baseline;
 mod changes;
-mod check;
-mod choice;
 mod commits;
 pub mod copy;
-mod diff;
-mod download;
-mod draft;
-mod fetch;
-mod folder;
 mod git;
-mod ground;
 mod guard;
-mod held;
 mod host_side;
-mod incoming;
 mod inspect;
-mod listing;
-mod losses;
-mod masked;
+mod instance;
 mod mirror;
-pub mod mounts;
-mod outgoing;
 pub mod pack;
-mod plan;
-mod restore;
-mod saving;
-mod scope;
-mod sending;
-mod spelling;
-mod spool;
-mod step;
+mod receive;
+mod scan;
+mod send;
 mod store;
-mod stored;
-mod survey;
 #[cfg(test)]
 mod tests;
-mod times;
-mod upload;
-pub mod withheld;
+mod tree;
+mod undo;
 
 pub use self::changes::Changes;
-pub use self::check::check;
-pub use self::diff::Detail;
+pub use self::guard::root::check;
+pub use self::guard::{mounts, withheld};
 pub use self::inspect::{Exposure, inspect};
+pub use self::instance::{InstanceWorkspace, Pull, SavedWorkspace};
 pub use self::mirror::Mirror;
-pub use self::restore::{History, Restoration};
-pub use self::stored::{InstanceWorkspace, Pull, SavedWorkspace};
+pub use self::receive::diff::Detail;
+pub use self::undo::{History, Restoration};

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Context, Result, anyhow};
 use config::Variables;
-use config::logins::Keys;
+use config::logins::SecretValues;
 use host::pipe;
 use model::spec::{InstanceName, Spec, VariableName};
 use report::Hint;
@@ -16,22 +16,22 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::io::SyncIoBridge;
 use wire::layout::WORKSPACE_DIR;
 
-use super::baseline::{Baseline, Content, Side};
-use super::changes::Changes;
-use super::choice::Choice;
-use super::fetch::{self, PIPE};
-use super::folder::Folder;
-use super::host_side::{Fetched, Host};
-use super::listing::{Listing, is_within};
-use super::outgoing::{CLOCK_TICK, Outgoing};
-use super::plan::Plan;
-use super::spool::{MAX_BYTES, Spool};
-use super::store::{Occasion, Store};
-use super::survey::Reach;
+use crate::changes::Changes;
+use crate::host_side::{HostSide, PendingChanges};
+use crate::receive::fetch::{self, PIPE};
+use crate::receive::plan::ApplyPlan;
+use crate::scan::ScanExtent;
+use crate::send::outgoing::{CLOCK_TICK, OutgoingChanges};
+use crate::store::{RecordKind, UndoStore};
+use crate::tree::baseline::{Baseline, Content, TransferSide};
+use crate::tree::buffer::{FileBuffer, MAX_BYTES};
+use crate::tree::folder::HostFolder;
+use crate::tree::listing::{TreeListing, is_within};
+use crate::tree::selection::Selection;
 
 /// Serves one container. Its disk work runs on other threads, which share the host's half.
 pub struct Mirror {
-    host: Arc<Mutex<Host>>,
+    host: Arc<Mutex<HostSide>>,
     /// Whatever the sandbox holds came with its image, and is nobody's work.
     is_fresh: bool,
     /// That of a container which has not been met yet.
@@ -42,21 +42,21 @@ impl Mirror {
     /// For a container in which nothing has run yet. `None` if the spec has no workspace.
     pub fn of(spec: &Spec) -> Result<Option<Self>> {
         let Some(folder) = &spec.workspace else { return Ok(None) };
-        let mirror = Self::resume(folder, Store::of_user()?, Baseline::default(), true)?;
-        mirror.host().obey(spec)?;
+        let mirror = Self::resume(folder, UndoStore::of_user()?, Baseline::default(), true)?;
+        mirror.host().use_spec(spec)?;
         Ok(Some(Self { spec: Some(spec.clone()), ..mirror }))
     }
 
     /// Tells it which container it serves, before the first [`send`](Self::send).
-    pub fn meet(
+    pub fn set_container(
         &mut self,
         name: &InstanceName,
         placeholders: &BTreeMap<VariableName, String>,
         variables: &Variables,
     ) {
-        let keys = self.spec.take().map(|spec| Keys::new(&spec, placeholders, variables));
+        let keys = self.spec.take().map(|spec| SecretValues::new(&spec, placeholders, variables));
         let host = &mut *self.host();
-        host.serve(name.as_str());
+        host.set_sandbox_name(name.as_str());
         host.keys = keys.unwrap_or_default();
     }
 
@@ -73,15 +73,17 @@ impl Mirror {
             let sandbox = Arc::new(list(session).await?);
             let (mut changes, mut touched, mut repositories): (Changes, _, BTreeMap<_, _>) =
                 Default::default();
-            if !self.host().baseline.touched(Side::Sandbox, &sandbox).is_empty() {
-                let mut fetched = self.fetch(session, sandbox.clone(), Choice::default()).await?;
-                touched = std::mem::take(&mut fetched.touched);
-                repositories = std::mem::take(&mut fetched.repositories);
-                changes = self.blocking(|host| host.apply(fetched, Occasion::Transfer)).await?;
+            if !self.host().baseline.touched(TransferSide::Sandbox, &sandbox).is_empty() {
+                let mut pending =
+                    self.fetch(session, sandbox.clone(), Selection::default()).await?;
+                touched = std::mem::take(&mut pending.touched);
+                repositories = std::mem::take(&mut pending.repositories);
+                changes = self.blocking(|host| host.apply(pending, RecordKind::Transfer)).await?;
             }
             let host = &mut *self.host();
-            settle(&mut host.baseline, touched, &sandbox, &changes);
-            repositories.retain(|path, mark| !host.is_news(Side::Sandbox, path, *mark));
+            mark_seen(&mut host.baseline, touched, &sandbox, &changes);
+            repositories
+                .retain(|path, mark| !host.is_unreported(TransferSide::Sandbox, path, *mark));
             changes.skipped.retain(|it| !repositories.contains_key(&it.path));
             changes.committed.retain(|it| repositories.keys().all(|part| !is_within(it, part)));
             changes.skipped.append(&mut host.notes.skipped);
@@ -90,59 +92,63 @@ impl Mirror {
         applied.await.context("cannot apply the workspace's changes")
     }
 
-    pub(super) fn resume(
+    pub(crate) fn resume(
         folder: &Path,
-        store: Store,
+        store: UndoStore,
         baseline: Baseline,
         is_fresh: bool,
     ) -> Result<Self> {
-        let root = super::check(folder)?;
+        let root = crate::check(folder)?;
         if store.path().starts_with(&root) || root.starts_with(store.path()) {
             let error = anyhow!("the workspace overlaps the undo store {}", store.path().display());
             return Err(error.hint("set XDG_STATE_HOME to a folder outside it"));
         }
-        let mut host = Host::new(root, store);
+        let mut host = HostSide::new(root, store);
         host.baseline = baseline;
         Ok(Self { host: Arc::new(Mutex::new(host)), is_fresh, spec: None })
     }
 
     /// Like [`apply_back`](Self::apply_back), but a problem stays until somebody resolves it.
-    pub(super) async fn pull(&mut self, session: &Session, choice: Choice) -> Result<Changes> {
-        let fetched = self.fetch(session, Arc::new(list(session).await?), choice).await?;
-        self.blocking(|host| host.apply(fetched, Occasion::Transfer)).await
-    }
-
-    pub(super) async fn plan(
+    pub(crate) async fn pull(
         &mut self,
         session: &Session,
-        choice: Choice,
-    ) -> Result<(Plan, Folder)> {
-        let fetched = self.fetch(session, Arc::new(list(session).await?), choice).await?;
+        selection: Selection,
+    ) -> Result<Changes> {
+        let pending = self.fetch(session, Arc::new(list(session).await?), selection).await?;
+        self.blocking(|host| host.apply(pending, RecordKind::Transfer)).await
+    }
+
+    pub(crate) async fn plan(
+        &mut self,
+        session: &Session,
+        selection: Selection,
+    ) -> Result<(ApplyPlan, HostFolder)> {
+        let pending = self.fetch(session, Arc::new(list(session).await?), selection).await?;
         self.blocking(|host| {
-            let folder = Folder::open(&host.root)?;
-            Ok((host.plan(fetched, &folder), folder))
+            let folder = HostFolder::open(&host.root)?;
+            Ok((host.plan(pending, &folder), folder))
         })
         .await
     }
 
-    pub(super) fn host(&self) -> MutexGuard<'_, Host> {
+    pub(crate) fn host(&self) -> MutexGuard<'_, HostSide> {
         lock(&self.host)
     }
 
     async fn try_send(&mut self, session: &Session) -> Result<BTreeSet<String>> {
-        let outgoing = self.blocking(Host::select).await?;
+        let outgoing = self.blocking(HostSide::select).await?;
         if outgoing.is_none() && !self.is_fresh {
             return Ok(BTreeSet::new());
         }
         let sandbox = list(session).await?;
         if std::mem::take(&mut self.is_fresh) {
             let baseline = &mut self.host().baseline;
-            sandbox
-                .iter()
-                .for_each(|(path, node)| baseline.settle(Side::Sandbox, path, Some(node.stamp)));
+            sandbox.iter().for_each(|(path, node)| {
+                baseline.mark_seen(TransferSide::Sandbox, path, Some(node.stamp))
+            });
         }
         let Some(mut outgoing) = outgoing else { return Ok(BTreeSet::new()) };
-        let kept = outgoing.spare_work(&self.host().baseline, &sandbox);
+        let kept = outgoing.keep_sandbox_changes(&self.host().baseline, &sandbox);
         if !outgoing.is_empty() {
             outgoing.arrange_times(&sandbox);
             self.transfer(session, outgoing, &sandbox).await?;
@@ -153,8 +159,8 @@ impl Mirror {
     async fn transfer(
         &self,
         session: &Session,
-        outgoing: Outgoing,
-        sandbox: &Listing,
+        outgoing: OutgoingChanges,
+        sandbox: &TreeListing,
     ) -> Result<()> {
         let in_the_way = outgoing.in_the_way(sandbox);
         if !in_the_way.is_empty() {
@@ -165,7 +171,7 @@ impl Mirror {
         let (writer, reader) = tokio::io::duplex(PIPE);
         let writer = BufWriter::with_capacity(PIPE, SyncIoBridge::new(writer));
         let pack = self.blocking(move |host| {
-            let folder = Folder::open(&host.root)?;
+            let folder = HostFolder::open(&host.root)?;
             Ok((outgoing.packer.pack(&outgoing.paths, &folder, writer, &mut host.notes)?, outgoing))
         });
         let (packed, unpacked) = tokio::join!(pack, session.unpack(WORKSPACE_DIR, reader));
@@ -182,27 +188,27 @@ impl Mirror {
     async fn fetch(
         &self,
         session: &Session,
-        sandbox: Arc<Listing>,
-        choice: Choice,
-    ) -> Result<Fetched> {
+        sandbox: Arc<TreeListing>,
+        selection: Selection,
+    ) -> Result<PendingChanges> {
         // A write is then either in what is fetched, or has a later stamp than the listed one.
         let tick = sleep(CLOCK_TICK);
-        let admit = move |host: &mut Host| {
-            Ok((host.admit(sandbox, &choice, Reach::Workspace, MAX_BYTES)?, choice))
+        let admit = move |host: &mut HostSide| {
+            Ok((host.admit(sandbox, &selection, ScanExtent::Workspace, MAX_BYTES)?, selection))
         };
-        let (mut fetched, choice) = self.blocking(admit).await?;
-        let wanted = &fetched.incoming.wanted;
+        let (mut pending, selection) = self.blocking(admit).await?;
+        let wanted = &pending.incoming.wanted;
         if !wanted.is_empty() {
             tick.await;
-            fetched.spool = fetch::files(session, WORKSPACE_DIR, wanted, Spool::new).await?;
+            pending.buffer = fetch::files(session, WORKSPACE_DIR, wanted, FileBuffer::new).await?;
         }
-        self.host().review(&mut fetched, &choice)?;
-        Ok(fetched)
+        self.host().review(&mut pending, &selection)?;
+        Ok(pending)
     }
 
     async fn blocking<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Host) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&mut HostSide) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let host = self.host.clone();
         tokio::task::spawn_blocking(move || work(&mut lock(&host))).await?
@@ -210,10 +216,10 @@ impl Mirror {
 }
 
 /// Notes that the touched paths have been dealt with, but for a conflict that could not be saved.
-fn settle(
+fn mark_seen(
     baseline: &mut Baseline,
     touched: BTreeSet<String>,
-    sandbox: &Listing,
+    sandbox: &TreeListing,
     changes: &Changes,
 ) {
     for path in touched.iter().filter(|path| sandbox.hiding(path).is_none()) {
@@ -223,14 +229,14 @@ fn settle(
             }
             baseline.agree(path, Some(Content::Disputed));
         }
-        baseline.settle(Side::Sandbox, path, sandbox.stamp(path));
+        baseline.mark_seen(TransferSide::Sandbox, path, sandbox.stamp(path));
     }
 }
 
-async fn list(session: &Session) -> Result<Listing> {
-    Listing::of_sandbox(session.tree(WORKSPACE_DIR).await?)
+async fn list(session: &Session) -> Result<TreeListing> {
+    TreeListing::of_sandbox(session.tree(WORKSPACE_DIR).await?)
 }
 
-fn lock(host: &Mutex<Host>) -> MutexGuard<'_, Host> {
+fn lock(host: &Mutex<HostSide>) -> MutexGuard<'_, HostSide> {
     host.lock().expect("no earlier step panicked")
 }

@@ -14,7 +14,7 @@ use tar::EntryType;
 use tarball::Archive;
 use walkdir::WalkDir;
 
-use crate::withheld::{Verdict, Withheld};
+use crate::guard::withheld::{FileVerdict, Withheld};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Inclusion {
@@ -72,13 +72,13 @@ pub fn pack(
             continue;
         }
         let content = match withheld.judge(source, &metadata).with_context(|| unreadable(source))? {
-            Verdict::Pass => None,
-            Verdict::Withhold(why) => {
+            FileVerdict::Pass => None,
+            FileVerdict::Withhold(why) => {
                 events::note(format!("note: {} is left out: it {why}", source.display()));
                 skip_children();
                 continue;
             }
-            Verdict::Masked(content) => {
+            FileVerdict::Masked(content) => {
                 events::note(format!("note: {} goes in without its logins", source.display()));
                 Some(content)
             }

@@ -15,11 +15,11 @@ use crate::interpolate::{self, Expanded, Required, Unset};
 use crate::text_file::CURLY_QUOTES;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Entry {
+pub struct DotenvEntry {
     pub value: String,
     pub line: usize,
     /// Why the value may not be what its author meant.
-    pub doubt: Option<&'static str>,
+    pub warning: Option<&'static str>,
     /// Why it has no value. Whatever needs one must fail with this.
     pub fault: Option<SyntaxError>,
 }
@@ -37,8 +37,8 @@ const MAX_EXPANDED_BYTES: usize = 8 << 20;
 pub fn read(
     text: &str,
     environment: &dyn Fn(&str) -> Option<String>,
-) -> Result<BTreeMap<String, Entry>, SyntaxError> {
-    let (mut entries, mut total) = (BTreeMap::<String, Entry>::new(), 0);
+) -> Result<BTreeMap<String, DotenvEntry>, SyntaxError> {
+    let (mut entries, mut total) = (BTreeMap::<String, DotenvEntry>::new(), 0);
     let (mut rest, mut line, mut above) = (text, 1, None);
     while !rest.is_empty() {
         let (this_line, next_line) = rest.split_once('\n').unwrap_or((rest, ""));
@@ -58,7 +58,7 @@ pub fn read(
             }
             (Some(name), Some(entry)) => {
                 let broken =
-                    |it| Entry { value: String::new(), line, doubt: None, fault: Some(it) };
+                    |it| DotenvEntry { value: String::new(), line, warning: None, fault: Some(it) };
                 let entry = entry.unwrap_or_else(broken);
                 total += entry.value.len();
                 entries.insert(name.to_owned(), entry);
@@ -67,7 +67,7 @@ pub fn read(
                 above
                     .and_then(|it| entries.get_mut(it))
                     .into_iter()
-                    .for_each(|it| it.doubt = Some(CUT));
+                    .for_each(|it| it.warning = Some(CUT));
             }
             (_, None) => {}
         }
@@ -83,11 +83,11 @@ pub fn read(
 
 fn evaluate(
     Statement { value, is_literal, line, .. }: Statement,
-    earlier: &BTreeMap<String, Entry>,
+    earlier: &BTreeMap<String, DotenvEntry>,
     environment: &dyn Fn(&str) -> Option<String>,
-) -> Result<Entry, SyntaxError> {
+) -> Result<DotenvEntry, SyntaxError> {
     let mut lookup = |name: &str| match (environment(name), earlier.get(name)) {
-        (None, Some(Entry { fault: Some(fault), .. })) => Err(fault.clone().into()),
+        (None, Some(DotenvEntry { fault: Some(fault), .. })) => Err(fault.clone().into()),
         (outer, entry) => Ok(outer.or_else(|| Some(entry?.value.clone()))),
     };
     let expanded = if is_literal {
@@ -100,8 +100,8 @@ fn evaluate(
         Err(error) if error.is::<Required>() => wrong(line, "a required variable is not set"),
         Err(error) => wrong(line, &error.to_string()),
     })?;
-    let doubt = has_gap.then_some(UNSET).or(value.starts_with(CURLY_QUOTES).then_some(CURLY));
-    Ok(Entry { value, line, doubt, fault: None })
+    let warning = has_gap.then_some(UNSET).or(value.starts_with(CURLY_QUOTES).then_some(CURLY));
+    Ok(DotenvEntry { value, line, warning, fault: None })
 }
 
 /// Adds the lines of `rest` that go on with the list of hosts in line `line`. Returns what follows.

@@ -1,6 +1,6 @@
 use super::*;
 
-fn read(text: &str) -> Result<BTreeMap<String, Entry>, SyntaxError> {
+fn read(text: &str) -> Result<BTreeMap<String, DotenvEntry>, SyntaxError> {
     super::read(text, &|name| (name == "OUTER").then(|| "outer".to_owned()))
 }
 
@@ -28,19 +28,19 @@ fn values_mean_what_they_mean_to_compose() {
     ];
     for (text, value) in cases {
         let entry = &read(text).unwrap()["K"];
-        assert_eq!((entry.value.as_str(), entry.doubt), (value, None), "{text}");
+        assert_eq!((entry.value.as_str(), entry.warning), (value, None), "{text}");
     }
 }
 
 #[test]
 fn an_unquoted_password_keeps_its_dollar_and_is_doubted() {
     let entry = &read("\nK=pa$word").unwrap()["K"];
-    assert_eq!((entry.value.as_str(), entry.line, entry.doubt), ("pa$word", 2, Some(UNSET)));
+    assert_eq!((entry.value.as_str(), entry.line, entry.warning), ("pa$word", 2, Some(UNSET)));
 }
 
 #[test]
 fn curly_quotes_are_doubted() {
-    assert_eq!(read("K=“sk-1”").unwrap()["K"].doubt, Some(CURLY));
+    assert_eq!(read("K=“sk-1”").unwrap()["K"].warning, Some(CURLY));
 }
 
 #[test]
@@ -64,8 +64,8 @@ fn a_wrong_line_about_a_setting_is_an_error() {
 
 #[test]
 fn a_value_that_seems_to_go_on_is_doubted() {
-    assert_eq!(read("K=-----BEGIN KEY-----\nab+c/d\n").unwrap()["K"].doubt, Some(CUT));
-    assert_eq!(read("K=v\n\nsome words").unwrap()["K"].doubt, None);
+    assert_eq!(read("K=-----BEGIN KEY-----\nab+c/d\n").unwrap()["K"].warning, Some(CUT));
+    assert_eq!(read("K=v\n\nsome words").unwrap()["K"].warning, None);
 }
 
 #[test]

@@ -15,10 +15,10 @@ const DISTINCTIVE_BYTES: usize = 12;
 
 /// The longest value comes first, as it may hold another.
 #[derive(Clone, Default)]
-pub struct Keys(Vec<Key>);
+pub struct SecretValues(Vec<SecretValue>);
 
 #[derive(Clone)]
-struct Key {
+struct SecretValue {
     name: VariableName,
     value: Secret,
     /// A signing key has none, and nor has a build.
@@ -31,7 +31,7 @@ pub fn holds(text: &str, key: &Secret) -> bool {
     text == key || key.len() >= DISTINCTIVE_BYTES && text.contains(key)
 }
 
-impl Keys {
+impl SecretValues {
     pub fn new(
         spec: &Spec,
         placeholders: &BTreeMap<VariableName, String>,
@@ -39,8 +39,11 @@ impl Keys {
     ) -> Self {
         let key = |name: &VariableName| {
             let value = variables.get(name.as_str())?.value;
-            let key =
-                Key { name: name.clone(), value, placeholder: placeholders.get(name).cloned() };
+            let key = SecretValue {
+                name: name.clone(),
+                value,
+                placeholder: placeholders.get(name).cloned(),
+            };
             Some(key).filter(|key| !key.value.expose().is_empty())
         };
         let mut keys: Vec<_> = spec.outside_keys().filter_map(key).collect();
@@ -73,12 +76,14 @@ impl Keys {
 
     /// Tells one set of keys from another, and gives no value away.
     pub fn outline(&self) -> Vec<String> {
-        let outline = |key: &Key| key.placeholder.clone().unwrap_or_else(|| key.name.to_string());
+        let outline =
+            |key: &SecretValue| key.placeholder.clone().unwrap_or_else(|| key.name.to_string());
         self.0.iter().map(outline).collect()
     }
 
     pub fn found_in(&self, content: &[u8]) -> impl Iterator<Item = &VariableName> {
-        let is_in = |key: &&Key| memmem::find(content, key.value.expose().as_bytes()).is_some();
+        let is_in =
+            |key: &&SecretValue| memmem::find(content, key.value.expose().as_bytes()).is_some();
         self.distinctive().filter(is_in).map(|key| &key.name)
     }
 
@@ -111,7 +116,7 @@ impl Keys {
         self.0.iter().filter_map(|key| key.placeholder.as_deref()).any(|it| text.contains(it))
     }
 
-    fn distinctive(&self) -> impl Iterator<Item = &Key> {
+    fn distinctive(&self) -> impl Iterator<Item = &SecretValue> {
         self.0.iter().filter(|key| key.value.expose().len() >= DISTINCTIVE_BYTES)
     }
 }

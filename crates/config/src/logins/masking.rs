@@ -3,8 +3,8 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::percent_decode_str;
 
-use super::Keys;
-use super::names::Sort;
+use super::SecretValues;
+use super::names::CredentialKind;
 
 /// How the name of a setting that holds a login ends.
 const ENDINGS: [&str; 16] = [
@@ -27,36 +27,37 @@ const ENDINGS: [&str; 16] = [
 ];
 
 /// `None` if nothing of use would be left, or if a login's end cannot be told.
-pub fn mask(sort: Sort, text: &str, keys: &Keys) -> Option<String> {
-    let masked = match sort {
-        Sort::Urls => return Some(in_urls(text, keys)),
-        Sort::Settings => {
+pub fn mask(kind: CredentialKind, text: &str, keys: &SecretValues) -> Option<String> {
+    let masked = match kind {
+        CredentialKind::Urls => return Some(in_urls(text, keys)),
+        CredentialKind::Settings => {
             let text = in_arguments(&in_urls(text, keys), keys);
             let lines: Vec<_> = text.split_inclusive('\n').collect();
             let each = (1..).zip(&lines).map(|(next, line)| in_line(line, &lines[next..], keys));
             each.collect::<Option<_>>()?
         }
-        Sort::UrlList => in_urls(text, keys),
-        Sort::Netrc => in_netrc(text, keys),
-        Sort::Whole | Sort::Never => return None,
+        CredentialKind::UrlList => in_urls(text, keys),
+        CredentialKind::Netrc => in_netrc(text, keys),
+        CredentialKind::Whole | CredentialKind::Never => return None,
     };
     let has_a_setting = || {
         let mut lines = masked.lines().map(str::trim).filter(|line| !line.is_empty());
         masked == text || lines.any(|line| !line.ends_with('='))
     };
-    (keys.has_placeholder(&masked) || sort == Sort::Settings && has_a_setting()).then_some(masked)
+    (keys.has_placeholder(&masked) || kind == CredentialKind::Settings && has_a_setting())
+        .then_some(masked)
 }
 
 /// Whether a variable's value would be taken out of a file of settings.
 pub fn is_login(name: &str, value: &str) -> bool {
-    let (name, keys) = (name.to_ascii_lowercase(), Keys::default());
+    let (name, keys) = (name.to_ascii_lowercase(), SecretValues::default());
     ENDINGS.iter().any(|ending| name.ends_with(ending)) && in_value(value, &keys) != value
         || in_urls(value, &keys) != value
         || in_line(value, &[], &keys).as_deref() != Some(value)
         || value.contains("PRIVATE KEY-----")
 }
 
-fn in_urls(text: &str, keys: &Keys) -> String {
+fn in_urls(text: &str, keys: &SecretValues) -> String {
     let (mut masked, mut rest) = (String::new(), text);
     while let Some(start) = rest.find("://") {
         let (before, after) = rest.split_at(start + "://".len());
@@ -75,7 +76,7 @@ fn in_urls(text: &str, keys: &Keys) -> String {
 }
 
 /// What may stay of `user:password`. Over HTTP a token is often given as the user.
-fn in_login(login: &str, is_ssh: bool, keys: &Keys) -> Option<String> {
+fn in_login(login: &str, is_ssh: bool, keys: &SecretValues) -> Option<String> {
     let stand_in = |part| match is_reference(part) {
         true => Some(part),
         false => keys.stand_in_for(&percent_decode_str(part).decode_utf8_lossy()),
@@ -92,7 +93,7 @@ fn in_login(login: &str, is_ssh: bool, keys: &Keys) -> Option<String> {
 }
 
 /// Empties the string after each `"--option",` whose name says that it takes a login.
-fn in_arguments(text: &str, keys: &Keys) -> String {
+fn in_arguments(text: &str, keys: &SecretValues) -> String {
     let (mut masked, mut done) = (String::new(), 0);
     for (at, _) in text.match_indices("\"--") {
         let Some((option, rest)) = text[at + 1..].split_once('"') else { break };
@@ -113,7 +114,7 @@ fn in_arguments(text: &str, keys: &Keys) -> String {
 
 /// Empties each `name = value`, `name: value` or `"name" "value"` whose name says that it is a
 /// login. `None` if such a value is a list, or goes on in the lines that follow.
-fn in_line(line: &str, following: &[&str], keys: &Keys) -> Option<String> {
+fn in_line(line: &str, following: &[&str], keys: &SecretValues) -> Option<String> {
     let lower = line.to_ascii_lowercase();
     let ends = ENDINGS.iter().flat_map(|it| lower.match_indices(it).map(|(at, _)| at + it.len()));
     let mut starts: Vec<_> = ends.filter_map(|end| value_after(line, end)).collect();
@@ -180,7 +181,7 @@ fn closing_of(text: &str, quote: char) -> Option<usize> {
     text.match_indices(quote).map(|(at, _)| at).find(|at| !text[..*at].ends_with('\\'))
 }
 
-fn in_value(value: &str, keys: &Keys) -> String {
+fn in_value(value: &str, keys: &SecretValues) -> String {
     let is_switch =
         ["true", "false", "null"].contains(&value.split([',', '}']).next().unwrap_or(value));
     // A header's value ends in the login, after a scheme.
@@ -198,7 +199,7 @@ fn in_value(value: &str, keys: &Keys) -> String {
 }
 
 /// Keeps the entries whose password has a placeholder.
-fn in_netrc(text: &str, keys: &Keys) -> String {
+fn in_netrc(text: &str, keys: &SecretValues) -> String {
     let (mut masked, mut entry) = (String::new(), Vec::new());
     let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
     let mut words = lines.flat_map(str::split_whitespace);

@@ -8,7 +8,7 @@ use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-pub use self::keys::{Keys, holds};
+pub use self::keys::{SecretValues, holds};
 pub use self::masking::is_login;
 pub use self::names::{is_env_file, is_store_of_logins, may_hold_logins};
 

@@ -13,7 +13,7 @@ const ACCOUNT_BYTES: Range<u64> = 1024..4096;
 
 /// What a file is expected to hold. Where several apply, the last one counts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Sort {
+pub enum CredentialKind {
     /// A record of git's, which may quote a URL with its login.
     Urls,
     /// A tool's settings, among which may be a login.
@@ -28,9 +28,9 @@ pub enum Sort {
 }
 
 /// Each is the end of a path.
-const PLACES: [(Sort, &[&str]); 4] = [
+const PLACES: [(CredentialKind, &[&str]); 4] = [
     (
-        Sort::Whole,
+        CredentialKind::Whole,
         &[
             ".aws/credentials",
             ".boto",
@@ -67,10 +67,10 @@ const PLACES: [(Sort, &[&str]); 4] = [
             "terraform.tfstate.backup",
         ],
     ),
-    (Sort::Netrc, &[".netrc", "_netrc"]),
-    (Sort::UrlList, &[".git-credentials", "git/credentials", ".git/credentials"]),
+    (CredentialKind::Netrc, &[".netrc", "_netrc"]),
+    (CredentialKind::UrlList, &[".git-credentials", "git/credentials", ".git/credentials"]),
     (
-        Sort::Settings,
+        CredentialKind::Settings,
         &[
             ".aider.conf.yml",
             ".aws/config",
@@ -104,7 +104,7 @@ const PLACES: [(Sort, &[&str]); 4] = [
     ),
 ];
 
-impl Sort {
+impl CredentialKind {
     pub fn of(path: &Path) -> Option<Self> {
         // Some disks ignore case.
         let path = path.to_string_lossy().to_ascii_lowercase();
@@ -115,8 +115,8 @@ impl Sort {
         let is_at = |place: &&str| {
             path.strip_suffix(place).is_some_and(|rest| rest.is_empty() || rest.ends_with('/'))
         };
-        if let Some((sort, _)) = PLACES.iter().find(|(_, places)| places.iter().any(is_at)) {
-            return Some(*sort);
+        if let Some((kind, _)) = PLACES.iter().find(|(_, places)| places.iter().any(is_at)) {
+            return Some(*kind);
         }
         if !is_template(name) {
             // A copy of the operator's variables, or another tool's file of them.
@@ -157,11 +157,11 @@ fn is_template(name: &str) -> bool {
 
 /// Whether the host's tools would log in with what lies at this path.
 pub fn is_store_of_logins(path: &Path) -> bool {
-    Sort::of(path) > Some(Sort::Settings)
+    CredentialKind::of(path) > Some(CredentialKind::Settings)
 }
 
 pub fn may_hold_logins(path: &Path, mode: u32, size: u64) -> bool {
-    Sort::of(path).is_some() || may_be_private_key(path, mode, size)
+    CredentialKind::of(path).is_some() || may_be_private_key(path, mode, size)
 }
 
 /// Spares opening most files.

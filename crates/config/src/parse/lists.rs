@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{Deserializer, Error, MapAccess, SeqAccess, Visitor};
 
-use super::{List, Parsed, Reader, UniqueMap};
+use super::{FormVisitor, List, Parsed, UniqueMap};
 
 /// A [`List`] in which one text may hold several items, as `A, B` does.
 #[derive(Debug)]
@@ -24,29 +24,29 @@ pub struct Several<T>(pub Vec<T>);
 pub struct Environment(pub BTreeMap<VariableName, String>);
 
 /// Commas and line breaks always part two items.
-pub trait Item: FromStr<Err: Display> {
+pub trait ListElement: FromStr<Err: Display> {
     /// Whether a space before `rest` does too.
     fn begins(_rest: &str) -> bool {
         true
     }
 }
 
-impl Item for Ipv4Addr {}
-impl Item for VariableName {}
+impl ListElement for Ipv4Addr {}
+impl ListElement for VariableName {}
 
-impl Item for MountPath {
+impl ListElement for MountPath {
     fn begins(rest: &str) -> bool {
         rest.starts_with(['/', '~', '-', ';']) || rest.starts_with("./")
     }
 }
 
-impl Item for PathBuf {
+impl ListElement for PathBuf {
     fn begins(rest: &str) -> bool {
         rest.starts_with("./")
     }
 }
 
-impl<T: Item> FromStr for Several<T> {
+impl<T: ListElement> FromStr for Several<T> {
     type Err = T::Err;
 
     fn from_str(text: &str) -> Result<Self, T::Err> {
@@ -65,7 +65,7 @@ impl<T: Item> FromStr for Several<T> {
     }
 }
 
-impl<'de, T: Item> Deserialize<'de> for Several<T> {
+impl<'de, T: ListElement> Deserialize<'de> for Several<T> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let List(texts) = List::<Parsed<Self>>::deserialize(from)?;
         Ok(Self(texts.into_iter().flat_map(|Parsed(Self(items))| items).collect()))
@@ -97,11 +97,11 @@ impl FromStr for Assignment {
 
 impl<'de> Deserialize<'de> for Environment {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_any(Reader::<Self>(PhantomData))
+        from.deserialize_any(FormVisitor::<Self>(PhantomData))
     }
 }
 
-impl<'de> Visitor<'de> for Reader<Environment> {
+impl<'de> Visitor<'de> for FormVisitor<Environment> {
     type Value = Environment;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {

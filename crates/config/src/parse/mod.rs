@@ -14,7 +14,7 @@ use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{Deserializer, Error, IntoDeserializer, MapAccess, SeqAccess, Visitor};
 
 pub use self::command::{CommandLine, PlainCommand};
-pub use self::lists::{Environment, Item, Several};
+pub use self::lists::{Environment, ListElement, Several};
 
 /// A key that takes a short form (a string), or a long one (a list or a mapping).
 #[derive(Debug)]
@@ -52,18 +52,18 @@ impl FromStr for Switch {
     }
 }
 
-struct Reader<T>(PhantomData<T>);
+struct FormVisitor<T>(PhantomData<T>);
 
 impl<'de, Long: Deserialize<'de>, Short: FromStr<Err: Display>> Deserialize<'de>
     for ShortOr<Long, Short>
 {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_any(Reader::<Self>(PhantomData))
+        from.deserialize_any(FormVisitor::<Self>(PhantomData))
     }
 }
 
 impl<'de, Long: Deserialize<'de>, Short: FromStr<Err: Display>> Visitor<'de>
-    for Reader<ShortOr<Long, Short>>
+    for FormVisitor<ShortOr<Long, Short>>
 {
     type Value = ShortOr<Long, Short>;
 
@@ -86,11 +86,11 @@ impl<'de, Long: Deserialize<'de>, Short: FromStr<Err: Display>> Visitor<'de>
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_any(Reader::<Self>(PhantomData))
+        from.deserialize_any(FormVisitor::<Self>(PhantomData))
     }
 }
 
-impl<'de, T: Deserialize<'de>> Visitor<'de> for Reader<List<T>> {
+impl<'de, T: Deserialize<'de>> Visitor<'de> for FormVisitor<List<T>> {
     type Value = List<T>;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -126,11 +126,11 @@ where
     V: Deserialize<'de>,
 {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_any(Reader::<Self>(PhantomData))
+        from.deserialize_any(FormVisitor::<Self>(PhantomData))
     }
 }
 
-impl<'de, K, V> Visitor<'de> for Reader<UniqueMap<K, V>>
+impl<'de, K, V> Visitor<'de> for FormVisitor<UniqueMap<K, V>>
 where
     K: Deserialize<'de> + Ord + Display,
     V: Deserialize<'de>,

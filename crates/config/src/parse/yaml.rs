@@ -60,8 +60,8 @@ fn explain(lines: &[String], error: &serde_yaml::Error, is_syntax: bool) -> Yaml
     let line = error.location().map_or(1, |location| location.line());
     // The parser notices a slip only on a later line, and a value that is wrong on its own.
     let suspects = (1..).zip(lines).take(line).skip(if is_syntax { 0 } else { line - 1 });
-    if let Some((line, slip)) = suspects.filter_map(|(at, text)| Some((at, slip(text)?))).next() {
-        return YamlError { line, problem: slip.to_owned() };
+    if let Some((line, typo)) = suspects.filter_map(|(at, text)| Some((at, typo(text)?))).next() {
+        return YamlError { line, problem: typo.to_owned() };
     }
     let message = error.to_string();
     let (problem, place) = message.split_once(" at line ").unwrap_or((&message, ""));
@@ -76,7 +76,7 @@ fn explain(lines: &[String], error: &serde_yaml::Error, is_syntax: bool) -> Yaml
     YamlError { line, problem }
 }
 
-fn slip(line: &str) -> Option<&'static str> {
+fn typo(line: &str) -> Option<&'static str> {
     let after_key =
         line.trim_start().trim_start_matches(|it: char| it.is_alphanumeric() || it == '_');
     let value = after_key.strip_prefix(':').filter(|_| after_key != line.trim_start());

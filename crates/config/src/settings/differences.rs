@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use model::spec::Spec;
 use serde_json::Value;
 
-use super::shown;
+use super::spec_json;
 
 const LONGEST: usize = 240;
 
@@ -13,7 +13,7 @@ const LONGEST: usize = 240;
 pub fn differences(before: &Spec, now: &Spec) -> Vec<[String; 2]> {
     let [old, new] = [before, now].map(|spec| {
         let mut leaves = BTreeMap::new();
-        flatten(String::new(), shown::settings(spec), &mut leaves);
+        flatten(String::new(), spec_json::of(spec), &mut leaves);
         leaves
     });
     let keys: BTreeSet<_> = old.keys().chain(new.keys()).collect();

@@ -7,7 +7,7 @@ use anyhow::{Context, Error, Result, ensure};
 use egress_policy::Hostname;
 use wire::Secret;
 
-use crate::parse::Item;
+use crate::parse::ListElement;
 
 #[derive(Debug, Clone, Copy)]
 pub struct PortNumber(pub u16);
@@ -52,7 +52,7 @@ impl FromStr for ForwardTarget {
     }
 }
 
-impl Item for PortHost {}
+impl ListElement for PortHost {}
 
 impl FromStr for PortHost {
     type Err = Error;

@@ -13,13 +13,13 @@ use report::{Hint, events};
 use wire::Secret;
 
 use super::endpoints::ProxyUrl;
-use super::file::{self, Arguments, File};
-use super::{Settings, Variables, flags};
+use super::file::{self, BuildArguments, SettingsFile};
+use super::{MergedSettings, Variables, flags};
 use crate::parse::{PlainCommand, ShortOr};
 use crate::{hosts, stack, text_file, trust};
 
 /// The image that the file names or builds, unless it names a Compose file or nothing.
-pub(super) fn image(file: &File, folder: &Path) -> Result<Option<Image>> {
+pub(super) fn image(file: &SettingsFile, folder: &Path) -> Result<Option<Image>> {
     file.source.at(if file.build.is_some() { "build" } else { "compose" }, || {
         ensure!(file.apps_named() <= 1, "give only one of `image`, `build` and `compose`");
         let built = file.built().map(|it| build(it, folder)).transpose()?;
@@ -27,7 +27,7 @@ pub(super) fn image(file: &File, folder: &Path) -> Result<Option<Image>> {
     })
 }
 
-fn build(stated: &ShortOr<file::Build>, folder: &Path) -> Result<Build> {
+fn build(stated: &ShortOr<file::BuildSection>, folder: &Path) -> Result<Build> {
     let build = match stated {
         ShortOr::Short(context) => Build { context: context.into(), ..Build::default() },
         ShortOr::Long(long) => Build {
@@ -42,11 +42,11 @@ fn build(stated: &ShortOr<file::Build>, folder: &Path) -> Result<Build> {
     Ok(Build { context, ..build })
 }
 
-fn build_network(file: &File, folder: &Path) -> Result<BuildNetwork> {
+fn build_network(file: &SettingsFile, folder: &Path) -> Result<BuildNetwork> {
     let Some(build) = file.build_options() else { return Ok(BuildNetwork::Public) };
     match (&build.egress, build.network) {
         (None, None) => Ok(BuildNetwork::Public),
-        (None, Some(file::Network::Open)) => Ok(BuildNetwork::Open),
+        (None, Some(file::NetworkSetting::Open)) => Ok(BuildNetwork::Open),
         (Some(list), None) => {
             hosts::expand(list.0.iter().map(|entry| &entry.0), folder).map(BuildNetwork::Listed)
         }
@@ -58,12 +58,12 @@ fn build_network(file: &File, folder: &Path) -> Result<BuildNetwork> {
 pub(super) async fn stack(
     path: &Path,
     project: &Path,
-    file: &File,
+    file: &SettingsFile,
     flags: &StackFlags,
     compose: stack::ComposeReader,
-    settings: &mut Settings,
+    settings: &mut MergedSettings,
 ) -> Result<()> {
-    let Settings { spec, variables, .. } = settings;
+    let MergedSettings { spec, variables, .. } = settings;
     let env = file.env.0.iter().map(|(name, value)| (name.to_string(), value.clone()));
     let tokens = || file.forwards.0.values().filter_map(|forward| forward.token.as_ref());
     let inputs = stack::Inputs {
@@ -90,7 +90,12 @@ pub(super) async fn stack(
     Ok(())
 }
 
-pub(super) fn apply(file: File, path: &Path, variables: &Variables, spec: &mut Spec) -> Result<()> {
+pub(super) fn apply(
+    file: SettingsFile,
+    path: &Path,
+    variables: &Variables,
+    spec: &mut Spec,
+) -> Result<()> {
     let folder = path.parent().unwrap_or(path);
     file.check()?;
     apply_to_services(&file, &mut spec.services)?;
@@ -109,7 +114,7 @@ pub(super) fn apply(file: File, path: &Path, variables: &Variables, spec: &mut S
     for mount in file.mounts.0 {
         spec.mounts.extend(source.at("mounts", || host_mount(mount, folder, variables))?);
     }
-    for (name, file::Forward { to, token }) in file.forwards.0 {
+    for (name, file::ForwardSection { to, token }) in file.forwards.0 {
         spec.forwards.insert(name, Forward { host: to.0.host, port: to.0.port, token });
     }
     for (name, secret) in file.secrets.0 {
@@ -142,14 +147,15 @@ pub(super) fn apply(file: File, path: &Path, variables: &Variables, spec: &mut S
 /// `user:password` for the upstream proxy. They are not stored, so each start reads them again.
 pub fn proxy_credentials(proxy: &UpstreamProxy, variables: &Variables) -> Result<Option<Secret>> {
     let Some(path) = &proxy.credentials_in else { return Ok(None) };
-    let file = File::read(path).context("the upstream proxy's credentials are not stored")?;
+    let file =
+        SettingsFile::read(path).context("the upstream proxy's credentials are not stored")?;
     let url = file.source.at("upstream_proxy", || proxy_url(file.upstream_proxy, variables))?;
     let url = url.filter(|url| (&url.host, url.port) == (&proxy.host, proxy.port));
     let url = url.with_context(|| format!("{} now names another upstream_proxy", path.display()));
     Ok(url.hint("stop the instance, and start it with -f and that file")?.credentials)
 }
 
-fn apply_to_services(file: &File, services: &mut [Service]) -> Result<()> {
+fn apply_to_services(file: &SettingsFile, services: &mut [Service]) -> Result<()> {
     let for_one_app = [
         ("command", file.command.is_some()),
         ("port", file.port.is_some()),
@@ -186,11 +192,11 @@ fn apply_to_services(file: &File, services: &mut [Service]) -> Result<()> {
     Ok(())
 }
 
-fn build_arguments(arguments: &Arguments) -> Result<BTreeMap<String, String>> {
+fn build_arguments(arguments: &BuildArguments) -> Result<BTreeMap<String, String>> {
     use serde_yaml::Value;
     match arguments {
-        Arguments::List(items) => items.iter().map(|item| flags::assignment(item)).collect(),
-        Arguments::Map(map) => map
+        BuildArguments::List(items) => items.iter().map(|item| flags::assignment(item)).collect(),
+        BuildArguments::Map(map) => map
             .iter()
             .map(|(name, value)| match value {
                 Value::String(text) => Ok((name.clone(), text.clone())),
@@ -204,11 +210,11 @@ fn build_arguments(arguments: &Arguments) -> Result<BTreeMap<String, String>> {
 }
 
 fn host_mount(
-    mount: file::Mount,
+    mount: file::MountSection,
     folder: &Path,
     variables: &Variables,
 ) -> Result<Option<HostMount>> {
-    let file::Mount { from, to, optional } = mount;
+    let file::MountSection { from, to, optional } = mount;
     match variables.expand(&from).with_context(|| from.clone())? {
         Some(path) => Ok(Some(HostMount { from: folder.join(Homes::find()?.expand(&path)?), to })),
         None if optional => {
@@ -221,7 +227,7 @@ fn host_mount(
     }
 }
 
-fn proxy_variables(file: &File, variables: &Variables) -> BTreeSet<VariableName> {
+fn proxy_variables(file: &SettingsFile, variables: &Variables) -> BTreeSet<VariableName> {
     variables.referred_to(file.upstream_proxy.as_deref().unwrap_or_default())
 }
 

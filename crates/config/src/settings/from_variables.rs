@@ -10,13 +10,13 @@ use model::record::{Change, HostList, Overrides};
 use model::spec::Spec;
 use report::events;
 
-use super::{PortNumber, Settings, Variables};
+use super::{MergedSettings, PortNumber, Variables};
 use crate::variables::{HOSTS, PORT_VARIABLE, VARIABLES};
 
 pub(super) const ENVIRONMENT: &str = "the environment";
 
 /// What the `.env` says.
-pub(super) fn in_file(settings: &Settings) -> Result<Overrides> {
+pub(super) fn in_file(settings: &MergedSettings) -> Result<Overrides> {
     let variables = &settings.variables;
     let mut overrides = Overrides::default();
     let folder = variables.file().and_then(Path::parent).unwrap_or(Path::new(""));

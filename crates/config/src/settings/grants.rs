@@ -7,10 +7,10 @@ use model::record::variable_key;
 use model::spec::{BuildNetwork, Image, Limits, Service};
 use report::text;
 
-use super::{DEFAULT, Settings};
+use super::{DEFAULT, MergedSettings};
 
 /// `hosts` is the allowlist in force, which `allow` and `revoke` may have moved from the spec's.
-pub fn table(settings: &Settings, hosts: &BTreeSet<Hostname>) -> String {
+pub fn table(settings: &MergedSettings, hosts: &BTreeSet<Hostname>) -> String {
     let spec = &settings.spec;
     let mut grants = Grants { settings, rows: Vec::new() };
     for service in &spec.services {
@@ -40,7 +40,7 @@ pub fn table(settings: &Settings, hosts: &BTreeSet<Hostname>) -> String {
 }
 
 struct Grants<'a> {
-    settings: &'a Settings,
+    settings: &'a MergedSettings,
     rows: Vec<[String; 3]>,
 }
 

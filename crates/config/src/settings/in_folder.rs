@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::file::File;
+use super::file::SettingsFile;
 use super::{FILE_NAMES, Variables};
 use crate::hosts;
 use crate::variables::HOSTS;
@@ -23,9 +23,9 @@ pub fn password_files(folder: &Path) -> impl Iterator<Item = PathBuf> {
     settings(folder).filter_map(|(path, file)| file.upstream_proxy?.contains('@').then_some(path))
 }
 
-fn settings(folder: &Path) -> impl Iterator<Item = (PathBuf, File)> {
+fn settings(folder: &Path) -> impl Iterator<Item = (PathBuf, SettingsFile)> {
     let paths = FILE_NAMES.into_iter().filter_map(|name| regular_file(folder, name));
-    paths.filter_map(|path| File::read(&path).ok().map(|file| (path, file)))
+    paths.filter_map(|path| SettingsFile::read(&path).ok().map(|file| (path, file)))
 }
 
 /// A pipe would never end.

@@ -13,8 +13,8 @@ mod host_lists;
 mod in_folder;
 #[cfg(test)]
 mod restart_tests;
-pub mod shown;
 mod source;
+pub mod spec_json;
 #[cfg(test)]
 mod tests;
 #[cfg(test)]
@@ -31,7 +31,7 @@ use report::{Hint, events};
 
 pub use self::differences::differences;
 pub use self::endpoints::PortNumber;
-use self::file::File;
+use self::file::SettingsFile;
 pub use self::flags::{Flags, assignment};
 pub use self::from_file::proxy_credentials;
 pub use self::in_folder::{granting_files, password_files};
@@ -51,7 +51,7 @@ pub struct StartRequest {
 }
 
 #[derive(Clone)]
-pub struct Settings {
+pub struct MergedSettings {
     pub spec: Spec,
     pub source: SettingsSource,
     pub variables: Variables,
@@ -72,7 +72,7 @@ const FILE_NAMES: [&str; 2] = ["sandbox.yaml", "sandbox.yml"];
 const STORED: &str = "stored settings";
 const DEFAULT: &str = "default";
 
-impl Settings {
+impl MergedSettings {
     /// For `start`. An instance that has a record asks the places that it asked last time.
     pub async fn for_instance(
         request: &StartRequest,
@@ -176,7 +176,7 @@ impl Settings {
         stack: Option<&Spec>,
         compose: ComposeReader,
     ) -> Result<()> {
-        let (file, folder) = (File::read(path)?, path.parent().unwrap_or(path));
+        let (file, folder) = (SettingsFile::read(path)?, path.parent().unwrap_or(path));
         (self.has_file, self.base_origin) = (true, path.display().to_string());
         let (stated, spec) = (file.limits.unwrap_or_default(), &mut self.spec);
         let with_defaults = [

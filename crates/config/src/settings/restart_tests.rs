@@ -39,7 +39,7 @@ impl Project {
 
 /// Through the stored form, as between two commands.
 async fn start(record: Option<&Record>, request: StartRequest) -> Result<Record> {
-    let settings = Settings::for_instance(&request, record, first_file).await?;
+    let settings = MergedSettings::for_instance(&request, record, first_file).await?;
     Record::parse(Record::of(&settings.spec, &settings.source).to_json()?.as_bytes())
 }
 
@@ -48,7 +48,7 @@ async fn again(record: &Record) -> Record {
 }
 
 fn said(record: &Record, keys: &[&str]) -> Value {
-    let shown = shown::settings(&record.spec);
+    let shown = spec_json::of(&record.spec);
     keys.iter().map(|key| shown.pointer(&format!("/{key}")).cloned().unwrap_or_default()).collect()
 }
 
@@ -182,7 +182,7 @@ async fn moved_version_1() -> (Project, Record) {
     let project = Project::new(YAML_V1);
     project.write(".env", ENV_V1);
     let request = project.with_file(StartRequest { port: Some(2000), ..StartRequest::default() });
-    let mut read = Settings::for_instance(&request, None, first_file).await.unwrap();
+    let mut read = MergedSettings::for_instance(&request, None, first_file).await.unwrap();
     let (here, there) = (project.0.path().to_str().unwrap(), "/srv/example/app");
     let new_digest = version_1::digest(&read).unwrap();
     let spec = serde_json::to_string(&read.spec).unwrap().replace(here, there);
@@ -241,7 +241,7 @@ async fn a_version_1_stack_keeps_its_flags_though_its_files_are_now_read_otherwi
     project.write("compose.yaml", "services: {web: {image: a, env_file: .env}}");
     project.write(".env", "ONCE_LEFT_OUT=1");
     let web = Service::new("web".parse().unwrap(), Image::Named("a".parse().unwrap()));
-    let defaults = Settings::over(Settings::defaults(), Variables::default());
+    let defaults = MergedSettings::over(MergedSettings::defaults(), Variables::default());
     let (file, mut read) = (project.path("sandbox.yaml"), defaults.clone());
     read.apply_file(&file, &StackFlags::default(), Some(&Spec::instance(vec![web])), first_file)
         .await
@@ -271,7 +271,7 @@ async fn a_version_1_stack_keeps_its_flags_though_only_some_services_name_what_e
     ];
     project.write("compose.yaml", &format!("services: {{{}}}", services.join(", ")));
     let stack_flags = json!({"env": {"A": "1"}, "pass_env": []});
-    let mut read = Settings::over(Settings::defaults(), Variables::default());
+    let mut read = MergedSettings::over(MergedSettings::defaults(), Variables::default());
     let earlier = serde_json::from_value(stack_flags.clone()).unwrap();
     read.apply_file(&project.path("sandbox.yaml"), &earlier, None, first_file).await.unwrap();
     let unsorted =
@@ -287,7 +287,7 @@ async fn a_version_1_stack_keeps_its_flags_though_only_some_services_name_what_e
     let mut source =
         SettingsSource::of_version_1(&stored, serde_json::from_value(unsorted).unwrap());
     version_1::find_flags(&mut source, &stored, &request, first_file).await.unwrap();
-    let mut again = Settings::over(Settings::defaults(), Variables::default());
+    let mut again = MergedSettings::over(MergedSettings::defaults(), Variables::default());
     again.apply(&source.flags).unwrap();
     assert_eq!(again.spec.ttl, stored.ttl);
 }

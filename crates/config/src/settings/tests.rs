@@ -5,19 +5,19 @@ use report::error::render;
 
 use super::*;
 
-async fn load(files: &[(&str, &[u8])], mut request: StartRequest) -> Result<Settings> {
+async fn load(files: &[(&str, &[u8])], mut request: StartRequest) -> Result<MergedSettings> {
     let folder = tempfile::tempdir().unwrap();
     for (name, content) in files {
         fs::write(folder.path().join(name), content).unwrap();
     }
     request.flags.file = Some(folder.path().join("sandbox.yaml"));
-    let loaded = Settings::for_instance(&request, None, first_file).await;
+    let loaded = MergedSettings::for_instance(&request, None, first_file).await;
     let prefix = format!("{}/", folder.path().display());
     loaded.map_err(|error| anyhow!(render(&error).replace(&prefix, "")))
 }
 
 async fn shown(yaml: &[u8]) -> serde_json::Value {
-    shown::settings(&load(&[("sandbox.yaml", yaml)], StartRequest::default()).await.unwrap().spec)
+    spec_json::of(&load(&[("sandbox.yaml", yaml)], StartRequest::default()).await.unwrap().spec)
 }
 
 #[tokio::test]

@@ -6,9 +6,9 @@ use anyhow::anyhow;
 use report::error::render;
 use serde_json::Value;
 
-use super::{Flags, Settings, StartRequest, shown};
+use super::{Flags, MergedSettings, StartRequest, spec_json};
 
-async fn load(yaml: &str, dotenv: &str) -> anyhow::Result<Settings> {
+async fn load(yaml: &str, dotenv: &str) -> anyhow::Result<MergedSettings> {
     let folder = tempfile::tempdir().unwrap();
     let files = [
         ("sandbox.yaml", yaml),
@@ -23,7 +23,7 @@ async fn load(yaml: &str, dotenv: &str) -> anyhow::Result<Settings> {
         fs::write(folder.path().join(name), content).unwrap();
     }
     let flags = Flags { file: Some(folder.path().join("sandbox.yaml")), ..Flags::default() };
-    let loaded = Settings::for_instance(
+    let loaded = MergedSettings::for_instance(
         &StartRequest { flags, ..StartRequest::default() },
         None,
         super::first_file,
@@ -35,7 +35,7 @@ async fn load(yaml: &str, dotenv: &str) -> anyhow::Result<Settings> {
 
 async fn meaning(yaml: &str, dotenv: &str) -> Value {
     let settings = load(yaml, dotenv).await.unwrap_or_else(|error| panic!("{yaml:?}: {error}"));
-    shown::settings(&settings.spec)
+    spec_json::of(&settings.spec)
 }
 
 async fn refusal(yaml: &str, dotenv: &str) -> String {

@@ -9,7 +9,7 @@ use model::spec::{Image, Service, Spec, StackFlags, Text};
 use serde_json::to_string as json;
 use sha2::{Digest, Sha256};
 
-use super::{Settings, StartRequest, from_variables, source};
+use super::{MergedSettings, StartRequest, from_variables, source};
 use crate::stack::ComposeReader;
 
 const ORIGIN: &str = "an earlier flag";
@@ -45,7 +45,7 @@ pub(super) async fn find_flags(
     for service in &mut unflagged.services {
         service.env.retain(|name, _| !flagged.contains_key(name));
     }
-    let defaults = Settings::over(Settings::defaults(), source::variables(source)?);
+    let defaults = MergedSettings::over(MergedSettings::defaults(), source::variables(source)?);
     let restated = match flagged.is_empty() {
         true => None,
         false => restated(source, &unflagged, &flags, request, compose).await.ok(),
@@ -96,7 +96,7 @@ async fn restated(
     let mut both = Overrides::default();
     request.changes()?.into_iter().for_each(|(change, flag)| both.set(change, flag, None));
     both.0.extend(flags.0.clone());
-    let mut today = Settings::over(Settings::defaults(), source::variables(source)?);
+    let mut today = MergedSettings::over(MergedSettings::defaults(), source::variables(source)?);
     read_into(source, &mut today, &both, None, compose).await?;
 
     let (mut restated, flagged) = (unflagged.clone(), flags.for_stack().env);
@@ -110,7 +110,7 @@ async fn restated(
 
 async fn read_into(
     source: &SettingsSource,
-    said: &mut Settings,
+    said: &mut MergedSettings,
     flags: &Overrides,
     stack: Option<&Spec>,
     compose: ComposeReader,
@@ -156,7 +156,7 @@ fn as_flags(spec: &Spec) -> Vec<Change> {
 }
 
 /// Of the spec as version 1 wrote it, and of the keys that were stated.
-pub(super) fn digest(settings: &Settings) -> Result<String> {
+pub(super) fn digest(settings: &MergedSettings) -> Result<String> {
     let (spec, limits) = (&settings.spec, settings.spec.limits);
     let object = |fields: &[(&str, String)]| {
         let fields = fields.iter().map(|(name, value)| format!("\"{name}\":{value}"));

@@ -9,7 +9,7 @@ use model::spec::Service;
 use report::{Hint, text};
 
 use super::Stack;
-use super::scope::Scope;
+use super::scope::VariableScope;
 use crate::variables::PORT_VARIABLE;
 
 #[derive(Debug, Default)]
@@ -26,7 +26,7 @@ pub(super) struct Findings {
     /// For a stack that is refused.
     pub(super) hints: Vec<String>,
     /// By `env_file`, the names whose values were left out.
-    pub(super) missed: BTreeMap<PathBuf, BTreeSet<String>>,
+    pub(super) ungranted: BTreeMap<PathBuf, BTreeSet<String>>,
 }
 
 impl Findings {
@@ -49,7 +49,7 @@ impl Findings {
         mut self,
         file: &Path,
         services: Result<Vec<Service>>,
-        scope: &Scope<'_>,
+        scope: &VariableScope<'_>,
     ) -> Result<Stack> {
         let advice = scope.advice();
         let error = match services {

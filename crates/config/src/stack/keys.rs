@@ -167,7 +167,12 @@ const NO_DEVICES: &str =
     "remove it; to use a GPU, run that service on the host and add it to `forwards`";
 
 /// The keys of `value` that are kept. What happened to the others goes to `findings`.
-pub(super) fn sift(value: Value, table: &Table, place: &str, findings: &mut Findings) -> Map {
+pub(super) fn keep_allowed(
+    value: Value,
+    table: &Table,
+    place: &str,
+    findings: &mut Findings,
+) -> Map {
     let mut map = findings.accept(place, yaml::mapping(value)).unwrap_or_default();
     map.retain(|key, value| {
         let place = if place.is_empty() { key.clone() } else { format!("{place}.{key}") };

@@ -6,7 +6,6 @@
 
 mod findings;
 mod keys;
-mod missed;
 mod project;
 mod raw;
 mod resolved;
@@ -16,6 +15,7 @@ mod storage;
 #[cfg(test)]
 mod tests;
 mod translate;
+mod ungranted;
 mod yaml;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -28,7 +28,7 @@ use model::spec::{Service, VariableName};
 use self::findings::Findings;
 use self::project::Project;
 pub use self::project::override_files;
-use self::scope::Scope;
+use self::scope::VariableScope;
 use crate::Variables;
 
 pub struct Inputs<'a> {
@@ -67,10 +67,10 @@ pub type ComposeReader =
 pub async fn load(inputs: &Inputs<'_>, compose: ComposeReader) -> Result<Stack> {
     let file = inputs.file;
     let project = Project::new(file, inputs.project, Homes::find()?)?;
-    let (mut scope, mut findings) = (Scope::new(inputs, &project)?, Findings::default());
+    let (mut scope, mut findings) = (VariableScope::new(inputs, &project)?, Findings::default());
 
     let checked = raw::check(&project, &mut scope, &mut findings)?;
-    missed::refuse(inputs, &project, &checked.order, &mut scope, &mut findings)?;
+    ungranted::refuse(inputs, &project, &checked.order, &mut scope, &mut findings)?;
     let services = resolved::resolve(&checked, &scope, compose)
         .await
         .with_context(|| format!("cannot resolve {}", file.display()))

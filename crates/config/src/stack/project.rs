@@ -18,7 +18,7 @@ pub(super) struct Project {
 
 /// What the host's side of a bind turns out to be.
 #[derive(Debug, PartialEq)]
-pub(super) enum Source {
+pub(super) enum BindSource {
     Folder(PathBuf),
     /// A project folder that Docker would create.
     Missing(PathBuf),
@@ -67,25 +67,25 @@ impl Project {
         if path.is_absolute() { Ok(path) } else { self.inside(folder, path) }
     }
 
-    pub(super) fn classify(&self, path: &Path) -> Result<Source> {
-        let shown = path.display();
+    pub(super) fn classify(&self, path: &Path) -> Result<BindSource> {
+        let label = path.display();
         ensure!(
             path.extension().is_none_or(|extension| extension != "sock"),
-            "remove {shown}; a socket such as Docker's would give the app control of the host"
+            "remove {label}; a socket such as Docker's would give the app control of the host"
         );
         if ["/etc/localtime", "/etc/timezone"].iter().any(|clock| path == Path::new(clock)) {
-            return Ok(Source::LeftOut("set TZ to choose a time zone"));
+            return Ok(BindSource::LeftOut("set TZ to choose a time zone"));
         }
         let in_home = self.homes.own.as_ref().is_some_and(|home| {
             path.starts_with(home) && !path.components().any(|part| part == Component::ParentDir)
         });
         match self.inside(&self.root, path) {
             Ok(real) => project_source(path, real),
-            Err(_) if in_home && path.is_file() => Ok(Source::LeftOut("it is a home file")),
-            Err(_) if in_home => Ok(Source::HomeFolder(path.to_owned())),
+            Err(_) if in_home && path.is_file() => Ok(BindSource::LeftOut("it is a home file")),
+            Err(_) if in_home => Ok(BindSource::HomeFolder(path.to_owned())),
             Err(error) if path.starts_with(&self.root) => Err(error),
             Err(_) => bail!(
-                "{shown} is outside the project; use a named volume, or `mounts` in sandbox.yaml \
+                "{label} is outside the project; use a named volume, or `mounts` in sandbox.yaml \
                  to read a folder of the host"
             ),
         }
@@ -117,15 +117,15 @@ pub fn override_files(file: &Path) -> Vec<PathBuf> {
     names("override.").filter(|_| has_default_name).map(|name| file.with_file_name(name)).collect()
 }
 
-fn project_source(written: &Path, real: PathBuf) -> Result<Source> {
+fn project_source(written: &Path, real: PathBuf) -> Result<BindSource> {
     if !real.is_dir() && [written, &real].into_iter().any(is_env_file) {
-        return Ok(Source::LeftOut("a .env file is never copied; use `pass_env`"));
+        return Ok(BindSource::LeftOut("a .env file is never copied; use `pass_env`"));
     }
     match fs::metadata(&real) {
-        Ok(found) if found.is_dir() => Ok(Source::Folder(real)),
-        Ok(found) if found.is_file() => Ok(Source::File(real)),
+        Ok(found) if found.is_dir() => Ok(BindSource::Folder(real)),
+        Ok(found) if found.is_file() => Ok(BindSource::File(real)),
         Ok(_) => bail!("remove {}; it is neither a file nor a folder", written.display()),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Source::Missing(real)),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(BindSource::Missing(real)),
         Err(error) => Err(error).context(format!("cannot read {}", written.display())),
     }
 }

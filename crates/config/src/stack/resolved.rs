@@ -11,15 +11,15 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::ComposeReader;
-use super::raw::Checked;
-use super::scope::Scope;
+use super::raw::CheckedStack;
+use super::scope::VariableScope;
 use crate::parse::{List, ShortOr};
 
 pub(super) async fn resolve(
-    checked: &Checked,
-    scope: &Scope<'_>,
+    checked: &CheckedStack,
+    scope: &VariableScope<'_>,
     compose: ComposeReader,
-) -> Result<Model> {
+) -> Result<ResolvedStack> {
     let files = checked.files().iter().map(serde_json::to_value).collect::<Result<_, _>>()?;
     let printed = compose(files).await.map_err(|error| {
         let readable = anyhow!(scope.readable(&format!("{error:#}")));
@@ -29,39 +29,39 @@ pub(super) async fn resolve(
 }
 
 #[derive(Deserialize)]
-pub(super) struct Model {
-    pub(super) services: BTreeMap<String, Service>,
+pub(super) struct ResolvedStack {
+    pub(super) services: BTreeMap<String, ResolvedService>,
     #[serde(default)]
-    pub(super) networks: BTreeMap<String, Option<Network>>,
+    pub(super) networks: BTreeMap<String, Option<ResolvedNetwork>>,
     #[serde(default)]
-    pub(super) configs: BTreeMap<String, File>,
+    pub(super) configs: BTreeMap<String, ResolvedFile>,
     #[serde(default)]
-    pub(super) secrets: BTreeMap<String, File>,
+    pub(super) secrets: BTreeMap<String, ResolvedFile>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Network {
+pub(super) struct ResolvedNetwork {
     pub(super) internal: bool,
 }
 
 /// A key that got past the check of the raw file would be an error here.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct Service {
+pub(super) struct ResolvedService {
     pub(super) image: Option<String>,
-    pub(super) build: Option<Build>,
+    pub(super) build: Option<ResolvedBuild>,
     pub(super) entrypoint: Option<Words>,
     pub(super) command: Option<Words>,
     pub(super) working_dir: Option<String>,
     pub(super) user: Option<String>,
     pub(super) stop_signal: Option<String>,
     pub(super) environment: BTreeMap<String, String>,
-    pub(super) ports: Vec<Port>,
+    pub(super) ports: Vec<ResolvedPort>,
     /// Services on one network reach all of each other's ports anyway.
     #[serde(rename = "expose")]
     _expose: IgnoredAny,
-    pub(super) volumes: Vec<Mount>,
+    pub(super) volumes: Vec<ResolvedMount>,
     pub(super) tmpfs: List<String>,
     pub(super) configs: Vec<Grant>,
     pub(super) secrets: Vec<Grant>,
@@ -70,14 +70,14 @@ pub(super) struct Service {
     pub(super) hostname: Option<String>,
     pub(super) links: Vec<String>,
     pub(super) depends_on: BTreeMap<String, Dependency>,
-    pub(super) healthcheck: Option<Healthcheck>,
+    pub(super) healthcheck: Option<ResolvedHealthcheck>,
 }
 
 pub(super) type Words = ShortOr<Vec<String>>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Build {
+pub(super) struct ResolvedBuild {
     pub(super) context: PathBuf,
     pub(super) dockerfile: Option<PathBuf>,
     pub(super) target: Option<String>,
@@ -86,7 +86,7 @@ pub(super) struct Build {
 }
 
 #[derive(Deserialize)]
-pub(super) struct Port {
+pub(super) struct ResolvedPort {
     pub(super) target: u16,
     /// A number, or a range to choose from.
     pub(super) published: Option<String>,
@@ -94,7 +94,7 @@ pub(super) struct Port {
 }
 
 #[derive(Deserialize)]
-pub(super) struct Mount {
+pub(super) struct ResolvedMount {
     #[serde(rename = "type")]
     pub(super) kind: MountKind,
     pub(super) source: Option<String>,
@@ -126,7 +126,7 @@ pub(super) struct Grant {
 }
 
 #[derive(Deserialize)]
-pub(super) struct File {
+pub(super) struct ResolvedFile {
     pub(super) file: PathBuf,
 }
 
@@ -142,7 +142,7 @@ pub(super) struct Dependency {
 }
 
 #[derive(Deserialize)]
-pub(super) struct Healthcheck {
+pub(super) struct ResolvedHealthcheck {
     pub(super) test: Option<Words>,
     pub(super) timeout: Option<String>,
 }

@@ -19,12 +19,12 @@ use crate::logins::{self, env_files_in, identity_of};
 use crate::variables::{self, Variables};
 
 const PROFILES: &str = "COMPOSE_PROFILES";
-/// A text counts once for each unset variable in it, as [`Scope::missed`] expands it for each.
+/// A text counts once for each unset variable in it, as [`VariableScope::ungranted`] expands it for each.
 const MAX_UNSET_BYTES: usize = 16 << 20;
 
 /// Where a variable is used, which decides what a `pass_env` value may do there.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Use {
+pub(super) enum VariableUse {
     /// Text that only the running app sees. It gets a placeholder.
     App,
     /// A port or a user id. It gets the value, if that is a small number.
@@ -35,7 +35,7 @@ pub(super) enum Use {
     Setting,
 }
 
-pub(super) struct Scope<'a> {
+pub(super) struct VariableScope<'a> {
     inputs: &'a Inputs<'a>,
     passed: BTreeMap<VariableName, Option<Secret>>,
     /// The values that no app may get.
@@ -51,10 +51,10 @@ pub(super) struct Scope<'a> {
     unset_in: BTreeMap<String, BTreeSet<String>>,
     unset_bytes: usize,
     /// The values that an `env_file` took from elsewhere, where Compose asks `.env` first.
-    stood_in: BTreeMap<String, BTreeSet<String>>,
+    substituted: BTreeMap<String, BTreeSet<String>>,
 }
 
-impl<'a> Scope<'a> {
+impl<'a> VariableScope<'a> {
     pub(super) fn new(inputs: &'a Inputs<'a>, project: &'a Project) -> Result<Self> {
         let value = |name: &VariableName| Some(inputs.variables.get(name.as_str())?.value);
         let beside = dotenv_beside(&project.file);
@@ -75,7 +75,7 @@ impl<'a> Scope<'a> {
             wanted_in_env: BTreeSet::new(),
             unset_in: BTreeMap::new(),
             unset_bytes: 0,
-            stood_in: BTreeMap::new(),
+            substituted: BTreeMap::new(),
         })
     }
 
@@ -116,7 +116,7 @@ impl<'a> Scope<'a> {
     }
 
     /// The value of a name that stands alone, as in `environment: [NAME]`.
-    pub(super) fn bare(&mut self, name: &str, usage: Use) -> Result<Option<String>> {
+    pub(super) fn bare(&mut self, name: &str, usage: VariableUse) -> Result<Option<String>> {
         let value = self.lookup(name, usage)?;
         if value.is_none() {
             self.note_unset(name, &format!("${{{name}}}"))?;
@@ -124,34 +124,39 @@ impl<'a> Scope<'a> {
         Ok(value)
     }
 
-    pub(super) fn lookup(&mut self, name: &str, usage: Use) -> Result<Option<String>> {
+    pub(super) fn lookup(&mut self, name: &str, usage: VariableUse) -> Result<Option<String>> {
         self.asked_for.insert(name.to_owned());
         if let Some(literal) = self.inputs.env.get(name) {
             return Ok(Some(literal.clone()));
         }
         match (usage, name) {
-            (Use::Path, "PWD") => return Ok(Some(self.folder.display().to_string())),
-            (Use::Path, "HOME") => return Ok(Some("~".to_owned())),
+            (VariableUse::Path, "PWD") => return Ok(Some(self.folder.display().to_string())),
+            (VariableUse::Path, "HOME") => return Ok(Some("~".to_owned())),
             _ => {}
         }
         let Ok(name) = name.parse::<VariableName>() else { return Ok(None) };
         let placeholder = format!("{0}{name}{0}", self.mark);
         if self.inputs.issued.contains(&name) {
-            ensure!(usage == Use::App, "{name} is a secret, which only the running app gets");
+            ensure!(
+                usage == VariableUse::App,
+                "{name} is a secret, which only the running app gets"
+            );
             return Ok(Some(placeholder));
         }
         let Some(value) = self.passed.get(&name) else {
             match usage {
-                Use::App | Use::Number => self.wanted_in_pass_env.insert(name),
-                Use::Path | Use::Setting => self.wanted_in_env.insert(name),
+                VariableUse::App | VariableUse::Number => self.wanted_in_pass_env.insert(name),
+                VariableUse::Path | VariableUse::Setting => self.wanted_in_env.insert(name),
             };
             return Ok(None);
         };
         let value = value.as_ref().map(Secret::expose);
         match (usage, value) {
             (_, None | Some("")) => Ok(value.map(str::to_owned)),
-            (Use::App, Some(_)) => Ok(Some(placeholder)),
-            (Use::Number, Some(value)) if value.parse::<u16>().is_ok() => Ok(Some(value.into())),
+            (VariableUse::App, Some(_)) => Ok(Some(placeholder)),
+            (VariableUse::Number, Some(value)) if value.parse::<u16>().is_ok() => {
+                Ok(Some(value.into()))
+            }
             _ => bail!(
                 "{name} is in pass_env, whose values are never stored, shown or sent to a build; \
                  if it is no secret, give it under `env:` in sandbox.yaml instead"
@@ -159,7 +164,7 @@ impl<'a> Scope<'a> {
         }
     }
 
-    pub(super) fn expand(&mut self, text: &str, usage: Use) -> Result<String> {
+    pub(super) fn expand(&mut self, text: &str, usage: VariableUse) -> Result<String> {
         self.expand_over(text, usage, &mut |_| None)
     }
 
@@ -167,14 +172,14 @@ impl<'a> Scope<'a> {
     pub(super) fn expand_over(
         &mut self,
         text: &str,
-        usage: Use,
+        usage: VariableUse,
         own: &mut dyn FnMut(&str) -> Option<String>,
     ) -> Result<String> {
         let mut lookup = |name: &str| {
             if !self.grants(name)
                 && let Some(value) = own(name)
             {
-                self.stood_in.entry(name.to_owned()).or_default().insert(value.clone());
+                self.substituted.entry(name.to_owned()).or_default().insert(value.clone());
                 return Ok(Some(value));
             }
             let value = self.lookup(name, usage)?;
@@ -194,7 +199,7 @@ impl<'a> Scope<'a> {
     }
 
     /// The unset variables under whose value, as `value_of` gives it, the stack would differ.
-    pub(super) fn missed(&self, value_of: impl Fn(&str) -> Option<Secret>) -> Vec<&str> {
+    pub(super) fn ungranted(&self, value_of: impl Fn(&str) -> Option<Secret>) -> Vec<&str> {
         let expand = |text: &str, name: &str, value: Option<&str>| {
             let mut lookup = |other: &str| {
                 let any = (!self.unset_in.contains_key(other)).then_some(self.mark.as_str());
@@ -202,19 +207,19 @@ impl<'a> Scope<'a> {
             };
             interpolate::expand(text, Unset::Empty, &mut lookup).ok().map(|it| it.text)
         };
-        let missed = self.unset_in.iter().filter(|(name, texts)| {
+        let ungranted = self.unset_in.iter().filter(|(name, texts)| {
             let Some(value) = value_of(name) else { return false };
             let value = Some(value.expose());
             texts.iter().any(|text| expand(text, name, value) != expand(text, name, None))
         });
-        let overruled = self.stood_in.iter().filter(|(name, used)| {
+        let overruled = self.substituted.iter().filter(|(name, used)| {
             value_of(name).is_some_and(|value| used.iter().any(|it| it != value.expose()))
         });
-        missed.chain(overruled).map(|(name, _)| name.as_str()).collect()
+        ungranted.chain(overruled).map(|(name, _)| name.as_str()).collect()
     }
 
     /// Expands every text in the tree but its keys, as Compose does.
-    pub(super) fn expand_all(&mut self, mut tree: Value, usage: Use) -> Result<Value> {
+    pub(super) fn expand_all(&mut self, mut tree: Value, usage: VariableUse) -> Result<Value> {
         let children: Vec<&mut Value> = match &mut tree {
             Value::String(text) => return Ok(self.expand(text, usage)?.into()),
             Value::Array(items) => items.iter_mut().collect(),

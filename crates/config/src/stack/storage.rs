@@ -8,12 +8,12 @@ use model::spec::{FileCopy, MountPath, NamedVolume, Service, ServiceName};
 use sha2::{Digest, Sha256};
 
 use super::findings::Findings;
-use super::project::{Project, Source};
-use super::resolved::{File, Grant, Mount, MountKind};
+use super::project::{BindSource, Project};
+use super::resolved::{Grant, MountKind, ResolvedFile, ResolvedMount};
 
 pub(super) fn add_volumes(
     project: &Project,
-    mounts: &[Mount],
+    mounts: &[ResolvedMount],
     to: &mut Service,
     place: &str,
     findings: &mut Findings,
@@ -40,8 +40,8 @@ pub(super) fn mention_surprises(project: &Project, services: &[Service], finding
 }
 
 /// Returns what to tell the user, if the mount is not quite what the stack asked for.
-fn add_mount(project: &Project, mount: &Mount, to: &mut Service) -> Result<Option<String>> {
-    let Mount { kind, source, target, read_only, volume } = mount;
+fn add_mount(project: &Project, mount: &ResolvedMount, to: &mut Service) -> Result<Option<String>> {
+    let ResolvedMount { kind, source, target, read_only, volume } = mount;
     let path = || target.parse::<MountPath>();
     let mut add = |name, hides_image, seed| {
         to.volumes.push(NamedVolume {
@@ -69,21 +69,21 @@ fn add_mount(project: &Project, mount: &Mount, to: &mut Service) -> Result<Optio
         (MountKind::Bind, source) => Path::new(source.as_ref().context("a bind needs a source")?),
     };
 
-    let shown = project.short(source);
+    let label = project.short(source);
     Ok(Some(match project.classify(source)? {
-        Source::Folder(folder) => {
+        BindSource::Folder(folder) => {
             add(derived_name(&project.short(&folder))?, true, Some(folder))?;
-            format!("{target} is a volume with a copy of {shown}")
+            format!("{target} is a volume with a copy of {label}")
         }
-        Source::Missing(folder) | Source::HomeFolder(folder) => {
+        BindSource::Missing(folder) | BindSource::HomeFolder(folder) => {
             add(derived_name(&project.short(&folder))?, true, None)?;
-            format!("{target} is a volume that begins empty, in place of {shown}")
+            format!("{target} is a volume that begins empty, in place of {label}")
         }
-        Source::File(from) => {
+        BindSource::File(from) => {
             to.files.push(FileCopy { from, to: path()? });
-            format!("{target} is a read-only copy of {shown}")
+            format!("{target} is a read-only copy of {label}")
         }
-        Source::LeftOut(reason) => format!("{shown} dropped: {reason}"),
+        BindSource::LeftOut(reason) => format!("{label} dropped: {reason}"),
     }))
 }
 
@@ -91,7 +91,7 @@ fn add_mount(project: &Project, mount: &Mount, to: &mut Service) -> Result<Optio
 pub(super) fn add_grants(
     project: &Project,
     grants: &[Grant],
-    files: &BTreeMap<String, File>,
+    files: &BTreeMap<String, ResolvedFile>,
     folder: &str,
     to: &mut Service,
     place: &str,
@@ -99,16 +99,16 @@ pub(super) fn add_grants(
 ) -> Result<()> {
     for Grant { source, target } in grants {
         let file = &files.get(source).with_context(|| format!("{source} is not declared"))?.file;
-        let shown = project.short(file);
+        let label = project.short(file);
         let target = Path::new(folder).join(target.as_ref().unwrap_or(source));
         let target: MountPath = target.to_string_lossy().parse()?;
         let change = match project.classify(file)? {
-            Source::File(from) => {
+            BindSource::File(from) => {
                 to.files.push(FileCopy { from, to: target.clone() });
-                format!("{target} is a read-only copy of {shown}")
+                format!("{target} is a read-only copy of {label}")
             }
-            Source::LeftOut(reason) => format!("{shown} dropped: {reason}"),
-            _ => bail!("{shown} is not a file; create it"),
+            BindSource::LeftOut(reason) => format!("{label} dropped: {reason}"),
+            _ => bail!("{label} is not a file; create it"),
         };
         findings.rewrite(place, change);
     }

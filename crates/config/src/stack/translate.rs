@@ -8,8 +8,8 @@ use model::spec::{Build, Condition, Healthcheck, Image, Port, Service, ServiceNa
 
 use super::findings::Findings;
 use super::project::Project;
-use super::resolved::{self, Model, Words};
-use super::scope::Scope;
+use super::resolved::{ResolvedHealthcheck, ResolvedService, ResolvedStack, Words};
+use super::scope::VariableScope;
 use super::storage;
 use crate::parse::{CommandLine, ShortOr};
 
@@ -17,10 +17,10 @@ use crate::parse::{CommandLine, ShortOr};
 const HEALTHCHECK_TIMEOUT: Span = Span::from_secs(30);
 
 pub(super) fn services(
-    model: &Model,
+    model: &ResolvedStack,
     order: &[String],
     project: &Project,
-    scope: &Scope<'_>,
+    scope: &VariableScope<'_>,
     findings: &mut Findings,
 ) -> Vec<Service> {
     let mut translator = Translator { model, project, scope, findings };
@@ -37,13 +37,14 @@ pub(super) fn services(
 }
 
 struct Translator<'a> {
-    model: &'a Model,
+    model: &'a ResolvedStack,
     project: &'a Project,
     findings: &'a mut Findings,
-    scope: &'a Scope<'a>,
+    scope: &'a VariableScope<'a>,
 }
 
-type Step<'a> = fn(&mut Translator<'a>, &resolved::Service, &mut Service, &str) -> Result<()>;
+type TranslateStep<'a> =
+    fn(&mut Translator<'a>, &ResolvedService, &mut Service, &str) -> Result<()>;
 
 impl<'a> Translator<'a> {
     fn service(&mut self, name: &str) -> Option<Service> {
@@ -59,7 +60,7 @@ impl<'a> Translator<'a> {
         service.env =
             environment.map(|(name, text)| (name.clone(), self.scope.text(text))).collect();
 
-        let steps: [(&str, Step<'a>); 11] = [
+        let steps: [(&str, TranslateStep<'a>); 11] = [
             (if from.build.is_some() { "build" } else { "image" }, Self::image),
             ("command", Self::command),
             ("healthcheck", Self::healthcheck),
@@ -82,7 +83,7 @@ impl<'a> Translator<'a> {
 
     /// An image that the stack builds is never tagged with the stack's name for it, since that
     /// could replace one of the user's. Services that use the name get the same build.
-    fn image(&mut self, from: &resolved::Service, to: &mut Service, _: &str) -> Result<()> {
+    fn image(&mut self, from: &ResolvedService, to: &mut Service, _: &str) -> Result<()> {
         let namesakes = self.model.services.values().filter(|other| other.image == from.image);
         let mut builds = [from].into_iter().chain(namesakes).filter_map(|it| it.build.as_ref());
         let Some(build) = builds.next() else {
@@ -98,7 +99,7 @@ impl<'a> Translator<'a> {
         Ok(())
     }
 
-    fn command(&mut self, from: &resolved::Service, to: &mut Service, _: &str) -> Result<()> {
+    fn command(&mut self, from: &ResolvedService, to: &mut Service, _: &str) -> Result<()> {
         let argv = |words: &Words| match words {
             ShortOr::Short(line) => line.parse().map(|CommandLine(words)| self.texts(&words)),
             ShortOr::Long(words) => Ok(self.texts(words)),
@@ -112,8 +113,8 @@ impl<'a> Translator<'a> {
         Ok(())
     }
 
-    fn healthcheck(&mut self, from: &resolved::Service, to: &mut Service, _: &str) -> Result<()> {
-        let Some(resolved::Healthcheck { test: Some(test), timeout }) = &from.healthcheck else {
+    fn healthcheck(&mut self, from: &ResolvedService, to: &mut Service, _: &str) -> Result<()> {
+        let Some(ResolvedHealthcheck { test: Some(test), timeout }) = &from.healthcheck else {
             return Ok(());
         };
         let shell = |line: &str| vec!["/bin/sh".into(), "-c".into(), self.scope.text(line)];
@@ -133,7 +134,7 @@ impl<'a> Translator<'a> {
         Ok(())
     }
 
-    fn depends_on(&mut self, from: &resolved::Service, to: &mut Service, _: &str) -> Result<()> {
+    fn depends_on(&mut self, from: &ResolvedService, to: &mut Service, _: &str) -> Result<()> {
         for link in &from.links {
             to.depends_on.insert(split_link(link).0.parse()?, Condition::Started);
         }
@@ -149,7 +150,7 @@ impl<'a> Translator<'a> {
         Ok(())
     }
 
-    fn ports(&mut self, from: &resolved::Service, to: &mut Service, place: &str) -> Result<()> {
+    fn ports(&mut self, from: &ResolvedService, to: &mut Service, place: &str) -> Result<()> {
         let ports = to.ports.insert(Vec::new());
         for port in &from.ports {
             let app = port.target;
@@ -166,7 +167,7 @@ impl<'a> Translator<'a> {
         Ok(())
     }
 
-    fn networks(&mut self, from: &resolved::Service, to: &mut Service, place: &str) -> Result<()> {
+    fn networks(&mut self, from: &ResolvedService, to: &mut Service, place: &str) -> Result<()> {
         if !from.networks.is_empty() {
             to.networks = from.networks.keys().map(|name| name.parse()).collect::<Result<_>>()?;
         }
@@ -186,7 +187,7 @@ impl<'a> Translator<'a> {
         Ok(())
     }
 
-    fn aliases(&mut self, from: &resolved::Service, to: &mut Service, _: &str) -> Result<()> {
+    fn aliases(&mut self, from: &ResolvedService, to: &mut Service, _: &str) -> Result<()> {
         to.hostname = from.hostname.as_ref().and_then(|name| name.parse().ok());
         let own = [("container_name", &from.container_name), ("hostname", &from.hostname)];
         let own = own.into_iter().filter_map(|(key, alias)| {
@@ -207,12 +208,12 @@ impl<'a> Translator<'a> {
         Ok(())
     }
 
-    fn volumes(&mut self, from: &resolved::Service, to: &mut Service, place: &str) -> Result<()> {
+    fn volumes(&mut self, from: &ResolvedService, to: &mut Service, place: &str) -> Result<()> {
         storage::add_volumes(self.project, &from.volumes, to, place, self.findings);
         Ok(())
     }
 
-    fn tmpfs(&mut self, from: &resolved::Service, to: &mut Service, place: &str) -> Result<()> {
+    fn tmpfs(&mut self, from: &ResolvedService, to: &mut Service, place: &str) -> Result<()> {
         for entry in &from.tmpfs.0 {
             let (path, options) = entry.split_once(':').unwrap_or((entry, ""));
             if !options.is_empty() {
@@ -223,12 +224,12 @@ impl<'a> Translator<'a> {
         Ok(())
     }
 
-    fn configs(&mut self, from: &resolved::Service, to: &mut Service, place: &str) -> Result<()> {
+    fn configs(&mut self, from: &ResolvedService, to: &mut Service, place: &str) -> Result<()> {
         let (grants, files) = (&from.configs, &self.model.configs);
         storage::add_grants(self.project, grants, files, "/", to, place, self.findings)
     }
 
-    fn secrets(&mut self, from: &resolved::Service, to: &mut Service, place: &str) -> Result<()> {
+    fn secrets(&mut self, from: &ResolvedService, to: &mut Service, place: &str) -> Result<()> {
         let (grants, files) = (&from.secrets, &self.model.secrets);
         storage::add_grants(self.project, grants, files, "/run/secrets", to, place, self.findings)
     }

@@ -27,7 +27,7 @@ pub(super) struct Document {
 pub(super) fn read(file: &Path) -> Result<Document> {
     let text = text_file::read(file)?;
     let (spent, order) = Default::default();
-    let top = Node { level: Level::Top, spent: &spent, order: &order }
+    let top = TreeReader { level: Level::Top, spent: &spent, order: &order }
         .deserialize(serde_yaml::Deserializer::from_str(&text))
         .with_context(|| format!("cannot read {}", file.display()))?;
     match top {
@@ -87,13 +87,13 @@ enum Level {
 }
 
 #[derive(Clone, Copy)]
-struct Node<'a> {
+struct TreeReader<'a> {
     level: Level,
     spent: &'a Cell<usize>,
     order: &'a RefCell<Vec<String>>,
 }
 
-impl Node<'_> {
+impl TreeReader<'_> {
     fn spend<E: Error>(self, bytes: usize) -> Result<(), E> {
         self.spent.set(self.spent.get() + bytes);
         if self.spent.get() > MAX_EXPANDED_BYTES {
@@ -111,7 +111,7 @@ impl Node<'_> {
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Node<'_> {
+impl<'de> DeserializeSeed<'de> for TreeReader<'_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<Value, D::Error> {
@@ -128,7 +128,7 @@ macro_rules! numbers_as_text {
     )*};
 }
 
-impl<'de> Visitor<'de> for Node<'_> {
+impl<'de> Visitor<'de> for TreeReader<'_> {
     type Value = Value;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {

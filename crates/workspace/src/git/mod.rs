@@ -82,7 +82,7 @@ impl Repository {
     }
 
     /// The files and folders that its settings make git run or obey, wherever they lie.
-    pub(super) fn obeyed(&self) -> Vec<PathBuf> {
+    pub(super) fn used_by_git(&self) -> Vec<PathBuf> {
         let mut paths = self.config.included.clone();
         let mut hook_folders = vec![self.shared.join("hooks")];
         for (key, value) in self.config.all() {
@@ -151,7 +151,7 @@ pub(super) fn tips(root: &Path, path: &str) -> BTreeSet<String> {
 }
 
 /// Drops the settings that would send git from a `.git` folder to another working tree, or to none.
-pub(super) fn settle_in_place(config: &[u8]) -> Vec<u8> {
+pub(super) fn without_worktree_settings(config: &[u8]) -> Vec<u8> {
     let is_elsewhere = |line: &[u8]| {
         let name = line.split(|byte| *byte == b'=').next().unwrap_or(line).trim_ascii();
         name.eq_ignore_ascii_case(b"worktree") || name.eq_ignore_ascii_case(b"bare")

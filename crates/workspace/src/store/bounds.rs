@@ -10,13 +10,13 @@ pub const MAX_SAVED: u64 = 3 << 30;
 const BLOCK: u64 = 4096;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Id {
+pub struct RecordId {
     /// In Unix nanoseconds.
     pub time: i64,
     bytes: u64,
 }
 
-impl Id {
+impl RecordId {
     pub(super) fn new(time: i64, sizes: impl Iterator<Item = u64>) -> Self {
         Self { time, bytes: sizes.fold(2 * BLOCK, |sum, size| sum + size + BLOCK) }
     }
@@ -27,7 +27,7 @@ impl Id {
     }
 }
 
-impl fmt::Display for Id {
+impl fmt::Display for RecordId {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{}-{}", self.time, self.bytes)
     }
@@ -35,9 +35,9 @@ impl fmt::Display for Id {
 
 /// The records that must go before `new` is made. Size counts as much as age, or a sandbox could
 /// flush out somebody's only copy of a source file by rewriting a large one a few times.
-pub(super) fn excess(records: &[Id], new: Id) -> Vec<Id> {
-    let age = |id: &Id| new.time.saturating_sub(id.time).max(0);
-    let (mut going, mut staying): (Vec<Id>, Vec<Id>) =
+pub(super) fn excess(records: &[RecordId], new: RecordId) -> Vec<RecordId> {
+    let age = |id: &RecordId| new.time.saturating_sub(id.time).max(0);
+    let (mut going, mut staying): (Vec<RecordId>, Vec<RecordId>) =
         records.iter().partition(|id| age(id) > MAX_AGE);
     staying.sort_by_key(|id| age(id) as u128 * u128::from(id.bytes));
     // The newest may be the other half of the same transfer.
@@ -57,8 +57,8 @@ mod tests {
 
     const NOW: i64 = 2 * MAX_AGE;
 
-    fn made(seconds_ago: i64, bytes: u64) -> Id {
-        Id { time: NOW - seconds_ago * 1_000_000_000, bytes }
+    fn made(seconds_ago: i64, bytes: u64) -> RecordId {
+        RecordId { time: NOW - seconds_ago * 1_000_000_000, bytes }
     }
 
     #[test]

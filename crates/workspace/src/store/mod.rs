@@ -15,25 +15,25 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use report::Hint;
 
-pub(super) use self::bounds::{Id, MAX_SAVED};
-pub(super) use self::record::{Entry, Occasion, Record, Version};
-use super::baseline::Content;
-use super::times;
+pub(super) use self::bounds::{MAX_SAVED, RecordId};
+pub(super) use self::record::{RecordKind, UndoEntry, UndoRecord, Version};
+use crate::tree::baseline::Content;
+use crate::tree::times;
 
 const RECORD_FILE: &str = "record.json";
 /// Beside the record of a transfer that has been undone.
 const UNDONE_FILE: &str = "undone";
 
 #[derive(Clone)]
-pub(super) struct Store(PathBuf);
+pub(super) struct UndoStore(PathBuf);
 
 /// The folder of one record.
-pub(super) struct Shelf {
-    pub(super) id: Id,
+pub(super) struct RecordDir {
+    pub(super) id: RecordId,
     pub(super) path: PathBuf,
 }
 
-impl Store {
+impl UndoStore {
     pub(super) fn of_user() -> Result<Self> {
         let named = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
         let state = named.or_else(|| Some(env::home_dir()?.join(".local/state")));
@@ -54,33 +54,33 @@ impl Store {
     }
 
     /// Makes room for files of these sizes, and an empty shelf for them.
-    pub(super) fn begin(&self, sizes: impl Iterator<Item = u64>) -> io::Result<Shelf> {
-        let mut id = Id::new(times::now(), sizes);
+    pub(super) fn begin(&self, sizes: impl Iterator<Item = u64>) -> io::Result<RecordDir> {
+        let mut id = RecordId::new(times::now(), sizes);
         let ids = self.ids()?;
         self.remove(bounds::excess(&ids, id));
         // The order of records holds even if the clock is set back.
         id.time = ids.last().map_or(id.time, |newest| id.time.max(newest.time + 1));
         loop {
-            let shelf = self.shelf(id);
-            match DirBuilder::new().mode(0o700).create(&shelf.path) {
+            let dir = self.dir(id);
+            match DirBuilder::new().mode(0o700).create(&dir.path) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => id.time += 1,
-                made => return made.map(|()| shelf),
+                made => return made.map(|()| dir),
             }
         }
     }
 
     /// Drops what has grown too old.
     pub(super) fn tidy(&self) -> io::Result<()> {
-        self.remove(bounds::excess(&self.ids()?, Id::new(times::now(), [].into_iter())));
+        self.remove(bounds::excess(&self.ids()?, RecordId::new(times::now(), [].into_iter())));
         Ok(())
     }
 
     /// The finished records that were made after `time`, the oldest first.
-    pub(super) fn records_after(&self, time: i64) -> Result<Vec<(Shelf, Record)>> {
+    pub(super) fn records_after(&self, time: i64) -> Result<Vec<(RecordDir, UndoRecord)>> {
         let ids = self.ids().context("cannot read the undo store")?;
         let mut records = Vec::new();
-        for shelf in ids.into_iter().filter(|id| id.time > time).map(|id| self.shelf(id)) {
-            let file = shelf.path.join(RECORD_FILE);
+        for dir in ids.into_iter().filter(|id| id.time > time).map(|id| self.dir(id)) {
+            let file = dir.path.join(RECORD_FILE);
             let what = file.display().to_string();
             match fs::read(&file) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
@@ -88,28 +88,28 @@ impl Store {
                 Ok(json) if json.is_empty() => {}
                 json => {
                     let json = json.with_context(|| format!("cannot read {what}"))?;
-                    records.push((shelf, Record::parse(&what, &json)?));
+                    records.push((dir, UndoRecord::parse(&what, &json)?));
                 }
             }
         }
         Ok(records)
     }
 
-    fn ids(&self) -> io::Result<Vec<Id>> {
+    fn ids(&self) -> io::Result<Vec<RecordId>> {
         // Somebody may have emptied the store while a session was open.
         make_private(&self.0)?;
         let names = fs::read_dir(&self.0)?.flatten().map(|entry| entry.file_name());
-        let mut ids: Vec<_> = names.filter_map(|name| Id::parse(name.to_str()?)).collect();
+        let mut ids: Vec<_> = names.filter_map(|name| RecordId::parse(name.to_str()?)).collect();
         ids.sort_unstable();
         Ok(ids)
     }
 
-    fn shelf(&self, id: Id) -> Shelf {
-        Shelf { id, path: self.0.join(id.to_string()) }
+    fn dir(&self, id: RecordId) -> RecordDir {
+        RecordDir { id, path: self.0.join(id.to_string()) }
     }
 
-    fn remove(&self, ids: Vec<Id>) {
-        for Shelf { path, .. } in ids.into_iter().map(|id| self.shelf(id)) {
+    fn remove(&self, ids: Vec<RecordId>) {
+        for RecordDir { path, .. } in ids.into_iter().map(|id| self.dir(id)) {
             // Another transfer may be doing the same. Half a record must not pass for a whole one.
             let _ = fs::remove_file(path.join(RECORD_FILE));
             let _ = fs::remove_dir_all(path);
@@ -117,7 +117,7 @@ impl Store {
     }
 }
 
-impl Shelf {
+impl RecordDir {
     pub(super) fn files(&self) -> PathBuf {
         self.path.join("files")
     }
@@ -134,16 +134,16 @@ impl Shelf {
         copied.map(drop).inspect_err(|_| _ = fs::remove_file(&file))
     }
 
-    pub(super) fn finish(&self, record: &Record) -> io::Result<()> {
-        let draft = self.path.join("draft");
-        io::Write::write_all(&mut create_private(&draft)?, &serde_json::to_vec(record)?)?;
-        fs::rename(draft, self.path.join(RECORD_FILE))
+    pub(super) fn finish(&self, record: &UndoRecord) -> io::Result<()> {
+        let unfinished = self.path.join("draft");
+        io::Write::write_all(&mut create_private(&unfinished)?, &serde_json::to_vec(record)?)?;
+        fs::rename(unfinished, self.path.join(RECORD_FILE))
     }
 
     /// A power cut must not find a file gone from the host, and its copy still in memory.
-    pub(super) fn sync(&self, record: &Record) -> io::Result<()> {
+    pub(super) fn sync(&self, record: &UndoRecord) -> io::Result<()> {
         const FEW: usize = 32;
-        let is_file = |entry: &Entry| matches!(entry.content(), Some(Content::File { .. }));
+        let is_file = |entry: &UndoEntry| matches!(entry.content(), Some(Content::File { .. }));
         let files: Vec<_> = record.entries.iter().filter(|(_, entry)| is_file(entry)).collect();
         if files.len() > FEW {
             return host::linux::sync_disk(&self.path);

@@ -7,23 +7,24 @@ use anyhow::Result;
 use model::versioned;
 use serde::{Deserialize, Serialize};
 
-use crate::baseline::Content;
+use crate::tree::baseline::Content;
 
 const VERSION: u64 = 1;
 
 #[derive(Serialize, Deserialize)]
-pub struct Record {
+pub struct UndoRecord {
     version: u64,
     pub folder: PathBuf,
     /// The sandbox's name, or what else the files came from.
     pub source: String,
-    pub occasion: Occasion,
-    pub entries: BTreeMap<String, Entry>,
+    #[serde(rename = "occasion")]
+    pub kind: RecordKind,
+    pub entries: BTreeMap<String, UndoEntry>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Occasion {
+pub enum RecordKind {
     /// It has what the host had before a transfer.
     Transfer,
     /// It has what the host had before an undo.
@@ -34,7 +35,7 @@ pub enum Occasion {
 
 /// `None` stands for an absent path.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Entry {
+pub struct UndoEntry {
     pub saved: Option<Version>,
     /// What the host had in its place afterwards, and so what the saved version may replace.
     pub instead: Option<Content>,
@@ -49,10 +50,10 @@ pub struct Version {
     pub modified_ns: i64,
 }
 
-impl Record {
-    pub fn new(folder: &Path, source: &str, occasion: Occasion) -> Self {
+impl UndoRecord {
+    pub fn new(folder: &Path, source: &str, kind: RecordKind) -> Self {
         let (folder, source) = (folder.to_owned(), source.to_owned());
-        Self { version: VERSION, folder, source, occasion, entries: BTreeMap::new() }
+        Self { version: VERSION, folder, source, kind, entries: BTreeMap::new() }
     }
 
     pub(super) fn parse(what: &str, json: &[u8]) -> Result<Self> {
@@ -60,13 +61,13 @@ impl Record {
     }
 }
 
-impl Entry {
+impl UndoEntry {
     pub fn content(&self) -> Option<&Content> {
         self.saved.as_ref().map(|version| &version.content)
     }
 
     /// Whether more than a folder is at stake.
-    pub fn has_leaf(&self) -> bool {
+    pub fn has_file_or_link(&self) -> bool {
         self.content().into_iter().chain(&self.instead).any(|it| *it != Content::Folder)
     }
 }

@@ -1,6 +1,6 @@
 //! Credentials on the way in, and what waits for a review on the way back.
 
-use super::{FILES, NOTHING, Pair, brief, store};
+use super::{FILES, NOTHING, Pair, store, without_reasons};
 use crate::Restoration;
 
 #[tokio::test]
@@ -34,7 +34,7 @@ async fn a_credential_that_went_in_earlier_is_taken_out_again() {
     assert_eq!(pair.sandbox("touch .git/own; grep -rl hunter2 . | wc -l"), "3");
 
     pair.mirror.host().include.clear();
-    pair.mirror.host().doubt();
+    pair.mirror.host().recheck_sent_files();
     pair.send().await;
     assert_eq!(pair.sandbox("grep -rl hunter2 . | wc -l"), "0");
     assert_eq!(pair.pull().await, ["skipped .git"]);
@@ -115,7 +115,7 @@ async fn what_is_held_can_be_pulled_after_its_sandbox_is_gone_but_no_env() {
     pair.run("echo 2 >.envrc; mkdir src; touch src/.envrc").await;
     pair.host("echo mine >.mcp.json");
     let take = |path: &str| Restoration::in_store(&store(&pair.scratch), "box", &[path.into()]);
-    let apply = |path| brief(take(path).unwrap().unwrap().apply().unwrap().lines());
+    let apply = |path| without_reasons(take(path).unwrap().unwrap().apply().unwrap().lines());
     assert_eq!(apply("src"), ["held src/.envrc"]);
     assert_eq!(apply(".envrc"), ["changed .envrc"]);
     assert_eq!(apply(".mcp.json"), ["conflict .mcp.json"]);

@@ -9,8 +9,8 @@ use serde_json::json;
 use session_protocol::{Entry, EntryKind};
 use tar::{EntryType, Header};
 
-use crate::listing::{Listing, parents};
-use crate::spool::Spool;
+use crate::tree::buffer::FileBuffer;
+use crate::tree::listing::{TreeListing, parents};
 
 fn entry(path: &str, kind: EntryKind) -> Entry {
     let fields = json!({
@@ -33,13 +33,13 @@ fn header(name: &str, kind: EntryType, size: u64) -> Vec<u8> {
 /// The archive goes on for ever after this beginning.
 fn refusal(beginning: &[u8]) -> String {
     let endless = beginning.chain(io::repeat(0));
-    Spool::new().unwrap().receive(endless, &["a".into()]).err().unwrap().to_string()
+    FileBuffer::new().unwrap().receive(endless, &["a".into()]).err().unwrap().to_string()
 }
 
 #[test]
 fn a_path_that_leads_out_fails_the_whole_listing() {
     for path in ["../x", "/etc/x", "a/../../x", "", ".", "a//b", "a/", "a\0b"] {
-        let listing = Listing::of_sandbox(vec![
+        let listing = TreeListing::of_sandbox(vec![
             entry("a", EntryKind::Directory),
             entry(path, EntryKind::File),
         ]);
@@ -63,7 +63,7 @@ fn an_archive_that_is_endless_or_holds_other_files_is_refused() {
 #[test]
 fn a_file_that_is_cut_short_is_refused() {
     let archive = [header("a", EntryType::Regular, 9), b"half".to_vec()].concat();
-    let error = Spool::new().unwrap().receive(&archive[..], &["a".into()]).err().unwrap();
+    let error = FileBuffer::new().unwrap().receive(&archive[..], &["a".into()]).err().unwrap();
     assert_eq!(error.to_string(), "\"a\" was cut short");
 }
 
@@ -76,7 +76,7 @@ proptest! {
     ) {
         let kinds = [EntryKind::Directory, EntryKind::File, EntryKind::Link];
         let entries = entries.iter().map(|(path, kind)| entry(path, kinds[*kind])).collect();
-        let listing = Listing::of_sandbox(entries).unwrap_or_default();
+        let listing = TreeListing::of_sandbox(entries).unwrap_or_default();
         for (path, _) in listing.iter() {
             prop_assert!(Path::new(path).components().all(|it| matches!(it, Component::Normal(_))));
             prop_assert!(parents(path).all(|parent| listing.is_folder(parent)));
@@ -87,8 +87,8 @@ proptest! {
     fn a_damaged_archive_yields_only_whole_files(at in 0..1024usize, byte: u8, length in 0..1536usize) {
         let mut archive = [header("a", EntryType::Regular, 300), vec![7; 512], vec![0; 512]].concat();
         archive[at] = byte;
-        if let Ok(spool) = Spool::new().unwrap().receive(&archive[..length], &["a".into()])
-            && let Ok(mut content) = spool.read("a")
+        if let Ok(buffer) = FileBuffer::new().unwrap().receive(&archive[..length], &["a".into()])
+            && let Ok(mut content) = buffer.read("a")
         {
             prop_assert_eq!(io::copy(&mut content, &mut io::sink()).unwrap(), 300);
         }

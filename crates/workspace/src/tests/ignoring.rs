@@ -9,9 +9,9 @@ use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
 use super::{FILES, NOTHING, Pair, shell};
-use crate::listing::is_in_git;
-use crate::scope::{Cache, Scope};
-use crate::survey::{Reach, Survey};
+use crate::scan::ignore_rules::{IgnoreRules, RulesCache};
+use crate::scan::{HostScan, ScanExtent};
+use crate::tree::listing::is_in_git;
 
 #[tokio::test]
 async fn an_environment_that_is_made_anew_stays_where_it_is_and_is_named_once() {
@@ -140,10 +140,15 @@ fn a_workspace_that_the_repository_around_it_ignores_still_has_its_files() {
 
 fn travelling(folder: &Path) -> BTreeSet<String> {
     let root = folder.canonicalize().unwrap();
-    let survey =
-        Survey::of(&root, Scope::default(), Reach::Workspace, &mut Cache::default()).unwrap();
-    let files = survey.listing.iter().map(|(path, _)| path).filter(|it| survey.listing.is_file(it));
-    files.filter(|it| !is_in_git(it) && !survey.ignored.contains(*it)).map(String::from).collect()
+    let scan = HostScan::of(
+        &root,
+        IgnoreRules::default(),
+        ScanExtent::Workspace,
+        &mut RulesCache::default(),
+    )
+    .unwrap();
+    let files = scan.listing.iter().map(|(path, _)| path).filter(|it| scan.listing.is_file(it));
+    files.filter(|it| !is_in_git(it) && !scan.ignored.contains(*it)).map(String::from).collect()
 }
 
 fn seen_by_git(folder: &Path) -> BTreeSet<String> {

@@ -11,7 +11,7 @@ use session_protocol::{Failure, FailureKind};
 use walkdir::WalkDir;
 
 use super::{Pair, perform, stand_in};
-use crate::choice::Choice;
+use crate::tree::selection::Selection;
 
 #[derive(Debug, Clone)]
 enum Event {
@@ -87,7 +87,7 @@ impl Pair {
             .await;
         }
         let outcome = match is_pull {
-            true => self.mirror.pull(&session, Choice::default()).await.map(drop),
+            true => self.mirror.pull(&session, Selection::default()).await.map(drop),
             false => self.mirror.send(&session).await.map(drop),
         };
         match kill {

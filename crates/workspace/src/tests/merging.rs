@@ -8,7 +8,7 @@ use proptest::test_runner::RngSeed;
 use session_protocol::{Failure, FailureKind, FileOperation};
 
 use super::{NOTHING, Pair, perform, stand_in};
-use crate::diff::{self, Detail};
+use crate::receive::diff::{self, Detail};
 
 const EVERYTHING: &str = r"find . -printf '%p %y %l\n' | sort; grep -r '' . | sort";
 
@@ -113,13 +113,13 @@ async fn a_preview_is_a_diff_of_plain_text_and_changes_nothing() {
     let before = pair.host(EVERYTHING);
     pair.sandbox(r"printf 'one\n\033[2J\r\n' >a; rm gone; printf '\0' >binary");
     let (plan, folder) = pair.mirror.plan(&pair.session, Default::default()).await.unwrap();
-    let mut shown = String::new();
+    let mut printed = String::new();
     diff::show_each(&plan, &folder, Detail::Lines, |text| {
-        shown.push_str(text);
+        printed.push_str(text);
         Ok(())
     })
     .unwrap();
-    insta::assert_snapshot!(shown, @r"
+    insta::assert_snapshot!(printed, @r"
     diff --git a/a b/a
     --- a/a
     +++ b/a

@@ -25,8 +25,8 @@ use tokio::runtime::Handle;
 use wire::layout::WORKSPACE_DIR;
 
 use super::Mirror;
-use super::choice::Choice;
-use super::store::{Occasion, Store};
+use crate::store::{RecordKind, UndoStore};
+use crate::tree::selection::Selection;
 
 const NOTHING: [&str; 0] = [];
 /// Lists all but folders and what is git's.
@@ -54,7 +54,7 @@ impl Pair {
         let mirror =
             Mirror::resume(&scratch.path().join("host"), store(&scratch), Default::default(), true)
                 .unwrap();
-        mirror.host().serve("box");
+        mirror.host().set_sandbox_name("box");
         let mut pair = Self { scratch, mirror, session };
         pair.host(script);
         assert!(pair.send().await.is_empty());
@@ -82,7 +82,7 @@ impl Pair {
     /// Runs the script in the sandbox, and returns the report without its reasons.
     async fn run(&mut self, script: &str) -> Vec<String> {
         self.sandbox(script);
-        brief(self.mirror.apply_back(&self.session).await.unwrap().lines())
+        without_reasons(self.mirror.apply_back(&self.session).await.unwrap().lines())
     }
 
     async fn pull(&mut self) -> Vec<String> {
@@ -90,23 +90,23 @@ impl Pair {
     }
 
     async fn pull_only(&mut self, paths: &[&str]) -> Vec<String> {
-        let choice = Choice(paths.iter().map(ToString::to_string).collect());
-        brief(self.mirror.pull(&self.session, choice).await.unwrap().lines())
+        let selection = Selection(paths.iter().map(ToString::to_string).collect());
+        without_reasons(self.mirror.pull(&self.session, selection).await.unwrap().lines())
     }
 
     /// Pulls, and runs the script on the host between the plan and its first write.
     async fn pull_despite(&mut self, script: &str) -> Vec<String> {
-        let (plan, folder) = self.mirror.plan(&self.session, Choice::default()).await.unwrap();
+        let (plan, folder) = self.mirror.plan(&self.session, Selection::default()).await.unwrap();
         self.host(script);
-        brief(self.mirror.host().carry_out(plan, &folder, Occasion::Transfer).lines())
+        without_reasons(self.mirror.host().carry_out(plan, &folder, RecordKind::Transfer).lines())
     }
 }
 
-fn store(scratch: &TempDir) -> Store {
-    Store::at(&scratch.path().join("store")).unwrap()
+fn store(scratch: &TempDir) -> UndoStore {
+    UndoStore::at(&scratch.path().join("store")).unwrap()
 }
 
-fn brief(lines: Vec<String>) -> Vec<String> {
+fn without_reasons(lines: Vec<String>) -> Vec<String> {
     lines.iter().map(|line| line.split(" (").next().unwrap().to_owned()).collect()
 }
 

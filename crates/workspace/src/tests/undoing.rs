@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use super::{NOTHING, Pair, brief, shell, store};
+use super::{NOTHING, Pair, shell, store, without_reasons};
 use crate::History;
-use crate::restore::rewind;
+use crate::undo::rewind;
 
 const EVERYTHING: &str = r"find . -printf '%p %y %m %l\n' | sort; grep -r '' . | sort";
 
@@ -14,7 +14,7 @@ impl Pair {
     }
 
     fn undo(&self) -> Vec<String> {
-        brief(self.history().undo().unwrap().1.lines())
+        without_reasons(self.history().undo().unwrap().1.lines())
     }
 }
 
@@ -41,7 +41,7 @@ async fn undo_leaves_what_was_edited_since_and_names_the_earlier_version() {
     pair.run("echo 1 | tee a b new; mkdir d").await;
     pair.host("echo mine | tee a new d/mine");
     let (_, changes) = pair.history().undo().unwrap();
-    assert_eq!(brief(changes.lines()), ["conflict a", "conflict new", "changed b"]);
+    assert_eq!(without_reasons(changes.lines()), ["conflict a", "conflict new", "changed b"]);
     assert_eq!(pair.host("cat a b new d/mine"), "mine\n0\nmine\nmine");
     assert_eq!(fs::read_to_string(&changes.saved["a"]).unwrap(), "0\n");
 }

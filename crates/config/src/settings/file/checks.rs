@@ -2,12 +2,12 @@
 
 use anyhow::{Result, ensure};
 
-use super::File;
+use super::SettingsFile;
 use crate::parse::ShortOr;
 use crate::settings::conflicts;
 use crate::text_file::CURLY_QUOTES;
 
-impl File {
+impl SettingsFile {
     pub(in crate::settings) fn check(&self) -> Result<()> {
         self.source.at("env", || check_env(self))?;
         self.source.at("pass_env", || {
@@ -18,7 +18,7 @@ impl File {
     }
 }
 
-fn check_env(file: &File) -> Result<()> {
+fn check_env(file: &SettingsFile) -> Result<()> {
     for (name, value) in &file.env.0 {
         conflicts::ensure_settable(name.as_str())?;
         ensure!(
@@ -49,7 +49,7 @@ fn check_env(file: &File) -> Result<()> {
     Ok(())
 }
 
-fn check_include(file: &File) -> Result<()> {
+fn check_include(file: &SettingsFile) -> Result<()> {
     let is_one_text = file
         .source
         .text
@@ -69,7 +69,7 @@ fn check_include(file: &File) -> Result<()> {
     Ok(())
 }
 
-fn check_command(file: &File) -> Result<()> {
+fn check_command(file: &SettingsFile) -> Result<()> {
     if let Some(ShortOr::Long(words)) = &file.command {
         ensure!(
             !words.iter().any(|word| word == "&&"),

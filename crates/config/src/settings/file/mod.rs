@@ -13,15 +13,16 @@ use serde::Deserialize;
 
 use super::endpoints::{ForwardTarget, PortHost, PortNumber};
 use crate::parse::{
-    Environment, Item, List, Parsed, PlainCommand, Several, ShortOr, UniqueMap, yaml, yes_or_no,
+    Environment, List, ListElement, Parsed, PlainCommand, Several, ShortOr, UniqueMap, yaml,
+    yes_or_no,
 };
 use crate::{hosts, text_file};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "settings such as `image: my-app`")]
-pub(super) struct File {
+pub(super) struct SettingsFile {
     pub(super) image: Option<ImageName>,
-    pub(super) build: Option<ShortOr<Build>>,
+    pub(super) build: Option<ShortOr<BuildSection>>,
     pub(super) compose: Option<PathBuf>,
     pub(super) command: Option<ShortOr<Vec<String>, PlainCommand>>,
     pub(super) port: Option<Parsed<PortNumber>>,
@@ -33,10 +34,10 @@ pub(super) struct File {
     pub(super) pass_env: Several<VariableName>,
     pub(super) persist: Several<MountPath>,
     pub(super) writable: Several<MountPath>,
-    pub(super) limits: Option<Limits>,
-    pub(super) services: UniqueMap<ServiceName, Service>,
-    pub(super) mounts: List<Mount>,
-    pub(super) forwards: UniqueMap<ServiceName, Forward>,
+    pub(super) limits: Option<LimitsSection>,
+    pub(super) services: UniqueMap<ServiceName, ServiceSection>,
+    pub(super) mounts: List<MountSection>,
+    pub(super) forwards: UniqueMap<ServiceName, ForwardSection>,
     pub(super) secrets: UniqueMap<VariableName, SecretHosts>,
     #[serde(deserialize_with = "yes_or_no")]
     pub(super) transparent: bool,
@@ -45,44 +46,44 @@ pub(super) struct File {
     pub(super) extra_ca: Option<PathBuf>,
     pub(super) dns: Several<Ipv4Addr>,
     #[serde(skip)]
-    pub(super) source: Source,
+    pub(super) source: SourceText,
 }
 
 /// For errors that are found only after the file was parsed.
 #[derive(Default)]
-pub(super) struct Source {
+pub(super) struct SourceText {
     path: PathBuf,
     text: String,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a mapping with `context`")]
-pub(super) struct Build {
+pub(super) struct BuildSection {
     pub(super) context: PathBuf,
     pub(super) dockerfile: Option<PathBuf>,
     pub(super) target: Option<String>,
-    pub(super) args: Option<Arguments>,
+    pub(super) args: Option<BuildArguments>,
     pub(super) egress: Option<List<Parsed<hosts::HostEntry>>>,
-    pub(super) network: Option<Network>,
+    pub(super) network: Option<NetworkSetting>,
 }
 
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Network {
+pub(super) enum NetworkSetting {
     Open,
 }
 
 /// Compose takes build arguments as a mapping or as a list of `K=V`.
 #[derive(Debug, Deserialize)]
 #[serde(untagged, expecting = "a mapping, or a list of K=V")]
-pub(super) enum Arguments {
+pub(super) enum BuildArguments {
     List(Vec<String>),
     Map(BTreeMap<String, serde_yaml::Value>),
 }
 
 #[derive(Debug, Clone, Copy, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a mapping such as {memory: 2g}")]
-pub(super) struct Limits {
+pub(super) struct LimitsSection {
     pub(super) memory: Option<Size>,
     pub(super) cpus: Option<Cpus>,
     pub(super) pids: Option<Parsed<Pids>>,
@@ -92,7 +93,7 @@ pub(super) struct Limits {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a mapping such as {writable: [/var/log]}")]
-pub(super) struct Service {
+pub(super) struct ServiceSection {
     pub(super) user: Option<String>,
     pub(super) persist: Several<MountPath>,
     pub(super) writable: Several<MountPath>,
@@ -100,7 +101,7 @@ pub(super) struct Service {
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a mapping such as {from: ./docs, to: /opt/docs}")]
-pub(super) struct Mount {
+pub(super) struct MountSection {
     pub(super) from: String,
     pub(super) to: MountPath,
     #[serde(default, deserialize_with = "yes_or_no")]
@@ -109,7 +110,7 @@ pub(super) struct Mount {
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a mapping such as {to: \"host:4208\"}")]
-pub(super) struct Forward {
+pub(super) struct ForwardSection {
     pub(super) to: Parsed<ForwardTarget>,
     pub(super) token: Option<Token>,
 }
@@ -130,7 +131,7 @@ pub(super) struct HeaderName(pub(super) String);
 #[derive(Debug, Clone, Copy)]
 pub struct Pids(pub(super) u32);
 
-impl File {
+impl SettingsFile {
     /// How many of `image`, `build` and `compose` it has.
     pub(super) fn apps_named(&self) -> usize {
         let given = [self.image.is_some(), self.built().is_some(), self.compose.is_some()];
@@ -138,15 +139,15 @@ impl File {
     }
 
     /// Beside `compose`, a `build` may say only what the stack's builds reach.
-    pub(super) fn built(&self) -> Option<&ShortOr<Build>> {
+    pub(super) fn built(&self) -> Option<&ShortOr<BuildSection>> {
         let only_confines = self.build_options().is_some_and(|build| {
-            let Build { context, dockerfile, target, args, egress: _, network: _ } = build;
+            let BuildSection { context, dockerfile, target, args, egress: _, network: _ } = build;
             *context == PathBuf::new() && dockerfile.is_none() && target.is_none() && args.is_none()
         });
         self.build.as_ref().filter(|_| !(only_confines && self.compose.is_some()))
     }
 
-    pub(super) fn build_options(&self) -> Option<&Build> {
+    pub(super) fn build_options(&self) -> Option<&BuildSection> {
         match &self.build {
             Some(ShortOr::Long(build)) => Some(build),
             _ => None,
@@ -166,11 +167,11 @@ impl File {
         let text = text_file::read(path)?;
         let file: Option<Self> =
             yaml::from_str(&text).map_err(|error| anyhow!("{}:{error}", path.display()))?;
-        Ok(Self { source: Source { path: path.to_owned(), text }, ..file.unwrap_or_default() })
+        Ok(Self { source: SourceText { path: path.to_owned(), text }, ..file.unwrap_or_default() })
     }
 }
 
-impl Source {
+impl SourceText {
     /// Runs `check`, and gives its error the line of the top-level `key`.
     pub(super) fn at<T>(&self, key: &str, check: impl FnOnce() -> Result<T>) -> Result<T> {
         check().with_context(|| {
@@ -182,7 +183,7 @@ impl Source {
     }
 }
 
-impl Item for HeaderName {}
+impl ListElement for HeaderName {}
 
 impl FromStr for HeaderName {
     type Err = Error;

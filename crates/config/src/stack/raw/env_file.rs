@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow, ensure};
 use serde_json::Value;
 
-use super::environment::{Stated, check_name};
+use super::environment::{StatedVariables, check_name};
 use super::{Checker, folder_of};
 use crate::dotenv::{self, Statement};
 use crate::logins::{is_login, is_store_of_logins};
-use crate::stack::scope::Use;
+use crate::stack::scope::VariableUse;
 use crate::stack::yaml::{self, Map};
 use crate::text_file;
 
@@ -26,7 +26,7 @@ pub(super) struct EnvFile {
     is_raw: bool,
 }
 
-enum Found {
+enum EnvValue {
     Text(String),
     /// A value that was not granted, in this file.
     Private(PathBuf),
@@ -45,18 +45,18 @@ impl Checker<'_, '_> {
             "a stack has at most {MAX_ENV_FILES} of these"
         );
         let written = yaml::text(entry.get("path").unwrap_or(entry))?;
-        let written = PathBuf::from(self.scope.expand(written, Use::Path)?);
+        let written = PathBuf::from(self.scope.expand(written, VariableUse::Path)?);
         let path = self.project.inside(folder_of(from), &written)?;
-        let shown = self.project.short(&path);
+        let label = self.project.short(&path);
         if !path.is_file() {
-            self.findings.rewrite(place, format!("dropped: there is no {shown}"));
+            self.findings.rewrite(place, format!("dropped: there is no {label}"));
             self.findings.files.extend((!path.exists()).then_some(path));
             return Ok(None);
         }
         self.findings.env_files.insert(path.clone());
         let is_variant =
             path.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b".env"));
-        ensure!(is_variant || !is_store_of_logins(&path), "{shown} holds a login; remove it");
+        ensure!(is_variant || !is_store_of_logins(&path), "{label} holds a login; remove it");
         let folders = [self.project.stack_folder(), folder_of(from), folder_of(&path)];
         let is_private = is_store_of_logins(&written)
             || is_store_of_logins(&path)
@@ -89,7 +89,12 @@ impl Checker<'_, '_> {
     }
 
     /// What the files give. A later file beats an earlier one, and `stated` beats them all.
-    pub(super) fn with_env_files(&mut self, files: &[EnvFile], stated: Stated, place: &str) -> Map {
+    pub(super) fn with_env_files(
+        &mut self,
+        files: &[EnvFile],
+        stated: StatedVariables,
+        place: &str,
+    ) -> Map {
         let mut found = BTreeMap::new();
         for file in files {
             let read = self.read_env_file(file, &stated, &mut found);
@@ -98,9 +103,9 @@ impl Checker<'_, '_> {
         let mut variables = Map::new();
         for (name, value) in found.into_iter().filter(|(name, _)| !stated.contains_key(name)) {
             match value {
-                Found::Text(text) => variables.extend([(name, text.into())]),
-                Found::Private(file) => {
-                    self.findings.missed.entry(file).or_default().extend([name])
+                EnvValue::Text(text) => variables.extend([(name, text.into())]),
+                EnvValue::Private(file) => {
+                    self.findings.ungranted.entry(file).or_default().extend([name])
                 }
             }
         }
@@ -111,27 +116,27 @@ impl Checker<'_, '_> {
     fn read_env_file(
         &mut self,
         file: &EnvFile,
-        stated: &Stated,
-        found: &mut BTreeMap<String, Found>,
+        stated: &StatedVariables,
+        found: &mut BTreeMap<String, EnvValue>,
     ) -> Result<()> {
-        let (text, shown) = (text_file::read(&file.path)?, self.project.short(&file.path));
+        let (text, label) = (text_file::read(&file.path)?, self.project.short(&file.path));
         let statements = match file.is_raw {
             true => dotenv::raw_statements(&text),
             false => dotenv::statements(&text),
         };
         let mut bytes = 0;
-        for statement in statements.map_err(|error| anyhow!("{shown}:{error}"))? {
+        for statement in statements.map_err(|error| anyhow!("{label}:{error}"))? {
             let (name, line) = (statement.name, statement.line);
             if statement.is_bare {
-                let value = self.scope.bare(name, Use::App)?;
-                found.extend(value.map(|value| (name.to_owned(), Found::Text(value))));
+                let value = self.scope.bare(name, VariableUse::App)?;
+                found.extend(value.map(|value| (name.to_owned(), EnvValue::Text(value))));
                 continue;
             }
             // An error of the expansion may quote the value.
             let value = self.value_of(statement, file, stated, found);
-            let value = value.map_err(|_| anyhow!("{shown}:{line}: this line cannot be used"))?;
-            bytes += if let Found::Text(text) = &value { text.len() } else { 0 };
-            ensure!(bytes <= 1 << 20, "{shown}: with their variables, the values pass 1 MiB");
+            let value = value.map_err(|_| anyhow!("{label}:{line}: this line cannot be used"))?;
+            bytes += if let EnvValue::Text(text) = &value { text.len() } else { 0 };
+            ensure!(bytes <= 1 << 20, "{label}: with their variables, the values pass 1 MiB");
             found.insert(name.to_owned(), value);
         }
         Ok(())
@@ -141,14 +146,16 @@ impl Checker<'_, '_> {
         &mut self,
         Statement { name, value, is_literal, .. }: Statement,
         file: &EnvFile,
-        stated: &Stated,
-        earlier: &BTreeMap<String, Found>,
-    ) -> Result<Found> {
+        stated: &StatedVariables,
+        earlier: &BTreeMap<String, EnvValue>,
+    ) -> Result<EnvValue> {
         check_name(name)?;
         if self.scope.grants(name) {
-            return Ok(Found::Text(self.scope.lookup(name, Use::App)?.unwrap_or_default()));
+            return Ok(EnvValue::Text(
+                self.scope.lookup(name, VariableUse::App)?.unwrap_or_default(),
+            ));
         }
-        let private = || Found::Private(file.path.clone());
+        let private = || EnvValue::Private(file.path.clone());
         if !value.is_empty()
             && (file.is_private
                 || self.scope.holds_a_key(&value)
@@ -157,18 +164,18 @@ impl Checker<'_, '_> {
             return Ok(private());
         }
         if is_literal {
-            return Ok(Found::Text(value));
+            return Ok(EnvValue::Text(value));
         }
         let mut needs_private = false;
         let mut own = |name: &str| match (stated.get(name), earlier.get(name)) {
-            (Some(Some(text)), _) | (_, Some(Found::Text(text))) => Some(text.clone()),
-            (_, Some(Found::Private(_))) => {
+            (Some(Some(text)), _) | (_, Some(EnvValue::Text(text))) => Some(text.clone()),
+            (_, Some(EnvValue::Private(_))) => {
                 needs_private = true;
                 None
             }
             (_, None) => None,
         };
-        let text = self.scope.expand_over(&value, Use::App, &mut own);
-        if needs_private { Ok(private()) } else { text.map(Found::Text) }
+        let text = self.scope.expand_over(&value, VariableUse::App, &mut own);
+        if needs_private { Ok(private()) } else { text.map(EnvValue::Text) }
     }
 }

@@ -6,19 +6,24 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::Checker;
-use crate::stack::scope::Use;
+use crate::stack::scope::VariableUse;
 use crate::stack::yaml;
 
 /// `None` is a bare name that nothing sets.
-pub(super) type Stated = BTreeMap<String, Option<String>>;
+pub(super) type StatedVariables = BTreeMap<String, Option<String>>;
 
 impl Checker<'_, '_> {
-    pub(super) fn variables(&mut self, written: Value, usage: Use, place: &str) -> Stated {
+    pub(super) fn variables(
+        &mut self,
+        written: Value,
+        usage: VariableUse,
+        place: &str,
+    ) -> StatedVariables {
         let entries = match written {
             Value::Object(map) => map.into_iter().map(Ok).collect(),
             other => Vec::from_iter(yaml::list(other).iter().map(|item| self.split(item))),
         };
-        let mut variables = Stated::new();
+        let mut variables = StatedVariables::new();
         for entry in entries {
             let variable = entry.and_then(|(name, value)| self.variable(name, &value, usage));
             variables.extend(self.findings.accept(place, variable));
@@ -29,7 +34,7 @@ impl Checker<'_, '_> {
     fn split(&mut self, item: &Value) -> Result<(String, Value)> {
         let item = yaml::text(item).context("write each item as NAME=value")?;
         let (name, value) = item.split_once('=').map_or((item, None), |(n, v)| (n, Some(v)));
-        Ok((self.scope.expand(name, Use::Setting)?, value.into()))
+        Ok((self.scope.expand(name, VariableUse::Setting)?, value.into()))
     }
 
     /// A name without a value asks for the variable of that name.
@@ -37,7 +42,7 @@ impl Checker<'_, '_> {
         &mut self,
         name: String,
         value: &Value,
-        usage: Use,
+        usage: VariableUse,
     ) -> Result<(String, Option<String>)> {
         check_name(&name)?;
         let value = match value {

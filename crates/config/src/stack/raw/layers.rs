@@ -8,14 +8,14 @@ use anyhow::{Context, Error, Result, ensure};
 use serde_json::Value;
 
 use super::{Checker, MAX_FILES};
-use crate::stack::scope::Use;
+use crate::stack::scope::VariableUse;
 use crate::stack::yaml;
 
 const MAX_EXTENDS: usize = 8;
 const MAX_PROFILES: usize = 64;
 
 /// A service as one file writes it.
-pub(super) struct Body {
+pub(super) struct ServiceBody {
     pub(super) keys: Value,
     pub(super) file: PathBuf,
 }
@@ -23,7 +23,7 @@ pub(super) struct Body {
 pub(super) struct Layers {
     pub(super) name: String,
     /// Each is merged over those before it.
-    pub(super) bodies: Vec<Rc<Body>>,
+    pub(super) bodies: Vec<Rc<ServiceBody>>,
 }
 
 impl Checker<'_, '_> {
@@ -51,7 +51,7 @@ impl Checker<'_, '_> {
         Some(Layers { name, bodies })
     }
 
-    fn add_bases(&mut self, chain: &mut Vec<Rc<Body>>) -> Result<()> {
+    fn add_bases(&mut self, chain: &mut Vec<Rc<ServiceBody>>) -> Result<()> {
         while let Some(body) = chain.last().cloned()
             && let Some(written) = body.keys.get("extends").filter(|it| !it.is_null())
         {
@@ -60,7 +60,7 @@ impl Checker<'_, '_> {
                 "it leads in a circle, or more than {MAX_EXTENDS} deep"
             );
             let base = yaml::text(written.get("service").unwrap_or(written))?;
-            let base = self.scope.expand(base, Use::Setting)?;
+            let base = self.scope.expand(base, VariableUse::Setting)?;
             let file = match written.get("file") {
                 Some(file) => self.project_file(file, &body.file)?,
                 None => body.file.clone(),
@@ -71,22 +71,24 @@ impl Checker<'_, '_> {
     }
 
     /// Each file is read once, which bounds the work.
-    fn base(&mut self, file: &Path, name: &str) -> Result<Rc<Body>> {
+    fn base(&mut self, file: &Path, name: &str) -> Result<Rc<ServiceBody>> {
         if !self.bases.contains_key(file) {
             ensure!(self.bases.len() < MAX_FILES, "bases come from at most {MAX_FILES} files");
             self.findings.files.insert(file.to_owned());
             self.bases.insert(file.to_owned(), Default::default());
             let services = self.section(&mut yaml::read(file)?.top, "services").into_iter();
-            let body = |(name, keys)| (name, Rc::new(Body { keys, file: file.to_owned() }));
+            let body = |(name, keys)| (name, Rc::new(ServiceBody { keys, file: file.to_owned() }));
             self.bases.insert(file.to_owned(), services.map(body).collect());
         }
         let base = self.bases[file].get(name).cloned();
         base.with_context(|| format!("{} has no {name}", self.project.short(file)))
     }
 
-    fn profiles(&mut self, bodies: &[Rc<Body>]) -> Result<BTreeSet<String>> {
+    fn profiles(&mut self, bodies: &[Rc<ServiceBody>]) -> Result<BTreeSet<String>> {
         let written = bodies.iter().flat_map(|body| yaml::items(&body.keys["profiles"]));
         ensure!(written.clone().count() <= MAX_PROFILES, "it has more than {MAX_PROFILES}");
-        written.map(|profile| self.scope.expand(yaml::text(profile)?, Use::Setting)).collect()
+        written
+            .map(|profile| self.scope.expand(yaml::text(profile)?, VariableUse::Setting))
+            .collect()
     }
 }

@@ -15,11 +15,11 @@ use std::rc::Rc;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use self::layers::{Body, Layers};
+use self::layers::{Layers, ServiceBody};
 use super::findings::Findings;
 use super::keys::{self, Table};
 use super::project::{Project, dotenv_beside, override_files};
-use super::scope::{Scope, Use};
+use super::scope::{VariableScope, VariableUse};
 use super::yaml::{self, Map};
 
 const MAX_SERVICES: usize = 32;
@@ -28,7 +28,7 @@ const MAX_DECLARED: usize = 256;
 const MAX_FILES: usize = 32;
 
 #[derive(Default)]
-pub(super) struct Checked {
+pub(super) struct CheckedStack {
     /// Networks, volumes, configs and secrets.
     resources: Map,
     /// The bodies of each service that runs, in the order in which they are merged.
@@ -37,7 +37,7 @@ pub(super) struct Checked {
     pub(super) order: Vec<String>,
 }
 
-impl Checked {
+impl CheckedStack {
     /// The files for Compose to merge. Each has one body of every service that has so many.
     pub(super) fn files(&self) -> Vec<Map> {
         let deepest = self.services.values().map(Vec::len).max().unwrap_or(1);
@@ -54,14 +54,14 @@ impl Checked {
 
 pub(super) fn check(
     project: &Project,
-    scope: &mut Scope<'_>,
+    scope: &mut VariableScope<'_>,
     findings: &mut Findings,
-) -> Result<Checked> {
+) -> Result<CheckedStack> {
     let mut checker = Checker {
         project,
         scope,
         findings,
-        checked: Checked::default(),
+        checked: CheckedStack::default(),
         files: BTreeSet::new(),
         services: Vec::new(),
         bases: BTreeMap::new(),
@@ -98,13 +98,13 @@ const TWICE: &str = "two files define it; rename one";
 
 struct Checker<'a, 'scope> {
     project: &'a Project,
-    scope: &'a mut Scope<'scope>,
+    scope: &'a mut VariableScope<'scope>,
     findings: &'a mut Findings,
-    checked: Checked,
+    checked: CheckedStack,
     files: BTreeSet<PathBuf>,
     services: Vec<Layers>,
     /// The services of each file that something `extends`.
-    bases: BTreeMap<PathBuf, BTreeMap<String, Rc<Body>>>,
+    bases: BTreeMap<PathBuf, BTreeMap<String, Rc<ServiceBody>>>,
     env_files_read: usize,
     /// What is read now is merged over what has its name.
     is_overriding: bool,
@@ -119,14 +119,14 @@ impl Checker<'_, '_> {
         self.findings.files.insert(file.to_owned());
         self.findings.dotenvs.extend(dotenv_beside(file));
         let yaml::Document { top, order } = yaml::read(file)?;
-        let mut top = self.sift(top.into(), keys::TOP, "");
+        let mut top = self.keep_allowed(top.into(), keys::TOP, "");
 
         let mut services = self.section(&mut top, "services");
         let mut ordered: Vec<_> =
             order.iter().filter_map(|name| services.remove_entry(name)).collect();
         ordered.extend(services);
         for (name, keys) in ordered {
-            self.declare(name, Rc::new(Body { keys, file: file.to_owned() }));
+            self.declare(name, Rc::new(ServiceBody { keys, file: file.to_owned() }));
             ensure!(
                 self.services.len() <= MAX_DECLARED,
                 "it has more than {MAX_DECLARED} services"
@@ -154,16 +154,16 @@ impl Checker<'_, '_> {
         let names = override_files(&self.project.file);
         let Some(file) = names.iter().find(|file| file.is_file()) else { return Ok(()) };
         self.project.inside(self.project.stack_folder(), file)?;
-        let shown = self.project.short(file);
-        self.findings.rewrite(&shown, "merged, as Compose does");
+        let label = self.project.short(file);
+        self.findings.rewrite(&label, "merged, as Compose does");
         self.findings.hints.push(format!(
-            "{shown} is merged; to do without it, let `compose` name a link such as base.yaml"
+            "{label} is merged; to do without it, let `compose` name a link such as base.yaml"
         ));
         self.is_overriding = true;
         self.file(file)
     }
 
-    fn declare(&mut self, name: String, body: Rc<Body>) {
+    fn declare(&mut self, name: String, body: Rc<ServiceBody>) {
         let mut overridden =
             self.services.iter_mut().filter(|it| self.is_overriding && it.name == name).peekable();
         if overridden.peek().is_some() {
@@ -177,7 +177,7 @@ impl Checker<'_, '_> {
         let dotenvs = self.withhold_env_files(&entry, from);
         self.findings.dotenvs.extend(dotenvs);
         let path = match entry {
-            Value::Object(_) => self.sift(entry, keys::INCLUDE, "include").remove("path"),
+            Value::Object(_) => self.keep_allowed(entry, keys::INCLUDE, "include").remove("path"),
             path => Some(path),
         };
         let paths = yaml::list(path.context("`path` is missing")?);
@@ -190,7 +190,7 @@ impl Checker<'_, '_> {
     fn resource(&mut self, section: &str, name: &str, body: Value, table: &Table, file: &Path) {
         let place = format!("{section}.{name}");
         let mut kept = Map::new();
-        for (key, written) in self.sift(body, table, &place) {
+        for (key, written) in self.keep_allowed(body, table, &place) {
             let value = match key.as_str() {
                 "file" => self.project_path(&written, file).map(|it| it.to_string_lossy().into()),
                 _ => self.switch(&written).map(Value::from),
@@ -218,7 +218,7 @@ impl Checker<'_, '_> {
     }
 
     fn switch(&mut self, written: &Value) -> Result<bool> {
-        yaml::boolean(&self.scope.expand(yaml::text(written)?, Use::Setting)?.into())
+        yaml::boolean(&self.scope.expand(yaml::text(written)?, VariableUse::Setting)?.into())
     }
 
     fn section(&mut self, top: &mut Map, key: &str) -> Map {
@@ -226,13 +226,13 @@ impl Checker<'_, '_> {
         self.findings.accept(key, section).unwrap_or_default()
     }
 
-    fn sift(&mut self, value: Value, table: &Table, place: &str) -> Map {
-        keys::sift(value, table, place, self.findings)
+    fn keep_allowed(&mut self, value: Value, table: &Table, place: &str) -> Map {
+        keys::keep_allowed(value, table, place, self.findings)
     }
 
     /// The real path of what the file `from` names.
     fn project_path(&mut self, written: &Value, from: &Path) -> Result<PathBuf> {
-        let written = self.scope.expand(yaml::text(written)?, Use::Path)?;
+        let written = self.scope.expand(yaml::text(written)?, VariableUse::Path)?;
         self.project.inside(folder_of(from), written)
     }
 

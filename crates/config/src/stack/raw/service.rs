@@ -7,11 +7,11 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::env_file::EnvFile;
-use super::environment::Stated;
-use super::layers::{Body, Layers};
+use super::environment::StatedVariables;
+use super::layers::{Layers, ServiceBody};
 use super::{Checker, folder_of};
 use crate::logins::is_env_file;
-use crate::stack::scope::Use;
+use crate::stack::scope::VariableUse;
 use crate::stack::yaml::{self, Map};
 use crate::stack::{keys, shorthand};
 
@@ -21,7 +21,7 @@ struct Merged {
     /// As for an app that loads such a file, every real variable beats them.
     bound_dotenvs: Vec<EnvFile>,
     env_files: Vec<EnvFile>,
-    environment: Stated,
+    environment: StatedVariables,
     network_mode: Option<Value>,
     has_context: bool,
     is_unchecked: bool,
@@ -56,13 +56,18 @@ impl Checker<'_, '_> {
         bodies
     }
 
-    fn body(&mut self, name: &str, Body { keys, file }: &Body, merged: &mut Merged) -> Map {
+    fn body(
+        &mut self,
+        name: &str,
+        ServiceBody { keys, file }: &ServiceBody,
+        merged: &mut Merged,
+    ) -> Map {
         let mut service = Map::new();
-        for (key, value) in self.sift(keys.clone(), keys::SERVICE, name) {
+        for (key, value) in self.keep_allowed(keys.clone(), keys::SERVICE, name) {
             let place = &format!("{name}.{key}");
             let checked = match key.as_str() {
-                "command" | "entrypoint" => self.scope.expand_all(value, Use::App),
-                "user" | "expose" => self.scope.expand_all(value, Use::Number),
+                "command" | "entrypoint" => self.scope.expand_all(value, VariableUse::App),
+                "user" | "expose" => self.scope.expand_all(value, VariableUse::Number),
                 "build" => self.build(value, file, merged, place),
                 "healthcheck" => self.healthcheck(value, merged, place),
                 "depends_on" => self.depends_on(value, merged, place),
@@ -78,7 +83,7 @@ impl Checker<'_, '_> {
                     self.set_aside(&key, value, file, merged, place);
                     continue;
                 }
-                _ => self.scope.expand_all(value, Use::Setting),
+                _ => self.scope.expand_all(value, VariableUse::Setting),
             };
             if let Some(checked) = self.findings.accept(place, checked) {
                 service.insert(key, checked);
@@ -101,7 +106,7 @@ impl Checker<'_, '_> {
                     to.env_files.extend(found);
                 }
             }
-            "environment" => to.environment.extend(self.variables(value, Use::App, place)),
+            "environment" => to.environment.extend(self.variables(value, VariableUse::App, place)),
             "network_mode" => to.network_mode = Some(value),
             "deploy" => self.deploy(value, place),
             _ => {}
@@ -116,13 +121,13 @@ impl Checker<'_, '_> {
         place: &str,
     ) -> Result<Value> {
         let written = if written.is_string() { json!({"context": written}) } else { written };
-        let mut written = self.sift(written, keys::BUILD, place);
+        let mut written = self.keep_allowed(written, keys::BUILD, place);
         let is_first = !std::mem::replace(&mut merged.has_context, true);
         let context = written.remove("context").or_else(|| is_first.then(|| ".".into()));
         let args = written.remove("args").unwrap_or_default();
-        let mut args = self.variables(args, Use::Setting, &format!("{place}.args"));
+        let mut args = self.variables(args, VariableUse::Setting, &format!("{place}.args"));
         args.retain(|_, value| value.is_some());
-        let mut build = self.scope.expand_all(written.into(), Use::Setting)?;
+        let mut build = self.scope.expand_all(written.into(), VariableUse::Setting)?;
         build["args"] = json!(args);
         if let Some(context) = context {
             let folder = self.project_path(&context, file)?;
@@ -133,23 +138,25 @@ impl Checker<'_, '_> {
     }
 
     fn healthcheck(&mut self, written: Value, merged: &mut Merged, place: &str) -> Result<Value> {
-        let mut written = self.sift(written, keys::HEALTHCHECK, place);
+        let mut written = self.keep_allowed(written, keys::HEALTHCHECK, place);
         let test = written.remove("test");
-        let mut check = yaml::mapping(self.scope.expand_all(written.into(), Use::Setting)?)?;
+        let mut check =
+            yaml::mapping(self.scope.expand_all(written.into(), VariableUse::Setting)?)?;
         if let Some(disable) = check.remove("disable") {
             merged.is_unchecked = yaml::boolean(&disable)?;
         }
         if let Some(test) = test {
-            check.insert("test".to_owned(), self.scope.expand_all(test, Use::App)?);
+            check.insert("test".to_owned(), self.scope.expand_all(test, VariableUse::App)?);
         }
         Ok(check.into())
     }
 
     fn depends_on(&mut self, written: Value, merged: &mut Merged, place: &str) -> Result<Value> {
         let mut dependencies = Map::new();
-        for (name, how) in shorthand::named(self.scope.expand_all(written, Use::Setting)?)? {
+        for (name, how) in shorthand::named(self.scope.expand_all(written, VariableUse::Setting)?)?
+        {
             let earlier = merged.conditions.remove(&name).filter(|_| !how.is_null());
-            let mut how = self.sift(how, keys::DEPENDENCY, &format!("{place}.{name}"));
+            let mut how = self.keep_allowed(how, keys::DEPENDENCY, &format!("{place}.{name}"));
             let required = how.remove("required").as_ref().map_or(Ok(true), yaml::boolean)?;
             let condition =
                 how.entry("condition").or_insert(earlier.unwrap_or("service_started".into()));
@@ -162,9 +169,10 @@ impl Checker<'_, '_> {
     }
 
     fn networks(&mut self, written: Value, place: &str) -> Result<Value> {
-        let mut networks = shorthand::named(self.scope.expand_all(written, Use::Setting)?)?;
+        let mut networks = shorthand::named(self.scope.expand_all(written, VariableUse::Setting)?)?;
         for (name, how) in &mut networks {
-            *how = self.sift(how.take(), keys::MEMBERSHIP, &format!("{place}.{name}")).into();
+            *how =
+                self.keep_allowed(how.take(), keys::MEMBERSHIP, &format!("{place}.{name}")).into();
         }
         Ok(networks.into())
     }
@@ -176,7 +184,7 @@ impl Checker<'_, '_> {
         bodies: &[Map],
         place: &str,
     ) -> Result<Value> {
-        let network = match &*self.scope.expand(yaml::text(written)?, Use::Setting)? {
+        let network = match &*self.scope.expand(yaml::text(written)?, VariableUse::Setting)? {
             "bridge" | "default" => "default".to_owned(),
             "none" => format!("{name}-alone"),
             _ => bail!(
@@ -195,10 +203,12 @@ impl Checker<'_, '_> {
 
     fn port(&mut self, written: Value, place: &str) -> Result<Value> {
         let written = match written {
-            Value::Object(_) => shorthand::short_port(&self.sift(written, keys::PORT, place))?,
+            Value::Object(_) => {
+                shorthand::short_port(&self.keep_allowed(written, keys::PORT, place))?
+            }
             short => yaml::text(&short)?.to_owned(),
         };
-        let port = shorthand::port(&self.scope.expand(&written, Use::Number)?);
+        let port = shorthand::port(&self.scope.expand(&written, VariableUse::Number)?);
         Ok(port.context(written)?.into())
     }
 
@@ -209,11 +219,11 @@ impl Checker<'_, '_> {
         merged: &mut Merged,
         place: &str,
     ) -> Result<Value> {
-        let mut mount = match self.scope.expand_all(written, Use::Path)? {
+        let mut mount = match self.scope.expand_all(written, VariableUse::Path)? {
             Value::String(short) => shorthand::mount(&short)?,
-            long => Value::from(self.sift(long, keys::MOUNT, place)),
+            long => Value::from(self.keep_allowed(long, keys::MOUNT, place)),
         };
-        let options = self.sift(mount["volume"].take(), keys::MOUNT_OPTIONS, place);
+        let options = self.keep_allowed(mount["volume"].take(), keys::MOUNT_OPTIONS, place);
         let flag = |value: Option<&Value>| value.map_or(Ok(false), yaml::boolean);
         let mut checked = json!({
             "type": yaml::text(&mount["type"]).context("`type` is missing")?,
@@ -244,8 +254,8 @@ impl Checker<'_, '_> {
     /// A service's use of a config or a secret.
     fn grant(&mut self, section: &str, written: Value, place: &str) -> Result<Value> {
         let written = if written.is_string() { json!({"source": written}) } else { written };
-        let grant = self.sift(written, keys::FILE_GRANT, place);
-        let grant = self.scope.expand_all(grant.into(), Use::Setting)?;
+        let grant = self.keep_allowed(written, keys::FILE_GRANT, place);
+        let grant = self.scope.expand_all(grant.into(), VariableUse::Setting)?;
         let name = yaml::text(&grant["source"])?;
         let declared = self.checked.resources.get(section).and_then(|entries| entries.get(name));
         ensure!(declared.is_some(), "{name} needs a `file` under the top-level `{section}`");
@@ -254,10 +264,10 @@ impl Checker<'_, '_> {
 
     /// Nothing in it is kept, but a request for a device must not pass unnoticed.
     fn deploy(&mut self, written: Value, place: &str) {
-        for resources in self.sift(written, keys::DEPLOY, place).into_values() {
+        for resources in self.keep_allowed(written, keys::DEPLOY, place).into_values() {
             let place = format!("{place}.resources");
-            for (kind, amounts) in self.sift(resources, keys::RESOURCES, &place) {
-                self.sift(amounts, keys::RESOURCE, &format!("{place}.{kind}"));
+            for (kind, amounts) in self.keep_allowed(resources, keys::RESOURCES, &place) {
+                self.keep_allowed(amounts, keys::RESOURCE, &format!("{place}.{kind}"));
             }
         }
     }

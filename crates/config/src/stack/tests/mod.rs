@@ -51,9 +51,10 @@ impl Home {
             include: &["own.env".into()],
             variables: &Variables::with_file(&dotenv)?,
         };
-        let (mut scope, mut findings) = (Scope::new(&inputs, &project)?, Findings::default());
+        let (mut scope, mut findings) =
+            (VariableScope::new(&inputs, &project)?, Findings::default());
         let checked = raw::check(&project, &mut scope, &mut findings)?;
-        missed::refuse(&inputs, &project, &checked.order, &mut scope, &mut findings)?;
+        ungranted::refuse(&inputs, &project, &checked.order, &mut scope, &mut findings)?;
         let files = checked.files();
         let copy = serde_json::to_string(&files)?;
         assert!(!copy.contains("hunter2"), "{copy}");

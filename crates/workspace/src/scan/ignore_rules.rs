@@ -1,0 +1,158 @@
+//! Which paths travel: those that the host's git would see, and those that `include` names.
+
+use std::collections::{HashMap, HashSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::git::{self, Index, Patterns, Repository};
+use crate::tree::listing::{Stamp, is_within, parents};
+
+/// A virtual environment works only where it was made. Python since 3.13 has git ignore it too.
+pub(crate) const ENVIRONMENT_MARK: &str = "pyvenv.cfg";
+
+#[derive(Clone, Default)]
+pub(crate) struct IgnoreRules {
+    environments: HashSet<String>,
+    /// By folder, of which the root is the empty path.
+    layers: HashMap<String, Layer>,
+    include: Vec<String>,
+}
+
+#[derive(Clone, Default)]
+struct Layer {
+    /// The folder's `.gitignore`.
+    own: Option<Arc<Patterns>>,
+    /// Where this is set, the layers above do not count.
+    start: Option<RepositoryRules>,
+}
+
+/// What a repository has to say at its top, or at the root if it lies above that.
+#[derive(Clone)]
+struct RepositoryRules {
+    /// The stronger first, each with the way to this folder from where its patterns start.
+    patterns: Vec<(String, Arc<Patterns>)>,
+    index: Arc<Index>,
+    /// The way to this folder from the repository's top.
+    way: String,
+    ignores_case: bool,
+}
+
+/// Spares parsing again what has not changed.
+#[derive(Default)]
+pub(crate) struct RulesCache {
+    patterns: HashMap<(Vec<u8>, bool), Arc<Patterns>>,
+    indexes: HashMap<PathBuf, (Option<Stamp>, Arc<Index>)>,
+}
+
+impl IgnoreRules {
+    pub(crate) fn new(include: Vec<String>) -> Self {
+        Self { include, ..Self::default() }
+    }
+
+    pub(crate) fn add_environment(&mut self, folder: &str) {
+        self.environments.insert(folder.to_owned());
+    }
+
+    /// `folder` lies at the real path `real`, in the repository's tree.
+    pub(crate) fn add_repository(
+        &mut self,
+        (folder, real): (&str, &Path),
+        repository: &Repository,
+        cache: &mut RulesCache,
+    ) {
+        let way_from = |above: &Path| {
+            let names = real.strip_prefix(above).into_iter().flatten();
+            names.map(|name| format!("{}/", name.to_string_lossy())).collect::<String>()
+        };
+        let (way, ignores_case) = (way_from(&repository.tree), repository.ignores_case());
+        let above = real.ancestors().skip(1).take_while(|it| it.starts_with(&repository.tree));
+        let files = above.map(|it| (way_from(it), it.join(".gitignore")));
+        let files = files.chain(repository.exclude_files().map(|file| (way.clone(), file)));
+        let mut patterns: Vec<_> = files
+            .filter_map(|(way, file)| Some((way, cache.patterns(git::read(&file)?, ignores_case))))
+            .collect();
+        // The user named a folder that the repository around it ignores, and wants its files.
+        let is_ignored = |depth: usize| {
+            let mut verdicts = patterns
+                .iter()
+                .filter_map(|(way, patterns)| patterns.judge(parents(way).nth_back(depth)?, true));
+            verdicts.next() == Some(true)
+        };
+        if (0..parents(&way).count()).any(is_ignored) {
+            patterns.clear();
+        }
+        let start = RepositoryRules { patterns, index: cache.index(repository), way, ignores_case };
+        self.layers.entry(folder.to_owned()).or_default().start = Some(start);
+    }
+
+    /// Gives `folder` this `.gitignore`.
+    pub(crate) fn set_patterns(&mut self, folder: &str, text: Vec<u8>, cache: &mut RulesCache) {
+        let mut above = [""].into_iter().chain(parents(folder)).chain([folder]).rev();
+        let start = above.find_map(|it| self.layers.get(it)?.start.as_ref());
+        let patterns = cache.patterns(text, start.is_some_and(|it| it.ignores_case));
+        self.layers.entry(folder.to_owned()).or_default().own = Some(patterns);
+    }
+
+    /// The outermost part of `path` that does not travel.
+    pub(crate) fn leaves_out<'a>(&self, path: &'a str, is_folder: bool) -> Option<&'a str> {
+        // Each with the offset in `path` of what lies below it.
+        let mut layers: Vec<(usize, &Layer)> = Vec::new();
+        let mut is_ignored = false;
+        for part in parents(path).chain([path]) {
+            let (folder, name) = part.rsplit_once('/').unwrap_or(("", part));
+            if let Some(layer) = self.layers.get(folder) {
+                if layer.start.is_some() {
+                    (layers, is_ignored) = (Vec::new(), false);
+                }
+                layers.push((part.len() - name.len(), layer));
+            }
+            if name == ".git" || self.include.iter().any(|it| is_within(part, it)) {
+                return None;
+            }
+            let is_folder = is_folder || part.len() < path.len();
+            let mut verdicts =
+                layers.iter().rev().filter_map(|(at, it)| it.judge(&part[*at..], is_folder));
+            is_ignored =
+                is_ignored || self.environments.contains(part) || verdicts.next() == Some(true);
+            let is_needed = || {
+                layers.first().is_some_and(|(at, layer)| layer.tracks(&part[*at..]))
+                    || self.include.iter().any(|it| is_within(it, part))
+            };
+            if is_ignored && !is_needed() {
+                return Some(part);
+            }
+        }
+        None
+    }
+}
+
+impl Layer {
+    fn judge(&self, path: &str, is_folder: bool) -> Option<bool> {
+        self.own.as_ref().and_then(|own| own.judge(path, is_folder)).or_else(|| {
+            let mut patterns = self.start.iter().flat_map(|start| &start.patterns);
+            patterns.find_map(|(way, patterns)| patterns.judge(&format!("{way}{path}"), is_folder))
+        })
+    }
+
+    fn tracks(&self, path: &str) -> bool {
+        self.start.as_ref().is_some_and(|it| it.index.tracks(&format!("{}{path}", it.way)))
+    }
+}
+
+impl RulesCache {
+    fn patterns(&mut self, text: Vec<u8>, ignores_case: bool) -> Arc<Patterns> {
+        let entry = self.patterns.entry((text, ignores_case));
+        entry.or_insert_with_key(|(text, _)| Patterns::parse(text, ignores_case).into()).clone()
+    }
+
+    fn index(&mut self, repository: &Repository) -> Arc<Index> {
+        let file = repository.index_file();
+        let stamp = fs::metadata(&file).ok().map(|found| Stamp::of(&found));
+        let (known, index) = self.indexes.entry(file).or_default();
+        if *known != stamp {
+            (*known, *index) = (stamp, repository.read_index().into());
+        }
+        index.clone()
+    }
+}

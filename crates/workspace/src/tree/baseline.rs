@@ -1,0 +1,135 @@
+//! What the host and the sandbox last agreed on. This is a stored format (see `stored`).
+
+use std::collections::{BTreeSet, HashMap};
+use std::io::{self, Read};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::listing::{Stamp, TreeListing};
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Baseline(HashMap<String, Known>);
+
+/// `None` stands for an absent path throughout.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct Known {
+    content: Option<Content>,
+    /// Each side's stamp when its version was last dealt with, which spares reading it again.
+    host: Option<Stamp>,
+    sandbox: Option<Stamp>,
+}
+
+/// Of the mode, only the executable bit counts as content, as in git.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Content {
+    Folder,
+    File {
+        sha256: String,
+        executable: bool,
+    },
+    Link(String),
+    /// Like neither side's version, so that the host's is sent again.
+    Disputed,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum TransferSide {
+    Host,
+    Sandbox,
+}
+
+impl Baseline {
+    pub(crate) fn content(&self, path: &str) -> Option<&Content> {
+        self.0.get(path)?.content.as_ref()
+    }
+
+    pub(crate) fn stamp(&self, side: TransferSide, path: &str) -> Option<Stamp> {
+        self.0.get(path)?.stamp(side)
+    }
+
+    /// Whether this time is known to be later than the one that the side last had.
+    pub(crate) fn is_later(&self, side: TransferSide, path: &str, modified: i64) -> bool {
+        self.stamp(side, path).is_some_and(|stamp| stamp != Stamp::UNKNOWN && stamp.1 < modified)
+    }
+
+    /// Has every file of the host's read again, as the guard may now judge it otherwise.
+    pub(crate) fn mark_host_unread(&mut self) {
+        for known in self.0.values_mut().filter(|it| it.content != Some(Content::Folder)) {
+            known.host = known.host.map(|stamp| Stamp::unsure(stamp.1));
+        }
+    }
+
+    /// The paths that may have changed on this side, parents first.
+    pub(crate) fn touched(&self, side: TransferSide, now: &TreeListing) -> BTreeSet<String> {
+        let stamp = |known: &Known| known.stamp(side);
+        let mut touched = BTreeSet::new();
+        let mut still_there = 0;
+        for (path, node) in now.iter() {
+            let before = self.0.get(path).and_then(stamp);
+            still_there += usize::from(before.is_some());
+            if before != Some(node.stamp) {
+                touched.insert(path.to_owned());
+            }
+        }
+        let before = || self.0.iter().filter(|(_, known)| stamp(known).is_some());
+        if before().count() > still_there {
+            touched
+                .extend(before().map(|(path, _)| path).filter(|it| now.get(it).is_none()).cloned());
+        }
+        touched
+    }
+
+    /// Notes that this side's version needs no further attention.
+    pub(crate) fn mark_seen(&mut self, side: TransferSide, path: &str, stamp: Option<Stamp>) {
+        self.update(path, |known| match side {
+            TransferSide::Host => known.host = stamp,
+            TransferSide::Sandbox => known.sandbox = stamp,
+        });
+    }
+
+    /// Notes that both sides now have this content. Until a side is settled, it is read again.
+    pub(crate) fn agree(&mut self, path: &str, content: Option<Content>) {
+        let stamp = content.as_ref().map(|_| Stamp::UNKNOWN);
+        self.update(path, |known| *known = Known { content, host: stamp, sandbox: stamp });
+    }
+
+    /// For paths that are no longer the ones that were agreed on, and are not deleted either.
+    pub(crate) fn forget(&mut self, is_covered: impl Fn(&str) -> bool) {
+        self.0.retain(|path, _| !is_covered(path));
+    }
+
+    fn update(&mut self, path: &str, change: impl FnOnce(&mut Known)) {
+        let known = self.0.entry(path.to_owned()).or_default();
+        change(known);
+        if *known == Known::default() {
+            self.0.remove(path);
+        }
+    }
+}
+
+impl Known {
+    fn stamp(&self, side: TransferSide) -> Option<Stamp> {
+        match side {
+            TransferSide::Host => self.host,
+            TransferSide::Sandbox => self.sandbox,
+        }
+    }
+}
+
+impl Content {
+    pub(crate) fn of_file(mut file: impl Read, mode: u32) -> io::Result<Self> {
+        let mut hash = Sha256::new();
+        io::copy(&mut file, &mut hash)?;
+        Ok(Self::of_hash(hash, mode))
+    }
+
+    pub(crate) fn of_hash(hash: Sha256, mode: u32) -> Self {
+        Self::File { sha256: format!("{:x}", hash.finalize()), executable: is_executable(mode) }
+    }
+}
+
+pub(crate) fn is_executable(mode: u32) -> bool {
+    mode & 0o100 != 0
+}
