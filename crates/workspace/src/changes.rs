@@ -29,7 +29,8 @@ pub struct Changes {
     /// Those of the skipped paths that were allowed back but did not arrive, each with the cause.
     #[serde(skip)]
     pub(crate) failures: BTreeMap<String, String>,
-    /// Those of the skipped paths that stay as they were, lest a move lose them.
+    /// Those of the skipped paths that were not deleted or replaced, because they may have been
+    /// moved to a path that did not come back.
     #[serde(skip)]
     pub(crate) held_back: BTreeSet<String>,
     /// The git folders that have gained objects.

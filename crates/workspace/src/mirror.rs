@@ -32,9 +32,9 @@ use crate::tree::selection::Selection;
 /// Serves one container. Its disk work runs on other threads, which share the host's half.
 pub struct Mirror {
     host: Arc<Mutex<HostSide>>,
-    /// Whatever the sandbox holds came with its image, and is nobody's work.
+    /// Nothing has run yet, so the sandbox's files came with its image and may be overwritten.
     is_fresh: bool,
-    /// That of a container which has not been met yet.
+    /// Kept until [`set_container`](Self::set_container), which reads the secrets that it names.
     spec: Option<Spec>,
 }
 
@@ -180,7 +180,8 @@ impl Mirror {
         let written = Instant::now();
         let sandbox = list(session).await?;
         outgoing.record(sent, &sandbox, &mut self.host().baseline);
-        // From then on no write can repeat a stamp that was just recorded.
+        // Waits for the file clock to move on, so that any later write changes the stamps just
+        // recorded.
         sleep_until(written + CLOCK_TICK).await;
         Ok(())
     }
@@ -191,7 +192,8 @@ impl Mirror {
         sandbox: Arc<TreeListing>,
         selection: Selection,
     ) -> Result<PendingChanges> {
-        // A write is then either in what is fetched, or has a later stamp than the listed one.
+        // Fetching waits one tick of the file clock after the listing. So a write is either in what
+        // is fetched, or changes the listed stamp and is noticed next time.
         let tick = sleep(CLOCK_TICK);
         let admit = move |host: &mut HostSide| {
             Ok((host.admit(sandbox, &selection, ScanExtent::Workspace, MAX_BYTES)?, selection))
@@ -215,7 +217,8 @@ impl Mirror {
     }
 }
 
-/// Notes that the touched paths have been dealt with, but for a conflict that could not be saved.
+/// Marks the touched paths as seen. A conflict whose sandbox version could not be saved stays
+/// unseen, so that the next transfer does not overwrite the only copy.
 fn mark_seen(
     baseline: &mut Baseline,
     touched: BTreeSet<String>,

@@ -84,7 +84,8 @@ impl History {
         let Restoration { mut host, pending } =
             Restoration::new(&self.store, record, entries, None)?;
         let changes = host.apply(pending, RecordKind::Undo)?;
-        // After a failure the next `undo` tries the rest. A conflict would only come again.
+        // After a failure it stays open, so that the next `undo` retries. Retrying would not
+        // resolve a conflict.
         if changes.failures.is_empty() {
             dir.mark_undone().context("cannot write to the undo store")?;
         }
@@ -153,7 +154,8 @@ impl Restoration {
         let (mut listing, mut buffer) =
             (TreeListing::default(), FileBuffer::unlimited_in(store.path())?);
         for (path, (dir, entry)) in entries {
-            // Where nothing is, a transfer was cut short or nothing can be lost.
+            // If the host has nothing at the path, restoring it can lose nothing, so that is no
+            // conflict. A killed transfer can leave it so.
             let is_empty = entry.saved.is_some()
                 && folder.mode(path).is_err_and(|it| it.kind() == ErrorKind::NotFound);
             host.baseline.agree(path, entry.instead.clone().filter(|_| !is_empty));

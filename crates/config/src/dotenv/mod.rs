@@ -1,4 +1,4 @@
-//! Reads `.env` by Compose's rules. Errors and doubts give a line, never a value.
+//! Reads `.env` by Compose's rules. Errors and warnings give a line, never a value.
 //!
 //! The file is often another program's too, so a line that is wrong fails only what uses it.
 
@@ -28,7 +28,7 @@ const UNSET: &str = "refers to a variable that is not set; use single quotes for
 const CURLY: &str = "begins with a curly quote, which is part of its value; use straight ones";
 const CUT: &str =
     "may go on in the next line, which is no assignment; quote a value that spans lines";
-/// Of the variables that Paddock always uses.
+/// The prefix of Paddock's own variables. They are always used, so a wrong line fails at once.
 const OURS: &str = "SANDBOX_";
 const HOSTS: &str = "SANDBOX_EGRESS_HOSTS";
 const MAX_EXPANDED_BYTES: usize = 8 << 20;

@@ -21,7 +21,7 @@ pub struct SecretValues(Vec<SecretValue>);
 struct SecretValue {
     name: VariableName,
     value: Secret,
-    /// A signing key has none, and nor has a build.
+    /// `None` for a key that signs tokens, and in a build.
     placeholder: Option<String>,
 }
 
@@ -74,7 +74,7 @@ impl SecretValues {
         self.0.is_empty()
     }
 
-    /// Tells one set of keys from another, and gives no value away.
+    /// The placeholders or names, by which a change in the set is noticed without storing a value.
     pub fn outline(&self) -> Vec<String> {
         let outline =
             |key: &SecretValue| key.placeholder.clone().unwrap_or_else(|| key.name.to_string());

@@ -126,7 +126,7 @@ fn in_line(line: &str, following: &[&str], keys: &SecretValues) -> Option<String
         }
         let (start, end) = extent(line, start, following)?;
         let stand_in = in_value(&line[start..end], keys);
-        // What stays may hold further settings.
+        // A value that is kept is not skipped, as it may hold further settings.
         if stand_in != line[start..end] {
             masked.extend([&line[done..start], &stand_in]);
             done = end;

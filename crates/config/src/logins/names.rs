@@ -11,7 +11,7 @@ pub const SSH_KEY_BYTES: Range<u64> = 350..7000;
 /// The size of a service account's file, which is mostly one RSA key.
 const ACCOUNT_BYTES: Range<u64> = 1024..4096;
 
-/// What a file is expected to hold. Where several apply, the last one counts.
+/// What a file is expected to hold. Where several apply, the variant that is declared last wins.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum CredentialKind {
     /// A record of git's, which may quote a URL with its login.
@@ -164,7 +164,7 @@ pub fn may_hold_logins(path: &Path, mode: u32, size: u64) -> bool {
     CredentialKind::of(path).is_some() || may_be_private_key(path, mode, size)
 }
 
-/// Spares opening most files.
+/// A cheap first test, so that most files need not be opened.
 pub fn may_be_private_key(path: &Path, mode: u32, size: u64) -> bool {
     let may_be_an_account = |extension| extension == "json" && ACCOUNT_BYTES.contains(&size);
     is_private(mode)

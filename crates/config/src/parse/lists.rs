@@ -23,9 +23,9 @@ pub struct Several<T>(pub Vec<T>);
 #[derive(Debug, Default)]
 pub struct Environment(pub BTreeMap<VariableName, String>);
 
-/// Commas and line breaks always part two items.
+/// An element of [`Several`]. Commas and line breaks always separate two.
 pub trait ListElement: FromStr<Err: Display> {
-    /// Whether a space before `rest` does too.
+    /// Whether a space or a semicolon before `rest` separates two as well.
     fn begins(_rest: &str) -> bool {
         true
     }

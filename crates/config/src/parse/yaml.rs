@@ -36,7 +36,7 @@ pub fn from_str<T: DeserializeOwned>(text: &str) -> Result<T, YamlError> {
     }
 }
 
-/// Those of a blank line, or before a comment.
+/// Removes the tabs of blank lines and before comments. Returns whether there were any.
 fn clear_idle_tabs(lines: &mut [String]) -> bool {
     let is_idle = |line: &str| line.trim_start().chars().next().is_none_or(|it| it == '#');
     let idle = lines.iter_mut().filter(|line| is_idle(line) && indent(line).contains('\t'));
@@ -58,7 +58,8 @@ fn quote_word(lines: &mut [String], error: &serde_yaml::Error) -> Option<()> {
 
 fn explain(lines: &[String], error: &serde_yaml::Error, is_syntax: bool) -> YamlError {
     let line = error.location().map_or(1, |location| location.line());
-    // The parser notices a slip only on a later line, and a value that is wrong on its own.
+    // The parser may report a syntax error some lines after its cause, so earlier lines are
+    // searched too. A wrong value is reported on its own line.
     let suspects = (1..).zip(lines).take(line).skip(if is_syntax { 0 } else { line - 1 });
     if let Some((line, typo)) = suspects.filter_map(|(at, text)| Some((at, typo(text)?))).next() {
         return YamlError { line, problem: typo.to_owned() };

@@ -49,7 +49,8 @@ pub(super) fn check(spec: &Spec) -> Result<()> {
     Ok(())
 }
 
-/// For a name in `env` or `pass_env`. One that Paddock sets would be shown as granted, then replaced.
+/// Refuses a proxy variable in `env` or `pass_env`: it would be shown as granted, but Paddock
+/// overwrites it.
 pub(super) fn ensure_settable(name: &str) -> Result<()> {
     ensure!(
         is_settable(name),
@@ -58,7 +59,8 @@ pub(super) fn ensure_settable(name: &str) -> Result<()> {
     Ok(())
 }
 
-/// A stack's file is not the user's to change, so there ours replace these unasked.
+/// Refuses variables that name trusted roots, which Paddock overwrites. Those in a stack's file are
+/// overwritten silently, as the user may not be able to change it.
 fn check_trust(spec: &Spec) -> Result<()> {
     if spec.secrets.is_empty() && spec.extra_ca.is_none() {
         return Ok(());

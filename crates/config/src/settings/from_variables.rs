@@ -31,7 +31,8 @@ pub(super) fn in_file(settings: &MergedSettings) -> Result<Overrides> {
     Ok(overrides)
 }
 
-/// Takes each exported variable as a flag, unless it says what it said when that was last given.
+/// Takes each exported variable as a flag, but only if it has changed since that setting was last
+/// given. So an old export does not undo a later flag.
 pub(super) fn add_exported(flags: &mut Overrides) -> Result<()> {
     for (name, key) in VARIABLES {
         let Some(text) = exported(key) else { continue };

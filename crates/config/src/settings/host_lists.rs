@@ -35,7 +35,7 @@ pub(super) fn read(entries: &[hosts::HostEntry], folder: &Path) -> Result<HostLi
     Ok(list)
 }
 
-/// A pipe, or a name such as /dev/stdin, will stand for something else next time.
+/// Whether the file can be read again at a later start, unlike a pipe or /dev/stdin.
 pub(super) fn is_lasting(path: &Path) -> bool {
     path.is_file() && !path.starts_with("/dev") && !path.starts_with("/proc")
 }

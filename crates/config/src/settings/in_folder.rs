@@ -1,6 +1,7 @@
 //! What a folder's own settings say, for a sandbox that gets the folder but may not have read them.
 //!
-//! Nothing is granted by this, and settings that cannot be read would not start either.
+//! It only finds files to protect. So settings that cannot be read are ignored: no `start` could
+//! use them either.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -28,7 +29,7 @@ fn settings(folder: &Path) -> impl Iterator<Item = (PathBuf, SettingsFile)> {
     paths.filter_map(|path| SettingsFile::read(&path).ok().map(|file| (path, file)))
 }
 
-/// A pipe would never end.
+/// Reading a pipe would never end.
 fn regular_file(folder: &Path, name: &str) -> Option<PathBuf> {
     Some(folder.join(name)).filter(|path| path.is_file())
 }

@@ -73,7 +73,7 @@ const STORED: &str = "stored settings";
 const DEFAULT: &str = "default";
 
 impl MergedSettings {
-    /// For `start`. An instance that has a record asks the places that it asked last time.
+    /// For `start`. An existing instance reads the same files as at its last start.
     pub async fn for_instance(
         request: &StartRequest,
         record: Option<&Record>,
@@ -225,7 +225,8 @@ impl MergedSettings {
         }
     }
 
-    /// The demo must not take the place of an app.
+    /// Where the settings name no image, keeps the stored one, or the demo would replace the user's
+    /// app.
     fn keep_app_of(&mut self, stored: &Spec) -> Result<()> {
         match &stored.services[..] {
             _ if self.is_stated("image") => {}

@@ -33,14 +33,14 @@ pub(super) fn adjust(source: &mut SettingsSource, request: &StartRequest) -> Res
     Ok(())
 }
 
-/// A file that cannot be read again is not remembered, so what it said holds.
+/// A pipe or /dev/stdin cannot be read again, so later starts use the stored settings instead.
 pub(super) fn forget_fleeting_file(source: &mut SettingsSource) {
     if matches!(&source.base, Base::File(file) if file.exists() && !is_lasting(file)) {
         (source.base, source.env_file) = (Base::Stored, None);
     }
 }
 
-/// The source of a copy, which cannot have the original's port.
+/// Drops the host port, for a fork: the original instance still has it.
 pub fn free_port(source: &mut SettingsSource) {
     let exported = from_variables::exported("port");
     source.flags.set(Change::Port(None), "manage fork", exported);

@@ -40,7 +40,8 @@ pub(super) async fn find_flags(
         flags.set(change, ORIGIN, None);
     }
 
-    // Version 1 read a stack otherwise, so what it read may have to stand in for the files.
+    // Version 1 translated stacks differently, so the digest may match only with the stored
+    // services in place of today's reading.
     let (mut unflagged, flagged) = (stored.clone(), flags.for_stack().env);
     for service in &mut unflagged.services {
         service.env.retain(|name, _| !flagged.contains_key(name));
@@ -63,7 +64,8 @@ pub(super) async fn find_flags(
     }
 
     let differences = differences(&said.spec, stored).into_iter();
-    // No file can say these two.
+    // If the files have changed, only these two are sure to have been flags, since no file sets
+    // them.
     let is_flag =
         |it: &Change| is_known || matches!(it, Change::Workspace(_) | Change::Port(Some(_)));
     for change in differences.filter(is_flag) {
@@ -121,7 +123,7 @@ async fn read_into(
     said.apply(&from_variables::in_file(said)?)
 }
 
-/// The flags that make `stored` of `said`.
+/// The flags that turn `said`, the spec from the files alone, into `stored`.
 fn differences(said: &Spec, stored: &Spec) -> Vec<Change> {
     let mut all = as_flags(stored);
     let unflagged = as_flags(said);

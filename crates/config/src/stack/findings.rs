@@ -44,7 +44,8 @@ impl Findings {
         result.map_err(|error| self.refuse(place, error)).ok()
     }
 
-    /// Refusals come first: Compose's own complaint may only be about a key that they took away.
+    /// Refusals are reported before Compose's own error, which may only be about a refused key that
+    /// was removed.
     pub(super) fn conclude(
         mut self,
         file: &Path,

@@ -50,7 +50,8 @@ pub(super) struct VariableScope<'a> {
     /// The texts in which each variable counted as unset.
     unset_in: BTreeMap<String, BTreeSet<String>>,
     unset_bytes: usize,
-    /// The values that an `env_file` took from elsewhere, where Compose asks `.env` first.
+    /// The values that an `env_file` took from its earlier lines or the service's `environment`.
+    /// Compose would prefer those of `.env`.
     substituted: BTreeMap<String, BTreeSet<String>>,
 }
 

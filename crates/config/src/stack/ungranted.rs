@@ -1,5 +1,5 @@
-//! Values that Compose would give the stack, and that nobody granted. With a default in their
-//! place, a database would keep that password for good.
+//! Refuses a stack that plain Compose would give values which the operator has not granted. Falling
+//! back on defaults is not safe: a database keeps its first password for good.
 
 use std::path::Path;
 
@@ -74,7 +74,8 @@ pub(super) fn refuse(
     Ok(())
 }
 
-/// An `env_file: .env` also holds what steers Paddock and Compose, and what no app may get.
+/// An `env_file: .env` also holds Paddock's and Compose's own variables, and keys that no app may
+/// get. The stack does not miss those.
 fn is_for_stack(name: &str, inputs: &Inputs<'_>, scope: &VariableScope<'_>) -> bool {
     let steers = variables::is_setting(name) || name.starts_with("COMPOSE_");
     (!steers || scope.was_asked_for(name))

@@ -82,7 +82,8 @@ fn host_at(folder: &Path, keys: SecretValues) -> Result<HostSide> {
     Ok(host)
 }
 
-/// Takes what the host has for agreed, wherever the sandbox has the same kind of thing.
+/// Makes the host's current files the baseline, so that they are replaced and are no conflicts. A
+/// file does not replace a link or a folder this way.
 fn overwrite(mut host: HostSide, pending: PendingChanges) -> Result<Changes> {
     let folder = HostFolder::open(&host.root)?;
     for path in &pending.incoming.admitted {

@@ -77,7 +77,7 @@ pub async fn copy_out_unmasking(
     let is_folder = source.kind == EntryKind::Directory;
     let ends_in_slash = to.as_os_str().as_bytes().ends_with(b"/");
     let to = match last_name(from.as_ref()) {
-        // Whoever tidied up with `rm -r ~` would lose their own home.
+        // A folder named `~` invites `rm -r ~`, which would delete the user's home.
         Some(_) if Path::new(from) == Path::new("~") && to.is_dir() => {
             let remedy = "name a new folder, or copy `~/.` for what the home holds";
             return Err(anyhow!("the copy would be a folder named ~").hint(remedy));
@@ -107,7 +107,7 @@ pub async fn copy_out_unmasking(
 fn outcome(changes: Changes) -> Result<Skipped> {
     changes.ensure_applied()?;
     let mut skipped = Skipped::default();
-    // Only the first are named, and those that wait for a review matter most.
+    // The report names only the first few paths, so those held for review go first.
     let (held, others): (Vec<_>, Vec<_>) =
         changes.skipped.iter().partition(|it| changes.held.contains(&it.path));
     held.iter().chain(&others).for_each(|it| skipped.add(it.path.as_ref(), &it.reason));

@@ -29,7 +29,7 @@ pub async fn folder_in(
     let before = session.tree(to).await.and_then(TreeListing::of_sandbox).unwrap_or_default();
     let (writer, mut reader) = tokio::io::duplex(PIPE);
     let (from, mut writer) = (from.canonicalize()?, SyncIoBridge::new(writer));
-    // The writer comes back open, so that a failed archive is cancelled and does not just end.
+    // The writer is returned and not dropped: closing it would make a failed archive look complete.
     let packing = spawn_blocking(move || {
         let withheld = Withheld::in_folder(&from).with_keys(keys).and_below(&from, |_| true);
         let times = arrival_times(&from, &before);

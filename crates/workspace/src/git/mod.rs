@@ -81,7 +81,7 @@ impl Repository {
         [self.shared.join("info/exclude")].into_iter().chain(global)
     }
 
-    /// The files and folders that its settings make git run or obey, wherever they lie.
+    /// The hooks, filters and included settings that git would run or read, wherever they lie.
     pub(super) fn used_by_git(&self) -> Vec<PathBuf> {
         let mut paths = self.config.included.clone();
         let mut hook_folders = vec![self.shared.join("hooks")];
@@ -110,7 +110,8 @@ impl Repository {
 
     /// The entries that make a `.git` folder of its own, by name. Later ones overlay earlier ones.
     ///
-    /// A `.git` file could name any repository of the user's, so that must name this tree in turn.
+    /// A `.git` file could point at any repository of the user's, so this is `None` unless that
+    /// repository points back at this tree.
     pub(super) fn parts(&self) -> Option<Vec<(String, PathBuf)>> {
         let leads_to =
             |path: &str, end: &Path| self.own.join(path).canonicalize().is_ok_and(|it| it == end);
@@ -160,7 +161,8 @@ pub(super) fn without_worktree_settings(config: &[u8]) -> Vec<u8> {
     lines.filter(|line| !is_elsewhere(line)).flatten().copied().collect()
 }
 
-/// The settings may name any file, and a pipe or one of the kernel's would never end.
+/// Reads regular files only, up to their stated size: git's settings may name a pipe or a file in
+/// /proc, which would never end.
 pub(super) fn read(path: &Path) -> Option<Vec<u8>> {
     let size = fs::metadata(path).ok().filter(|it| it.is_file() && it.len() <= MAX_FILE)?.len();
     let mut content = Vec::new();

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
-/// Each is the end of a folded path, and holds all that lies below it.
+/// Each matches the end of a folded path. Everything below a match is held too.
 const PLACES: [&str; 14] = [
     // Hooks, and the settings of what installs them.
     "{.githooks,.git-hooks,.husky,.huskyrc*,.overcommit.yml,.simple-git-hooks.*,.cargo-husky}",
@@ -28,7 +28,8 @@ const PLACES: [&str; 14] = [
     "site-packages/{site,user}customize.py",
 ];
 
-/// Whether a link of this folded name would bring one of the places within reach.
+/// Whether this is the name of a parent in [`PLACES`]. As a link, it would make a harmless path
+/// elsewhere act as that place.
 pub(crate) fn leads_to_a_place(folded_name: &str) -> bool {
     [".cargo", ".clinerules", ".config", ".github", "mise", "site-packages"].contains(&folded_name)
 }

@@ -34,8 +34,9 @@ pub(crate) struct Guard {
     protected: HashMap<String, Protection>,
     /// Folded paths that are held for review although their names are harmless.
     held: HashSet<String>,
-    /// Folded names through which a new link could lead out or to a secret. Going by name holds
-    /// in whatever order, and over however many pulls, the links of a chain arrive.
+    /// Folded names of secrets and of links that lead out, which a new link's target may not
+    /// contain. Names are compared, not resolved paths, since the links of a chain can arrive in
+    /// any order and over several pulls.
     unsafe_link_names: HashSet<String>,
 }
 
@@ -48,7 +49,7 @@ pub(crate) struct ProtectedPaths {
     mounted: BTreeSet<String>,
 }
 
-/// Where several apply, the last one counts.
+/// Why a path never comes back. Where several apply, the variant that is declared last wins.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Protection {
     Git,
@@ -103,7 +104,7 @@ impl Protection {
 }
 
 impl Guard {
-    /// `unlisted_links` are those of the host's that its listing lacks.
+    /// `unlisted_links` are the links in the host's ignored folders, each with its target.
     pub(crate) fn new(
         root: &Path,
         [host, sandbox]: [&TreeListing; 2],

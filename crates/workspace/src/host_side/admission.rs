@@ -19,10 +19,11 @@ use crate::tree::selection::Selection;
 pub(crate) struct PendingChanges {
     pub(crate) incoming: IncomingChanges,
     pub(crate) buffer: FileBuffer,
-    /// What has been dealt with once this is applied. Work in a repository never is, or the host's
-    /// next commit would be written over it.
+    /// The paths to mark as seen once this is applied. Changes under `.git` are never among them:
+    /// they must keep counting as the sandbox's work, or the host's next commit would overwrite
+    /// them.
     pub(crate) touched: BTreeSet<String>,
-    /// The repositories with such work, each with a number that changes when they do.
+    /// The repositories with such changes, each with a number that changes when they do.
     pub(crate) repositories: BTreeMap<String, i64>,
     pub(crate) scan: HostScan,
     pub(crate) sandbox: Arc<TreeListing>,
@@ -72,8 +73,8 @@ impl HostSide {
         })
     }
 
-    /// For paths whose contents are at hand, and that no rule bars. With a choice, those that it does not
-    /// name may still be held.
+    /// Like [`admit`](Self::admit), for contents that are already in `buffer`, and with no path
+    /// barred. With a selection, the paths that it does not name may still be held for review.
     pub(crate) fn accept(
         &mut self,
         paths: BTreeSet<String>,

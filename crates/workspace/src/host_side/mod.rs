@@ -39,7 +39,8 @@ pub(super) struct HostSide {
     pub(super) baseline: Baseline,
     /// What was left out on the way in, until it has been reported.
     pub(super) notes: Changes,
-    /// What has been reported as left behind, each with a mark of its state then.
+    /// The skipped paths that were reported, each with its change time then, so that none is
+    /// reported twice.
     reported: HashMap<(TransferSide, String), i64>,
     cache: RulesCache,
     /// Whether the guard has yet to look again at what went in earlier.
@@ -79,7 +80,8 @@ impl HostSide {
         self.remedy = format!("`manage pull {sandbox} PATH` applies it");
     }
 
-    /// The guard may now judge files otherwise, so the next transfer takes back what it would withhold.
+    /// For when the secrets or `include` have changed. The next transfer checks every file again,
+    /// and removes from the sandbox what may no longer be there.
     pub(super) fn recheck_sent_files(&mut self) {
         self.baseline.mark_host_unread();
         self.needs_recheck = true;
@@ -110,7 +112,8 @@ impl HostSide {
             self.notes.skip(path, "its repository, which does not name this folder as its own");
         }
         let folder = HostFolder::open(&self.root)?;
-        // An ignored file with a login is not replaced by its masked copy. It counts as deleted.
+        // A file that went in earlier, is ignored now and holds a login is deleted from the
+        // sandbox, not masked.
         for path in rechecked.into_iter().filter(|path| guard.concealed(&folder, path).is_some()) {
             scan.listing.remove(&path);
             touched.insert(path);
@@ -149,7 +152,8 @@ impl HostSide {
         apply(plan, folder, &mut self.baseline, backup)
     }
 
-    /// Splits touched paths into those that travel, and the outermost ignored ones that are news.
+    /// Splits touched paths into those that travel, and the outermost ignored ones not reported
+    /// yet.
     fn split_ignored(
         &mut self,
         side: TransferSide,

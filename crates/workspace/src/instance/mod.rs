@@ -47,12 +47,12 @@ pub struct Pull {
     context: BaselineContext,
 }
 
-/// What a baseline was made under.
+/// The conditions under which a baseline was made. Where they change, parts of it no longer hold.
 #[derive(Serialize, Deserialize)]
 struct BaselineContext {
     #[serde(rename = "ground")]
     mount_table: MountTable,
-    /// What the guard went by when the host's files were last sent.
+    /// The secrets' placeholders or names, and `include`, when the host's files were last sent.
     #[serde(default)]
     screening: Option<Vec<String>>,
     /// The time of the last record in the undo store that has been taken into account.

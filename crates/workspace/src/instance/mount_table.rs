@@ -1,6 +1,6 @@
 //! What is mounted over and in a workspace.
 //!
-//! Another mount hides the files that were there, and a pull must not take them for deleted.
+//! A new mount hides the files that were there, and a pull must not take them for deleted.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -12,7 +12,7 @@ use wire::layout::WORKSPACE_DIR;
 
 use crate::tree::baseline::Baseline;
 
-/// The volume at each path, by its name less the instance's. `None` is a tmpfs.
+/// The volume at each path, named without the instance's prefix. `None` is a tmpfs.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct MountTable(BTreeMap<MountPath, Option<String>>);
 

@@ -41,7 +41,7 @@ pub(crate) fn apply(
         StepWriter { folder, buffer: &buffer, scratch, is_undo: backup.kind == RecordKind::Undo };
     for mut round in rounds(steps) {
         left_behind.hold_back(&mut round, baseline, &mut changes);
-        // Children go before their folders, and come after them.
+        // Children are removed before their folders, and created after them.
         let cleared = round.iter().rev().map(|(path, step)| clear(path, step, folder));
         let cleared: Vec<_> = cleared.collect();
         for ((path, step), cleared) in round.iter().zip(cleared.into_iter().rev()) {
@@ -106,7 +106,8 @@ fn arrange_times(plan: &mut ApplyPlan, backup: Backup) {
     });
 }
 
-/// First what cannot lose a moved file, then the other writes and what is in their way, then deletions.
+/// Orders the steps so that a moved file's old copy outlives the write of its new one: first writes
+/// that destroy no such copy, then the other writes with what is in their way, then deletions.
 fn rounds(steps: ApplySteps) -> [ApplySteps; 3] {
     // A disk may ignore case.
     let paths = |has: fn(&ApplyStep) -> bool| -> HashSet<_> {

@@ -53,7 +53,8 @@ impl Backup<'_> {
             dir.sync(&record).map(|()| dir)
         });
         if let Err(error) = &dir {
-            // What only creates destroys nothing, and may be the only copy itself.
+            // Steps that only create a file still go ahead: they need no backup, and the sandbox's
+            // copy may be the only one.
             let at_stake = steps.iter().filter(|(_, step)| step.files_or_links()[0].is_some());
             causes = at_stake
                 .map(|(path, _)| (path.clone(), io::Error::other(error.to_string())))

@@ -14,7 +14,7 @@ use crate::tree::folder::HostFolder;
 
 /// A larger file is treated as binary.
 const MAX_TEXT: u64 = 1 << 20;
-/// After this a diff is right, but not the shortest.
+/// After this time a diff is still correct, but may not be the shortest.
 const PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -13,7 +13,7 @@ use crate::tree::buffer::FileBuffer;
 pub(crate) const PIPE: usize = 256 << 10;
 const ATTEMPTS: usize = 5;
 
-/// The paths are relative to `folder`, and `empty` makes the spool to fill.
+/// The paths are relative to `folder`. `empty` makes a new buffer for each attempt.
 pub(crate) async fn files(
     session: &Session,
     folder: &str,

@@ -34,7 +34,8 @@ pub(crate) struct IncomingChanges {
     pub(crate) barred: HashMap<String, (String, &'static str)>,
     /// What reaches the host only by name, each with the reason.
     pub(crate) held: HashMap<String, &'static str>,
-    /// The sandbox never saw the host's version of these, so that is not the one they agreed on.
+    /// Files that went in masked or not at all, so the baseline does not have the host's real
+    /// content.
     pub(crate) unseen: HashMap<String, Concealed>,
     pub(crate) problems: Changes,
     pub(crate) left_behind: LeftBehind,
@@ -167,7 +168,8 @@ impl IncomingChanges {
         let mut harmless = Vec::new();
         for path in files {
             let is_overlong = buffer.get(path).is_some_and(|piece| piece.size > MAX_PATTERNS);
-            // Each is tried alone, as another that makes up for it may not arrive.
+            // Each is tried alone: another `.gitignore` that ignores the same files might not be
+            // applied.
             if is_overlong || unignores(&[path], folder_of(path)) {
                 self.held.insert(path.clone(), UNIGNORES);
             } else {

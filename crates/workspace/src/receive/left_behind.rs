@@ -11,7 +11,8 @@ use crate::tree::listing::Stamp;
 
 #[derive(Default)]
 pub(crate) struct LeftBehind {
-    /// The first path that was allowed back and did not arrive. It may hold anything, as an archive does.
+    /// The first path that was allowed back but failed. Any deleted file may have gone into it, as
+    /// into an archive, so nothing is deleted after that.
     first_failure: Option<String>,
     /// Every path that stays behind.
     left: HashMap<Marks, String>,

@@ -104,7 +104,8 @@ impl ApplyPlan {
                 plan.steps.insert(path, ApplyStep { old, new, mode, stamp, modified });
             }
         }
-        // Twice, since a folder that stays may keep out a file that was moved to its name.
+        // Twice: a folder that is spared blocks a file that was moved to its name, whose old copy
+        // must then be kept too.
         for _ in 0..2 {
             plan.left_behind.hold_back(&mut plan.steps, baseline, &mut plan.problems);
             plan.spare_occupied_folders(baseline, host);
@@ -119,7 +120,8 @@ impl ApplyPlan {
         changes
     }
 
-    /// `touch` is how people make `make` build again.
+    /// Passes on a later time with the same content, since people `touch` a file to force a
+    /// rebuild.
     fn follow_touch(
         &mut self,
         path: &str,

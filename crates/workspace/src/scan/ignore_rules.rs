@@ -23,17 +23,18 @@ pub(crate) struct IgnoreRules {
 struct Layer {
     /// The folder's `.gitignore`.
     own: Option<Arc<Patterns>>,
-    /// Where this is set, the layers above do not count.
+    /// Set where a repository starts. The layers above then do not count.
     start: Option<RepositoryRules>,
 }
 
-/// What a repository has to say at its top, or at the root if it lies above that.
+/// A repository's own ignore rules and index. They apply from its top, or from the workspace's root
+/// if the top lies above that.
 #[derive(Clone)]
 struct RepositoryRules {
-    /// The stronger first, each with the way to this folder from where its patterns start.
+    /// In order of precedence, each with this folder's path relative to where its patterns apply.
     patterns: Vec<(String, Arc<Patterns>)>,
     index: Arc<Index>,
-    /// The way to this folder from the repository's top.
+    /// This folder's path from the repository's top.
     way: String,
     ignores_case: bool,
 }

@@ -1,4 +1,4 @@
-//! One walk over the host's folder: what it holds, and what its git makes of that.
+//! One walk over the host's folder: what it holds, and which of that git ignores.
 
 pub(crate) mod ignore_rules;
 
@@ -28,7 +28,7 @@ pub(crate) struct HostScan {
     pub(crate) ignored: BTreeSet<String>,
     /// What git's settings make it run or obey.
     pub(crate) used_by_git: Vec<PathBuf>,
-    /// What a killed transfer left behind.
+    /// The temporary files of a killed transfer.
     pub(crate) leftovers: Vec<String>,
     /// Each `.git` file whose repository cannot be sent along.
     pub(crate) unsendable_repositories: Vec<String>,
@@ -41,7 +41,8 @@ pub(crate) struct HostScan {
 #[derive(Clone, Copy)]
 pub(crate) enum ScanExtent<'a> {
     Workspace,
-    /// Only the folders on the way to these paths. The rules of a repository above do not count.
+    /// Only the folders that lead to these paths. The ignore rules of a repository above the root
+    /// do not count.
     Towards(&'a BTreeSet<String>),
 }
 
@@ -89,7 +90,8 @@ impl HostScan {
         }
     }
 
-    /// Whether this is a repository's settings, which speak of the place that it has left.
+    /// Whether this is the `config` of a repository that lies elsewhere, and so may name a working
+    /// tree that the sandbox lacks.
     pub(crate) fn is_grafted_config(&self, path: &str) -> bool {
         self.grafted.contains_key(path) && ["config", "config.worktree"].contains(&last_name(path))
     }

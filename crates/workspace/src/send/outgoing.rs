@@ -22,7 +22,8 @@ pub(crate) struct OutgoingChanges {
     pub(crate) paths: BTreeMap<String, i64>,
     /// Those of the paths that have nothing new but a later time.
     touches: HashSet<String>,
-    /// Those of the paths whose earlier version may have taken a login in.
+    /// Those of the paths whose earlier copy may hold a login. They are replaced even in a
+    /// repository that the sandbox has changed.
     recalls: HashSet<String>,
 }
 
@@ -84,7 +85,8 @@ impl OutgoingChanges {
         work.retain(|path| !is_index(path));
         let present = work.iter().filter(|path| sandbox.get(path).is_some());
         let holding_work: HashSet<_> = present.flat_map(|path| parents(path)).collect();
-        // Half of one repository and half of another is neither.
+        // Once the sandbox has changed a `.git`, none of the host's goes in: a mix of the two would
+        // be corrupt.
         let repository = |path| self.packer.guard.repository_of(path);
         let repositories: HashSet<_> = work.iter().filter_map(|path| repository(path)).collect();
 

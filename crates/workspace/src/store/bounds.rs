@@ -40,7 +40,7 @@ pub(super) fn excess(records: &[RecordId], new: RecordId) -> Vec<RecordId> {
     let (mut going, mut staying): (Vec<RecordId>, Vec<RecordId>) =
         records.iter().partition(|id| age(id) > MAX_AGE);
     staying.sort_by_key(|id| age(id) as u128 * u128::from(id.bytes));
-    // The newest may be the other half of the same transfer.
+    // The newest always stays: a transfer makes up to two records, and this may be its first.
     let newest = staying.iter().max().copied();
     let mut total = new.bytes.saturating_add(newest.map_or(0, |id| id.bytes));
     going.extend(staying.into_iter().filter(|id| Some(*id) != newest).filter(|id| {

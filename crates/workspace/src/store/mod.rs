@@ -53,7 +53,7 @@ impl UndoStore {
         &self.0
     }
 
-    /// Makes room for files of these sizes, and an empty shelf for them.
+    /// Makes room for files of these sizes, and an empty record folder for them.
     pub(super) fn begin(&self, sizes: impl Iterator<Item = u64>) -> io::Result<RecordDir> {
         let mut id = RecordId::new(times::now(), sizes);
         let ids = self.ids()?;
@@ -110,7 +110,8 @@ impl UndoStore {
 
     fn remove(&self, ids: Vec<RecordId>) {
         for RecordDir { path, .. } in ids.into_iter().map(|id| self.dir(id)) {
-            // Another transfer may be doing the same. Half a record must not pass for a whole one.
+            // Errors are ignored, as another transfer may be removing it too. `record.json` goes
+            // first, so that a half-removed record is not read.
             let _ = fs::remove_file(path.join(RECORD_FILE));
             let _ = fs::remove_dir_all(path);
         }
@@ -140,7 +141,7 @@ impl RecordDir {
         fs::rename(unfinished, self.path.join(RECORD_FILE))
     }
 
-    /// A power cut must not find a file gone from the host, and its copy still in memory.
+    /// Flushes the copies before the originals are replaced, or a power cut could lose both.
     pub(super) fn sync(&self, record: &UndoRecord) -> io::Result<()> {
         const FEW: usize = 32;
         let is_file = |entry: &UndoEntry| matches!(entry.content(), Some(Content::File { .. }));

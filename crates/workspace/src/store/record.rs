@@ -66,7 +66,7 @@ impl UndoEntry {
         self.saved.as_ref().map(|version| &version.content)
     }
 
-    /// Whether more than a folder is at stake.
+    /// Whether either version is a file or a link.
     pub fn has_file_or_link(&self) -> bool {
         self.content().into_iter().chain(&self.instead).any(|it| *it != Content::Folder)
     }

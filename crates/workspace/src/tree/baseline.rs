@@ -1,4 +1,4 @@
-//! What the host and the sandbox last agreed on. This is a stored format (see `stored`).
+//! What the host and the sandbox last agreed on. This is a stored format (see `instance`).
 
 use std::collections::{BTreeSet, HashMap};
 use std::io::{self, Read};
@@ -30,7 +30,7 @@ pub enum Content {
         executable: bool,
     },
     Link(String),
-    /// Like neither side's version, so that the host's is sent again.
+    /// After a conflict. It equals no real content, so the host's version is sent again.
     Disputed,
 }
 
@@ -54,7 +54,7 @@ impl Baseline {
         self.stamp(side, path).is_some_and(|stamp| stamp != Stamp::UNKNOWN && stamp.1 < modified)
     }
 
-    /// Has every file of the host's read again, as the guard may now judge it otherwise.
+    /// Invalidates the host's stamps, so that the next transfer reads each file again.
     pub(crate) fn mark_host_unread(&mut self) {
         for known in self.0.values_mut().filter(|it| it.content != Some(Content::Folder)) {
             known.host = known.host.map(|stamp| Stamp::unsure(stamp.1));

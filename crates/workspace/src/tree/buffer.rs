@@ -62,7 +62,7 @@ impl FileBuffer {
             }
             allowance.set(MAX_HEADER);
         }
-        // The sender fails if its last bytes find nobody reading.
+        // Reads to the end, or the sender would fail with a broken pipe.
         io::copy(&mut archive.into_inner(), &mut io::sink())?;
         Ok(self)
     }
@@ -103,6 +103,7 @@ impl FileBuffer {
     }
 }
 
+/// Fails once more is read than the cell allows, where `Take` would only end.
 struct LimitedReader<'a, R>(R, &'a Cell<u64>);
 
 impl<R: Read> Read for LimitedReader<'_, R> {

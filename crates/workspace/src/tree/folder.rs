@@ -44,7 +44,7 @@ impl HostFolder {
         ))
     }
 
-    /// Until this is dropped, other sandboxes on the folder wait with their changes.
+    /// Until the folder is dropped, other transfers into it wait.
     pub(crate) fn lock(&self) {
         // NFS locks no folders. There the check just before each write is all that remains.
         let _ = self.0.lock();
@@ -82,7 +82,8 @@ impl HostFolder {
         Ok(metadata(&parent, name)?.ok_or(ErrorKind::NotFound)?.mode() & 0o777)
     }
 
-    /// Removes a draft. One that stays does no harm, as no transfer sees it.
+    /// Removes the temporary file of a killed transfer. Failure is harmless, as no transfer lists
+    /// it.
     pub(crate) fn discard(&self, path: &str) {
         if let Ok((parent, name)) = self.parent(path, false) {
             let _ = rustix::fs::unlinkat(&parent, name, AtFlags::empty());
@@ -115,7 +116,7 @@ impl HostFolder {
         Ok(())
     }
 
-    /// A file that is replaced keeps its owner and its mode, but for the executable bit. `aside` is
+    /// A file that is replaced keeps its owner and its mode, but for the executable bit. `scratch` is
     /// a folder of our own.
     pub(crate) fn write(
         &self,
@@ -132,7 +133,7 @@ impl HostFolder {
             PendingFile::create(&parent, if old.is_some() { 0o600 } else { mode & 0o775 })?;
         let mut file = pending_file.file();
         let owner = old.clone().map_or_else(|| parent.metadata(), Ok)?;
-        // As in `give`.
+        // Only root can do this, and for other users the failure is harmless.
         let _ = std::os::unix::fs::fchown(file, Some(owner.uid()), Some(owner.gid()));
         io::copy(&mut content, &mut file)?;
         let kept = old.map(|old| old.mode() & 0o777).map(|old| {
@@ -145,7 +146,8 @@ impl HostFolder {
         if let Some(mode) = is_restored.then_some(mode).or(kept) {
             file.set_permissions(Permissions::from_mode(mode))?;
         }
-        // Some shared disks let only the owner set a time, and the time of arrival is a safe one.
+        // Some shared disks let only the owner set a time. The file then has the current one, which
+        // at worst causes a rebuild.
         let _ = file.set_modified(times::at(modified));
         match expect(&parent, name, expected)? {
             Some(_) => pending_file.replace(name, scratch),
@@ -205,7 +207,8 @@ fn make_folder(parent: &File, name: &str, mode: u32) -> io::Result<()> {
     Ok(())
 }
 
-/// What root creates in somebody's folder should be theirs. Nobody else may give files away.
+/// What root creates in a user's folder should be that user's. For anyone but root this fails,
+/// harmlessly.
 fn give(parent: &File, name: &str, owner: &Metadata) {
     let (user, group) = (Uid::from_raw(owner.uid()), Gid::from_raw(owner.gid()));
     let _ = rustix::fs::chownat(parent, name, Some(user), Some(group), AtFlags::SYMLINK_NOFOLLOW);

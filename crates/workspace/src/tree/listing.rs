@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use session_protocol::{Entry, EntryKind};
 
-/// How many entries a walk through what does not travel looks at.
+/// Bounds the walks that enter ignored folders, which may be huge.
 pub(crate) const MAX_IGNORED_ENTRIES: usize = 200_000;
 
 /// Paths are relative and `/`-separated, and every parent is listed as a folder.
@@ -74,7 +74,7 @@ impl Stamp {
 }
 
 impl TreeListing {
-    /// Takes a sandbox's word for nothing: this is the one gate for the paths that it names.
+    /// Validates every path. No path that a sandbox names reaches the host any other way.
     pub(crate) fn of_sandbox(entries: Vec<Entry>) -> Result<Self> {
         let mut nodes: HashMap<String, Node> = HashMap::with_capacity(entries.len());
         for entry in entries {
@@ -164,7 +164,8 @@ pub(crate) fn is_in_git(path: &str) -> bool {
     path.split('/').any(|name| name == ".git")
 }
 
-/// `git status` rewrites it, and whatever is staged writes objects too. So it is nobody's work.
+/// A changed git index is not work to keep: `git status` rewrites it, and staging also writes
+/// objects, which do count.
 pub(crate) fn is_index(path: &str) -> bool {
     is_in_git(path) && path.ends_with("/index")
 }
@@ -180,7 +181,7 @@ impl Node {
         Self { kind: NodeKind::Folder, mode: 0o755, stamp: Stamp::FOLDER };
     pub(crate) const UNREADABLE: Self = Self { kind: UNREADABLE, mode: 0, stamp: Stamp(0, 0, 1) };
 
-    /// For what is in no folder now.
+    /// For a version that was not listed from a folder, such as one from the undo store.
     pub(crate) fn new(kind: NodeKind, mode: u32, size: u64, modified: i64) -> Self {
         Self { kind, mode, stamp: Stamp(size, modified, modified) }
     }

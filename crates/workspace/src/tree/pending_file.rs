@@ -43,8 +43,8 @@ impl<'a> PendingFile<'a> {
         }
     }
 
-    /// Only a file with a name can replace another. It has that name in `aside`, if that is on the
-    /// same disk.
+    /// `rename` needs a source with a name, so the file first gets a temporary one: in `scratch` if
+    /// that is on the same disk, where a kill leaves nothing in the workspace.
     pub(crate) fn replace(self, name: &str, scratch: Option<&File>) -> io::Result<()> {
         let (file, folder) = match self {
             Self::Nameless { file, folder } => (file, folder),

@@ -1,6 +1,7 @@
 //! The times that arriving files get.
 //!
-//! Each keeps its own, unless `make` would then take what was built from its predecessor for up to date.
+//! Each keeps its own time, unless the receiving side has a newer file. That may have been built
+//! from the old version, and `make` would take it for up to date.
 
 use std::fs::Metadata;
 use std::path::Path;
@@ -17,8 +18,8 @@ pub(crate) struct ArrivingFile<'a> {
     pub(crate) replaces: bool,
 }
 
-/// `built` gives the newest time on the receiving side, and may stop at the one that it is given.
-/// What has to move moves as late as it can, and the arrivals keep their order.
+/// `built` gives the newest time on the receiving side, and may stop searching once it reaches its
+/// argument. Times that are not later than that are raised to about now, and keep their order.
 pub(crate) fn arrange(mut arrivals: Vec<ArrivingFile>, built: impl FnOnce(i64) -> i64) {
     let replacing = || arrivals.iter().filter(|it| it.replaces).map(|it| *it.modified);
     let (Some(first), Some(last)) = (replacing().min(), replacing().max()) else { return };
@@ -71,7 +72,8 @@ pub(crate) fn at(time: i64) -> SystemTime {
     UNIX_EPOCH + std::time::Duration::from_nanos(time.max(0).unsigned_abs())
 }
 
-/// A file that is dated in the future must not drag the others there.
+/// The change time caps it, so that one file dated in the future does not move the arriving ones
+/// there.
 fn written(Stamp(_, modified, changed): Stamp) -> i64 {
     modified.min(changed)
 }

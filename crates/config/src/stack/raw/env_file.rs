@@ -19,7 +19,7 @@ const MAX_ENV_FILES: usize = 256;
 pub(super) struct EnvFile {
     /// With its links resolved.
     pub(super) path: PathBuf,
-    /// Every value in it needs the operator's word, as those of `.env` do.
+    /// Every value in it must be granted in `sandbox.yaml`, as those of `.env` must.
     is_private: bool,
     /// The operator has let its logins in.
     is_included: bool,

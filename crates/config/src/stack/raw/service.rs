@@ -18,7 +18,8 @@ use crate::stack::{keys, shorthand};
 /// What is merged here and not by Compose, as its form in the copy depends on all the bodies.
 #[derive(Default)]
 struct Merged {
-    /// As for an app that loads such a file, every real variable beats them.
+    /// Bound `.env` files. Every other variable beats theirs, as when the app loads such a file
+    /// itself.
     bound_dotenvs: Vec<EnvFile>,
     env_files: Vec<EnvFile>,
     environment: StatedVariables,

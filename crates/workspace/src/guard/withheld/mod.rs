@@ -197,7 +197,8 @@ impl Withheld {
         }
     }
 
-    /// The folder's own name counts, as it may be `.ssh`. What lies above it does not.
+    /// The folder's own name is part of the path judged, as it may be `.ssh`. Its parents' names
+    /// are not.
     fn kind_by_name(&self, path: &Path) -> Option<CredentialKind> {
         let above = self.folder.parent().unwrap_or(&self.folder);
         CredentialKind::of(path.strip_prefix(above).unwrap_or(path))
