@@ -1,11 +1,12 @@
 //! What a folder's own settings say, for a sandbox that gets the folder but may not have read them.
 //!
-//! Nothing is granted by this, and settings that cannot be read would not start either.
+//! It only finds files to protect. So settings that cannot be read are ignored: no `start` could
+//! use them either.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::file::File;
+use super::file::SettingsFile;
 use super::{FILE_NAMES, Variables};
 use crate::hosts;
 use crate::variables::HOSTS;
@@ -23,12 +24,12 @@ pub fn password_files(folder: &Path) -> impl Iterator<Item = PathBuf> {
     settings(folder).filter_map(|(path, file)| file.upstream_proxy?.contains('@').then_some(path))
 }
 
-fn settings(folder: &Path) -> impl Iterator<Item = (PathBuf, File)> {
+fn settings(folder: &Path) -> impl Iterator<Item = (PathBuf, SettingsFile)> {
     let paths = FILE_NAMES.into_iter().filter_map(|name| regular_file(folder, name));
-    paths.filter_map(|path| File::read(&path).ok().map(|file| (path, file)))
+    paths.filter_map(|path| SettingsFile::read(&path).ok().map(|file| (path, file)))
 }
 
-/// A pipe would never end.
+/// Reading a pipe would never end.
 fn regular_file(folder: &Path, name: &str) -> Option<PathBuf> {
     Some(folder.join(name)).filter(|path| path.is_file())
 }

@@ -13,8 +13,8 @@ mod host_lists;
 mod in_folder;
 #[cfg(test)]
 mod restart_tests;
-pub mod shown;
 mod source;
+pub mod spec_json;
 #[cfg(test)]
 mod tests;
 #[cfg(test)]
@@ -31,7 +31,7 @@ use report::{Hint, events};
 
 pub use self::differences::differences;
 pub use self::endpoints::PortNumber;
-use self::file::File;
+use self::file::SettingsFile;
 pub use self::flags::{Flags, assignment};
 pub use self::from_file::proxy_credentials;
 pub use self::in_folder::{granting_files, password_files};
@@ -51,7 +51,7 @@ pub struct StartRequest {
 }
 
 #[derive(Clone)]
-pub struct Settings {
+pub struct MergedSettings {
     pub spec: Spec,
     pub source: SettingsSource,
     pub variables: Variables,
@@ -59,8 +59,8 @@ pub struct Settings {
     pub is_stored: bool,
     /// Whether a settings file is at hand, and so the folders that it builds from.
     pub has_file: bool,
-    /// Where each setting came from that did not come from `base_origin`.
-    origins: BTreeMap<String, String>,
+    /// Where each setting came from that did not come from `base_origin`. `None` is a default.
+    origins: BTreeMap<String, Option<String>>,
     base_origin: String,
     /// What was changed in a stack, as a note for the user.
     rewrites: Option<String>,
@@ -72,8 +72,8 @@ const FILE_NAMES: [&str; 2] = ["sandbox.yaml", "sandbox.yml"];
 const STORED: &str = "stored settings";
 const DEFAULT: &str = "default";
 
-impl Settings {
-    /// For `start`. An instance that has a record asks the places that it asked last time.
+impl MergedSettings {
+    /// For `start`. An existing instance reads the same files as at its last start.
     pub async fn for_instance(
         request: &StartRequest,
         record: Option<&Record>,
@@ -141,12 +141,12 @@ impl Settings {
     }
 
     pub fn origin(&self, key: &str) -> &str {
-        self.origins.get(key).unwrap_or(&self.base_origin)
+        self.origins.get(key).map_or(&self.base_origin, |it| it.as_deref().unwrap_or(DEFAULT))
     }
 
     /// Whether anything but a default gave the setting.
     pub fn is_stated(&self, key: &str) -> bool {
-        self.origins.get(key).is_some_and(|origin| origin != DEFAULT)
+        self.origins.get(key).is_some_and(Option::is_some)
     }
 
     fn defaults() -> Spec {
@@ -176,7 +176,7 @@ impl Settings {
         stack: Option<&Spec>,
         compose: ComposeReader,
     ) -> Result<()> {
-        let (file, folder) = (File::read(path)?, path.parent().unwrap_or(path));
+        let (file, folder) = (SettingsFile::read(path)?, path.parent().unwrap_or(path));
         (self.has_file, self.base_origin) = (true, path.display().to_string());
         let (stated, spec) = (file.limits.unwrap_or_default(), &mut self.spec);
         let with_defaults = [
@@ -190,8 +190,7 @@ impl Settings {
             ("egress", file.egress.as_ref().map(drop)),
         ];
         for (key, stated) in with_defaults {
-            let origin = stated.map_or(DEFAULT, |()| &self.base_origin);
-            self.origins.insert(key.to_owned(), origin.to_owned());
+            self.origins.insert(key.to_owned(), stated.map(|()| self.base_origin.clone()));
         }
         if let Some(image) = from_file::image(&file, folder)? {
             self.spec.services[0].image = image;
@@ -208,7 +207,7 @@ impl Settings {
     fn apply(&mut self, overrides: &Overrides) -> Result<()> {
         for (key, given) in &overrides.0 {
             given.change.clone().apply(&mut self.spec).with_context(|| given.described())?;
-            self.origins.insert(key.clone(), given.described());
+            self.origins.insert(key.clone(), Some(given.described()));
         }
         Ok(())
     }
@@ -226,13 +225,14 @@ impl Settings {
         }
     }
 
-    /// The demo must not take the place of an app.
+    /// Where the settings name no image, keeps the stored one, or the demo would replace the user's
+    /// app.
     fn keep_app_of(&mut self, stored: &Spec) -> Result<()> {
         match &stored.services[..] {
             _ if self.is_stated("image") => {}
             [only] if only.name == ServiceName::app() => {
                 self.spec.services[0].image = only.image.clone();
-                self.origins.insert("image".to_owned(), STORED.to_owned());
+                self.origins.insert("image".to_owned(), Some(STORED.to_owned()));
             }
             _ => {
                 return Err(anyhow!(

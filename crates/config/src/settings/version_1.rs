@@ -9,7 +9,7 @@ use model::spec::{Image, Service, Spec, StackFlags, Text};
 use serde_json::to_string as json;
 use sha2::{Digest, Sha256};
 
-use super::{DEFAULT, Settings, StartRequest, from_variables, source};
+use super::{MergedSettings, StartRequest, from_variables, source};
 use crate::stack::ComposeReader;
 
 const ORIGIN: &str = "an earlier flag";
@@ -40,12 +40,13 @@ pub(super) async fn find_flags(
         flags.set(change, ORIGIN, None);
     }
 
-    // Version 1 read a stack otherwise, so what it read may have to stand in for the files.
+    // Version 1 translated stacks differently, so the digest may match only with the stored
+    // services in place of today's reading.
     let (mut unflagged, flagged) = (stored.clone(), flags.for_stack().env);
     for service in &mut unflagged.services {
         service.env.retain(|name, _| !flagged.contains_key(name));
     }
-    let defaults = Settings::over(Settings::defaults(), source::variables(source)?);
+    let defaults = MergedSettings::over(MergedSettings::defaults(), source::variables(source)?);
     let restated = match flagged.is_empty() {
         true => None,
         false => restated(source, &unflagged, &flags, request, compose).await.ok(),
@@ -63,7 +64,8 @@ pub(super) async fn find_flags(
     }
 
     let differences = differences(&said.spec, stored).into_iter();
-    // No file can say these two.
+    // If the files have changed, only these two are sure to have been flags, since no file sets
+    // them.
     let is_flag =
         |it: &Change| is_known || matches!(it, Change::Workspace(_) | Change::Port(Some(_)));
     for change in differences.filter(is_flag) {
@@ -96,7 +98,7 @@ async fn restated(
     let mut both = Overrides::default();
     request.changes()?.into_iter().for_each(|(change, flag)| both.set(change, flag, None));
     both.0.extend(flags.0.clone());
-    let mut today = Settings::over(Settings::defaults(), source::variables(source)?);
+    let mut today = MergedSettings::over(MergedSettings::defaults(), source::variables(source)?);
     read_into(source, &mut today, &both, None, compose).await?;
 
     let (mut restated, flagged) = (unflagged.clone(), flags.for_stack().env);
@@ -110,7 +112,7 @@ async fn restated(
 
 async fn read_into(
     source: &SettingsSource,
-    said: &mut Settings,
+    said: &mut MergedSettings,
     flags: &Overrides,
     stack: Option<&Spec>,
     compose: ComposeReader,
@@ -121,7 +123,7 @@ async fn read_into(
     said.apply(&from_variables::in_file(said)?)
 }
 
-/// The flags that make `stored` of `said`.
+/// The flags that turn `said`, the spec from the files alone, into `stored`.
 fn differences(said: &Spec, stored: &Spec) -> Vec<Change> {
     let mut all = as_flags(stored);
     let unflagged = as_flags(said);
@@ -156,7 +158,7 @@ fn as_flags(spec: &Spec) -> Vec<Change> {
 }
 
 /// Of the spec as version 1 wrote it, and of the keys that were stated.
-pub(super) fn digest(settings: &Settings) -> Result<String> {
+pub(super) fn digest(settings: &MergedSettings) -> Result<String> {
     let (spec, limits) = (&settings.spec, settings.spec.limits);
     let object = |fields: &[(&str, String)]| {
         let fields = fields.iter().map(|(name, value)| format!("\"{name}\":{value}"));
@@ -218,7 +220,7 @@ pub(super) fn digest(settings: &Settings) -> Result<String> {
         ("extra_ca", json(&spec.extra_ca)?),
         ("dns", json(&spec.dns)?),
     ]);
-    let stated = settings.origins.iter().filter(|(_, origin)| *origin != DEFAULT);
+    let stated = settings.origins.iter().filter(|(_, origin)| origin.is_some());
     let stated = json(&Vec::from_iter(stated.map(|(key, _)| key)))?;
     Ok(format!("{:.32x}", Sha256::digest(format!("[{spec},{stated}]"))))
 }

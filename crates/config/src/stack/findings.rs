@@ -9,7 +9,7 @@ use model::spec::Service;
 use report::{Hint, text};
 
 use super::Stack;
-use super::scope::Scope;
+use super::scope::VariableScope;
 use crate::variables::PORT_VARIABLE;
 
 #[derive(Debug, Default)]
@@ -26,7 +26,7 @@ pub(super) struct Findings {
     /// For a stack that is refused.
     pub(super) hints: Vec<String>,
     /// By `env_file`, the names whose values were left out.
-    pub(super) missed: BTreeMap<PathBuf, BTreeSet<String>>,
+    pub(super) ungranted: BTreeMap<PathBuf, BTreeSet<String>>,
 }
 
 impl Findings {
@@ -44,12 +44,13 @@ impl Findings {
         result.map_err(|error| self.refuse(place, error)).ok()
     }
 
-    /// Refusals come first: Compose's own complaint may only be about a key that they took away.
+    /// Refusals are reported before Compose's own error, which may only be about a refused key that
+    /// was removed.
     pub(super) fn conclude(
         mut self,
         file: &Path,
         services: Result<Vec<Service>>,
-        scope: &Scope<'_>,
+        scope: &VariableScope<'_>,
     ) -> Result<Stack> {
         let advice = scope.advice();
         let error = match services {
