@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 use async_trait::async_trait;
-use backend::{ByteStream, Channels, LogQuery, Termination, ControlChannel, Container};
+use backend::{ByteStream, Channels, Container, ControlChannel, LogQuery, Termination};
 use model::plan::EGRESS;
 use model::spec::InstanceName;
 use session::Session;
-use wire::layout::{SUPERVISOR, EGRESS_PROXY};
+use wire::layout::{EGRESS_PROXY, SUPERVISOR};
 
 use crate::engine::Engine;
 

@@ -2,12 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, ensure, Context};
+use anyhow::{Context, Result};
 use async_trait::async_trait;
-use backend::{Instances, Parts, PlacementRequest, Reservation, Unreleased, Container, Role, Snapshot, VolumeInfo, Volumes};
+use backend::{
+    Container, Instances, Parts, PlacementRequest, Reservation, Role, Snapshot, Unreleased,
+    VolumeInfo, Volumes,
+};
 use bollard::query_parameters::{ListNetworksOptions, StopContainerOptions};
 use futures_util::future::{join_all, try_join_all};
-use model::plan::{Plan, Launch, VolumeKind};
+use model::plan::{Launch, Plan, VolumeKind};
 use model::spec::InstanceName;
 use report::events;
 use wire::layout::GRACE_SECONDS;
@@ -15,10 +18,10 @@ use wire::layout::GRACE_SECONDS;
 use crate::containers::Project;
 use crate::containers::helpers::KEEPER;
 use crate::engine::errors::found;
-use crate::engine::{literal_yaml, Engine, Lifetime};
+use crate::engine::{Engine, Lifetime, literal_yaml};
 use crate::own_images::OwnImage;
 use crate::placement::DockerPlacement;
-use crate::{launch, listing, labels};
+use crate::{labels, launch, listing};
 
 /// It closes its tunnels sooner by itself, and records them.
 const EGRESS_GRACE_SECONDS: u64 = 1;
@@ -36,7 +39,9 @@ impl Instances for Engine {
     async fn networks(&self) -> Result<BTreeSet<(InstanceName, String)>> {
         let options = ListNetworksOptions { filters: labels::filter(labels::INSTANCE) };
         let networks = self.docker.list_networks(Some(options)).await?.into_iter();
-        Ok(networks.filter_map(|it| Some((it.labels?.get(labels::INSTANCE)?.parse().ok()?, it.name?))).collect())
+        Ok(networks
+            .filter_map(|it| Some((it.labels?.get(labels::INSTANCE)?.parse().ok()?, it.name?)))
+            .collect())
     }
 
     async fn place(&self, plan: &Plan, request: PlacementRequest<'_>) -> Result<Reservation> {
@@ -94,7 +99,11 @@ async fn end(engine: &Engine, member: &Container) -> Result<()> {
 }
 
 /// Removes the instance's networks, its strays, and the volumes that are `chosen`.
-async fn remove_networks_and(engine: &Engine, instance: &Snapshot, chosen: impl Fn(&VolumeInfo) -> bool) -> Result<()> {
+async fn remove_networks_and(
+    engine: &Engine,
+    instance: &Snapshot,
+    chosen: impl Fn(&VolumeInfo) -> bool,
+) -> Result<()> {
     let mut volumes = instance.strays.clone();
     volumes.extend(instance.volumes.iter().filter(|it| chosen(it)).map(|it| it.name.clone()));
     let networks = async {

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use anyhow::{Result, Context, anyhow};
-use backend::{Parts, Container, Role, Snapshot, VolumeInfo};
+use anyhow::{Context, Result, anyhow};
+use backend::{Container, Parts, Role, Snapshot, VolumeInfo};
 use bollard::models::{ContainerSummary, ContainerSummaryStateEnum, Volume, VolumeListResponse};
 use bollard::query_parameters::{ListContainersOptions, ListVolumesOptions};
 use model::plan::VolumeKind;
@@ -22,11 +22,15 @@ pub(crate) async fn all(engine: &Engine) -> Result<Vec<Snapshot>> {
 
 pub(crate) async fn one(engine: &Engine, name: &InstanceName, parts: Parts) -> Result<Snapshot> {
     let (containers, volumes) = ask(engine, labels::filter_for(name), parts).await?;
-    let ours = containers.iter().filter(|it| container_owner(it).is_some()).flat_map(|it| &it.labels);
-    let ours = ours.chain(volumes.iter().filter(|it| volume_owner(it).is_some()).map(|it| &it.labels));
+    let ours =
+        containers.iter().filter(|it| container_owner(it).is_some()).flat_map(|it| &it.labels);
+    let ours =
+        ours.chain(volumes.iter().filter(|it| volume_owner(it).is_some()).map(|it| &it.labels));
     let mut schemas = ours.filter_map(|labels| labels.get(labels::SCHEMA));
     if let Some(schema) = schemas.find(|schema| *schema != labels::SCHEMA_VERSION) {
-        return Err(anyhow!("{name} was made by a newer manage (schema {schema})").hint("upgrade manage"));
+        return Err(
+            anyhow!("{name} was made by a newer manage (schema {schema})").hint("upgrade manage")
+        );
     }
     Ok(by_instance(containers, volumes).pop().unwrap_or_else(|| Snapshot::empty(name)))
 }
@@ -37,16 +41,22 @@ pub(crate) fn is_stray(volume: &Volume) -> bool {
     volume.labels.get(labels::ROLE).is_some_and(|role| role == labels::HELPER)
 }
 
-async fn ask(engine: &Engine, filters: Option<HashMap<String, Vec<String>>>, parts: Parts) -> Result<(Vec<ContainerSummary>, Vec<Volume>)> {
-    let containers = ListContainersOptions { all: true, filters: filters.clone(), ..Default::default() };
+async fn ask(
+    engine: &Engine,
+    filters: Option<HashMap<String, Vec<String>>>,
+    parts: Parts,
+) -> Result<(Vec<ContainerSummary>, Vec<Volume>)> {
+    let containers =
+        ListContainersOptions { all: true, filters: filters.clone(), ..Default::default() };
     let volumes = async {
         match parts {
             Parts::All => engine.docker.list_volumes(Some(ListVolumesOptions { filters })).await,
             Parts::Containers => Ok(VolumeListResponse::default()),
         }
     };
-    let (containers, volumes) = tokio::try_join!(engine.docker.list_containers(Some(containers)), volumes)
-        .context("cannot list the engine's containers and volumes")?;
+    let (containers, volumes) =
+        tokio::try_join!(engine.docker.list_containers(Some(containers)), volumes)
+            .context("cannot list the engine's containers and volumes")?;
     Ok((containers, volumes.volumes.unwrap_or_default()))
 }
 
@@ -78,7 +88,8 @@ fn container_owner(summary: &ContainerSummary) -> Option<InstanceName> {
 /// A one-off's volumes are anonymous, and the engine now and then fails to remove one.
 fn volume_owner(volume: &Volume) -> Option<InstanceName> {
     let name: InstanceName = parsed(&volume.labels, labels::INSTANCE)?;
-    (labels::is_one_off(&volume.labels) || volume.name.starts_with(&name.resource(""))).then_some(name)
+    (labels::is_one_off(&volume.labels) || volume.name.starts_with(&name.resource("")))
+        .then_some(name)
 }
 
 fn container(summary: ContainerSummary) -> Container {
@@ -87,7 +98,8 @@ fn container(summary: ContainerSummary) -> Container {
     let status = summary.status.unwrap_or_default();
     let code = status.strip_prefix("Exited (").and_then(|rest| rest.split_once(')'));
     let ports = summary.ports.iter().flatten();
-    let ports: BTreeMap<_, _> = ports.filter_map(|port| Some((port.private_port, port.public_port?))).collect();
+    let ports: BTreeMap<_, _> =
+        ports.filter_map(|port| Some((port.private_port, port.public_port?))).collect();
     let labels = summary.labels.unwrap_or_default();
     Container {
         id: summary.id.unwrap_or_default(),

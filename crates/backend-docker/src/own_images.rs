@@ -1,23 +1,22 @@
 //! The `FROM scratch` images that hold our own programs.
 
-use anyhow::{Context, Result, ensure};
-use backend::{Programs, VOLUMES_DIR, Locks};
+use anyhow::{Context, Result};
+use backend::{Locks, Programs, VOLUMES_DIR};
 use bollard::query_parameters::CreateImageOptions;
 use futures_util::TryStreamExt;
 use model::Owner;
 use model::spec::InstanceName;
 use tarball::Archive;
-use wire::layout::{CONTROL_DIR, EGRESS_PROXY, FORWARD_DIR, PROBE, RUNTIME_DIR, STATE_DIR, SUPERVISOR};
+use wire::layout::{
+    CONTROL_DIR, EGRESS_PROXY, FORWARD_DIR, PROBE, RUNTIME_DIR, STATE_DIR, SUPERVISOR,
+};
 
 use crate::containers::helpers::Helpers;
 use crate::engine::Engine;
 use crate::engine::errors::found;
 use crate::labels;
 
-
 pub(crate) const ARCHITECTURE: &str = std::env::consts::ARCH;
-
-
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum OwnImage {
@@ -43,11 +42,11 @@ impl OwnImage {
     }
 
     /// The helpers that run this image.
-pub(crate) async fn helpers(self, engine: &Engine, instance: &InstanceName) -> Result<Helpers> {
-    Ok(Helpers { instance: instance.clone(), image: self.ensure(engine).await? })
-}
+    pub(crate) async fn helpers(self, engine: &Engine, instance: &InstanceName) -> Result<Helpers> {
+        Ok(Helpers { instance: instance.clone(), image: self.ensure(engine).await? })
+    }
 
-fn repository(self) -> &'static str {
+    fn repository(self) -> &'static str {
         match self {
             Self::Egress => "paddock-egress",
             Self::Helper => "paddock-helper",
@@ -57,7 +56,7 @@ fn repository(self) -> &'static str {
 
     async fn load(self, engine: &Engine) -> Result<()> {
         let programs = &engine.programs;
-let mut changes = vec![format!("LABEL {}={}", labels::RUNTIME, programs.hash)];
+        let mut changes = vec![format!("LABEL {}={}", labels::RUNTIME, programs.hash)];
         let mut root = Archive::new()?;
         match self {
             Self::Egress => {
@@ -95,7 +94,8 @@ let mut changes = vec![format!("LABEL {}={}", labels::RUNTIME, programs.hash)];
 
 /// Adds the folder that every app container gets.
 pub(crate) fn add_supervisor(archive: &mut Archive, programs: &Programs) -> Result<()> {
+    let [supervisor, probe] = (programs.supervisor_and_probe)();
     archive.folder(RUNTIME_DIR, Owner::ROOT, 0o755)?;
-    archive.file(SUPERVISOR, Owner::ROOT, 0o755, &(programs.supervisor)())?;
-    archive.file(PROBE, Owner::ROOT, 0o755, &(programs.probe)())
+    archive.file(SUPERVISOR, Owner::ROOT, 0o755, &supervisor)?;
+    archive.file(PROBE, Owner::ROOT, 0o755, &probe)
 }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, Context};
-use model::plan::{Launch, Subnet, PlannedService};
+use anyhow::{Context, Result};
+use model::plan::{Launch, PlannedService, Subnet};
 use model::spec::ServiceName;
-use serde::{Serialize, Deserialize};
+use serde::{Deserialize, Serialize};
 use wire::layout::GATE_FILE;
 
 /// The name of a service's start gate in its volume of files. See `launch::gate`.
@@ -30,7 +30,8 @@ pub(crate) struct Network {
 
 impl DockerPlacement {
     pub(crate) fn of(launch: &Launch) -> Result<Self> {
-        Self::deserialize(&launch.placement.backend).context("the instance was not started on Docker")
+        Self::deserialize(&launch.placement.backend)
+            .context("the instance was not started on Docker")
     }
 
     /// What is bound from the service's volume of files: each source on the engine's host, and its
@@ -43,7 +44,10 @@ impl DockerPlacement {
         copies.chain(gate).collect()
     }
 
-    pub(crate) fn networks_of<'a>(&'a self, service: &'a PlannedService) -> impl Iterator<Item = &'a Network> {
+    pub(crate) fn networks_of<'a>(
+        &'a self,
+        service: &'a PlannedService,
+    ) -> impl Iterator<Item = &'a Network> {
         service.networks.iter().filter_map(|name| self.internal.get(name))
     }
 }
@@ -59,7 +63,10 @@ mod tests {
         let record = Record::parse(include_bytes!("../../manage/tests/formats/instance-v1.json"));
         let placed = DockerPlacement::of(record.unwrap().launch().unwrap()).unwrap();
         let network = &placed.internal[&ServiceName::default_network()];
-        assert_eq!([&network.name, &network.bridge], ["paddock-shop_net_default", "br-7363400dd467"]);
+        assert_eq!(
+            [&network.name, &network.bridge],
+            ["paddock-shop_net_default", "br-7363400dd467"]
+        );
         assert_eq!(placed.uplink.unwrap().name, "paddock-shop_uplink");
         assert_eq!(placed.egress_image, "paddock-egress:703b2522b0c0");
         assert_eq!(placed.file_folders.len(), 1);

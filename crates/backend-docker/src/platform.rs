@@ -3,20 +3,19 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, Context};
+use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
 use backend::Platform;
 use bollard::models::{SystemInfo, SystemVersion};
 use host::random;
 use model::Owner;
 use model::plan::Purpose;
-use model::spec::{Cpus, Limits, Spec, InstanceName};
+use model::spec::{Cpus, InstanceName, Spec};
 use report::Hint;
-use wire::disk::{Usage, Disk};
+use wire::disk::{Disk, Usage};
 
 use crate::engine::{Engine, errors};
 use crate::own_images::{ARCHITECTURE, OwnImage};
-
 
 /// Counting files takes as long as there are files.
 const COUNTING_PATIENCE: Duration = Duration::from_secs(3);
@@ -32,7 +31,9 @@ impl Platform for Engine {
     }
 
     async fn require_protections(&self, purpose: Purpose) -> Result<()> {
-        let compose = async { if purpose == Purpose::Instance { self.require_compose().await } else { Ok(()) } };
+        let compose = async {
+            if purpose == Purpose::Instance { self.require_compose().await } else { Ok(()) }
+        };
         let (compose, version, info) = tokio::join!(compose, self.docker.version(), self.info());
         compose?;
         refuse_podman(&version?)?;
@@ -52,8 +53,10 @@ impl Platform for Engine {
         if let Some((name, _)) = spec.forwards.iter().find(|(_, forward)| forward.host.is_none())
             && self.is_rootless().await?
         {
-            return Err(anyhow!("forwards.{name}: a rootless engine cannot reach the host's loopback")
-                .hint("let the service listen on an address of the LAN, and forward to that"));
+            return Err(anyhow!(
+                "forwards.{name}: a rootless engine cannot reach the host's loopback"
+            )
+            .hint("let the service listen on an address of the LAN, and forward to that"));
         }
         // The engine refuses a CPU limit above its count, which would limit nothing more than that.
         let all = Cpus::whole(u32::try_from(self.info().await?.ncpu.unwrap_or(1))?);
@@ -82,13 +85,20 @@ impl Platform for Engine {
         let root = Path::new(self.info().await.ok()?.docker_root_dir.as_deref()?);
         // The first may be a disk of its own, and the engine may keep other users from it.
         let folders = [root.join("volumes"), root.to_owned()];
-        folders.iter().find_map(|folder| Disk::holding(host::linux::open_to_look(folder).ok()?).ok())
+        folders
+            .iter()
+            .find_map(|folder| Disk::holding(host::linux::open_to_look(folder).ok()?).ok())
     }
 }
 
 impl Engine {
     /// What `user` can find in these volumes, which are not changed.
-    pub(crate) async fn usage(&self, instance: &InstanceName, user: Owner, volumes: &[String]) -> Result<Usage> {
+    pub(crate) async fn usage(
+        &self,
+        instance: &InstanceName,
+        user: Owner,
+        volumes: &[String],
+    ) -> Result<Usage> {
         let usage = OwnImage::Helper.helpers(self, instance).await?.usage(user, volumes);
         self.ask(&usage, COUNTING_PATIENCE).await.context("cannot measure the engine's disk")
     }
@@ -108,10 +118,9 @@ fn refuse_podman(version: &SystemVersion) -> Result<()> {
 fn require(info: &SystemInfo) -> Result<()> {
     let architecture = info.architecture.as_deref().unwrap_or_default();
     if info.os_type.as_deref() != Some("linux") || architecture != ARCHITECTURE {
-        return Err(anyhow!("this manage runs containers on {} Linux only", ARCHITECTURE)
-            .hint(format!(
-                "the engine is {architecture}: build manage on a machine of that kind"
-            )));
+        return Err(anyhow!("this manage runs containers on {} Linux only", ARCHITECTURE).hint(
+            format!("the engine is {architecture}: build manage on a machine of that kind"),
+        ));
     }
     let limits = [
         ("memory", info.memory_limit),

@@ -12,7 +12,7 @@ use model::spec::InstanceName;
 use session::Session;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::{ControlChannel, Container};
+use crate::{Container, ControlChannel};
 
 #[async_trait]
 pub trait Channels: Send + Sync {

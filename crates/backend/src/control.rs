@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result, ensure};
 use report::Hint;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
-use wire::egress::{UNREADABLE, Description, Reply, Request};
+use wire::egress::{Description, Reply, Request, UNREADABLE};
 
 use crate::channels::Duplex;
 

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, PoisonError, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
 use async_trait::async_trait;
 use model::Owner;
 use model::plan::ImageFacts;
-use model::spec::{Spec, InstanceName, ServiceName, MountPath};
-use renewal::{Item, Name, Listing};
+use model::spec::{InstanceName, MountPath, ServiceName, Spec};
+use renewal::{Item, Listing, Name};
 use tar::EntryType;
 use tarball::TarEntry;
 use wire::audit;
@@ -19,10 +19,20 @@ use wire::egress::UpstreamProxy;
 #[async_trait]
 pub trait Images: Send + Sync {
     /// Builds, loads and prepares what each service needs, in the spec's order.
-    async fn prepare_images(&self, instance: &InstanceName, spec: &Spec, options: &ImageOptions) -> Result<Vec<ImageFacts>>;
+    async fn prepare_images(
+        &self,
+        instance: &InstanceName,
+        spec: &Spec,
+        options: &ImageOptions,
+    ) -> Result<Vec<ImageFacts>>;
 
     /// What an image has in a folder. `None` if the image is gone, or has no such folder.
-    async fn list_image(&self, instance: &InstanceName, image: &str, folder: &MountPath) -> Result<Option<Listing>>;
+    async fn list_image(
+        &self,
+        instance: &InstanceName,
+        image: &str,
+        folder: &MountPath,
+    ) -> Result<Option<Listing>>;
 
     /// The oldest few of the images that were built for the instance, with or without a name.
     async fn built_images(&self, instance: &InstanceName) -> Result<Vec<String>>;
@@ -58,9 +68,8 @@ pub struct Programs {
     /// Changes whenever one of them does.
     pub hash: &'static str,
     pub egress_proxy: fn() -> Vec<u8>,
-pub supervisor: fn() -> Vec<u8>,
-pub probe: fn() -> Vec<u8>,
-pub demo: fn() -> Vec<u8>,
+    pub supervisor_and_probe: fn() -> [Vec<u8>; 2],
+    pub demo: fn() -> Vec<u8>,
 }
 
 /// What the proxies of builds recorded. Its clones share their records.
@@ -80,7 +89,12 @@ impl BuildAudit {
 }
 
 /// Adds an entry of a tar stream, whose paths begin with `depth` parts for the folder itself.
-pub fn add_to_listing(listing: &mut Listing, depth: usize, entry: TarEntry, content: &mut dyn Read) -> Result<()> {
+pub fn add_to_listing(
+    listing: &mut Listing,
+    depth: usize,
+    entry: TarEntry,
+    content: &mut dyn Read,
+) -> Result<()> {
     let below = |path: &Path| Name::new(path.iter().skip(depth).collect::<PathBuf>()).ok();
     let item = match entry.kind {
         EntryType::Directory => Some(Item::folder(entry.mode)),

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use async_trait::async_trait;
-use model::plan::{Plan, Launch, Placement};
+use model::plan::{Launch, Placement, Plan};
 use model::spec::{InstanceName, ServiceName};
 use session::Session;
 
-use crate::{Duplex, ControlChannel, Lock, Snapshot};
+use crate::{ControlChannel, Duplex, Lock, Snapshot};
 
 #[async_trait]
 pub trait Instances: Send + Sync {

@@ -19,8 +19,13 @@ use std::sync::Arc;
 pub use self::channels::{ByteStream, Channels, Duplex, Lent, LogQuery, Termination};
 pub use self::control::ControlChannel;
 pub use self::images::{BuildAudit, ImageOptions, Images, Programs, add_to_listing};
-pub use self::inspection::{CanarySite, Faults, InspectedApp, InspectedNetwork, InspectedPart, Inspection, Inspector, PlannedMount};
-pub use self::instances::{Instances, Parts, PlacementRequest, PortRefused, Predecessor, Reservation, Unreleased};
+pub use self::inspection::{
+    CanarySite, Faults, InspectedApp, InspectedNetwork, InspectedPart, Inspection, Inspector,
+    PlannedMount,
+};
+pub use self::instances::{
+    Instances, Parts, PlacementRequest, PortRefused, Predecessor, Reservation, Unreleased,
+};
 pub use self::locks::{Lock, Locks};
 pub use self::platform::{DiskFull, Platform, shortage};
 pub use self::snapshot::{Container, Role, Snapshot, State, VolumeInfo};

@@ -22,7 +22,9 @@ pub trait Locks: Send + Sync {
             if let Some(lock) = self.try_lock(subject).await? {
                 return Ok(lock);
             }
-            waiting.get_or_insert_with(|| Step::begin(format!("Waiting for another command on {subject}")));
+            waiting.get_or_insert_with(|| {
+                Step::begin(format!("Waiting for another command on {subject}"))
+            });
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
     }

@@ -1,15 +1,10 @@
 //! What a back end can enforce, and its clock and disk.
 
-use std::convert::Infallible;
-use std::time::Duration;
-
 use anyhow::Result;
 use async_trait::async_trait;
 use model::plan::Purpose;
 use model::spec::Spec;
-use report::Step;
 use report::text::BinaryBytes;
-use tokio_util::sync::CancellationToken;
 use wire::disk::Disk;
 
 #[async_trait]
@@ -34,11 +29,7 @@ pub trait Platform: Send + Sync {
 
     /// The same, if it costs next to nothing.
     async fn disk_at_hand(&self) -> Option<Disk>;
-
-
-
 }
-
 
 #[derive(Debug, thiserror::Error)]
 #[error("the engine's disk has no space or no inodes left")]

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use model::Owner;
-use model::plan::{Plan, PlannedVolume, VolumeKind, EGRESS};
+use model::plan::{EGRESS, Plan, PlannedVolume, VolumeKind};
 use model::spec::InstanceName;
 use serde::Serialize;
 use wire::layout::EXIT_EXPIRED;
@@ -134,7 +134,8 @@ impl Snapshot {
         let is_overdue = self.deadline().is_some_and(|deadline| deadline <= now);
         // An app can exit with that code of its own accord, but `egress` cannot.
         let expired = |member: &Container| {
-            member.exit_code == Some(EXIT_EXPIRED.into()) && (is_overdue || member.role != Some(Role::App))
+            member.exit_code == Some(EXIT_EXPIRED.into())
+                && (is_overdue || member.role != Some(Role::App))
         };
         if self.members().next().is_none() {
             State::Stopped
@@ -168,7 +169,12 @@ impl VolumeInfo {
     }
 
     pub fn planned(plan: &Plan, volume: &PlannedVolume) -> Self {
-        Self { owner: Some(volume.owner), in_ledger: true, one_off: plan.one_off, ..Self::new(volume.name.clone(), volume.kind) }
+        Self {
+            owner: Some(volume.owner),
+            in_ledger: true,
+            one_off: plan.one_off,
+            ..Self::new(volume.name.clone(), volume.kind)
+        }
     }
 
     pub fn is_transient(&self) -> bool {

@@ -22,25 +22,44 @@ pub trait Volumes: Send + Sync {
     async fn remove_volumes(&self, instance: &InstanceName, names: &[String]) -> Result<()>;
 
     /// The volumes as a tar stream. Nothing is read until the stream is polled.
-    async fn read_volumes(&self, instance: &InstanceName, names: &[String]) -> Result<Lent<ByteStream>>;
+    async fn read_volumes(
+        &self,
+        instance: &InstanceName,
+        names: &[String],
+    ) -> Result<Lent<ByteStream>>;
 
     /// Unpacks a tar stream into volumes that exist, with the owners that it names.
-    async fn write_volumes(&self, instance: &InstanceName, names: &[String], tar: ByteStream) -> Result<()>;
+    async fn write_volumes(
+        &self,
+        instance: &InstanceName,
+        names: &[String],
+        tar: ByteStream,
+    ) -> Result<()>;
 
     /// Files in the state volume, which must exist, by the paths that `egress` has them at.
-    async fn read_state(&self, instance: &Snapshot, files: &[&str]) -> Result<Vec<Option<Vec<u8>>>>;
+    async fn read_state(&self, instance: &Snapshot, files: &[&str])
+    -> Result<Vec<Option<Vec<u8>>>>;
 
     async fn write_state(&self, instance: &Snapshot, file: &str, content: &[u8]) -> Result<()>;
 
     /// An unreleased supervisor on the volumes at these paths, with none of the app's code. It also
     /// gives the paths that it left out, since an app has put a link on the way to them.
-    async fn open_files(&self, instance: &InstanceName, user: Owner, volumes: &[(MountPath, String)]) -> Result<(Session, Vec<MountPath>)>;
+    async fn open_files(
+        &self,
+        instance: &InstanceName,
+        user: Owner,
+        volumes: &[(MountPath, String)],
+    ) -> Result<(Session, Vec<MountPath>)>;
 
     /// The bytes that `user` can find in these volumes. It fails if counting takes long.
     async fn measure(&self, instance: &InstanceName, user: Owner, names: &[String]) -> Result<u64>;
 
     /// Has the supervisor carry out the job as the volume's owner.
-    async fn merge(&self, instance: &InstanceName, request: MergeRequest<'_>) -> Result<renewal::Report>;
+    async fn merge(
+        &self,
+        instance: &InstanceName,
+        request: MergeRequest<'_>,
+    ) -> Result<renewal::Report>;
 }
 
 pub struct MergeRequest<'a> {

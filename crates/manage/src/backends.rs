@@ -1,5 +1,9 @@
 //! Chooses the back end. No other module names one.
 
+use std::sync::Arc;
+
+use anyhow::Result;
+use backend::{Programs, SharedBackend};
 use backend_docker::Engine;
 use config::stack::ComposeReader;
 use embedded::Program;
@@ -9,10 +13,9 @@ pub(crate) const READ_COMPOSE: ComposeReader = backend_docker::read_compose;
 
 const PROGRAMS: Programs = Programs {
     hash: embedded::HASH,
-    egress_proxy: || Program::EgressProxy.bytes(),
-    supervisor: || Program::Supervisor.bytes(),
-    probe: || Program::Probe.bytes(),
-    demo: || Program::Demo.bytes(),
+    egress_proxy: || embedded::programs([Program::EgressProxy]).concat(),
+    supervisor_and_probe: || embedded::programs([Program::Supervisor, Program::Probe]),
+    demo: || embedded::programs([Program::Demo]).concat(),
 };
 
 /// The back end that the environment names.

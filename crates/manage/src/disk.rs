@@ -1,5 +1,10 @@
 //! The back end's disk, when it is short of room.
 
+use anyhow::Result;
+use backend::{DiskFull, SharedBackend};
+use report::{Hint, events};
+use wire::disk::Excess;
+
 /// What the disk is short of, if it is below its floor.
 pub(crate) async fn shortage(backend: &SharedBackend) -> Option<String> {
     match backend.disk().await {
@@ -9,7 +14,10 @@ pub(crate) async fn shortage(backend: &SharedBackend) -> Option<String> {
 }
 
 /// On a full disk anything can fail, and seldom with an error that says so. This adds a hint that does.
-pub(crate) async fn blaming<T>(backend: &SharedBackend, work: impl Future<Output = Result<T>>) -> Result<T> {
+pub(crate) async fn blaming<T>(
+    backend: &SharedBackend,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
     let error = match work.await {
         Ok(value) => return Ok(value),
         Err(error) => error,

@@ -13,12 +13,15 @@ use report::{error, events};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use session_protocol::{Exec, Failure, Search};
-use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::io::{
+    AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader,
+};
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 use wire::Secret;
 use workspace::Changes;
 
+use crate::agent::{AgentSandbox, Applied, SandboxSource};
 use crate::tools::shell;
 
 pub(crate) const PROTOCOL: u32 = 1;
@@ -151,7 +154,9 @@ async fn serve_calls(
     outcome
 }
 
-async fn receive(input: &mut (impl AsyncBufRead + Unpin)) -> Result<Option<(PythonRequest, Vec<u8>)>> {
+async fn receive(
+    input: &mut (impl AsyncBufRead + Unpin),
+) -> Result<Option<(PythonRequest, Vec<u8>)>> {
     let mut line = String::new();
     if input.read_line(&mut line).await? == 0 {
         return Ok(None);

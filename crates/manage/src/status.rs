@@ -1,14 +1,19 @@
 //! What `ls` and `status` say of an instance.
 
-use backend::State;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use backend::{SharedBackend, State};
 use egress_policy::Hostname;
+use futures_util::future::join_all;
+use model::Owner;
+use model::spec::InstanceName;
 use report::text;
 use serde::Serialize;
 use wire::disk::Excess;
 
+use crate::disk;
+use crate::instance::Instance;
 
 /// One row of `ls`.
 #[derive(Serialize)]
@@ -29,15 +34,17 @@ impl Summary {
     pub(crate) fn of(instance: &Instance, now: u64) -> Self {
         let (state, deadline) = (instance.state(now), instance.deadline());
         let is_alive = state.is_alive();
-        let mut images: Vec<_> =
-            instance.apps().map(|app| app.image.clone()).collect();
+        let mut images: Vec<_> = instance.apps().map(|app| app.image.clone()).collect();
         images.sort();
         images.dedup();
-let ports = instance.egress().into_iter().flat_map(|egress| &egress.host_ports);
+        let ports = instance.egress().into_iter().flat_map(|egress| &egress.host_ports);
         Self {
             name: instance.name.clone(),
             state,
-            urls: ports.filter(|_| is_alive).map(|port| format!("http://127.0.0.1:{port}")).collect(),
+            urls: ports
+                .filter(|_| is_alive)
+                .map(|port| format!("http://127.0.0.1:{port}"))
+                .collect(),
             deadline: deadline.map(text::timestamp),
             seconds_left: deadline
                 .filter(|_| is_alive)
@@ -94,7 +101,7 @@ pub(crate) async fn list(backend: &SharedBackend) -> Result<Vec<Summary>> {
 }
 
 pub(crate) async fn of(instance: &Instance) -> Result<StatusReport> {
-    let mut report = disk::blaming(&instance.backend,  gather(instance)).await?;
+    let mut report = disk::blaming(&instance.backend, gather(instance)).await?;
     // A container that is just ending is listed as running, and does not answer.
     if report.summary.state == State::Degraded {
         let later = instance.refresh().await?;
@@ -108,10 +115,8 @@ pub(crate) async fn of(instance: &Instance) -> Result<StatusReport> {
 
 async fn gather(instance: &Instance) -> Result<StatusReport> {
     let mut summary = Summary::of(instance, instance.backend.now().await?);
-    let (stored, disk_bytes, shortage) = tokio::join!(
-        instance.stored(),
-        disk_usage(instance), disk::shortage(&instance.backend)
-    );
+    let (stored, disk_bytes, shortage) =
+        tokio::join!(instance.stored(), disk_usage(instance), disk::shortage(&instance.backend));
     let stored = stored?;
     let excesses = match &stored {
         Some(stored) if summary.state == State::Stopped => {
@@ -125,7 +130,8 @@ async fn gather(instance: &Instance) -> Result<StatusReport> {
         State::Stopped => {
             let ending = stored.as_ref().and_then(|stored| stored.ending.as_ref());
             if let Some(ending) = ending.filter(|ending| ending.expired) {
-                (summary.state, summary.deadline) = (State::Expired, Some(text::timestamp(ending.at)));
+                (summary.state, summary.deadline) =
+                    (State::Expired, Some(text::timestamp(ending.at)));
             }
             ended().collect()
         }
@@ -167,14 +173,20 @@ async fn gather(instance: &Instance) -> Result<StatusReport> {
         .flat_map(|spec| &spec.forwards)
         .map(|(name, forward)| ForwardReport { name: name.to_string(), to: forward.to_string() });
     let forwards = forwards.collect();
-    let data = instance
-        .volumes
-        .iter()
-        .filter(|volume| !volume.is_transient());
+    let data = instance.volumes.iter().filter(|volume| !volume.is_transient());
     let volumes =
         data.map(|volume| volume.name.clone()).collect::<BTreeSet<_>>().into_iter().collect();
     let egress = stored.map(|stored| stored.hosts).unwrap_or_default();
-    Ok(StatusReport { summary, problems, remedies, services, egress, forwards, volumes, disk_bytes })
+    Ok(StatusReport {
+        summary,
+        problems,
+        remedies,
+        services,
+        egress,
+        forwards,
+        volumes,
+        disk_bytes,
+    })
 }
 
 /// Bytes, as the data's owners find them. `None` if that takes too long.
@@ -185,7 +197,9 @@ async fn disk_usage(instance: &Instance) -> Option<u64> {
             by_owner.entry(owner).or_default().push(volume.name.clone());
         }
     }
-    let counts = by_owner.iter().map(|(owner, names)| instance.backend.measure(&instance.name, *owner, names));
+    let counts = by_owner
+        .iter()
+        .map(|(owner, names)| instance.backend.measure(&instance.name, *owner, names));
     let total: Option<u64> = join_all(counts).await.into_iter().map(Result::ok).sum();
     total.filter(|_| !by_owner.is_empty())
 }
@@ -205,8 +219,9 @@ impl StatusReport {
         let mut rows = vec![("name", name.to_string()), ("state", state.to_string())];
         rows.extend(self.problems.iter().map(|problem| ("problem", problem.clone())));
         rows.extend(self.remedies.iter().map(|remedy| ("remedy", remedy.clone())));
-        let left =
-            seconds_left.map(|left| format!(" ({} left)", text::duration(left))).unwrap_or_default();
+        let left = seconds_left
+            .map(|left| format!(" ({} left)", text::duration(left)))
+            .unwrap_or_default();
         rows.extend(deadline.iter().map(|deadline| ("deadline", format!("{deadline}{left}"))));
         rows.extend(urls.iter().map(|url| {
             let target = self.services.iter().filter(|_| urls.len() > 1).find_map(|service| {
@@ -235,9 +250,7 @@ impl StatusReport {
                 .map(|forward| ("forward", format!("{} to {}", forward.name, forward.to))),
         );
         rows.extend(self.volumes.iter().map(|volume| ("volume", volume.clone())));
-        rows.extend(
-            self.disk_bytes.map(|bytes| ("disk", text::BinaryBytes(bytes).to_string())),
-        );
+        rows.extend(self.disk_bytes.map(|bytes| ("disk", text::BinaryBytes(bytes).to_string())));
         text::table(rows.into_iter().map(|(key, value)| [key.to_owned(), value]))
     }
 }

@@ -1,7 +1,7 @@
 //! Errors that say what to do: `error:`, its causes, then `hint:`.
 
-use std::sync::OnceLock;
 use std::fmt;
+use std::sync::OnceLock;
 
 pub trait Hint {
     type Hinted;
@@ -56,7 +56,9 @@ pub fn describe(error: &anyhow::Error) -> String {
 
 pub fn remedies(error: &anyhow::Error) -> Vec<&str> {
     let Some(hinted) = error.downcast_ref::<WithRemedy>() else {
-        return Vec::from_iter(FOREIGN_REMEDY.get().and_then(|remedy| error.chain().find_map(remedy)));
+        return Vec::from_iter(
+            FOREIGN_REMEDY.get().and_then(|remedy| error.chain().find_map(remedy)),
+        );
     };
     let mut all = remedies(&hinted.error);
     all.push(&hinted.remedy);

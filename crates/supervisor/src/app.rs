@@ -6,8 +6,8 @@ use std::path::Path;
 use session_protocol::{At, End, Failure, FailureKind, Release};
 use wire::layout::DEADLINE_FILE;
 
-use crate::shutdown;
 use crate::ports::LoopbackRelay;
+use crate::shutdown;
 use crate::state::{App, Init, Sessions};
 use crate::sys::Setup;
 

@@ -16,8 +16,8 @@ use crate::cgroup::Cgroup;
 use crate::children::Children;
 use crate::deadline::Deadline;
 use crate::disk::DiskGuard;
-use crate::shutdown::Shutdown;
 use crate::families::Families;
+use crate::shutdown::Shutdown;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Sessions {

@@ -7,11 +7,11 @@ use backend::{MERGE_DIR, MergeRequest, NewFiles, volume_path};
 use host::random;
 use model::Owner;
 use model::spec::{InstanceName, MountPath};
-use wire::layout::{PROBE, EGRESS_PROXY};
+use wire::layout::{EGRESS_PROXY, PROBE};
 
-use crate::labels;
 use super::spec::{ContainerSpec, Mount};
 use super::template;
+use crate::labels;
 
 /// The job of the container that keeps `docker volume prune` from old volumes.
 pub(crate) const KEEPER: &str = "keeper";
@@ -44,7 +44,11 @@ impl Helpers {
     /// It is never started. The engine's archive requests find each volume at its [`volume_path`].
     pub(crate) fn volume_access(&self, volumes: &[String]) -> ContainerSpec {
         // The engine refuses uploads to a read-only root, even those that only touch volumes.
-        ContainerSpec { read_only: false, volumes: mounts(volumes), ..self.plain("holder", &["hold"]) }
+        ContainerSpec {
+            read_only: false,
+            volumes: mounts(volumes),
+            ..self.plain("holder", &["hold"])
+        }
     }
 
     /// It is never started.
@@ -54,7 +58,11 @@ impl Helpers {
 
     /// It is never started, and lets the engine's archive requests read the image. With a tmpfs
     /// planned at each of its `VOLUME`s, the engine makes no volume there.
-    pub(crate) fn image_access<'a>(&self, job: &str, volumes: impl IntoIterator<Item = &'a MountPath>) -> ContainerSpec {
+    pub(crate) fn image_access<'a>(
+        &self,
+        job: &str,
+        volumes: impl IntoIterator<Item = &'a MountPath>,
+    ) -> ContainerSpec {
         let tmpfs = volumes.into_iter().map(|path| format!("{path}:rw")).collect();
         ContainerSpec { read_only: false, tmpfs, ..self.plain(job, &["hold"]) }
     }
@@ -63,21 +71,33 @@ impl Helpers {
     pub(crate) fn usage(&self, user: Owner, volumes: &[String]) -> ContainerSpec {
         let mut mounts = mounts(volumes);
         mounts.iter_mut().for_each(|mount| mount.read_only = true);
-        mounts.extend(volumes.is_empty().then(|| Mount::anonymous(&volume_path("empty")).without_copy()));
+        mounts.extend(
+            volumes.is_empty().then(|| Mount::anonymous(&volume_path("empty")).without_copy()),
+        );
         let mut usage = self.plain("usage", &["usage"]);
         usage.command.extend(mounts.iter().map(|mount| mount.target.clone()));
         ContainerSpec { user: user.to_string(), volumes: mounts, ..usage }
     }
 
     /// A supervisor on the volumes of a service that does not run.
-    pub(crate) fn files(&self, user: Owner, volumes: &[&(MountPath, String)], until: u64) -> ContainerSpec {
-        let mounts = volumes.iter().map(|(path, name)| Mount::volume(name, path.as_str()).without_copy());
+    pub(crate) fn files(
+        &self,
+        user: Owner,
+        volumes: &[&(MountPath, String)],
+        until: u64,
+    ) -> ContainerSpec {
+        let mounts =
+            volumes.iter().map(|(path, name)| Mount::volume(name, path.as_str()).without_copy());
         let files = self.plain("files", &["init", "--until", &until.to_string()]).for_one_session();
         ContainerSpec { user: user.to_string(), volumes: mounts.collect(), ..files }
     }
 
     /// `declared` are the `VOLUME`s of the image.
-    pub(crate) fn merge(&self, request: &MergeRequest<'_>, declared: &[MountPath]) -> ContainerSpec {
+    pub(crate) fn merge(
+        &self,
+        request: &MergeRequest<'_>,
+        declared: &[MountPath],
+    ) -> ContainerSpec {
         let mut merge = self.plain("renew", &["renew"]).with_memory(MERGE_MEMORY).unlogged();
         merge.user = request.volume.owner.to_string();
         merge.working_dir = Some("/".to_owned());
@@ -96,7 +116,8 @@ impl Helpers {
 
     /// On the uplink with this name, or else on the host's network.
     pub(crate) fn canary(&self, uplink: Option<&str>) -> ContainerSpec {
-        let mut canary = ContainerSpec { entrypoint: vec![PROBE.to_owned()], ..self.plain("canary", &[]) };
+        let mut canary =
+            ContainerSpec { entrypoint: vec![PROBE.to_owned()], ..self.plain("canary", &[]) };
         let Some(uplink) = uplink else { return on_the_hosts_network(canary) };
         canary.sysctls.insert("net.ipv4.ip_unprivileged_port_start".into(), "0".into());
         ContainerSpec { network_mode: Some(uplink.to_owned()), ..canary }
@@ -110,7 +131,9 @@ impl Helpers {
         match part {
             BuildPart::Door => runs("build-door"),
             // It listens only on its loopback, so it needs no network of its own.
-            BuildPart::Proxy => ContainerSpec { network_mode: Some("bridge".to_owned()), ..runs("build-proxy") },
+            BuildPart::Proxy => {
+                ContainerSpec { network_mode: Some("bridge".to_owned()), ..runs("build-proxy") }
+            }
             BuildPart::Host => on_the_hosts_network(runs("build-host")),
         }
     }
@@ -124,7 +147,10 @@ impl Helpers {
             // No service's name starts with `_`.
             container_name: self.instance.resource(format!("_{job}-{}", random::suffix())),
             image: self.image.clone(),
-            labels: labels::of(&self.instance, &[(labels::ROLE, labels::HELPER), (labels::SERVICE, job)]),
+            labels: labels::of(
+                &self.instance,
+                &[(labels::ROLE, labels::HELPER), (labels::SERVICE, job)],
+            ),
             command: arguments.iter().map(ToString::to_string).collect(),
             ..base
         }
@@ -132,7 +158,10 @@ impl Helpers {
 }
 
 fn mounts(volumes: &[String]) -> Vec<Mount> {
-    volumes.iter().map(|volume| Mount::volume(volume, &volume_path(volume)).without_copy()).collect()
+    volumes
+        .iter()
+        .map(|volume| Mount::volume(volume, &volume_path(volume)).without_copy())
+        .collect()
 }
 
 /// An engine that remaps users shares the host's network on no other terms.

@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use model::plan::{Launch, PlannedService, VolumeKind, EGRESS, HOST_FORWARD, self};
+use model::plan::{self, EGRESS, HOST_FORWARD, Launch, PlannedService, VolumeKind};
 use model::spec::Text;
 use serde_json::{Value, json};
-use wire::disk::{Quota, self};
+use wire::disk::{self, Quota};
 use wire::layout::{CONTROL_DIR, FORWARD_DIR, STATE_DIR};
 
-use crate::labels;
-use crate::placement::{DockerPlacement, Network};
 use super::spec::{Attachment, ContainerSpec, Mount, MountKind};
 use super::template;
+use crate::labels;
+use crate::placement::{DockerPlacement, Network};
 
 /// Networks and volumes are `external`: `manage` makes them, so Compose can never recreate them.
 #[derive(Debug, Clone)]
@@ -55,7 +55,7 @@ impl Project {
 }
 
 fn app(launch: &Launch, placed: &DockerPlacement, service: &PlannedService) -> ContainerSpec {
-let plan = &launch.plan;
+    let plan = &launch.plan;
     let mut container =
         named(template::base("app"), launch, labels::APP, service.name.as_str(), "init");
     container.image = service.image.clone();
@@ -123,7 +123,7 @@ fn mounts(launch: &Launch, placed: &DockerPlacement, service: &PlannedService) -
 }
 
 fn egress(launch: &Launch, placed: &DockerPlacement) -> ContainerSpec {
-let plan = &launch.plan;
+    let plan = &launch.plan;
     let mut container =
         named(template::base("egress"), launch, labels::EGRESS_ROLE, EGRESS, "instance");
     container.image = placed.egress_image.clone();
@@ -133,11 +133,13 @@ let plan = &launch.plan;
         container.volumes.push(Mount::volume(&VolumeKind::Forward.of(&plan.name), FORWARD_DIR));
     }
     let attach = |network: &Network, aliases| {
-        (network.name.clone(), Attachment { ipv4_address: network.subnet.egress_address(), aliases })
+        (
+            network.name.clone(),
+            Attachment { ipv4_address: network.subnet.egress_address(), aliases },
+        )
     };
-    let internal = placed.internal
-        .values()
-        .map(|network| attach(network, plan::egress_names(&plan.forwards)));
+    let internal =
+        placed.internal.values().map(|network| attach(network, plan::egress_names(&plan.forwards)));
     let uplink = placed.uplink.iter().map(|network| attach(network, Vec::new()));
     container.networks = internal.chain(uplink).collect();
     for (port, host_port) in launch.published() {
@@ -158,7 +160,13 @@ fn host_forward(launch: &Launch, placed: &DockerPlacement) -> ContainerSpec {
     container
 }
 
-fn named(template: ContainerSpec, launch: &Launch, role: &str, service: &str, mode: &str) -> ContainerSpec {
+fn named(
+    template: ContainerSpec,
+    launch: &Launch,
+    role: &str,
+    service: &str,
+    mode: &str,
+) -> ContainerSpec {
     let deadline = launch.placement.deadline.to_string();
     let labels = [(labels::ROLE, role), (labels::SERVICE, service), (labels::DEADLINE, &deadline)];
     ContainerSpec {
@@ -173,5 +181,3 @@ fn named(template: ContainerSpec, launch: &Launch, role: &str, service: &str, mo
 fn read_only(launch: &Launch, kind: VolumeKind, path: &str) -> Mount {
     Mount { read_only: true, ..Mount::volume(&kind.of(&launch.plan.name), path).without_copy() }
 }
-
-

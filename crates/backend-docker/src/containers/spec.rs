@@ -3,12 +3,9 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
-use host::random;
-use model::spec::InstanceName;
 use serde::{Deserialize, Serialize};
 
 use crate::labels::Labels;
-
 
 /// Unknown keys are refused, so that nothing added to `compose/` is silently left out.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -115,7 +112,6 @@ pub(crate) struct Attachment {
     pub(crate) aliases: Vec<String>,
 }
 
-
 impl Mount {
     pub(crate) fn volume(source: &str, target: &str) -> Self {
         Self {
@@ -128,13 +124,12 @@ impl Mount {
         }
     }
 
-
     /// It goes with its container.
-pub(crate) fn anonymous(target: &str) -> Self {
-    Self { source: None, ..Self::volume("", target) }
-}
+    pub(crate) fn anonymous(target: &str) -> Self {
+        Self { source: None, ..Self::volume("", target) }
+    }
 
-pub(crate) fn is_filled_from_image(&self) -> bool {
+    pub(crate) fn is_filled_from_image(&self) -> bool {
         self.kind == MountKind::Volume && self.volume.as_ref().is_none_or(|volume| !volume.nocopy)
     }
 

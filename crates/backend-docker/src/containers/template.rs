@@ -24,7 +24,11 @@ pub(super) fn host_forward() -> ContainerSpec {
 }
 
 pub(super) fn read_only_bind(source: String, target: &str) -> Mount {
-    Mount { source: Some(source), target: target.to_owned(), ..read(services(MOUNTS)["app"]["volumes"][0].clone()) }
+    Mount {
+        source: Some(source),
+        target: target.to_owned(),
+        ..read(services(MOUNTS)["app"]["volumes"][0].clone())
+    }
 }
 
 fn services(text: &str) -> Value {

@@ -1,13 +1,15 @@
 //! Files in and out of a container that need not be running, as tar archives.
 
-use std::io::{BufReader, ErrorKind, Read, Seek, Write, self};
+use std::io::{self, BufReader, ErrorKind, Read, Seek, Write};
 
 use anyhow::{Context, Result, ensure};
-use bollard::query_parameters::{ContainerArchiveInfoOptions, DownloadFromContainerOptions, UploadToContainerOptions};
+use bollard::query_parameters::{
+    ContainerArchiveInfoOptions, DownloadFromContainerOptions, UploadToContainerOptions,
+};
 use bytes::Bytes;
-use futures_util::stream::{BoxStream, self};
+use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
-use tarball::{TarEntry, self};
+use tarball::{self, TarEntry};
 
 use super::errors::{found, has_status};
 use super::{Engine, TIMEOUT};

@@ -1,6 +1,5 @@
 //! The command lines of Compose and of the Docker client.
 
-
 use anyhow::{Context, Result, anyhow};
 use futures_util::future::BoxFuture;
 use host::process;
@@ -8,9 +7,8 @@ use report::Hint;
 use serde_json::Value;
 use tokio::process::Command;
 
-use crate::containers::Project;
 use super::{Engine, TIMEOUT};
-
+use crate::containers::Project;
 
 /// The Compose that is installed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -40,7 +38,6 @@ impl Compose {
         command.args((self == Self::Plugin).then_some("compose"));
         command
     }
-
 }
 
 impl Engine {

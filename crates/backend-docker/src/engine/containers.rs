@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use backend::{ByteStream, Lent, LogQuery};
 use bollard::container::LogOutput;
 use bollard::errors::Error as EngineError;
@@ -12,13 +12,17 @@ use bollard::models::{ContainerState, NetworkConnectRequest};
 use bollard::query_parameters::{CreateContainerOptions, LogsOptions, RemoveContainerOptions};
 use futures_util::{StreamExt, TryStreamExt};
 
-use crate::containers::{ContainerSpec, Mount};
 use super::errors::{found, has_status};
 use super::{Engine, TIMEOUT};
+use crate::containers::{ContainerSpec, Mount};
 
 impl Engine {
     /// Creates a container without Compose, from the same description. Returns its name.
-    pub(crate) async fn create(&self, container: &ContainerSpec, lifetime: Lifetime) -> Result<String> {
+    pub(crate) async fn create(
+        &self,
+        container: &ContainerSpec,
+        lifetime: Lifetime,
+    ) -> Result<String> {
         let name = container.container_name.clone();
         let mut body = container.create_body();
         let attached = lifetime == Lifetime::WhileAttached;
@@ -58,12 +62,15 @@ impl Engine {
     }
 
     /// `value`, with the means to remove the container that it needs.
-pub(crate) fn lend<T>(&self, value: T, container: String) -> Lent<T> {
-    let engine = self.clone();
-    Lent { value, give_back: Box::pin(async move { engine.remove_container(&container).await }) }
-}
+    pub(crate) fn lend<T>(&self, value: T, container: String) -> Lent<T> {
+        let engine = self.clone();
+        Lent {
+            value,
+            give_back: Box::pin(async move { engine.remove_container(&container).await }),
+        }
+    }
 
-/// A failure of the work that gave `outcome` comes before one of the removal.
+    /// A failure of the work that gave `outcome` comes before one of the removal.
     pub(crate) async fn then_remove<T>(&self, container: &str, outcome: Result<T>) -> Result<T> {
         let removed = self.remove_container(container).await;
         outcome.and_then(|value| removed.map(|()| value))
@@ -103,9 +110,14 @@ pub(crate) fn lend<T>(&self, value: T, container: String) -> Lent<T> {
     pub(crate) fn output(&self, container: &str, query: LogQuery) -> ByteStream {
         let LogQuery { follow, last_lines, stdout_only } = query;
         let tail = last_lines.map_or("all".to_owned(), |lines| lines.to_string());
-        let options = LogsOptions { follow, tail, stdout: true, stderr: !stdout_only, ..Default::default() };
+        let options =
+            LogsOptions { follow, tail, stdout: true, stderr: !stdout_only, ..Default::default() };
         let client = if follow { self.bulk() } else { self.docker.clone() };
-        client.logs(container, Some(options)).map_ok(LogOutput::into_bytes).map_err(io::Error::other).boxed()
+        client
+            .logs(container, Some(options))
+            .map_ok(LogOutput::into_bytes)
+            .map_err(io::Error::other)
+            .boxed()
     }
 
     /// Kills and removes the container, with its anonymous volumes. Returns once it is gone.

@@ -3,8 +3,8 @@
 //! For some causes the engine and its tools give only a sentence. Those are read here and in
 //! `image::build::client`, and leave as types.
 
-use anyhow::{Result, Context};
-use backend::{PortRefused, DiskFull};
+use anyhow::{Context, Result};
+use backend::{DiskFull, PortRefused};
 use bollard::errors::Error as EngineError;
 
 /// Turns the engine's "no such thing" into `None`.
@@ -55,8 +55,13 @@ mod tests {
 
     #[test]
     fn only_a_refusal_of_one_of_our_ports_is_typed() {
-        let port = |text: &'static str| naming_the_port(anyhow!(text), &[8000]).downcast::<PortRefused>().ok();
-        assert_eq!(port("Bind for 127.0.0.1:8000 failed: port is already allocated").unwrap().0, 8000);
+        let port = |text: &'static str| {
+            naming_the_port(anyhow!(text), &[8000]).downcast::<PortRefused>().ok()
+        };
+        assert_eq!(
+            port("Bind for 127.0.0.1:8000 failed: port is already allocated").unwrap().0,
+            8000
+        );
         assert!(port("listen tcp4 127.0.0.1:9000: bind: address already in use").is_none());
         assert!(port("cannot reach 127.0.0.1:8000").is_none());
     }

@@ -2,11 +2,11 @@
 
 use std::convert::Infallible;
 
-use anyhow::{Result, Context};
+use anyhow::{Context, Result};
 use async_trait::async_trait;
 use backend::{Lock, Locks};
 use host::lock::HostLock;
-use sha2::{Sha256, Digest};
+use sha2::{Digest, Sha256};
 use tokio_util::sync::CancellationToken;
 
 use crate::engine::Engine;

@@ -1,6 +1,5 @@
 //! The connection to the engine, and the requests that the other modules are made of.
 
-
 mod archive;
 mod compose;
 mod containers;
@@ -9,25 +8,21 @@ pub(crate) mod errors;
 mod locks;
 mod stream;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use backend::Programs;
 use bollard::Docker;
-use bollard::errors::Error as EngineError;
 use bollard::models::SystemInfo;
-use report::Hint;
 use tokio::sync::OnceCell;
 
-pub use self::compose::{client_version, compose_version, read_compose};
 pub(crate) use self::archive::PathKind;
-pub(crate) use self::compose::literal_yaml;
-pub(crate) use self::containers::Lifetime;
 use self::compose::Compose;
+pub(crate) use self::compose::literal_yaml;
+pub use self::compose::{client_version, compose_version, read_compose};
+pub(crate) use self::containers::Lifetime;
 use self::endpoint::Endpoint;
-
 
 /// How long the engine may take to answer an ordinary request.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(60);
@@ -40,19 +35,25 @@ pub struct Engine {
     pub(crate) docker: Docker,
     pub(crate) endpoint: Arc<Endpoint>,
     pub(crate) programs: Programs,
-info: Arc<OnceCell<(SystemInfo, Instant)>>,
-compose: OnceCell<Compose>,
+    info: Arc<OnceCell<(SystemInfo, Instant)>>,
+    compose: OnceCell<Compose>,
 }
 
 impl Engine {
     /// To the engine that `docker` would use.
-pub async fn connect(programs: Programs) -> Result<Self> {
-report::error::set_foreign_remedy(errors::remedy);
+    pub async fn connect(programs: Programs) -> Result<Self> {
+        report::error::set_foreign_remedy(errors::remedy);
         let endpoint = Endpoint::current().await?;
         let docker =
             async { endpoint.client()?.with_timeout(GREETING_TIMEOUT).negotiate_version().await };
         let docker = docker.await.map_err(|error| endpoint.explain(error))?.with_timeout(TIMEOUT);
-        Ok(Self { docker, endpoint: Arc::new(endpoint), programs, info: Arc::default(), compose: OnceCell::new() })
+        Ok(Self {
+            docker,
+            endpoint: Arc::new(endpoint),
+            programs,
+            info: Arc::default(),
+            compose: OnceCell::new(),
+        })
     }
 
     /// The client for requests whose time grows with the data.
@@ -71,8 +72,9 @@ report::error::set_foreign_remedy(errors::remedy);
         } else {
             let (info, asked) = self.timed_info().await?;
             let text = info.system_time.as_deref().unwrap_or_default();
-let time: jiff::Timestamp = text.parse().with_context(|| format!("the engine gave its time as {text:?}"))?;
-SystemTime::try_from(time)? + asked.elapsed()
+            let time: jiff::Timestamp =
+                text.parse().with_context(|| format!("the engine gave its time as {text:?}"))?;
+            SystemTime::try_from(time)? + asked.elapsed()
         };
         Ok(now.duration_since(UNIX_EPOCH)?.as_secs())
     }
@@ -81,15 +83,8 @@ SystemTime::try_from(time)? + asked.elapsed()
         Ok(self.info().await?.security_options.iter().flatten().any(|it| it == "name=rootless"))
     }
 
-
     async fn timed_info(&self) -> Result<&(SystemInfo, Instant)> {
         let ask = async || anyhow::Ok((self.docker.info().await?, Instant::now()));
         self.info.get_or_try_init(ask).await.context("cannot ask the engine about itself")
     }
 }
-
-
-
-
-
-

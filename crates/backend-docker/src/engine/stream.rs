@@ -4,7 +4,7 @@ use std::io;
 use std::pin::Pin;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use backend::Duplex;
 use bollard::container::LogOutput;
 use bollard::errors::Error as EngineError;
@@ -14,14 +14,13 @@ use bollard::query_parameters::AttachContainerOptions;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use serde::de::DeserializeOwned;
-use tokio::io::{AsyncReadExt, AsyncRead, AsyncWrite};
+use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio_util::io::StreamReader;
 use wire::layout::PADDOCK_UID;
 
-use crate::containers::ContainerSpec;
 use super::Engine;
 use super::containers::Lifetime;
-
+use crate::containers::ContainerSpec;
 
 impl Engine {
     /// Runs `argv` in the container as Paddock's own user.
@@ -47,7 +46,11 @@ impl Engine {
 
     /// Creates and starts a container that lives on its stdin, so that it ends and is removed even if
     /// `manage` is killed.
-    pub(crate) async fn run_attached(&self, container: &ContainerSpec, with_output: bool) -> Result<Duplex> {
+    pub(crate) async fn run_attached(
+        &self,
+        container: &ContainerSpec,
+        with_output: bool,
+    ) -> Result<Duplex> {
         let name = self.create(container, Lifetime::WhileAttached).await?;
         match self.start_attached(&name, with_output).await {
             Err(error) => self.then_remove(&name, Err(error)).await,
@@ -56,7 +59,11 @@ impl Engine {
     }
 
     /// Runs a container of ours that prints JSON and ends.
-    pub(crate) async fn ask<T: DeserializeOwned>(&self, container: &ContainerSpec, patience: Duration) -> Result<T> {
+    pub(crate) async fn ask<T: DeserializeOwned>(
+        &self,
+        container: &ContainerSpec,
+        patience: Duration,
+    ) -> Result<T> {
         let (mut stream, mut answer) = (self.run_attached(container, true).await?, Vec::new());
         let read = tokio::time::timeout(patience, stream.reader.read_to_end(&mut answer)).await;
         let read = read.map_err(|_| anyhow!("it takes too long")).and_then(|read| Ok(read?));
@@ -83,16 +90,15 @@ impl Engine {
     }
 }
 
-
-    fn duplex(
-        output: BoxStream<'static, Result<LogOutput, EngineError>>,
-        writer: Pin<Box<dyn AsyncWrite + Send>>,
-    ) -> Duplex {
-        let chunks = output.map(|chunk| match chunk {
-            Ok(LogOutput::StdErr { message }) => {
-                Err(io::Error::other(String::from_utf8_lossy(&message).trim().to_owned()))
-            }
-            other => other.map(LogOutput::into_bytes).map_err(io::Error::other),
-        });
-        Duplex { reader: Box::pin(StreamReader::new(chunks)), writer }
-    }
+fn duplex(
+    output: BoxStream<'static, Result<LogOutput, EngineError>>,
+    writer: Pin<Box<dyn AsyncWrite + Send>>,
+) -> Duplex {
+    let chunks = output.map(|chunk| match chunk {
+        Ok(LogOutput::StdErr { message }) => {
+            Err(io::Error::other(String::from_utf8_lossy(&message).trim().to_owned()))
+        }
+        other => other.map(LogOutput::into_bytes).map_err(io::Error::other),
+    });
+    Duplex { reader: Box::pin(StreamReader::new(chunks)), writer }
+}

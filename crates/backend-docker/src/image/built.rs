@@ -9,7 +9,6 @@ use sha2::{Digest, Sha256};
 use crate::engine::Engine;
 use crate::labels;
 
-
 const REPOSITORY: &str = "paddock-build";
 const ONE_OFFS: &str = "paddock-run:";
 /// The images in these hold the files of one project.
@@ -48,7 +47,8 @@ pub(super) fn one_off_name(build: &Build) -> Result<String> {
 /// Takes the names from the images that one-offs built and that are over a day old, and returns
 /// them. A younger one may be about to be used.
 pub(crate) async fn forget_one_offs(engine: &Engine) -> Result<Vec<String>> {
-    let options = ListImagesOptions { filters: labels::filter(labels::INSTANCE), ..Default::default() };
+    let options =
+        ListImagesOptions { filters: labels::filter(labels::INSTANCE), ..Default::default() };
     let (now, mut forgotten) = (engine.clock().await?, Vec::new());
     let images = engine.docker.list_images(Some(options)).await?.into_iter();
     let old = images.filter(|image| now.saturating_sub(image.created.unsigned_abs()) > 24 * 3600);
@@ -79,7 +79,8 @@ pub(crate) async fn forget(engine: &Engine, instance: &InstanceName) -> Result<(
 
 async fn services(engine: &Engine, instance: &InstanceName) -> Result<Vec<String>> {
     // A fork's images have the label of its source.
-    let options = ListImagesOptions { filters: labels::filter(labels::INSTANCE), ..Default::default() };
+    let options =
+        ListImagesOptions { filters: labels::filter(labels::INSTANCE), ..Default::default() };
     let (images, prefix) = (engine.docker.list_images(Some(options)).await?, name(instance, ""));
     let tags = images.iter().flat_map(|image| &image.repo_tags);
     Ok(tags.filter_map(|tag| tag.strip_prefix(&prefix)).map(String::from).collect())

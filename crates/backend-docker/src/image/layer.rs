@@ -9,18 +9,18 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use model::Owner;
-use model::plan::{ImageLayout, ImageDefaults};
+use model::plan::{ImageDefaults, ImageLayout};
 use model::spec::{MountPath, Service, Spec};
 use serde::Serialize;
 use session_protocol::archive::append_symlink;
 use tar::EntryType;
 use tarball::{Archive, TarEntry};
-use wire::layout::{CONTROL_DIR, RUNTIME_DIR, GATE_FILE, WORKSPACE_DIR};
+use wire::layout::{CONTROL_DIR, GATE_FILE, RUNTIME_DIR, WORKSPACE_DIR};
 
-use crate::engine::{Engine, PathKind};
-use crate::own_images;
 use super::accounts::Accounts;
 use super::reader::ImageReader;
+use crate::engine::{Engine, PathKind};
+use crate::own_images;
 
 /// All of a service's settings that shape the layer.
 #[derive(Debug, Serialize)]

@@ -9,7 +9,7 @@ mod prepare;
 mod reader;
 mod unused;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::io::Read;
 
 use anyhow::{Result, anyhow};
@@ -17,40 +17,53 @@ use async_trait::async_trait;
 use backend::{ImageOptions, Images, Locks};
 use bollard::models::ImageInspect;
 use bollard::query_parameters::ListImagesOptions;
-use model::Owner;
 use model::plan::ImageFacts;
-use model::spec::{Image, InstanceName, Service, ServiceName, Spec, MountPath};
+use model::spec::{Image, InstanceName, MountPath, Service, Spec};
 use renewal::Listing;
 use report::{Hint, events};
 
+use self::prepare::SourceImage;
 use crate::containers::helpers::Helpers;
 use crate::engine::errors::found;
 use crate::engine::{Engine, PathKind};
 use crate::labels;
 use crate::own_images::OwnImage;
-use self::prepare::SourceImage;
-
 
 const MAX_BUILDS: usize = 8;
 
 #[async_trait]
 impl Images for Engine {
-    async fn prepare_images(&self, instance: &InstanceName, spec: &Spec, options: &ImageOptions) -> Result<Vec<ImageFacts>> {
+    async fn prepare_images(
+        &self,
+        instance: &InstanceName,
+        spec: &Spec,
+        options: &ImageOptions,
+    ) -> Result<Vec<ImageFacts>> {
         let images = prepare_all(self, instance, spec, options).await?;
-// Here, loading it does not count against the instance's time.
-if !options.one_off {
-    OwnImage::Egress.ensure(self).await?;
-}
-Ok(images)
+        // Here, loading it does not count against the instance's time.
+        if !options.one_off {
+            OwnImage::Egress.ensure(self).await?;
+        }
+        Ok(images)
     }
 
-    async fn list_image(&self, instance: &InstanceName, image: &str, folder: &MountPath) -> Result<Option<Listing>> {
+    async fn list_image(
+        &self,
+        instance: &InstanceName,
+        image: &str,
+        folder: &MountPath,
+    ) -> Result<Option<Listing>> {
         let Some(volumes) = declared_volumes(self, image).await? else { return Ok(None) };
         let helpers = Helpers { instance: instance.clone(), image: image.to_owned() };
         let list = |container: String| async move {
-            let Some(PathKind::Folder { .. }) = self.stat(&container, folder.as_str()).await? else { return Ok(None) };
+            let Some(PathKind::Folder { .. }) = self.stat(&container, folder.as_str()).await?
+            else {
+                return Ok(None);
+            };
             let mut listing = Listing::new();
-            let visit = |entry, content: &mut dyn Read| backend::add_to_listing(&mut listing, 1, entry, content);
+            let visit = |entry, content: &mut dyn Read| {
+                backend::add_to_listing(&mut listing, 1, entry, content)
+            };
             self.walk(&container, folder.as_str(), visit).await?;
             Ok(Some(listing))
         };
@@ -58,10 +71,15 @@ Ok(images)
     }
 
     async fn built_images(&self, instance: &InstanceName) -> Result<Vec<String>> {
-        let options = ListImagesOptions { all: true, filters: labels::filter_for(instance), ..Default::default() };
+        let options = ListImagesOptions {
+            all: true,
+            filters: labels::filter_for(instance),
+            ..Default::default()
+        };
         let mut images = self.docker.list_images(Some(options)).await?;
         // The classic builder makes an image of each label, all with the same files.
-        let parents: HashMap<_, _> = images.iter().map(|it| (it.parent_id.clone(), it.size)).collect();
+        let parents: HashMap<_, _> =
+            images.iter().map(|it| (it.parent_id.clone(), it.size)).collect();
         images.retain(|image| parents.get(&image.id) != Some(&image.size));
         images.sort_by_key(|image| image.created);
         Ok(images.into_iter().take(MAX_BUILDS).map(|image| image.id).collect())
@@ -83,7 +101,10 @@ Ok(images)
 }
 
 /// The `VOLUME`s of an image. `None` if it is gone.
-pub(crate) async fn declared_volumes(engine: &Engine, image: &str) -> Result<Option<Vec<MountPath>>> {
+pub(crate) async fn declared_volumes(
+    engine: &Engine,
+    image: &str,
+) -> Result<Option<Vec<MountPath>>> {
     let Some(image) = inspect(engine, image).await? else { return Ok(None) };
     let volumes = image.config.and_then(|config| config.volumes).unwrap_or_default();
     Ok(Some(volumes.iter().filter_map(|path| path.parse().ok()).collect()))

@@ -4,16 +4,16 @@ use anyhow::{Context, Result, ensure};
 use backend::Locks;
 use bollard::models::{ContainerConfig, ImageSummary};
 use bollard::query_parameters::CommitContainerOptions;
-use model::plan::{ImageLayout, ImageFacts, ImageDefaults};
+use model::plan::{ImageDefaults, ImageFacts, ImageLayout};
 use model::spec::InstanceName;
 use report::Step;
 use sha2::{Digest, Sha256};
 
+use super::layer::{self, LayerSettings};
+use super::{defaults, inspect};
 use crate::containers::helpers::Helpers;
 use crate::engine::Engine;
 use crate::labels;
-use super::layer::{LayerSettings, self};
-use super::{defaults, inspect};
 
 const REPOSITORY: &str = "paddock-prepared";
 const LAYOUT_LABEL: &str = "paddock.survey";
@@ -50,7 +50,8 @@ pub(super) async fn prepared(
         Some(made_meanwhile) => made_meanwhile,
         None => {
             let _step = Step::begin(format!("Preparing {image}"));
-            let committed = commit(engine, instance, &source_id, &defaults, settings, version).await;
+            let committed =
+                commit(engine, instance, &source_id, &defaults, settings, version).await;
             committed.with_context(|| format!("cannot prepare {image}"))?
         }
     };
@@ -87,9 +88,9 @@ async fn commit(
     settings: &LayerSettings,
     version: String,
 ) -> Result<(String, ImageLayout)> {
-let helpers = Helpers { instance: instance.clone(), image: source.to_owned() };
-let draft = &helpers.image_access("prepare", &defaults.volumes);
-let commit = |container: String| async move {
+    let helpers = Helpers { instance: instance.clone(), image: source.to_owned() };
+    let draft = &helpers.image_access("prepare", &defaults.volumes);
+    let commit = |container: String| async move {
         let (archive, layout) =
             layer::assemble(engine, &container, source, defaults, settings).await?;
         engine.upload(&container, "/", archive.into_stream()?).await?;

@@ -10,7 +10,6 @@ use tarball::TarEntry;
 
 use crate::engine::{Engine, PathKind};
 
-
 const MAX_RUN_FOLDERS: usize = 16;
 
 pub(super) struct ImageReader<'a> {

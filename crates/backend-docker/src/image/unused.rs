@@ -4,12 +4,13 @@ use anyhow::Result;
 use bollard::models::ImageSummary;
 use bollard::query_parameters::{ListImagesOptions, RemoveImageOptions};
 
+use super::prepare;
 use crate::engine::Engine;
 use crate::labels;
-use super::prepare;
 
 pub(super) async fn remove(engine: &Engine) -> Result<Vec<String>> {
-    let options = ListImagesOptions { filters: labels::filter(labels::RUNTIME), ..Default::default() };
+    let options =
+        ListImagesOptions { filters: labels::filter(labels::RUNTIME), ..Default::default() };
     let mut images = engine.docker.list_images(Some(options)).await?;
     // A prepared image must go before the one that it was made from can.
     images.sort_by_key(|summary| !prepare::is_prepared(summary));
@@ -30,7 +31,8 @@ async fn is_obsolete(engine: &Engine, summary: &ImageSummary) -> Result<bool> {
     if tags(summary).any(|tag| !tag.starts_with("paddock-")) {
         return Ok(false);
     }
-    let is_current = summary.labels.get(labels::RUNTIME).is_some_and(|hash| hash == engine.programs.hash);
+    let is_current =
+        summary.labels.get(labels::RUNTIME).is_some_and(|hash| hash == engine.programs.hash);
     Ok(!is_current
         || tags(summary).next().is_none()
         || prepare::has_lost_its_source(engine, summary).await?)

@@ -5,21 +5,24 @@ mod protections;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, Context};
+use anyhow::{Context, Result};
 use async_trait::async_trait;
-use backend::{Duplex, Lent, CanarySite, Faults, InspectedApp, InspectedNetwork, InspectedPart, Inspection, Inspector, PlannedMount};
+use backend::{
+    CanarySite, Duplex, Faults, InspectedApp, InspectedNetwork, InspectedPart, Inspection,
+    Inspector, Lent, PlannedMount,
+};
 use bollard::query_parameters::ListVolumesOptions;
 use model::Owner;
-use model::plan::{Plan, Launch, PlannedService, VolumeKind, EGRESS, HOST_FORWARD};
-use model::spec::{ServiceName, MountPath};
-use wire::layout::{CONTROL_DIR, STATE_DIR, FORWARD_DIR};
+use model::plan::{EGRESS, HOST_FORWARD, Launch, Plan, PlannedService, VolumeKind};
+use model::spec::{MountPath, ServiceName};
+use wire::layout::{CONTROL_DIR, FORWARD_DIR, STATE_DIR};
 
+use self::answers::{ContainerAnswer, NetworkAnswer};
 use crate::engine::Engine;
 use crate::own_images::OwnImage;
 use crate::placement::{DockerPlacement, Network};
 use crate::volumes::named;
-use crate::{listing, labels};
-use self::answers::{ContainerAnswer, NetworkAnswer};
+use crate::{labels, listing};
 
 #[async_trait]
 impl Inspector for Engine {
@@ -28,8 +31,11 @@ impl Inspector for Engine {
         let options = ListVolumesOptions { filters: labels::filter_for(&plan.name) };
         let volumes = self.docker.list_volumes(Some(options)).await?.volumes.unwrap_or_default();
         let is_ours = |name: &str| name.starts_with(&plan.name.resource(""));
-        let plain = volumes.into_iter().filter(|it| is_ours(&it.name) && named::is_plain(it) && !listing::is_stray(it));
-        let expected = Expected { launch, placed, plain_volumes: plain.map(|it| it.name).collect() };
+        let plain = volumes
+            .into_iter()
+            .filter(|it| is_ours(&it.name) && named::is_plain(it) && !listing::is_stray(it));
+        let expected =
+            Expected { launch, placed, plain_volumes: plain.map(|it| it.name).collect() };
 
         let mut apps = Vec::new();
         for service in &plan.services {
@@ -39,13 +45,20 @@ impl Inspector for Engine {
         let published_ports = expected.published_ports(&egress);
         let mut ours = BTreeMap::from([(EGRESS, expected.part(EGRESS, egress))]);
         if !plan.host_forwards().is_empty() {
-            ours.insert(HOST_FORWARD, expected.part(HOST_FORWARD, container(self, plan, HOST_FORWARD).await?));
+            ours.insert(
+                HOST_FORWARD,
+                expected.part(HOST_FORWARD, container(self, plan, HOST_FORWARD).await?),
+            );
         }
         let mut networks = Vec::new();
         for (name, network) in &expected.placed.internal {
             let answer = self.docker.inspect_network(&network.name, None).await;
             let answer = answer.with_context(|| format!("cannot inspect {}", network.name))?;
-            networks.push(expected.network(name, network, serde_json::from_value(serde_json::to_value(answer)?)?));
+            networks.push(expected.network(
+                name,
+                network,
+                serde_json::from_value(serde_json::to_value(answer)?)?,
+            ));
         }
         Ok(Inspection { apps, ours, networks, published_ports })
     }
@@ -74,9 +87,14 @@ struct Expected<'a> {
 
 impl Expected<'_> {
     fn app(&self, service: &PlannedService, answer: ContainerAnswer) -> InspectedApp {
-        let control = PlannedMount::new(VolumeKind::Control.of(&self.launch.plan.name), CONTROL_DIR, false);
-        let volumes = service.volumes.iter().map(|it| PlannedMount::new(&it.volume, &it.path, !it.read_only));
-        let folders = service.host_mounts.iter().map(|it| PlannedMount::new(it.from.display(), &it.to, false));
+        let control =
+            PlannedMount::new(VolumeKind::Control.of(&self.launch.plan.name), CONTROL_DIR, false);
+        let volumes =
+            service.volumes.iter().map(|it| PlannedMount::new(&it.volume, &it.path, !it.read_only));
+        let folders = service
+            .host_mounts
+            .iter()
+            .map(|it| PlannedMount::new(it.from.display(), &it.to, false));
         let copies = self.placed.bound_files(service).into_iter();
         let copies = copies.map(|(source, path)| PlannedMount::new(source, path, false));
         let planned_mounts = volumes.chain(folders).chain(copies).chain([control]).collect();
@@ -89,18 +107,26 @@ impl Expected<'_> {
             is_running: answer.is_running(),
             has_finished: answer.has_finished(),
             env: env.map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
-            user: Faults::default().require(*user == service.owner.to_string(), format!("the engine has user {user:?}")),
+            user: Faults::default().require(
+                *user == service.owner.to_string(),
+                format!("the engine has user {user:?}"),
+            ),
             capabilities: protections::capabilities(host),
             no_new_privileges: protections::no_new_privileges(host),
             seccomp: protections::profiles(host),
-            namespaces: protections::namespaces(host)
-                .require(network != "host" && !network.starts_with("container:"), format!("its network is {network}")),
+            namespaces: protections::namespaces(host).require(
+                network != "host" && !network.starts_with("container:"),
+                format!("its network is {network}"),
+            ),
             limits: protections::limits(host),
             restart: protections::no_restart(host),
-            read_only_root: Faults::default().require(host.readonly_rootfs, "the engine leaves it writable"),
+            read_only_root: Faults::default()
+                .require(host.readonly_rootfs, "the engine leaves it writable"),
             mounts: protections::mounts(&answer, &planned_mounts, &tmpfs, &self.plain_volumes),
-            networks: protections::networks(&answer, self.placed.networks_of(service))
-                .require(!host.publish_all_ports && host.port_bindings.is_empty(), "it publishes ports of its own"),
+            networks: protections::networks(&answer, self.placed.networks_of(service)).require(
+                !host.publish_all_ports && host.port_bindings.is_empty(),
+                "it publishes ports of its own",
+            ),
             planned_mounts,
             shown: answer.whole,
         }
@@ -113,7 +139,9 @@ impl Expected<'_> {
             (VolumeKind::State, STATE_DIR, is_egress.then_some(true)),
             (VolumeKind::Forward, FORWARD_DIR, (!plan.host_forwards().is_empty()).then_some(true)),
         ];
-        let mounts = volumes.into_iter().filter_map(|(kind, path, writable)| Some(PlannedMount::new(kind.of(&plan.name), path, writable?)));
+        let mounts = volumes.into_iter().filter_map(|(kind, path, writable)| {
+            Some(PlannedMount::new(kind.of(&plan.name), path, writable?))
+        });
         let (host, user) = (&answer.host_config, &answer.config.user);
         let mut hardening = Faults::default()
             .require(answer.is_running(), "it is not running")
@@ -125,17 +153,33 @@ impl Expected<'_> {
             .and(protections::namespaces(host))
             .and(protections::limits(host))
             .and(protections::no_restart(host))
-            .and(protections::mounts(&answer, &mounts.collect(), &BTreeSet::new(), &self.plain_volumes));
+            .and(protections::mounts(
+                &answer,
+                &mounts.collect(),
+                &BTreeSet::new(),
+                &self.plain_volumes,
+            ));
         if is_egress {
             let forwarding = host.sysctls.get("net.ipv4.ip_forward");
             hardening = hardening
-                .and(protections::networks(&answer, self.placed.internal.values().chain(&self.placed.uplink)))
-                .require(forwarding.is_some_and(|setting| setting == "0"), "it may forward packets");
+                .and(protections::networks(
+                    &answer,
+                    self.placed.internal.values().chain(&self.placed.uplink),
+                ))
+                .require(
+                    forwarding.is_some_and(|setting| setting == "0"),
+                    "it may forward packets",
+                );
         }
         InspectedPart { shown: answer.whole, hardening }
     }
 
-    fn network(&self, name: &ServiceName, network: &Network, answer: NetworkAnswer) -> InspectedNetwork {
+    fn network(
+        &self,
+        name: &ServiceName,
+        network: &Network,
+        answer: NetworkAnswer,
+    ) -> InspectedNetwork {
         let plan = &self.launch.plan;
         let members = plan.services.iter().filter(|service| service.networks.contains(name));
         let members = members.map(|service| service.name.as_str()).chain([EGRESS]);
@@ -148,12 +192,17 @@ impl Expected<'_> {
     }
 
     fn published_ports(&self, egress: &ContainerAnswer) -> Faults {
-        let planned = self.launch.published().map(|(port, host)| format!("127.0.0.1:{host} to {}/tcp", port.relay));
+        let planned = self
+            .launch
+            .published()
+            .map(|(port, host)| format!("127.0.0.1:{host} to {}/tcp", port.relay));
         let (planned, mut actual): (BTreeSet<_>, _) = (planned.collect(), BTreeSet::new());
         for (relay, bindings) in &egress.network_settings.ports {
             let bindings = bindings.iter().flatten();
             actual.extend(bindings.map(|it| format!("{}:{} to {relay}", it.host_ip, it.host_port)));
         }
-        Faults::default().forbid("not planned", actual.difference(&planned)).forbid("missing", planned.difference(&actual))
+        Faults::default()
+            .forbid("not planned", actual.difference(&planned))
+            .forbid("missing", planned.difference(&actual))
     }
 }

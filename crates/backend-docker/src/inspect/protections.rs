@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use backend::{Faults, PlannedMount};
 
-use crate::placement::Network;
 use super::answers::{ContainerAnswer, HostConfig};
+use crate::placement::Network;
 
 pub(super) fn capabilities(host: &HostConfig) -> Faults {
     Faults::default()
@@ -15,7 +15,9 @@ pub(super) fn capabilities(host: &HostConfig) -> Faults {
 }
 
 pub(super) fn no_new_privileges(host: &HostConfig) -> Faults {
-    let is_set = |option: &String| matches!(option.strip_prefix("no-new-privileges"), Some("" | ":true" | "=true"));
+    let is_set = |option: &String| {
+        matches!(option.strip_prefix("no-new-privileges"), Some("" | ":true" | "=true"))
+    };
     Faults::default().require(host.security_opt.iter().any(is_set), "no-new-privileges is not set")
 }
 
@@ -50,12 +52,22 @@ pub(super) fn limits(host: &HostConfig) -> Faults {
 
 pub(super) fn no_restart(host: &HostConfig) -> Faults {
     let policy = host.restart_policy.name.as_str();
-    Faults::default().require(matches!(policy, "" | "no"), format!("the engine restarts it ({policy})"))
+    Faults::default()
+        .require(matches!(policy, "" | "no"), format!("the engine restarts it ({policy})"))
 }
 
-pub(super) fn mounts(container: &ContainerAnswer, planned: &BTreeSet<PlannedMount>, tmpfs: &BTreeSet<&str>, plain_volumes: &BTreeSet<String>) -> Faults {
+pub(super) fn mounts(
+    container: &ContainerAnswer,
+    planned: &BTreeSet<PlannedMount>,
+    tmpfs: &BTreeSet<&str>,
+    plain_volumes: &BTreeSet<String>,
+) -> Faults {
     let actual = container.mounts.iter().map(|mount| {
-        PlannedMount::new(mount.name.as_ref().unwrap_or(&mount.source), &mount.destination, mount.writable)
+        PlannedMount::new(
+            mount.name.as_ref().unwrap_or(&mount.source),
+            &mount.destination,
+            mount.writable,
+        )
     });
     let (actual, host): (BTreeSet<_>, _) = (actual.collect(), &container.host_config);
     let volumes = container.mounts.iter().filter_map(|mount| mount.name.as_ref());
@@ -63,14 +75,25 @@ pub(super) fn mounts(container: &ContainerAnswer, planned: &BTreeSet<PlannedMoun
     Faults::default()
         .forbid("not planned", actual.difference(planned))
         .forbid("missing", planned.difference(&actual))
-        .forbid("not a plain volume of this instance", volumes.filter(|name| !plain_volumes.contains(*name)))
-        .forbid("tmpfs not as planned", tmpfs.symmetric_difference(&host.tmpfs.keys().map(String::as_str).collect()))
+        .forbid(
+            "not a plain volume of this instance",
+            volumes.filter(|name| !plain_volumes.contains(*name)),
+        )
+        .forbid(
+            "tmpfs not as planned",
+            tmpfs.symmetric_difference(&host.tmpfs.keys().map(String::as_str).collect()),
+        )
         .require(devices == 0, "it is given devices")
         .require(!host.masked_paths.is_empty(), "the kernel's files are not masked")
 }
 
-pub(super) fn networks<'a>(container: &ContainerAnswer, planned: impl Iterator<Item = &'a Network>) -> Faults {
+pub(super) fn networks<'a>(
+    container: &ContainerAnswer,
+    planned: impl Iterator<Item = &'a Network>,
+) -> Faults {
     let planned: BTreeSet<_> = planned.map(|network| &network.name).collect();
     let actual = container.network_settings.networks.keys().collect();
-    Faults::default().forbid("not attached to", planned.difference(&actual)).forbid("also attached to", actual.difference(&planned))
+    Faults::default()
+        .forbid("not attached to", planned.difference(&actual))
+        .forbid("also attached to", actual.difference(&planned))
 }

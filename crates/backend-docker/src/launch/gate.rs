@@ -4,7 +4,7 @@
 //! start it. At all other times it is a folder, which the engine cannot mount on a file.
 
 use anyhow::Result;
-use backend::{ByteStream, volume_path, Volumes};
+use backend::{ByteStream, Volumes, volume_path};
 use futures_util::StreamExt;
 use model::Owner;
 use model::plan::{Plan, PlannedService, VolumeKind};

@@ -10,10 +10,13 @@ mod subnets;
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, Context, anyhow};
-use backend::{Duplex, Parts, PlacementRequest, Predecessor, Reservation, Unreleased, Container, Snapshot, VolumeInfo, Channels};
+use anyhow::{Context, Result, anyhow};
+use backend::{
+    Channels, Container, Duplex, Parts, PlacementRequest, Predecessor, Reservation, Snapshot,
+    Unreleased, VolumeInfo,
+};
 use futures_util::future::try_join_all;
-use model::plan::{Plan, Launch, Placement, PlannedService, VolumeKind};
+use model::plan::{Launch, Placement, Plan, PlannedService, VolumeKind};
 use model::spec::ServiceName;
 use report::Hint;
 use session::Session;
@@ -28,7 +31,11 @@ use crate::volumes::{named, nested};
 /// The containers that Compose did not make lack this label.
 const COMPOSE_PROJECT: &str = "com.docker.compose.project";
 
-pub(crate) async fn place(engine: &Engine, plan: &Plan, request: PlacementRequest<'_>) -> Result<Reservation> {
+pub(crate) async fn place(
+    engine: &Engine,
+    plan: &Plan,
+    request: PlacementRequest<'_>,
+) -> Result<Reservation> {
     if let Predecessor::Running(launch) = request.predecessor {
         return place_again(engine, launch, request).await;
     }
@@ -38,7 +45,8 @@ pub(crate) async fn place(engine: &Engine, plan: &Plan, request: PlacementReques
     }
     let (host_ports, locks) = ports::reserve(engine, plan, request).await?;
     let wanted: Vec<_> = plan.volumes.iter().map(|it| VolumeInfo::planned(plan, it)).collect();
-    let volumes = try_join_all(wanted.iter().map(|it| named::create(engine, &plan.name, it))).await?;
+    let volumes =
+        try_join_all(wanted.iter().map(|it| named::create(engine, &plan.name, it))).await?;
     for service in &plan.services {
         let name = VolumeKind::Files.one_of(&plan.name, &service.name);
         if let Some(volume) = volumes.iter().find(|volume| volume.name == name) {
@@ -60,7 +68,11 @@ pub(crate) async fn place(engine: &Engine, plan: &Plan, request: PlacementReques
 
 /// While `egress` was down, something may have taken its ports. Those of a container cannot
 /// change, so it is then removed, to be made anew.
-async fn place_again(engine: &Engine, launch: &Launch, request: PlacementRequest<'_>) -> Result<Reservation> {
+async fn place_again(
+    engine: &Engine,
+    launch: &Launch,
+    request: PlacementRequest<'_>,
+) -> Result<Reservation> {
     let found = listing::one(engine, &launch.plan.name, Parts::Containers).await?;
     let (host_ports, locks) = match found.egress() {
         // An earlier repair may have moved them, and been killed before it recorded that.
@@ -90,20 +102,30 @@ pub(crate) async fn ensure(engine: &Engine, launch: &Launch) -> Result<Unrelease
         } else {
             start_what_is_down(engine, plan, &project, &found).await
         };
-        let running = running.map_err(|it| errors::naming_the_port(it, &launch.placement.host_ports))?;
+        let running =
+            running.map_err(|it| errors::naming_the_port(it, &launch.placement.host_ports))?;
         let sessions = running.into_iter().map(|service| async move {
             let session = engine.open_session(&plan.name, service.as_str()).await?;
             anyhow::Ok((service, session))
         });
-        let (control, sessions) = tokio::try_join!(engine.open_control(&plan.name), try_join_all(sessions))?;
-        Ok(Unreleased { control: Some(control), sessions: sessions.into_iter().collect(), attached: Vec::new() })
+        let (control, sessions) =
+            tokio::try_join!(engine.open_control(&plan.name), try_join_all(sessions))?;
+        Ok(Unreleased {
+            control: Some(control),
+            sessions: sessions.into_iter().collect(),
+            attached: Vec::new(),
+        })
     };
     let (started, sealed) = tokio::join!(start, networks::seal(engine, plan, &placed));
     started.and_then(|unreleased| sealed.map(|()| unreleased))
 }
 
 /// Returns the services that run.
-async fn start_with_compose(engine: &Engine, plan: &Plan, project: &Project) -> Result<Vec<ServiceName>> {
+async fn start_with_compose(
+    engine: &Engine,
+    plan: &Plan,
+    project: &Project,
+) -> Result<Vec<ServiceName>> {
     let all = Vec::from_iter(&plan.services);
     if plan.services.iter().any(PlannedService::has_nested_mounts) {
         // The engine fills new volumes as it creates the containers, so the check comes after that.
@@ -116,7 +138,12 @@ async fn start_with_compose(engine: &Engine, plan: &Plan, project: &Project) -> 
 }
 
 /// Returns the services that run.
-async fn start_what_is_down(engine: &Engine, plan: &Plan, project: &Project, found: &Snapshot) -> Result<Vec<ServiceName>> {
+async fn start_what_is_down(
+    engine: &Engine,
+    plan: &Plan,
+    project: &Project,
+    found: &Snapshot,
+) -> Result<Vec<ServiceName>> {
     let name = &plan.name;
     for (service, container) in &project.services {
         if found.member(service).is_none() {
@@ -124,10 +151,14 @@ async fn start_what_is_down(engine: &Engine, plan: &Plan, project: &Project, fou
         }
     }
     let now = listing::one(engine, name, Parts::Containers).await?;
-    let is_down = |service: &&PlannedService| now.member(service.name.as_str()).is_some_and(Container::is_down);
+    let is_down = |service: &&PlannedService| {
+        now.member(service.name.as_str()).is_some_and(Container::is_down)
+    };
     let (to_start, others): (Vec<_>, Vec<_>) = plan.services.iter().partition(is_down);
     // A service that runs could plant a link in a shared volume just after the check.
-    let is_shared = |volume: &String| others.iter().flat_map(|other| &other.volumes).any(|mount| mount.volume == *volume);
+    let is_shared = |volume: &String| {
+        others.iter().flat_map(|other| &other.volumes).any(|mount| mount.volume == *volume)
+    };
     let is_at_risk = |service: &&&PlannedService| {
         service.has_nested_mounts() && service.volumes.iter().any(|mount| is_shared(&mount.volume))
     };
@@ -136,7 +167,8 @@ async fn start_what_is_down(engine: &Engine, plan: &Plan, project: &Project, fou
             .hint(format!("manage stop {name} && manage start {name}")));
     }
     nested::check(engine, name, &to_start).await?;
-    let start = try_join_all(now.members().filter(|it| it.is_down()).map(|it| engine.start(&it.id)));
+    let start =
+        try_join_all(now.members().filter(|it| it.is_down()).map(|it| engine.start(&it.id)));
     gate::while_open(engine, plan, &to_start, start).await?;
     let now = listing::one(engine, name, Parts::Containers).await?;
     now.apps().filter(|app| app.running).map(|app| app.service.parse()).collect()
@@ -156,7 +188,8 @@ async fn start_attached(engine: &Engine, plan: &Plan, project: Project) -> Resul
             container.command.insert(1, "--attached".to_owned());
             attached.push(engine.run_attached(&container, false).await?);
         }
-        let control = if plan.has_egress() { Some(engine.open_control(&plan.name).await?) } else { None };
+        let control =
+            if plan.has_egress() { Some(engine.open_control(&plan.name).await?) } else { None };
         anyhow::Ok((control, attached))
     };
     // Its volumes are new, so no app has left a link in them.

@@ -10,18 +10,22 @@ use ipnet::Ipv4Net;
 use model::plan::{Plan, Subnet};
 use report::Hint;
 
+use super::subnets;
 use crate::engine::{Engine, errors};
 use crate::labels;
 use crate::own_images::OwnImage;
 use crate::placement::{DockerPlacement, Network};
-use super::subnets;
 
 const MTU: &str = "com.docker.network.driver.mtu";
 /// Without this the bridge has an address, at which the app reaches the host's services.
 const NO_BRIDGE_ADDRESS: &str = "com.docker.network.bridge.inhibit_ipv4";
 const ATTEMPTS: usize = 8;
 
-pub(super) async fn create(engine: &Engine, plan: &Plan, placed: &mut DockerPlacement) -> Result<()> {
+pub(super) async fn create(
+    engine: &Engine,
+    plan: &Plan,
+    placed: &mut DockerPlacement,
+) -> Result<()> {
     if !plan.has_egress() {
         return Ok(());
     }
@@ -49,13 +53,11 @@ pub(super) async fn create(engine: &Engine, plan: &Plan, placed: &mut DockerPlac
 /// Stops what still reaches the host over a bridge that has no address: broadcast, multicast, and
 /// unicast that is forced out of the interface.
 pub(super) async fn seal(engine: &Engine, plan: &Plan, placed: &DockerPlacement) -> Result<()> {
-    let bridges: Vec<_> =
-        placed.internal.values().map(|network| &*network.bridge).collect();
+    let bridges: Vec<_> = placed.internal.values().map(|network| &*network.bridge).collect();
     if bridges.is_empty() {
         return Ok(());
     }
-    let mut seal =
-        OwnImage::Helper.helpers(engine, &plan.name).await?.seal(&bridges);
+    let mut seal = OwnImage::Helper.helpers(engine, &plan.name).await?.seal(&bridges);
     seal.labels.extend(labels::of_plan(plan, &[]));
     engine
         .run_to_end(&seal)
@@ -84,7 +86,8 @@ impl NetworkMaker<'_> {
                     anyhow!("every subnet that Paddock uses is routed or taken")
                         .hint("`manage gc` frees those of ended instances")
                 })?;
-            let mut network = Network { name: name.clone(), bridge: String::new(), subnet: Subnet(subnet) };
+            let mut network =
+                Network { name: name.clone(), bridge: String::new(), subnet: Subnet(subnet) };
             match self.engine.docker.create_network(self.request(&network, internal)).await {
                 Ok(created) => {
                     network.bridge = format!("br-{:.12}", created.id);

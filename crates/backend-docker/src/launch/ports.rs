@@ -5,25 +5,24 @@ use std::io::ErrorKind;
 use std::net::{Ipv4Addr, TcpListener};
 
 use anyhow::{Result, anyhow};
-use backend::{PlacementRequest, PortRefused, Predecessor, Lock, Locks};
+use backend::{Lock, Locks, PlacementRequest, PortRefused, Predecessor};
 use model::plan::Plan;
 use report::Hint;
 
 use crate::engine::Engine;
 
-
 const DEFAULT_PORT: u16 = 15173;
-
 
 /// A port that is as it was in the last launch stays where it was, if it can.
 pub(super) async fn reserve(
     engine: &Engine,
     plan: &Plan,
-    request: PlacementRequest<'_>) -> Result<(Vec<u16>, Vec<Box<dyn Lock>>)> {
-let earlier = match request.predecessor {
-    Predecessor::None => Vec::new(),
-    Predecessor::Ended(launch) | Predecessor::Running(launch) => launch.published().collect(),
-};
+    request: PlacementRequest<'_>,
+) -> Result<(Vec<u16>, Vec<Box<dyn Lock>>)> {
+    let earlier = match request.predecessor {
+        Predecessor::None => Vec::new(),
+        Predecessor::Ended(launch) | Predecessor::Running(launch) => launch.published().collect(),
+    };
     let (mut ports, mut locks) = (Vec::new(), Vec::new());
     let mut published =
         if plan.ports.is_empty() { BTreeSet::new() } else { published(engine).await? };
@@ -38,8 +37,10 @@ let earlier = match request.predecessor {
         let candidates: Vec<u16> =
             exact.map_or_else(|| usual.take(2000).collect(), |port| vec![port]);
         for &candidate in &candidates {
-if published.contains(&candidate) { continue; }
-            let lock = engine.try_lock( &format!("port {candidate}")).await?;
+            if published.contains(&candidate) {
+                continue;
+            }
+            let lock = engine.try_lock(&format!("port {candidate}")).await?;
             if let Some(lock) = lock.filter(|_| !is_in_use_here(engine, candidate)) {
                 ports.push(candidate);
                 locks.push(lock);
@@ -47,13 +48,13 @@ if published.contains(&candidate) { continue; }
             }
         }
         if ports.len() == index {
-            return Err(anyhow!("{}", PortRefused(candidates[0])).hint("choose another with --port or SANDBOX_PORT, or leave both out to get a free one"));
+            return Err(anyhow!("{}", PortRefused(candidates[0])).hint(
+                "choose another with --port or SANDBOX_PORT, or leave both out to get a free one",
+            ));
         }
     }
     Ok((ports, locks))
 }
-
-
 
 async fn published(engine: &Engine) -> Result<BTreeSet<u16>> {
     let containers = engine.docker.list_containers(None).await?;

@@ -24,7 +24,6 @@ pub(super) fn choose(prefix: u8, taken: &[Ipv4Net], seed: u32) -> Option<Ipv4Net
     })
 }
 
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -3,12 +3,15 @@
 pub(crate) mod named;
 pub(crate) mod nested;
 
-use anyhow::{Result, bail, Context};
+use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
-use backend::{ByteStream, Duplex, Lent, Snapshot, VolumeInfo, MergeRequest, NewFiles, VOLUMES_DIR, Volumes, volume_path};
+use backend::{
+    ByteStream, Duplex, Lent, MergeRequest, NewFiles, Snapshot, VOLUMES_DIR, VolumeInfo, Volumes,
+    volume_path,
+};
 use futures_util::future::try_join_all;
 use model::Owner;
-use model::plan::{VolumeKind, NestedMount};
+use model::plan::{NestedMount, VolumeKind};
 use model::spec::{InstanceName, MountPath};
 use session::Session;
 use tarball::Archive;
@@ -34,21 +37,37 @@ impl Volumes for Engine {
         try_join_all(names.iter().map(|name| named::remove(self, instance, name))).await.map(drop)
     }
 
-    async fn read_volumes(&self, instance: &InstanceName, names: &[String]) -> Result<Lent<ByteStream>> {
-        let container = self.create(&access(self, instance, names).await?, Lifetime::UntilRemoved).await?;
+    async fn read_volumes(
+        &self,
+        instance: &InstanceName,
+        names: &[String],
+    ) -> Result<Lent<ByteStream>> {
+        let container =
+            self.create(&access(self, instance, names).await?, Lifetime::UntilRemoved).await?;
         Ok(self.lend(self.download(&container, VOLUMES_DIR), container))
     }
 
-    async fn write_volumes(&self, instance: &InstanceName, names: &[String], tar: ByteStream) -> Result<()> {
+    async fn write_volumes(
+        &self,
+        instance: &InstanceName,
+        names: &[String],
+        tar: ByteStream,
+    ) -> Result<()> {
         let upload = |container: String| async move { self.upload(&container, "/", tar).await };
         self.with_container(&access(self, instance, names).await?, upload).await
     }
 
-    async fn read_state(&self, instance: &Snapshot, files: &[&str]) -> Result<Vec<Option<Vec<u8>>>> {
+    async fn read_state(
+        &self,
+        instance: &Snapshot,
+        files: &[&str],
+    ) -> Result<Vec<Option<Vec<u8>>>> {
         with_state(self, instance, |container, folder| async move {
             let mut contents = Vec::new();
             for file in files {
-                contents.push(self.read_file(&container, &format!("{folder}/{}", in_state(file))).await?);
+                contents.push(
+                    self.read_file(&container, &format!("{folder}/{}", in_state(file))).await?,
+                );
             }
             Ok(contents)
         })
@@ -64,21 +83,35 @@ impl Volumes for Engine {
         .await
     }
 
-    async fn open_files(&self, instance: &InstanceName, user: Owner, volumes: &[(MountPath, String)]) -> Result<(Session, Vec<MountPath>)> {
+    async fn open_files(
+        &self,
+        instance: &InstanceName,
+        user: Owner,
+        volumes: &[(MountPath, String)],
+    ) -> Result<(Session, Vec<MountPath>)> {
         let mounts: Vec<_> = volumes.iter().map(|(path, name)| (path, name.as_str())).collect();
-        let linked = nested::behind_links(self, instance, &NestedMount::among(&mounts, &[])).await?;
-        let (gaps, safe): (Vec<_>, Vec<_>) = volumes.iter().partition(|(path, _)| linked.iter().any(|bad| path.is_within(bad)));
+        let linked =
+            nested::behind_links(self, instance, &NestedMount::among(&mounts, &[])).await?;
+        let (gaps, safe): (Vec<_>, Vec<_>) =
+            volumes.iter().partition(|(path, _)| linked.iter().any(|bad| path.is_within(bad)));
         let until = self.clock().await? + FILES_LIFETIME_SECONDS;
         let files = OwnImage::Helper.helpers(self, instance).await?.files(user, &safe, until);
         let Duplex { reader, writer } = self.run_attached(&files, true).await?;
-        Ok((Session::open(reader, writer).await?, gaps.into_iter().map(|(path, _)| path.clone()).collect()))
+        Ok((
+            Session::open(reader, writer).await?,
+            gaps.into_iter().map(|(path, _)| path.clone()).collect(),
+        ))
     }
 
     async fn measure(&self, instance: &InstanceName, user: Owner, names: &[String]) -> Result<u64> {
         Ok(self.usage(instance, user, names).await?.used.bytes)
     }
 
-    async fn merge(&self, instance: &InstanceName, request: MergeRequest<'_>) -> Result<renewal::Report> {
+    async fn merge(
+        &self,
+        instance: &InstanceName,
+        request: MergeRequest<'_>,
+    ) -> Result<renewal::Report> {
         let helpers = match &request.files {
             NewFiles::Image(image) => Helpers { instance: instance.clone(), image: image.clone() },
             NewFiles::Tar(_) => OwnImage::Helper.helpers(self, instance).await?,
@@ -100,7 +133,11 @@ impl Volumes for Engine {
 }
 
 /// A container in which the engine's archive requests find these volumes, which must exist.
-pub(crate) async fn access(engine: &Engine, instance: &InstanceName, volumes: &[String]) -> Result<ContainerSpec> {
+pub(crate) async fn access(
+    engine: &Engine,
+    instance: &InstanceName,
+    volumes: &[String],
+) -> Result<ContainerSpec> {
     Ok(OwnImage::Helper.helpers(engine, instance).await?.volume_access(volumes))
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, Context, anyhow};
+use anyhow::{Context, Result, anyhow};
 use backend::{Parts, VolumeInfo};
 use bollard::models::{Volume, VolumeCreateRequest};
 use bollard::query_parameters::RemoveVolumeOptions;
@@ -12,7 +12,7 @@ use report::Hint;
 
 use crate::engine::Engine;
 use crate::engine::errors::{found, has_status};
-use crate::{listing, labels};
+use crate::{labels, listing};
 
 /// It changes nothing, but no kind of `prune` takes a volume that has an option.
 const NO_QUOTA: (&str, &str) = ("size", "0");
@@ -20,7 +20,11 @@ const ATTEMPTS: usize = 50;
 const PAUSE: Duration = Duration::from_millis(100);
 
 /// One that exists stays as it is.
-pub(crate) async fn create(engine: &Engine, instance: &InstanceName, wanted: &VolumeInfo) -> Result<Volume> {
+pub(crate) async fn create(
+    engine: &Engine,
+    instance: &InstanceName,
+    wanted: &VolumeInfo,
+) -> Result<Volume> {
     let marks = [
         (labels::KIND, wanted.kind.map(|kind| kind.as_str().to_owned())),
         (labels::OWNER, wanted.owner.map(|owner| owner.to_string())),
@@ -73,7 +77,9 @@ pub(super) async fn remove(engine: &Engine, instance: &InstanceName, name: &str)
                 let idle = now.helpers().filter(|helper| !helper.running);
                 try_join_all(idle.map(|helper| engine.remove_container(&helper.id))).await?;
             }
-            other => return other.map(drop).with_context(|| format!("cannot remove the volume {name}")),
+            other => {
+                return other.map(drop).with_context(|| format!("cannot remove the volume {name}"));
+            }
         }
     }
 }

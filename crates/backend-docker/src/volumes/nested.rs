@@ -7,12 +7,11 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, anyhow};
 use backend::volume_path;
-use model::plan::{PlannedService, NestedMount};
+use model::plan::{NestedMount, PlannedService};
 use model::spec::{InstanceName, MountPath};
 use report::Hint;
 
 use crate::engine::{Engine, PathKind};
-
 
 /// Must pass between creating the services' containers and starting them.
 pub(crate) async fn check(
@@ -41,16 +40,17 @@ pub(super) async fn behind_links(
     }
     let volumes: BTreeSet<_> = mounts.iter().map(|mount| mount.volume.to_owned()).collect();
     let access = super::access(engine, instance, &Vec::from_iter(volumes)).await?;
-engine.with_container(&access, |container| async move {
-        let mut found = Vec::new();
-        for mount in mounts {
-            if has_link(engine, &container, mount).await? {
-                found.push(mount.path.clone());
+    engine
+        .with_container(&access, |container| async move {
+            let mut found = Vec::new();
+            for mount in mounts {
+                if has_link(engine, &container, mount).await? {
+                    found.push(mount.path.clone());
+                }
             }
-        }
-        Ok(found)
-    })
-    .await
+            Ok(found)
+        })
+        .await
 }
 
 async fn has_link(engine: &Engine, container: &str, mount: &NestedMount<'_>) -> Result<bool> {

@@ -25,7 +25,7 @@ use super::plain;
 use crate::audit::Audit;
 use crate::dial::{self, Dial};
 use crate::metered::Metered;
-use crate::refusal::{Refusal, ClientProtocol};
+use crate::refusal::{ClientProtocol, Refusal};
 use crate::relay::{relay, until_silent};
 use crate::request::read_hello;
 use crate::tunnel::Tunnel;

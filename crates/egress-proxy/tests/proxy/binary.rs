@@ -1,5 +1,7 @@
 //! The shipped program, running alone. It is asked only for names that it will not look up.
 
+#![expect(clippy::disallowed_methods, reason = "it runs the proxy itself")]
+
 use std::net::SocketAddr;
 use std::process::Stdio;
 

@@ -2,27 +2,27 @@
 //!
 //! A [`SandboxSource`] opens an [`AgentSandbox`]: a container with its session, its Python and its workspace.
 
-mod source;
 mod shared_hosts;
+mod source;
 mod synced;
 
-use wire::egress::Description;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use report::events;
-use session::{Deadline, Linger, Session};
+use session::{Deadline, Linger};
 use session_protocol::End;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
+use wire::egress::Description;
 use workspace::Changes;
 
 pub(crate) use self::source::SandboxSource;
 pub(crate) use self::synced::LOST;
+use self::synced::SyncedWorkspace;
+use crate::launch::OneOff;
 use crate::tools::{Evaluation, Repl, Sandbox};
-use self::synced::{LostChanges, SyncedWorkspace};
-
 
 pub(crate) struct AgentSandbox {
     pub(crate) tools: Sandbox,
@@ -142,7 +142,9 @@ impl AgentSandbox {
     }
 
     fn new(tools: Sandbox) -> Self {
-        Self { repl: Mutex::new(tools.repl()), tools,
+        Self {
+            repl: Mutex::new(tools.repl()),
+            tools,
             workspace: None,
             one_off: Mutex::default(),
             deadline: None,
@@ -151,13 +153,13 @@ impl AgentSandbox {
     }
 
     async fn closed_unless(self, ready: Result<()>) -> Result<Self> {
-    if ready.is_err() {
-        self.close().await;
+        if ready.is_err() {
+            self.close().await;
+        }
+        ready.map(|()| self)
     }
-    ready.map(|()| self)
-}
 
-/// Fetches the last changes if the container is stopped or expires, even between two calls.
+    /// Fetches the last changes if the container is stopped or expires, even between two calls.
     fn attend_the_end(&self, mut linger: Linger, stopped: CancellationToken) {
         let (end, workspace) = (self.end.clone(), self.workspace.clone());
         tokio::spawn(async move {

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use backend::ControlChannel;
 use tokio::sync::Mutex;
 use wire::egress::Request;
-
 
 /// Between calls too, since a proxy that ends takes its list along.
 const INTERVAL: Duration = Duration::from_millis(500);

@@ -1,12 +1,12 @@
 //! Where sandboxes come from: a running instance, or settings from which to start one-offs.
 
-use crate::tools::Sandbox;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use config::settings::Settings;
+use backend::SharedBackend;
+use config::settings::MergedSettings;
 use model::spec::{InstanceName, ServiceName};
 use session::Deadline;
 use session_protocol::End;
@@ -15,9 +15,12 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use workspace::Mirror;
 
-use super::shared_hosts::SharedHosts;
 use super::AgentSandbox;
+use super::shared_hosts::SharedHosts;
 use super::synced::{LostChanges, SyncedWorkspace};
+use crate::instance::Instance;
+use crate::launch::OneOffTemplate;
+use crate::tools::Sandbox;
 
 const TIME_TO_COPY: Duration = Duration::from_secs(60);
 
@@ -28,7 +31,7 @@ pub(crate) enum SandboxSource {
 
 pub(crate) struct OneOffs {
     backend: SharedBackend,
-    settings: Settings,
+    settings: MergedSettings,
     /// Made on first use, as an MCP host will not wait with its handshake for an image's build.
     template: OnceCell<OneOffTemplate>,
     lost: LostChanges,
@@ -38,7 +41,11 @@ pub(crate) struct OneOffs {
 }
 
 impl SandboxSource {
-    pub(crate) async fn instance(backend: SharedBackend, name: InstanceName, service: Option<ServiceName>) -> Result<Self> {
+    pub(crate) async fn instance(
+        backend: SharedBackend,
+        name: InstanceName,
+        service: Option<ServiceName>,
+    ) -> Result<Self> {
         let instance = Instance::find(&backend, &name).await?;
         if !instance.app(service.as_ref())?.running {
             return Err(instance.not_running());
@@ -46,7 +53,7 @@ impl SandboxSource {
         Ok(Self::Instance(backend, name, service))
     }
 
-    pub(crate) fn one_offs(backend: SharedBackend, settings: Settings) -> Result<Self> {
+    pub(crate) fn one_offs(backend: SharedBackend, settings: MergedSettings) -> Result<Self> {
         settings.spec.workspace.as_deref().map(workspace::check).transpose()?;
         Ok(Self::OneOffs(Box::new(OneOffs {
             backend,
@@ -95,7 +102,9 @@ impl SandboxSource {
     /// it is stopped between two calls.
     pub(crate) async fn open(&self) -> Result<AgentSandbox> {
         match self {
-            Self::Instance(backend, name, service) => Sandbox::open(backend, name, service.as_ref()).await.map(AgentSandbox::new),
+            Self::Instance(backend, name, service) => {
+                Sandbox::open(backend, name, service.as_ref()).await.map(AgentSandbox::new)
+            }
             Self::OneOffs(one_offs) => one_offs.open().await,
         }
     }
@@ -113,10 +122,12 @@ impl OneOffs {
     async fn open(&self) -> Result<AgentSandbox> {
         let lifetime = Duration::from_secs(self.settings.spec.ttl.seconds());
         let (mut sandbox, began) = self.start(lifetime).await?;
-        let margin = sandbox.workspace.as_ref().map_or(Duration::ZERO, |_| TIME_TO_COPY.min(lifetime / 10));
+        let margin =
+            sandbox.workspace.as_ref().map_or(Duration::ZERO, |_| TIME_TO_COPY.min(lifetime / 10));
         let session = sandbox.tools.session().clone();
         let ready = async {
-            sandbox.deadline = Some(Deadline::new(session.clone(), began + lifetime - margin).await?);
+            sandbox.deadline =
+                Some(Deadline::new(session.clone(), began + lifetime - margin).await?);
             session.linger().map(|linger| sandbox.attend_the_end(linger, self.stopped.clone()))
         };
         let ready = ready.await;
@@ -131,14 +142,21 @@ impl OneOffs {
         let began = Instant::now();
         let mut one_off = template.start(lifetime).await?;
         if let Some(mirror) = &mut mirror {
-            mirror.meet(&one_off.name, &one_off.placeholders, &self.settings.variables);
+            mirror.set_container(&one_off.name, &one_off.placeholders, &self.settings.variables);
         }
-        if let Some(shared) = &self.shared_hosts && let Some(control) = one_off.control.take() {
+        if let Some(shared) = &self.shared_hosts
+            && let Some(control) = one_off.control.take()
+        {
             shared.add(control, self.configured_hosts()).await;
         }
         let session = one_off.session.clone();
-        let workspace = mirror.map(|it| Arc::new(SyncedWorkspace::new(session.clone(), it, self.lost.clone())));
-        let sandbox = AgentSandbox { workspace, one_off: Some(one_off).into(), ..AgentSandbox::new(Sandbox::new(session)) };
+        let workspace =
+            mirror.map(|it| Arc::new(SyncedWorkspace::new(session.clone(), it, self.lost.clone())));
+        let sandbox = AgentSandbox {
+            workspace,
+            one_off: Some(one_off).into(),
+            ..AgentSandbox::new(Sandbox::new(session))
+        };
         let sent = match &sandbox.workspace {
             Some(workspace) => workspace.send().await,
             None => Ok(()),

@@ -8,7 +8,6 @@ use session::Session;
 use tokio::sync::Mutex;
 use workspace::{Changes, Mirror};
 
-
 /// What a client is told when a container has gone with changes that it could not fetch.
 pub(crate) const LOST: &str = "changes to the workspace that had not yet come back are lost";
 

@@ -1,15 +1,15 @@
 //! `mcp`, and the server for the Python package.
 
-use crate::{mcp, python};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow};
-use config::settings::{Flags, Settings};
+use config::settings::{Flags, MergedSettings};
 use model::spec::{InstanceName, ServiceName, Span, VariableName};
 use report::Hint;
 
-use crate::bridge;
-use crate::mcp::{ContainerPer, self};
+use crate::agent::SandboxSource;
+use crate::mcp::{self, ContainerPer};
+use crate::{backends, python};
 
 /// The container ends with its session in any case, and a session may take a working day.
 const SESSION_TTL: Span = Span::from_secs(24 * 3600);
@@ -26,7 +26,7 @@ pub(super) enum AgentCommand {
     },
     /// Serve the Python package
     #[command(name = "bridge", hide = true)]
-Python {
+    Python {
         #[arg(long)]
         protocol: u32,
         /// As --env, with the value in PADDOCK_ENV_NAME, since any user can read our arguments
@@ -80,7 +80,7 @@ impl InstanceOrFlags {
         if let Some(name) = self.name {
             return SandboxSource::instance(backends::connect().await?, name, self.service).await;
         }
-        let mut settings = Settings::for_one_off(&self.flags, backends::READ_COMPOSE).await?;
+        let mut settings = MergedSettings::for_one_off(&self.flags, backends::READ_COMPOSE).await?;
         if let Some(ttl) = default_ttl.filter(|_| !settings.is_stated("ttl")) {
             settings.spec.ttl = ttl;
         }

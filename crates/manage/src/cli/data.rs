@@ -1,6 +1,5 @@
 //! `export`, `import` and `fork`.
 
-use crate::data;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -8,7 +7,8 @@ use anyhow::Result;
 use clap::Subcommand;
 use model::spec::{InstanceName, Size};
 
-use crate::data;
+use crate::cli::ui;
+use crate::{backends, data};
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum DataCommand {

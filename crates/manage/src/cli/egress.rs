@@ -1,18 +1,21 @@
 //! `egress`, `allow` and `revoke`.
 
-use model::audit;
-use crate::instance::{BUILD_AUDIT_FILE, HOST_FILES, HostAction, hosts_in};
-use tokio::io::AsyncBufReadExt;
 use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow};
-use config::hosts::{HostEntry, self};
+use backend::LogQuery;
+use config::hosts::{self, HostEntry};
 use model::audit;
 use model::spec::InstanceName;
 use report::Hint;
+use tokio::io::AsyncBufReadExt;
+use tokio_util::io::StreamReader;
 use wire::audit::{AUDIT_FILE, Record};
 
+use crate::backends;
+use crate::cli::ui;
+use crate::instance::{BUILD_AUDIT_FILE, HOST_FILES, HostAction, Instance, hosts_in};
 
 #[derive(clap::Subcommand)]
 pub(super) enum EgressCommand {
@@ -69,11 +72,11 @@ async fn show(instance: &Instance, follow: bool, json: bool) -> Result<()> {
     };
     if follow && let Some(egress) = instance.egress() {
         let query = LogQuery { follow, stdout_only: true, last_lines: None };
-let mut lines = StreamReader::new(instance.backend.logs(egress, query)).split(b'\n');
-while let Some(line) = lines.next_segment().await? {
-    print(&audit::parse_line(&line)?)?;
-}
-return Ok(());
+        let mut lines = StreamReader::new(instance.backend.logs(egress, query)).split(b'\n');
+        while let Some(line) = lines.next_segment().await? {
+            print(&audit::parse_line(&line)?)?;
+        }
+        return Ok(());
     }
     if follow || json {
         let records = instance.read_state(AUDIT_FILE).await?;

@@ -1,16 +1,18 @@
 //! `start`, `stop`, `extend` and `rm`.
 
-use futures_util::FutureExt;
-use crate::instance::{self, Stopped};
-use crate::launch;
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, bail};
+use backend::SharedBackend;
 use config::settings::{Flags, PortNumber, StartRequest};
+use futures_util::FutureExt;
 use model::spec::{InstanceName, Span};
 use report::{Hint, text};
 
+use crate::cli::ui;
+use crate::instance::{self, Instance, Stopped};
 use crate::status::Summary;
+use crate::{backends, launch};
 
 #[derive(clap::Subcommand)]
 #[expect(clippy::large_enum_variant, reason = "there is one value in the whole program")]
@@ -88,15 +90,17 @@ impl LifecycleCommand {
 }
 
 async fn start(backend: &SharedBackend, arguments: StartArguments) -> Result<()> {
-    let StartArguments { name, ttl, port, wait, no_config, reset, json, command, flags } = arguments;
-    let request = StartRequest { flags, ttl, port: port.map(|port| port.0), command, no_config, reset };
+    let StartArguments { name, ttl, port, wait, no_config, reset, json, command, flags } =
+        arguments;
+    let request =
+        StartRequest { flags, ttl, port: port.map(|port| port.0), command, no_config, reset };
     let interrupted = async {
-    match host::signals::stop_requested() {
-        Ok(signalled) => signalled.map(|_| anyhow!("interrupted")).await,
-        Err(error) => error.into(),
-    }
-};
-let instance = launch::start(backend, &name, &request, wait, interrupted).await?;
+        match host::signals::stop_requested() {
+            Ok(signalled) => signalled.map(|_| anyhow!("interrupted")).await,
+            Err(error) => error.into(),
+        }
+    };
+    let instance = launch::start(backend, &name, &request, wait, interrupted).await?;
     let summary = Summary::of(&instance, backend.now().await?);
     ui::note(match summary.seconds_left {
         Some(left) => format!(
@@ -144,7 +148,7 @@ async fn remove(backend: &SharedBackend, name: &InstanceName, yes: bool) -> Resu
             }
         }
     }
-instance::delete(backend, name).await?;
+    instance::delete(backend, name).await?;
     ui::note(format!("{name} and its data are deleted"));
     Ok(())
 }

@@ -1,13 +1,15 @@
 //! `logs`.
 
-use crate::instance::choose_service;
 use std::io::IsTerminal;
 
 use anyhow::Result;
+use backend::LogQuery;
 use futures_util::TryStreamExt;
 use model::spec::ServiceName;
 use report::text;
 
+use crate::cli::ui;
+use crate::instance::{Instance, choose_service};
 
 pub(super) async fn show(
     instance: &Instance,
@@ -62,5 +64,7 @@ fn print(text: &[u8]) -> Result<()> {
     if !std::io::stdout().is_terminal() {
         return ui::bytes(text);
     }
-    ui::bytes(text::printable_lines(&text::without_colours(&String::from_utf8_lossy(text))).as_bytes())
+    ui::bytes(
+        text::printable_lines(&text::without_colours(&String::from_utf8_lossy(text))).as_bytes(),
+    )
 }

@@ -20,8 +20,6 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 use report::error;
 
-use crate::scratch;
-
 /// Runs unreviewed apps in hardened, time-limited Docker Compose projects.
 #[derive(Parser)]
 #[command(
@@ -61,7 +59,7 @@ enum AnyCommand {
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
     report::events::listen(ui::show);
-host::scratch::choose_folder();
+    host::scratch::choose_folder();
     let outcome =
         tokio::runtime::Builder::new_current_thread().enable_all().build().map(|runtime| {
             let outcome = runtime.block_on(command.run());

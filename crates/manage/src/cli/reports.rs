@@ -1,15 +1,16 @@
 //! `ls`, `status`, `logs` and `config`.
 
-use crate::status;
 use std::process::ExitCode;
-use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
-use config::settings::{StartRequest, Settings};
+use backend::SharedBackend;
+use config::settings::{MergedSettings, StartRequest};
 use model::spec::{InstanceName, ServiceName};
 use report::{Hint, text};
-use serde::Serialize;
 
+use crate::cli::ui;
+use crate::instance::Instance;
+use crate::{backends, status};
 
 #[derive(clap::Subcommand)]
 pub(super) enum ReportCommand {
@@ -54,7 +55,6 @@ pub(super) enum ReportCommand {
     },
 }
 
-
 impl ReportCommand {
     pub(super) async fn run(self) -> Result<ExitCode> {
         let backend = backends::connect().await?;
@@ -62,7 +62,7 @@ impl ReportCommand {
             Self::Ls { json } => list(&backend, json).await,
             Self::Status { name, json } => {
                 let report = status::of(&Instance::find(&backend, &name).await?).await?;
-if json { ui::json(&report) } else { ui::out(report.text()) }
+                if json { ui::json(&report) } else { ui::out(report.text()) }
             }
             Self::Logs { name, previous: true, service, .. } => {
                 super::logs::show_saved(&Instance::find(&backend, &name).await?, service.as_ref())
@@ -80,10 +80,8 @@ if json { ui::json(&report) } else { ui::out(report.text()) }
     }
 }
 
-
-
 async fn list(backend: &SharedBackend, json: bool) -> Result<()> {
-let summaries = status::list(backend).await?;
+    let summaries = status::list(backend).await?;
     if json {
         return ui::json(&summaries);
     }
@@ -109,9 +107,13 @@ async fn config(instance: &Instance, compose: bool, json: bool) -> Result<()> {
     }
     let spec = match instance.stored().await? {
         Some(stored) => model::spec::Spec { egress: stored.hosts, ..stored.record.spec },
-        None => Settings::for_instance(&StartRequest::default(), None, backends::READ_COMPOSE).await?.spec,
+        None => {
+            MergedSettings::for_instance(&StartRequest::default(), None, backends::READ_COMPOSE)
+                .await?
+                .spec
+        }
     };
-    let shown = config::settings::shown::settings(&spec);
+    let shown = config::settings::spec_json::of(&spec);
     if json {
         ui::json(&shown)
     } else {

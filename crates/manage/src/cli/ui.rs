@@ -1,13 +1,14 @@
 //! Prints. Data goes to stdout; progress and errors go to stderr.
 
-use report::events::Event;
-use std::sync::MutexGuard;
-use std::io::{IsTerminal, Write, self};
-use std::sync::Mutex;
+use std::collections::BTreeMap;
+use std::io::{self, IsTerminal, Write};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
+use report::events::Event;
+use report::text;
 use serde::Serialize;
 
 /// The steps that are being drawn. Other messages must step around the last of them.
@@ -40,7 +41,7 @@ pub(crate) fn note(text: impl AsRef<str>) {
     // With stderr gone there is nobody left to tell.
     let write = || drop(writeln!(io::stderr(), "{text}"));
     match bars().last_key_value() {
-Some((_, bar)) => bar.suspend(write),
+        Some((_, bar)) => bar.suspend(write),
         None => write(),
     }
 }
@@ -65,15 +66,6 @@ pub(crate) fn confirm(question: &str) -> Result<Option<bool>> {
     Ok(Some(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")))
 }
 
-
-
-
-
-
-
-
-
-
 /// Shows what a library reports. A step is a spinner on a terminal, and otherwise one line.
 pub(super) fn show(event: Event) {
     match event {
@@ -90,8 +82,12 @@ pub(super) fn show(event: Event) {
             bar.enable_steady_tick(Duration::from_millis(100));
             bars().insert(step, bar);
         }
-        Event::Advanced { step, bytes } => bars().get(&step).into_iter().for_each(|bar| bar.inc(bytes)),
-        Event::Ended { step } => bars().remove(&step).iter().for_each(ProgressBar::finish_and_clear),
+        Event::Advanced { step, bytes } => {
+            bars().get(&step).into_iter().for_each(|bar| bar.inc(bytes))
+        }
+        Event::Ended { step } => {
+            bars().remove(&step).iter().for_each(ProgressBar::finish_and_clear)
+        }
         _ => {}
     }
 }
@@ -112,12 +108,9 @@ fn inert(json: &str) -> String {
     safe
 }
 
-
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
 
     #[test]
     fn json_keeps_its_value_and_holds_no_control() {

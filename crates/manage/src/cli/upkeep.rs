@@ -7,7 +7,9 @@ use clap::CommandFactory;
 use report::text;
 use serde_json::json;
 
-use crate::upkeep::doctor::{Health, self};
+use crate::backends;
+use crate::cli::ui;
+use crate::upkeep::doctor::{self, Health};
 use crate::upkeep::gc;
 
 #[derive(clap::Subcommand)]

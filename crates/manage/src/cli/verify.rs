@@ -1,12 +1,13 @@
 //! `verify`.
 
-use crate::verify;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use model::spec::InstanceName;
 
-use crate::verify;
+use crate::cli::ui;
+use crate::instance::Instance;
+use crate::{backends, verify};
 
 #[derive(clap::Subcommand)]
 pub(super) enum VerifyCommand {

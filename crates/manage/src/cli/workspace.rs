@@ -6,8 +6,11 @@ use std::process::ExitCode;
 use anyhow::Result;
 use model::spec::{InstanceName, ServiceName};
 use report::text;
-use workspace::{Changes, Detail, History, Pull, Restoration};
+use workspace::{Changes, Detail, History, Restoration};
 
+use crate::backends;
+use crate::cli::ui;
+use crate::instance::Instance;
 
 #[derive(clap::Subcommand)]
 pub(super) enum WorkspaceCommand {

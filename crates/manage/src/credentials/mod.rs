@@ -2,18 +2,16 @@
 
 mod token;
 
-use config::trust;
-use config::logins::holds;
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use config::Variables;
+use config::logins::holds;
+use config::{Variables, trust};
 use host::random;
 use model::spec::{InstanceName, Spec, Token, VariableName};
 use report::{Hint, events};
 use wire::Secret;
 use wire::egress::{Interception, Key};
-
 
 const PLACEHOLDER: &str = "paddock-placeholder-";
 
@@ -123,7 +121,6 @@ pub(crate) fn tokens(
 fn token_grants(spec: &Spec) -> impl Iterator<Item = (&str, &Token)> {
     spec.forwards.iter().filter_map(|(name, to)| Some((name.as_str(), to.token.as_ref()?)))
 }
-
 
 /// The value of a variable that the app must never see.
 fn outside_value(spec: &Spec, name: &VariableName, variables: &Variables) -> Result<Secret> {

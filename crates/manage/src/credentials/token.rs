@@ -1,7 +1,7 @@
 //! JSON Web Tokens, signed with HS256 (RFC 7519).
 
 use base64::Engine;
-use base64::backend::general_purpose::URL_SAFE_NO_PAD;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use hmac::{Hmac, Mac};
 use serde_json::json;
 use sha2::Sha256;

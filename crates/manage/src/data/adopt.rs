@@ -1,22 +1,24 @@
 //! Makes another instance's state volume this one's.
 
-use crate::credentials;
-use crate::instance::{BUILD_AUDIT_FILE, host_changes};
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use model::record::SettingsSource;
 use egress_policy::HostChanges;
-use model::record::Record;
+use model::plan::Launch;
+use model::record::{Record, SettingsSource};
 use model::spec::{Image, Service, Size, Spec};
 use tar::EntryType;
 use wire::audit::AUDIT_FILE;
-use wire::layout::{ALLOWLIST_FILE, ENDING_FILE, HOST_CHANGES_FILE, PADDOCK_UID, RECORD_FILE, STATE_DIR};
+use wire::layout::{
+    ALLOWLIST_FILE, ENDING_FILE, HOST_CHANGES_FILE, PADDOCK_UID, RECORD_FILE, STATE_DIR,
+};
 
-use super::archive::{VolumeEntry, EntrySink};
+use super::archive::{EntrySink, VolumeEntry};
 use super::renew::LEDGER_FILES;
+use crate::credentials;
+use crate::instance::{BUILD_AUDIT_FILE, host_changes};
 
 const MAX_SETTINGS_BYTES: u64 = 8 << 20;
 
@@ -194,7 +196,7 @@ fn without_grants(spec: Spec) -> (Spec, Vec<&'static str>) {
 
 #[cfg(test)]
 mod tests {
-    use model::spec::{Build, FileCopy, HostMount, ServiceName, UpstreamProxy, NamedVolume};
+    use model::spec::{Build, FileCopy, HostMount, NamedVolume, ServiceName, UpstreamProxy};
 
     use super::*;
 
@@ -228,9 +230,11 @@ mod tests {
             pass_env: ["victim_key".parse().unwrap()].into(),
             secrets: [("victim_secret".parse().unwrap(), [].into())].into(),
             ..Spec::instance(vec![service])
-};
-Record { placeholders: credentials::placeholders(&spec), ..Record::new(spec) }
-}
+        };
+        let mut record = Record::new(spec);
+        record.placeholders = credentials::placeholders(&record.spec);
+        record
+    }
 
     fn adopted(record: &Record, origin: Provenance) -> Result<Record> {
         let mut record = record.clone();

@@ -1,7 +1,7 @@
 //! Where an export goes. A file appears under its name only when it is whole.
 
-use std::fs::{File, self};
-use std::io::{IsTerminal, self};
+use std::fs::{self, File};
+use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};

@@ -3,10 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
+use model::plan::{Launch, Plan, VolumeKind};
 use model::record::Record;
 use model::spec::{MountPath, ServiceName};
 use report::events;
 
+use crate::instance::Instance;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Earlier<'a> {
@@ -17,10 +19,10 @@ pub(crate) struct Earlier<'a> {
 
 impl<'a> Earlier<'a> {
     pub(crate) fn launch(self) -> Option<&'a Launch> {
-self.record?.launch.as_ref()
-}
+        self.record?.launch.as_ref()
+    }
 
-/// The volumes that must not get their first content again.
+    /// The volumes that must not get their first content again.
     pub(crate) fn filled(self) -> BTreeSet<String> {
         let existing = self.instance.volumes.iter().map(|volume| volume.name.clone());
         match self.record {

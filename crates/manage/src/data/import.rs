@@ -6,17 +6,19 @@
 use std::io::{BufReader, BufWriter, Read};
 
 use anyhow::{Context, Result, ensure};
-use futures_util::TryStreamExt;
+use backend::VolumeInfo;
+use futures_util::{StreamExt, TryStreamExt};
 use host::pipe;
-use model::Owner;
+use model::plan::VolumeKind;
 use model::spec::InstanceName;
 use report::Step;
 use tokio::task::spawn_blocking;
 use tokio_util::io::{ReaderStream, SyncIoBridge};
 
 use super::adopt::{Adopted, Adoption};
-use super::archive::{self, ArchiveLimits, Manifest, ArchiveReader, EntrySink};
+use super::archive::{self, ArchiveLimits, ArchiveReader, EntrySink, Manifest};
 use super::{BUFFER, renew, travels};
+use crate::instance::Instance;
 
 /// `target` is locked and does not exist. Returns the settings that were left out.
 pub(super) async fn read(
@@ -26,18 +28,20 @@ pub(super) async fn read(
     limits: ArchiveLimits,
     step: Option<Step>,
 ) -> Result<Vec<&'static str>> {
-    let reader = spawn_blocking(|| ArchiveReader::new(BufReader::with_capacity(BUFFER, input))).await??;
+    let reader =
+        spawn_blocking(|| ArchiveReader::new(BufReader::with_capacity(BUFFER, input))).await??;
     let volumes = planned(&target.name, &reader.manifest)?;
     let marker = VolumeKind::Importing.of(&target.name);
-let (backend, name) = (&target.backend, &target.name);
-backend.create_volume(name, &VolumeInfo::new(marker.clone(), VolumeKind::Importing)).await?;
+    let (backend, name) = (&target.backend, &target.name);
+    backend.create_volume(name, &VolumeInfo::new(marker.clone(), VolumeKind::Importing)).await?;
 
     let filled = async {
-for volume in &volumes {
-    backend.create_volume(name, volume).await?;
-}
-let names: Vec<_> = volumes.into_iter().map(|volume| volume.name).collect();
-let Adopted { withheld, launch } = fill(target, &names, reader, adoption, limits, step).await?;
+        for volume in &volumes {
+            backend.create_volume(name, volume).await?;
+        }
+        let names: Vec<_> = volumes.into_iter().map(|volume| volume.name).collect();
+        let Adopted { withheld, launch } =
+            fill(target, &names, reader, adoption, limits, step).await?;
         // An archive that is older than the ledger may name an image that this back end still has.
         if let Some(launch) = launch {
             renew::complete_from(&target.refresh().await?, &launch).await?;
@@ -67,8 +71,12 @@ fn planned(instance: &InstanceName, manifest: &Manifest) -> Result<Vec<VolumeInf
         };
         let kind = VolumeKind::named(kind).filter(fits);
         let kind = kind.with_context(|| format!("{short} is not a volume that can be imported"))?;
-let owner = stated.get(archive::OWNER).map(|owner| owner.parse()).transpose()?;
-Ok(VolumeInfo { owner, in_ledger: stated.contains_key(archive::IN_LEDGER), ..VolumeInfo::new(name, kind) })
+        let owner = stated.get(archive::OWNER).map(|owner| owner.parse()).transpose()?;
+        Ok(VolumeInfo {
+            owner,
+            in_ledger: stated.contains_key(archive::IN_LEDGER),
+            ..VolumeInfo::new(name, kind)
+        })
     });
     volumes.collect()
 }
@@ -101,6 +109,7 @@ async fn fill(
     let tar = ReaderStream::with_capacity(from_archive, BUFFER);
     let tar =
         tar.inspect_ok(move |chunk| step.iter().for_each(|it| it.advance(chunk.len() as u64)));
-    let (copied, uploaded) = tokio::join!(copy, target.backend.write_volumes(&target.name, volumes, tar.boxed()));
+    let (copied, uploaded) =
+        tokio::join!(copy, target.backend.write_volumes(&target.name, volumes, tar.boxed()));
     Ok(pipe::outcome(copied?, uploaded)?.0)
 }

@@ -14,21 +14,29 @@ use std::os::fd::AsFd;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use backend::{Lock, SharedBackend};
 use host::pipe;
+use model::plan::VolumeKind;
 use model::spec::{InstanceName, Size, Spec};
 use report::{Hint, Step};
 
-pub(crate) use self::earlier::Earlier;
-pub(crate) use self::renew::{Ledger, Renewal, complete_ledger};
 use self::adopt::{Adoption, Provenance};
 use self::archive::ArchiveLimits;
 use self::destination::Destination;
+pub(crate) use self::earlier::Earlier;
+pub(crate) use self::renew::{Ledger, Renewal, complete_ledger};
+use crate::disk;
+use crate::instance::Instance;
 
 /// The size of each buffer between the back end and the archive.
 const BUFFER: usize = 1 << 18;
 
 /// `-` is stdout.
-pub(crate) async fn export(backend: &SharedBackend, name: &InstanceName, file: &Path) -> Result<()> {
+pub(crate) async fn export(
+    backend: &SharedBackend,
+    name: &InstanceName,
+    file: &Path,
+) -> Result<()> {
     let (source, _lock) = lock_source(backend, name).await?;
     let (destination, output) = Destination::open(file)?;
     let step = Step::transfer(format!("Exporting {name}"));
@@ -63,7 +71,11 @@ pub(crate) async fn import(
         .with_context(|| format!("cannot import {}", file.display()))
 }
 
-pub(crate) async fn fork(backend: &SharedBackend, name: &InstanceName, new: &InstanceName) -> Result<()> {
+pub(crate) async fn fork(
+    backend: &SharedBackend,
+    name: &InstanceName,
+    new: &InstanceName,
+) -> Result<()> {
     ensure!(name != new, "{new} already exists; give the copy another name");
     // Locks are taken in the order of names, so two forks never wait for each other.
     let (source, target);
@@ -82,11 +94,14 @@ pub(crate) async fn fork(backend: &SharedBackend, name: &InstanceName, new: &Ins
         import::read(&target.0, reader, Adoption::new(Provenance::Own, None), limits, None)
     );
     pipe::outcome(written, read).with_context(|| format!("cannot fork {name}"))?;
-    let shared = backend.share_images( name, new).await;
+    let shared = backend.share_images(name, new).await;
     shared.with_context(|| format!("{new} has its data, but must build its images anew"))
 }
 
-async fn lock_source(backend: &SharedBackend, name: &InstanceName) -> Result<(Instance, Box<dyn Lock>)> {
+async fn lock_source(
+    backend: &SharedBackend,
+    name: &InstanceName,
+) -> Result<(Instance, Box<dyn Lock>)> {
     let (instance, lock) = Instance::lock(backend, name).await?;
     let instance = instance.existing()?;
     // Without a record there would be nothing that an import could start.
@@ -95,7 +110,10 @@ async fn lock_source(backend: &SharedBackend, name: &InstanceName) -> Result<(In
     Ok((instance, lock))
 }
 
-async fn lock_target(backend: &SharedBackend, name: &InstanceName) -> Result<(Instance, Box<dyn Lock>)> {
+async fn lock_target(
+    backend: &SharedBackend,
+    name: &InstanceName,
+) -> Result<(Instance, Box<dyn Lock>)> {
     let (instance, lock) = Instance::lock(backend, name).await?;
     if instance.exists() {
         return Err(anyhow!("{name} already exists")

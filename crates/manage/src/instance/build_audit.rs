@@ -1,7 +1,11 @@
 //! What the proxies of an instance's builds recorded. It is kept apart from the app's audit, whose
 //! rules are others.
 
+use anyhow::Result;
+use backend::BuildAudit;
 use wire::audit;
+
+use crate::instance::Instance;
 
 /// In the format of the app's audit.
 pub(crate) const FILE: &str = "/state/build-audit.jsonl";
@@ -20,7 +24,8 @@ impl Instance {
         }
         let stored = async {
             let now = self.refresh().await?;
-            let (all, mut lines) = ([now.build_audit().await?, records.clone()].concat(), Vec::new());
+            let (all, mut lines) =
+                ([now.build_audit().await?, records.clone()].concat(), Vec::new());
             for record in &all[all.len().saturating_sub(MAX_STORED)..] {
                 serde_json::to_writer(&mut lines, record)?;
                 lines.push(b'\n');

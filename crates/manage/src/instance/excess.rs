@@ -4,12 +4,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use backend::Container;
 use model::record::Record;
 use model::versioned;
 use report::events;
 use serde::{Deserialize, Serialize};
 use wire::disk::{EXIT_DISK, Excess};
 
+use crate::instance::Instance;
 
 const FILE: &str = "/state/disk-endings.json";
 const VERSION: u64 = 1;

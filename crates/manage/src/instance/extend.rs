@@ -1,12 +1,16 @@
 //! Moves a running instance's deadline.
 
-use crate::credentials;
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
+use backend::VolumeInfo;
+use model::plan::VolumeKind;
+use model::record::Record;
 use model::spec::Span;
 use wire::egress::Request;
 
+use crate::credentials;
+use crate::instance::Instance;
 
 impl Instance {
     /// Returns the new deadline, and the record that the instance runs by.
@@ -23,11 +27,18 @@ impl Instance {
         };
 
         // A container's deadline cannot change, so an empty volume carries the new one for `ls`.
-let kind = VolumeKind::Deadline;
-let marker = VolumeInfo::new(kind.one_of(name, deadline), kind);
-backend.create_volume(name, &VolumeInfo { deadline: Some(deadline), one_off: is_one_off, ..marker }).await?;
-let older = self.volumes.iter().filter(|volume| volume.kind == Some(kind));
-backend.remove_volumes(name, &older.map(|volume| volume.name.clone()).collect::<Vec<_>>()).await?;
+        let kind = VolumeKind::Deadline;
+        let marker = VolumeInfo::new(kind.one_of(name, deadline), kind);
+        backend
+            .create_volume(
+                name,
+                &VolumeInfo { deadline: Some(deadline), one_off: is_one_off, ..marker },
+            )
+            .await?;
+        let older = self.volumes.iter().filter(|volume| volume.kind == Some(kind));
+        backend
+            .remove_volumes(name, &older.map(|volume| volume.name.clone()).collect::<Vec<_>>())
+            .await?;
         Ok((deadline, record))
     }
 

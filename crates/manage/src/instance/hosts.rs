@@ -2,27 +2,25 @@
 //!
 //! They take no turn at the instance's lock, and on a running instance they look at no volume.
 
-use super::stored::{HOST_FILES, Hosts, hosts_in};
-use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
-use egress_policy::{Allowlist, HostChanges, Hostname};
+use anyhow::{Result, anyhow};
+use backend::Lock;
+use egress_policy::{HostChanges, Hostname};
 use report::Hint;
 use tokio::time::timeout;
 use wire::egress::Request;
-use wire::layout::{ALLOWLIST_FILE, HOST_CHANGES_FILE, RECORD_FILE};
+use wire::layout::HOST_CHANGES_FILE;
 
+use super::stored::{HOST_FILES, Hosts, hosts_in};
+use crate::instance::Instance;
 
 const MOMENT: Duration = Duration::from_millis(400);
 
-
-
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum HostAction {
-Allow,
-Revoke,
+    Allow,
+    Revoke,
 }
 
 impl Instance {
@@ -42,10 +40,16 @@ impl Instance {
             return Err(error);
         }
         if now.is_one_off() {
-            return if action == HostAction::Allow { Err(has_no_network()) } else { Ok(Hosts::new()) };
+            return if action == HostAction::Allow {
+                Err(has_no_network())
+            } else {
+                Ok(Hosts::new())
+            };
         }
         let stopped = self.refresh().await?.existing()?;
-        let before = stopped.change_stored(|changes| changes.set(named.clone(), action == HostAction::Allow)).await?;
+        let before = stopped
+            .change_stored(|changes| changes.set(named.clone(), action == HostAction::Allow))
+            .await?;
         // An `egress` that starts from here on reads the change. One that started meanwhile is told.
         let now = self.without_volumes().await?;
         if now.has_running_egress() {
@@ -83,22 +87,29 @@ impl Instance {
         let mut control = self.control().await?;
         let before = control.ask(&Request::Describe).await?;
         let hosts = named.iter().map(Hostname::to_string).collect();
-        let request = if action == HostAction::Allow { Request::Allow { hosts } } else { Request::Revoke { hosts } };
+        let request = if action == HostAction::Allow {
+            Request::Allow { hosts }
+        } else {
+            Request::Revoke { hosts }
+        };
         control.ask(&request).await?;
         drop(lock);
         // An `egress` of version 1 keeps only its list, which stored changes would overrule.
         if before.host_changes.is_none() {
             let whole = self.refresh().await?;
             if whole.read_state(HOST_CHANGES_FILE).await?.is_some() {
-                whole.change_stored(|changes| changes.set(named.clone(), action == HostAction::Allow)).await?;
+                whole
+                    .change_stored(|changes| {
+                        changes.set(named.clone(), action == HostAction::Allow)
+                    })
+                    .await?;
             }
         }
         Ok(before.hosts.iter().map(|host| host.parse()).collect::<Result<_, _>>()?)
     }
 
-
     async fn lock_hosts(&self) -> Result<Box<dyn Lock>> {
-self.backend.lock( &format!("the hosts of {}", self.name)).await
+        self.backend.lock(&format!("the hosts of {}", self.name)).await
     }
 }
 
@@ -106,4 +117,3 @@ fn has_no_network() -> anyhow::Error {
     anyhow!("it was started with no hosts, so it has no network at all")
         .hint("start it again with --allow; from then on, `allow` can add to the list")
 }
-

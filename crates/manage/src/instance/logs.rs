@@ -1,11 +1,14 @@
 //! Keeps each app's output in the state volume, since a container's log goes with it.
 
 use anyhow::{Context, Result};
-use futures_util::StreamExt;
+use backend::{Container, LogQuery};
 use futures_util::future::join_all;
+use futures_util::{StreamExt, TryStreamExt};
+use model::plan::VolumeKind;
 use report::events;
 use wire::layout::STATE_DIR;
 
+use crate::instance::Instance;
 
 /// How the names of those files begin.
 pub(crate) const PREFIX: &str = "log-";
@@ -17,9 +20,7 @@ impl Instance {
             return;
         }
         let saved = self.apps().map(async |app| {
-            self.save_log(app)
-                .await
-                .with_context(|| format!("the log of {} is lost", app.service))
+            self.save_log(app).await.with_context(|| format!("the log of {} is lost", app.service))
         });
         for error in join_all(saved).await.into_iter().filter_map(Result::err) {
             events::warn(format!("{error:#}"));
@@ -31,14 +32,14 @@ impl Instance {
         Ok(self.read_state(&file(service)).await?.unwrap_or_default())
     }
 
-        /// The end of a container's log. It is untrusted text.
-pub(crate) async fn last_output(&self, container: &Container) -> Result<String> {
-    let query = LogQuery { last_lines: Some(30), ..LogQuery::default() };
-    let lines: Vec<_> = self.backend.logs(container, query).try_collect().await?;
-    Ok(String::from_utf8_lossy(&lines.concat()).into_owned())
-}
+    /// The end of a container's log. It is untrusted text.
+    pub(crate) async fn last_output(&self, container: &Container) -> Result<String> {
+        let query = LogQuery { last_lines: Some(30), ..LogQuery::default() };
+        let lines: Vec<_> = self.backend.logs(container, query).try_collect().await?;
+        Ok(String::from_utf8_lossy(&lines.concat()).into_owned())
+    }
 
-async fn save_log(&self, app: &Container) -> Result<()> {
+    async fn save_log(&self, app: &Container) -> Result<()> {
         let mut lines = self.backend.logs(app, LogQuery::default());
         let (mut log, mut failure) = (Vec::new(), None);
         while let Some(line) = lines.next().await.filter(|_| failure.is_none()) {

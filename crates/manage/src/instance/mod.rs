@@ -10,7 +10,16 @@ mod stopping;
 mod stored;
 mod workspaces;
 
+use std::ops::Deref;
+
+use anyhow::{Context, Result, anyhow};
+use backend::{Container, ControlChannel, Lock, Parts, SharedBackend, Snapshot};
+use model::plan::VolumeKind;
+use model::spec::{InstanceName, ServiceName};
+use report::Hint;
+use session::Session;
 use wire::egress::{Description, Request};
+
 pub(crate) use self::build_audit::FILE as BUILD_AUDIT_FILE;
 pub(crate) use self::hosts::HostAction;
 pub(crate) use self::logs::PREFIX as SAVED_LOG_PREFIX;
@@ -45,8 +54,14 @@ impl Instance {
     }
 
     /// For a command that must not wait for the list of volumes.
-    pub(crate) async fn containers_of(backend: &SharedBackend, name: &InstanceName) -> Result<Self> {
-        Ok(Self { backend: backend.clone(), snapshot: backend.observe(name, Parts::Containers).await? })
+    pub(crate) async fn containers_of(
+        backend: &SharedBackend,
+        name: &InstanceName,
+    ) -> Result<Self> {
+        Ok(Self {
+            backend: backend.clone(),
+            snapshot: backend.observe(name, Parts::Containers).await?,
+        })
     }
 
     /// Everything that carries a name, in order of names: one-offs and leftovers too.
@@ -60,7 +75,10 @@ impl Instance {
     }
 
     /// For a command that works on its settings or its data, of which a one-off has none.
-    pub(crate) async fn lock(backend: &SharedBackend, name: &InstanceName) -> Result<(Self, Box<dyn Lock>)> {
+    pub(crate) async fn lock(
+        backend: &SharedBackend,
+        name: &InstanceName,
+    ) -> Result<(Self, Box<dyn Lock>)> {
         let (instance, lock) = Self::lock_any(backend, name).await?;
         if instance.is_one_off() {
             return Err(anyhow!(
@@ -72,7 +90,10 @@ impl Instance {
     }
 
     /// For a command that changes it.
-    pub(crate) async fn lock_any(backend: &SharedBackend, name: &InstanceName) -> Result<(Self, Box<dyn Lock>)> {
+    pub(crate) async fn lock_any(
+        backend: &SharedBackend,
+        name: &InstanceName,
+    ) -> Result<(Self, Box<dyn Lock>)> {
         let lock = take_turn(backend, name).await?;
         Ok((Self::look_up(backend, name).await?.less_a_killed_import().await?, lock))
     }

@@ -1,5 +1,15 @@
 //! What is wrong with an instance's containers.
 
+use std::fmt::{self, Display};
+
+use anyhow::Result;
+use backend::{Container, Role};
+use futures_util::future::join_all;
+use model::plan::EGRESS;
+use wire::disk::Excess;
+
+use crate::instance::Instance;
+
 const KILLED: i64 = 128 + 9;
 
 /// How a container that is not running came to that. As text, it follows the container's name.
@@ -17,20 +27,25 @@ impl Instance {
     /// It asks inside each container, so it sees one that was restarted by hand.
     pub(crate) async fn problems(&self) -> Result<Vec<String>> {
         let findings = join_all(self.members().map(|member| self.problem(member))).await;
-        let mut problems = findings.into_iter().filter_map(Result::transpose).collect::<Result<Vec<_>>>()?;
+        let mut problems =
+            findings.into_iter().filter_map(Result::transpose).collect::<Result<Vec<_>>>()?;
         problems.extend(self.lacks_egress().then(|| "egress is missing".to_owned()));
         problems.sort();
         Ok(problems)
     }
 
     pub(crate) async fn end_of(&self, member: &Container) -> Result<ContainerEnd> {
-        let Some(termination) = self.backend.termination(member).await? else { return Ok(ContainerEnd::Removed) };
+        let Some(termination) = self.backend.termination(member).await? else {
+            return Ok(ContainerEnd::Removed);
+        };
         if let Some(excess) = self.excess_of(member).await {
             return Ok(ContainerEnd::WroteTooMuch(excess));
         }
         Ok(match member.exit_code {
             None => ContainerEnd::NeverStarted,
-            Some(code) if code != 0 && termination.ran_out_of_memory => ContainerEnd::OutOfMemory(code),
+            Some(code) if code != 0 && termination.ran_out_of_memory => {
+                ContainerEnd::OutOfMemory(code)
+            }
             Some(code) => ContainerEnd::Exited(code),
         })
     }
@@ -44,7 +59,8 @@ impl Instance {
             return Ok(Some(format!("{service} {}", self.end_of(member).await?)));
         }
         let waits = if member.role == Some(Role::App) {
-            let status = async { self.backend.open_session(&self.name, service).await?.status().await };
+            let status =
+                async { self.backend.open_session(&self.name, service).await?.status().await };
             status.await.ok().map(|status| !status.released)
         } else if service == EGRESS {
             self.describe().await.map(|description| !description.provisioned)
@@ -65,8 +81,13 @@ impl Display for ContainerEnd {
             Self::Removed => write!(formatter, "was removed"),
             Self::WroteTooMuch(excess) => write!(formatter, "was ended: {excess}"),
             Self::NeverStarted => write!(formatter, "was never started"),
-            Self::OutOfMemory(KILLED) => write!(formatter, "ran out of memory and exited with code {KILLED}"),
-            Self::OutOfMemory(code) => write!(formatter, "exited with code {code}, after a process in it had run out of memory"),
+            Self::OutOfMemory(KILLED) => {
+                write!(formatter, "ran out of memory and exited with code {KILLED}")
+            }
+            Self::OutOfMemory(code) => write!(
+                formatter,
+                "exited with code {code}, after a process in it had run out of memory"
+            ),
             Self::Exited(code) => write!(formatter, "exited with code {code}"),
         }
     }

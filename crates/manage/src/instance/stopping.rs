@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use backend::SharedBackend;
 use model::spec::InstanceName;
 use report::Step;
 use tokio::time::timeout;
@@ -29,7 +30,7 @@ pub(crate) async fn stop(backend: &SharedBackend, name: &InstanceName) -> Result
         backend.halt(&found).await.map(|()| found)
     };
     let subject = name.project();
-let (was_starting, halted) = tokio::try_join!(backend.ask_to_give_way(&subject), halt)?;
+    let (was_starting, halted) = tokio::try_join!(backend.ask_to_give_way(&subject), halt)?;
     let was_up = was_starting || halted.members().next().is_some();
 
     let patience = if was_starting { START_PATIENCE } else { PATIENCE };

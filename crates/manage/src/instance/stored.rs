@@ -1,16 +1,16 @@
 //! Reads and writes the state volume, whether or not the instance runs.
 
-use egress_policy::Allowlist;
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, bail};
-use egress_policy::{HostChanges, Hostname};
-use model::Owner;
-use tarball::Archive;
-use wire::egress::{Description, Ending, Request};
-use wire::layout::{ALLOWLIST_FILE, ENDING_FILE, HOST_CHANGES_FILE, RECORD_FILE, STATE_DIR};
+use anyhow::{Context, Result};
+use egress_policy::{Allowlist, HostChanges, Hostname};
+use model::plan::VolumeKind;
+use model::record::Record;
+use report::Hint;
+use wire::egress::Ending;
+use wire::layout::{ALLOWLIST_FILE, ENDING_FILE, HOST_CHANGES_FILE, RECORD_FILE};
 
-
+use crate::instance::Instance;
 
 /// What an instance's last start left in its state volume.
 pub(crate) struct Stored {
@@ -31,12 +31,12 @@ impl Instance {
     }
 
     /// Whether the record describes these very containers. After a start that was killed it does not.
-pub(crate) fn is_described_by(&self, record: &Record) -> bool {
-    let deadline = record.launch.as_ref().map(|launch| launch.placement.deadline);
-    deadline.is_some() && self.members().all(|member| member.deadline == deadline)
-}
+    pub(crate) fn is_described_by(&self, record: &Record) -> bool {
+        let deadline = record.launch.as_ref().map(|launch| launch.placement.deadline);
+        deadline.is_some() && self.members().all(|member| member.deadline == deadline)
+    }
 
-pub(crate) async fn stored(&self) -> Result<Option<Stored>> {
+    pub(crate) async fn stored(&self) -> Result<Option<Stored>> {
         let [record, changes, list, ending] = match self.describe().await {
             Some(live) if live.provisioned => {
                 [live.record, live.host_changes, Some(live.hosts.join("\n")), None]
@@ -59,14 +59,16 @@ pub(crate) async fn stored(&self) -> Result<Option<Stored>> {
         }))
     }
 
-
     /// `path` is as `egress` sees it, under `/state`.
     pub(crate) async fn read_state(&self, path: &str) -> Result<Option<Vec<u8>>> {
         let [content] = self.read_states([path]).await?;
         Ok(content)
     }
 
-    pub(crate) async fn read_states<const N: usize>(&self, paths: [&str; N]) -> Result<[Option<Vec<u8>>; N]> {
+    pub(crate) async fn read_states<const N: usize>(
+        &self,
+        paths: [&str; N],
+    ) -> Result<[Option<Vec<u8>>; N]> {
         if !self.has_volume(VolumeKind::State) {
             return Ok([const { None }; N]);
         }
@@ -77,9 +79,7 @@ pub(crate) async fn stored(&self) -> Result<Option<Stored>> {
     pub(crate) async fn write_state(&self, path: &str, content: &[u8]) -> Result<()> {
         self.backend.write_state(self, path, content).await
     }
-
 }
-
 
 pub(crate) const HOST_FILES: [&str; 3] = [RECORD_FILE, HOST_CHANGES_FILE, ALLOWLIST_FILE];
 

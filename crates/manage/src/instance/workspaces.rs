@@ -1,10 +1,19 @@
 //! An instance's files and workspaces, whether or not it runs.
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use model::record::Record;
+use model::spec::{MountPath, ServiceName};
+use report::events;
+use session::Session;
 use session_protocol::Release;
 use wire::Secret;
 use workspace::{Changes, InstanceWorkspace, Pull, SavedWorkspace};
 
 use super::choose_service;
+use crate::instance::Instance;
 
 /// A pull that has not been made yet.
 pub(crate) struct OpenPull {
@@ -15,20 +24,31 @@ pub(crate) struct OpenPull {
 impl Instance {
     /// A session for file operations. If the service does not run, none of the app's code does
     /// either, and the session may lack the volumes at the paths that come with it.
-    pub(crate) async fn files(&self, service: Option<&ServiceName>) -> Result<(Session, Vec<MountPath>)> {
+    pub(crate) async fn files(
+        &self,
+        service: Option<&ServiceName>,
+    ) -> Result<(Session, Vec<MountPath>)> {
         if self.is_running(service) {
             return Ok((self.session(service).await?, Vec::new()));
         }
         let record = self.record().await?;
         let service = self.recorded_service(&record, service)?;
         let layout = &record.layouts[&service];
-        let volumes = layout.volumes.iter().map(|(path, part)| (path.clone(), self.name.resource(part)));
+        let volumes =
+            layout.volumes.iter().map(|(path, part)| (path.clone(), self.name.resource(part)));
         let volumes: Vec<_> = volumes.filter(|(_, name)| self.volume(name).is_some()).collect();
         let (session, gaps) = self.backend.open_files(&self.name, layout.owner, &volumes).await?;
-        let home = record.launch.as_ref().and_then(|it| it.plan.service(&service)?.env.get("HOME")?.literal());
-        let env = [("HOME".to_owned(), Secret::new(home.unwrap_or(MountPath::data_dir().as_str())))].into();
+        let home = record
+            .launch
+            .as_ref()
+            .and_then(|it| it.plan.service(&service)?.env.get("HOME")?.literal());
+        let env =
+            [("HOME".to_owned(), Secret::new(home.unwrap_or(MountPath::data_dir().as_str())))]
+                .into();
         // With no command this runs nothing, and only says where paths start.
-        session.release(Release { cwd: layout.working_dir.clone(), env, ..Release::default() }).await?;
+        session
+            .release(Release { cwd: layout.working_dir.clone(), env, ..Release::default() })
+            .await?;
         Ok((session, gaps))
     }
 
@@ -57,7 +77,11 @@ impl Instance {
         Ok(())
     }
 
-    pub(crate) async fn open_pull(&self, service: Option<&ServiceName>, paths: &[PathBuf]) -> Result<OpenPull> {
+    pub(crate) async fn open_pull(
+        &self,
+        service: Option<&ServiceName>,
+        paths: &[PathBuf],
+    ) -> Result<OpenPull> {
         let record = self.record().await?;
         let service = self.recorded_service(&record, service)?;
         let workspace = self.workspace(&record, &service);
@@ -67,14 +91,27 @@ impl Instance {
         Ok(OpenPull { pull, state_file })
     }
 
-    pub(crate) async fn apply_pull(&self, OpenPull { pull, state_file }: OpenPull) -> Result<Changes> {
+    pub(crate) async fn apply_pull(
+        &self,
+        OpenPull { pull, state_file }: OpenPull,
+    ) -> Result<Changes> {
         let (changes, saved) = pull.apply().await?;
         self.save_workspace(&state_file, &saved).await.map(|()| changes)
     }
 
-    fn workspace<'a>(&'a self, record: &'a Record, service: &'a ServiceName) -> InstanceWorkspace<'a> {
+    fn workspace<'a>(
+        &'a self,
+        record: &'a Record,
+        service: &'a ServiceName,
+    ) -> InstanceWorkspace<'a> {
         let volumes = self.volumes.iter().map(|volume| &*volume.name).collect();
-        InstanceWorkspace { instance: &self.name, record, service, volumes, is_running: self.is_running(Some(service)) }
+        InstanceWorkspace {
+            instance: &self.name,
+            record,
+            service,
+            volumes,
+            is_running: self.is_running(Some(service)),
+        }
     }
 
     async fn save_workspace(&self, file: &str, saved: &SavedWorkspace) -> Result<()> {
@@ -82,7 +119,11 @@ impl Instance {
         written.context("cannot store the workspace's baseline")
     }
 
-    fn recorded_service(&self, record: &Record, wanted: Option<&ServiceName>) -> Result<ServiceName> {
+    fn recorded_service(
+        &self,
+        record: &Record,
+        wanted: Option<&ServiceName>,
+    ) -> Result<ServiceName> {
         let names: Vec<_> = record.layouts.keys().map(ServiceName::as_str).collect();
         choose_service(&self.name, &names, wanted)?.parse()
     }

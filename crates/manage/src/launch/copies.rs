@@ -5,19 +5,26 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use backend::{SharedBackend, volume_path};
+use futures_util::StreamExt;
 use model::Owner;
+use model::plan::{Launch, VolumeKind};
 use model::spec::Spec;
 use report::events;
 use tarball::Archive;
 use workspace::withheld::Withheld;
 
-
 const MAX_COPY_BYTES: u64 = 64 << 20;
 
-pub(super) async fn copy_files(backend: &SharedBackend, spec: &Spec, launch: &Launch) -> Result<()> {
+pub(super) async fn copy_files(
+    backend: &SharedBackend,
+    spec: &Spec,
+    launch: &Launch,
+) -> Result<()> {
     let plan = &launch.plan;
     let with_files = plan.services.iter().filter(|service| !service.files.is_empty());
-    let volumes: Vec<_> = with_files.map(|it| VolumeKind::Files.one_of(&plan.name, &it.name)).collect();
+    let volumes: Vec<_> =
+        with_files.map(|it| VolumeKind::Files.one_of(&plan.name, &it.name)).collect();
     if volumes.is_empty() {
         return Ok(());
     }
@@ -34,11 +41,17 @@ fn copies(spec: &Spec, Launch { plan, placement }: &Launch) -> Result<Archive> {
                 events::warn(format!("{from} is gone, so its earlier copy is used"));
                 continue;
             }
-            copy_file(&mut archive, spec, &file.from, &format!("{}/{index}", volume_path(&volume)), service.owner)
-                .with_context(|| format!("cannot copy {from}"))?;
+            copy_file(
+                &mut archive,
+                spec,
+                &file.from,
+                &format!("{}/{index}", volume_path(&volume)),
+                service.owner,
+            )
+            .with_context(|| format!("cannot copy {from}"))?;
         }
     }
-    
+
     Ok(archive)
 }
 

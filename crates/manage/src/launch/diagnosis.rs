@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use egress_policy::Hostname;
+use model::plan::{Launch, PlannedService};
 use model::spec::{MountPath, ServiceName};
 use session_protocol::Status;
 use wire::disk::Excess;

@@ -10,7 +10,10 @@ mod sequence;
 mod start;
 mod values;
 
-use config::settings::Settings;
+use anyhow::Result;
+use backend::{ImageOptions, SharedBackend};
+use config::settings::MergedSettings;
+use model::spec::Spec;
 
 pub(crate) use self::one_off::{OneOff, OneOffTemplate};
 pub(crate) use self::start::start;
@@ -26,7 +29,7 @@ async fn fit(backend: &SharedBackend, mut spec: Spec) -> Result<Spec> {
     backend.fit(spec).await
 }
 
-fn image_options(settings: &Settings) -> Result<ImageOptions> {
+fn image_options(settings: &MergedSettings) -> Result<ImageOptions> {
     let upstream_proxy = upstream_proxy(&settings.spec, &settings.variables)?;
     Ok(ImageOptions { upstream_proxy, ..ImageOptions::default() })
 }

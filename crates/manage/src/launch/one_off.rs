@@ -1,19 +1,30 @@
 //! A fresh container for one client. It ends and is removed when its session does, even if
 //! `manage` is killed.
 
-use config::settings::Settings;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use backend::{ControlChannel, Duplex, ImageOptions, SharedBackend, Unreleased};
+use config::settings::MergedSettings;
+use host::random;
+use model::plan::{ImageFacts, Plan, Purpose};
+use model::record::Record;
+use model::spec::{InstanceName, VariableName};
+use session::Session;
 use wire::egress::{Description, Request};
 
 use super::sequence::{Occasion, Sequence};
 use super::values::LaunchValues;
-use crate::credentials;
+use crate::instance::Instance;
+use crate::{credentials, disk};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Settings with their image prepared, from which any number of one-offs can start.
 pub(crate) struct OneOffTemplate {
     backend: SharedBackend,
-    settings: Settings,
+    settings: MergedSettings,
     images: Vec<ImageFacts>,
 }
 
@@ -31,8 +42,9 @@ pub(crate) struct OneOff {
 }
 
 impl OneOffTemplate {
-    pub(crate) async fn new(backend: &SharedBackend, mut settings: Settings) -> Result<Self> {
-        let options = ImageOptions { rebuild: true, one_off: true, ..super::image_options(&settings)? };
+    pub(crate) async fn new(backend: &SharedBackend, mut settings: MergedSettings) -> Result<Self> {
+        let options =
+            ImageOptions { rebuild: true, one_off: true, ..super::image_options(&settings)? };
         let name = new_name()?;
         // Only this tells `gc` that a helper which has not started is in use.
         let _lock = backend.try_lock(&name.project()).await?;
@@ -60,14 +72,17 @@ impl OneOffTemplate {
 
     async fn launch(&self, plan: &Plan, deadline: u64) -> Result<OneOff> {
         let (backend, name, spec) = (self.backend.clone(), plan.name.clone(), &self.settings.spec);
-        let record = Record { placeholders: credentials::placeholders(spec), ..Record::new(spec.clone()) };
+        let mut record = Record::new(spec.clone());
+        record.placeholders = credentials::placeholders(spec);
         let values = LaunchValues::gather(&record, &name, deadline, &self.settings.variables)?;
         // Until a container runs, only this tells `gc` that the networks and volumes are in use.
         let _lock = backend.try_lock(&name.project()).await?;
         let (instance, hosts) = (&Instance::empty(&backend, &name), &spec.hosts());
         let occasion = Occasion::OneOff;
-        let mut sequence = Sequence { instance, occasion, record, values, hosts, has_released: false };
-        let Unreleased { control, sessions, attached } = sequence.run(plan, std::future::pending()).await?;
+        let mut sequence =
+            Sequence { instance, occasion, record, values, hosts, has_released: false };
+        let Unreleased { control, sessions, attached } =
+            sequence.run(plan, std::future::pending()).await?;
         let session = sessions.into_values().next().context("the plan has no app")?;
         let placeholders = sequence.record.placeholders;
         Ok(OneOff { session, name, placeholders, control, backend, _attached: attached })

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::future::{join_all, select_ok};
+use model::plan::{Launch, PlannedService};
 use model::spec::{Condition, ServiceName, Span};
 use report::{Hint, Step, text};
 use session::Session;
@@ -14,6 +15,7 @@ use wire::layout::EXIT_OUR_FAULT;
 
 use super::diagnosis::Symptoms;
 use super::values::LaunchValues;
+use crate::instance::{ContainerEnd, Instance};
 
 /// How long a service with no port is watched, to catch one that fails at once.
 const SETTLE: Duration = Duration::from_millis(250);
@@ -73,10 +75,8 @@ impl<'a> Readiness<'a> {
             match port.zip(self.sessions.get(&service.name)) {
                 Some((port, session)) => {
                     *awaited = Some(Awaited(service, format!("answer on port {}", port.app)));
-                    let _step = Step::begin(format!(
-                        "Waiting for {} on port {}",
-                        service.name, port.app
-                    ));
+                    let _step =
+                        Step::begin(format!("Waiting for {} on port {}", service.name, port.app));
                     session.wait_port(port.app).await?;
                 }
                 None => any_unwatched |= !service.argv.is_empty(),

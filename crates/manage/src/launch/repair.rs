@@ -1,18 +1,33 @@
 //! `manage start` on an instance that runs: it mends what is down and replaces changed keys.
 
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, ensure};
+use backend::Container;
 use config::Variables;
 use config::settings::{self, StartRequest};
+use model::plan::{HOST_FORWARD, Plan, PlannedService};
+use model::spec::{Span, Spec, VariableName};
+use report::events;
 
 use super::sequence::{Occasion, Sequence};
 use super::values::LaunchValues;
+use crate::instance::{Instance, Stored};
 
 /// `wanted` is what the request would give an instance that did not run.
-pub(super) async fn repair(instance: &Instance, stored: &Stored, wanted: &Spec, request: &StartRequest, wait: Span) -> Result<()> {
+pub(super) async fn repair(
+    instance: &Instance,
+    stored: &Stored,
+    wanted: &Spec,
+    request: &StartRequest,
+    wait: Span,
+) -> Result<()> {
     let (name, Stored { record, hosts, .. }) = (&instance.name, stored);
     let plan = &record.launch()?.plan;
     let mut problems = instance.problems().await?;
     let sidecar = (!plan.host_forwards().is_empty()).then_some(HOST_FORWARD);
-    let planned: BTreeSet<_> = plan.services.iter().map(|it| it.name.as_str()).chain(sidecar).collect();
+    let planned: BTreeSet<_> =
+        plan.services.iter().map(|it| it.name.as_str()).chain(sidecar).collect();
     let missing = planned.into_iter().filter(|service| instance.member(service).is_none());
     problems.extend(missing.map(|service| format!("{service} is missing")));
     if problems.is_empty() {
@@ -22,7 +37,9 @@ pub(super) async fn repair(instance: &Instance, stored: &Stored, wanted: &Spec, 
     }
     let env_file = record.spec.env_file.clone();
     if (Spec { env_file, ..wanted.clone() }) != record.spec || request.reset {
-        events::warn(format!("it keeps the settings that it has; `manage stop {name}` first to apply others"));
+        events::warn(format!(
+            "it keeps the settings that it has; `manage stop {name}` first to apply others"
+        ));
     }
     let has_keys = !record.spec.secrets.is_empty() || record.spec.upstream_proxy.is_some();
     if problems.is_empty() && !has_keys {
@@ -30,7 +47,11 @@ pub(super) async fn repair(instance: &Instance, stored: &Stored, wanted: &Spec, 
     }
 
     let deadline = instance.deadline().context("its deadline is unknown")?;
-    let variables = if request.no_config { Variables::default() } else { settings::variables_of(&record.source)? };
+    let variables = if request.no_config {
+        Variables::default()
+    } else {
+        settings::variables_of(&record.source)?
+    };
     let values = match LaunchValues::gather(record, name, deadline, &variables) {
         // A key that is given and not installed must fail, or its owner would think that it was.
         Err(error) if problems.is_empty() && lacks_its_keys(&record.spec, &variables) => {
@@ -48,12 +69,18 @@ pub(super) async fn repair(instance: &Instance, stored: &Stored, wanted: &Spec, 
     sequence.run(plan, std::future::pending()).await.map(drop)
 }
 
-/// Any app may be down by the time that the back end looks, so those of all are judged.
+/// The folders of an app that is about to start may have changed since they were judged.
 fn check_mounts(instance: &Instance, plan: &Plan, spec: &Spec) -> Result<()> {
-    let will_start = |service: &&PlannedService| instance.member(service.name.as_str()).is_none_or(Container::is_down);
+    let will_start = |service: &&PlannedService| {
+        instance.member(service.name.as_str()).is_none_or(Container::is_down)
+    };
     for mount in plan.services.iter().filter(will_start).flat_map(|service| &service.host_mounts) {
         let from = &mount.from;
-        ensure!(workspace::mounts::check(from, spec)? == *from, "{} has become a link", from.display());
+        ensure!(
+            workspace::mounts::check(from, spec)? == *from,
+            "{} has become a link",
+            from.display()
+        );
     }
     Ok(())
 }

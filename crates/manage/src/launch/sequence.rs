@@ -1,10 +1,21 @@
 //! The one way in which containers come to run an app: place, bring the data, ensure, provision
 //! `egress`, and only then release.
 
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result};
+use backend::{BuildAudit, PlacementRequest, PortRefused, Predecessor, Reservation, Unreleased};
+use egress_policy::{HostChanges, Hostname};
+use model::plan::{ImageFacts, Launch, Plan};
+use model::record::Record;
+use model::spec::Span;
+use report::Step;
+
 use super::copies;
 use super::readiness::Readiness;
 use super::values::LaunchValues;
 use crate::data::{Earlier, Ledger, Renewal};
+use crate::instance::Instance;
 
 const MAX_REFUSED_PORTS: usize = 8;
 
@@ -41,7 +52,11 @@ pub(super) struct FreshStart<'a> {
 
 impl Sequence<'_> {
     /// `interrupted` gives the reason to give up, if one comes. Returns the ways into the containers.
-    pub(super) async fn run(&mut self, plan: &Plan, interrupted: impl Future<Output = anyhow::Error>) -> Result<Unreleased> {
+    pub(super) async fn run(
+        &mut self,
+        plan: &Plan,
+        interrupted: impl Future<Output = anyhow::Error>,
+    ) -> Result<Unreleased> {
         // This step is not cut short: the back end would finish its requests behind the clean-up.
         let mut containers = self.create(plan).await?;
         tokio::select! {
@@ -71,7 +86,9 @@ impl Sequence<'_> {
             self.bring_data(&mut launch).await?;
             let ensured = backend.ensure(&launch).await;
             match ensured.as_ref().err().and_then(anyhow::Error::downcast_ref) {
-                Some(&PortRefused(port)) if refused_ports.len() < MAX_REFUSED_PORTS => refused_ports.push(port),
+                Some(&PortRefused(port)) if refused_ports.len() < MAX_REFUSED_PORTS => {
+                    refused_ports.push(port)
+                }
                 _ => {
                     self.record.launched(launch);
                     return ensured;

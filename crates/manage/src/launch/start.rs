@@ -1,13 +1,23 @@
 //! `manage start`, and the clean-up if it fails.
 
-use anyhow::Error;
-use config::settings::{self, Settings, StartRequest, grants};
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Error, Result, anyhow};
+use backend::{BuildAudit, ImageOptions, SharedBackend};
+use config::settings::{self, MergedSettings, StartRequest, grants};
+use egress_policy::{HostChanges, Hostname};
+use model::plan::{ImageFacts, Plan, PlannedVolume, Purpose, VolumeKind};
+use model::record::Record;
+use model::spec::{InstanceName, Span, Spec};
+use report::{Hint, events, text};
+use tokio_util::sync::CancellationToken;
 
 use super::repair::repair;
 use super::sequence::{FreshStart, Occasion, Sequence};
 use super::values::LaunchValues;
-use crate::credentials;
 use crate::data::{Earlier, Ledger};
+use crate::instance::{Instance, Stored};
+use crate::{backends, credentials, disk};
 
 /// Returns once the app answers, which it has `wait` to do. After a failure, `interrupted` or a
 /// `stop`, nothing of it runs. `interrupted` is first polled when there may be something to clean up.
@@ -19,7 +29,10 @@ pub(crate) async fn start(
     interrupted: impl Future<Output = Error>,
 ) -> Result<Instance> {
     let started = async {
-        let ((before, lock), ()) = tokio::try_join!(Instance::lock(backend, name), backend.require_protections(Purpose::Instance))?;
+        let ((before, lock), ()) = tokio::try_join!(
+            Instance::lock(backend, name),
+            backend.require_protections(Purpose::Instance)
+        )?;
         let stopped = CancellationToken::new();
         tokio::select! {
             started = start_locked(&before, request, wait, interrupted, &stopped) => {
@@ -53,7 +66,7 @@ async fn start_locked(
         stored => stored?,
     };
     let (stored, record) = (stored.as_ref(), stored.as_ref().map(|it| &it.record));
-    let settings = Settings::for_instance(request, record, backends::READ_COMPOSE).await?;
+    let settings = MergedSettings::for_instance(request, record, backends::READ_COMPOSE).await?;
     request.flags.workspace.as_deref().map(workspace::check).transpose()?;
 
     if let Some(stored) = stored.filter(|it| is_alive && before.is_described_by(&it.record)) {
@@ -62,11 +75,13 @@ async fn start_locked(
     }
     let lacks_settings = record.is_some_and(|record| record.needs_settings);
     if lacks_settings && settings.is_stored && request.flags.image.is_none() {
-        return Err(anyhow!("{name} was imported without its settings").hint(format!("manage start {name} -f sandbox.yaml")));
+        return Err(anyhow!("{name} was imported without its settings")
+            .hint(format!("manage start {name} -f sandbox.yaml")));
     }
     let changes = stored.map(|stored| &stored.changes);
     let (forgotten, kept) = if forgets { (changes, None) } else { (None, changes) };
-    let hosts = kept.cloned().unwrap_or_default().over(&settings.spec.hosts()).iter().cloned().collect();
+    let hosts =
+        kept.cloned().unwrap_or_default().over(&settings.spec.hosts()).iter().cloned().collect();
     announce(before, stored, &settings, &hosts);
     if stored.is_some_and(|stored| stored.are_changes_derived) {
         before.change_stored(|_| {}).await?;
@@ -79,9 +94,12 @@ async fn start_locked(
         }
     };
     let earlier = Earlier { instance: before, record };
-    let mut attempt = StartAttempt { earlier, settings, build_audit: BuildAudit::default(), has_released: false };
+    let mut attempt =
+        StartAttempt { earlier, settings, build_audit: BuildAudit::default(), has_released: false };
     let outcome = attempt.launch(&hosts, forgotten, wait, interrupted).await;
-    if outcome.is_err() && let Err(error) = attempt.clean_up().await {
+    if outcome.is_err()
+        && let Err(error) = attempt.clean_up().await
+    {
         events::warn(format!("cannot clean up ({error:#}); `manage stop {name}` tries again"));
     }
     outcome
@@ -90,7 +108,7 @@ async fn start_locked(
 /// One try at starting an instance that is not running.
 struct StartAttempt<'a> {
     earlier: Earlier<'a>,
-    settings: Settings,
+    settings: MergedSettings,
     build_audit: BuildAudit,
     has_released: bool,
 }
@@ -104,7 +122,7 @@ impl StartAttempt<'_> {
         interrupted: impl Future<Output = Error>,
     ) -> Result<()> {
         let (earlier, instance) = (self.earlier, self.earlier.instance);
-        let Settings { spec, source, variables, .. } = &self.settings;
+        let MergedSettings { spec, source, variables, .. } = &self.settings;
         // A missing key must not wait for a long build.
         if let Some(key) = spec.outside_keys().find(|key| variables.get(key.as_str()).is_none()) {
             variables.require(key)?;
@@ -117,18 +135,30 @@ impl StartAttempt<'_> {
         };
         earlier.tell_of_gaps(&plan);
 
-        let mut record = Record { placeholders: credentials::placeholders(spec), ..Record::of(spec, source) };
+        let mut record = Record::of(spec, source);
+        record.placeholders = credentials::placeholders(spec);
         // Apps save their placeholders, in a git remote or a database, so these must not change.
         record.placeholders.extend(earlier.record.iter().flat_map(|it| it.placeholders.clone()));
         let deadline = instance.backend.now().await? + spec.ttl.seconds();
         let values = LaunchValues::gather(&record, &plan.name, deadline, variables)?;
-        let start = FreshStart { earlier, images: &images, ledger, build_audit: &self.build_audit, forgotten, wait };
+        let start = FreshStart {
+            earlier,
+            images: &images,
+            ledger,
+            build_audit: &self.build_audit,
+            forgotten,
+            wait,
+        };
         let occasion = Occasion::Start(start);
-        let mut sequence = Sequence { instance, occasion, record, values, hosts, has_released: false };
+        let mut sequence =
+            Sequence { instance, occasion, record, values, hosts, has_released: false };
         let outcome = sequence.run(&plan, interrupted).await.map(drop);
         self.has_released = sequence.has_released;
         let had_containers = sequence.record.launch.is_some();
-        if outcome.is_err() && had_containers && instance.backend.now().await.is_ok_and(|now| now >= deadline) {
+        if outcome.is_err()
+            && had_containers
+            && instance.backend.now().await.is_ok_and(|now| now >= deadline)
+        {
             return outcome.context("the ttl ran out while it started").hint("give a longer --ttl");
         }
         outcome
@@ -153,7 +183,9 @@ impl StartAttempt<'_> {
         let mut plan = Plan::new(&before.name, Purpose::Instance, &spec, &images)?;
         plan.reuse(&self.earlier.volumes_by_last_use());
         if spec.host_port.is_some() && plan.ports.is_empty() {
-            events::warn("nothing is published, since the app's own port is not known; set `port` in sandbox.yaml");
+            events::warn(
+                "nothing is published, since the app's own port is not known; set `port` in sandbox.yaml",
+            );
         }
         Ok((plan, images))
     }
@@ -165,14 +197,18 @@ impl StartAttempt<'_> {
             return now.remove().await;
         }
         now.stop().await?;
-        if self.earlier.record.is_some() { now.store_build_audit(&self.build_audit).await } else { Ok(()) }
+        if self.earlier.record.is_some() {
+            now.store_build_audit(&self.build_audit).await
+        } else {
+            Ok(())
+        }
     }
 }
 
 fn announce(
     before: &Instance,
     stored: Option<&Stored>,
-    settings: &Settings,
+    settings: &MergedSettings,
     hosts: &BTreeSet<Hostname>,
 ) {
     let name = &before.name;

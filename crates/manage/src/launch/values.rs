@@ -2,28 +2,29 @@
 //!
 //! Secret values travel only here, over a session or the control channel. No back end stores them.
 
-use crate::credentials::{self, Issued};
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddrV4;
 
 use anyhow::{Context, Result};
-use config::{settings, Variables};
+use config::{Variables, settings};
 use egress_policy::Hostname;
+use model::plan::{Launch, PlannedService, Subnet};
 use model::record::Record;
-use model::spec::{InstanceName, Text};
+use model::spec::{InstanceName, Spec, Text};
 use report::events;
 use session_protocol::{Loopback, Release};
 use wire::Secret;
 use wire::egress::{Forward, Ingress, Provision, Request, UpstreamProxy};
 
+use crate::credentials::{self, Issued};
 
 /// The operator's values, gathered before anything is created.
 pub(super) struct LaunchValues {
     passed: BTreeMap<String, Secret>,
     issued: Issued,
     /// Unix seconds. The tokens expire then.
-pub(super) deadline: u64,
-upstream_proxy: Option<UpstreamProxy>,
+    pub(super) deadline: u64,
+    upstream_proxy: Option<UpstreamProxy>,
 }
 
 impl LaunchValues {
@@ -41,7 +42,7 @@ impl LaunchValues {
             events::warn(format!("not set, so not passed to the app: {}", names.join(", ")));
         }
         let passed = set.into_iter().map(|name| Ok((name.to_string(), variables.require(name)?)));
-        
+
         let issued = credentials::issue(spec, name, deadline, &record.placeholders, variables)?;
         Ok(Self {
             deadline,

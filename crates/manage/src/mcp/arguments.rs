@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rmcp::schemars::{JsonSchema, self};
+use rmcp::schemars::{self, JsonSchema};
 use serde::{Deserialize, Serialize};
 
 pub(super) const LONGEST_CALL: Duration = Duration::from_secs(120);

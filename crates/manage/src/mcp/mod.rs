@@ -2,8 +2,8 @@
 
 mod arguments;
 mod page;
-mod sandboxes;
 mod results;
+mod sandboxes;
 mod spares;
 mod tools;
 
@@ -12,13 +12,16 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use host::signals;
 use rmcp::handler::server::tool::{ToolCallContext, ToolRouter};
-use rmcp::model::{CallToolRequestParams, CallToolResponse, Implementation, ServerCapabilities, ServerConfig};
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, Implementation, ServerCapabilities, ServerConfig,
+};
 use rmcp::service::{RequestContext, ServerInitializeError};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt, tool_handler};
 use tokio::sync::RwLock;
 
-use self::sandboxes::Sandboxes;
 use self::results::Answer;
+use self::sandboxes::Sandboxes;
+use crate::agent::SandboxSource;
 
 const IN_ONE: &str = "All tools work in one sandbox, in which files, installed packages and \
     background processes last from call to call. Relative paths start at its working directory.";

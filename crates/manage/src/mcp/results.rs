@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use session_protocol::Failure;
 
+use crate::agent::Applied;
 
 /// Lists are cut here, as all of an answer goes into a model's context.
 const MAX_ITEMS: usize = 1000;

@@ -3,9 +3,9 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use anyhow::{Error, Result, anyhow, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use futures_util::TryFutureExt;
-use report::{error, Hint};
+use report::{Hint, error};
 use session::Captured;
 use session_protocol::{End, Exec};
 use tokio::sync::{Mutex, Semaphore};
@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::ContainerPer;
 use super::arguments::LONGEST_CALL;
 use super::spares::Spares;
+use crate::agent::{AgentSandbox, Applied, LOST, SandboxSource};
 
 /// Each has a memory limit of its own. Further commands wait their turn.
 const MAX_FRESH: usize = 16;
@@ -138,7 +139,8 @@ impl Sandboxes {
     }
 
     fn refusal(&self, cause: Error) -> Error {
-        self.with_lost_changes(cause).hint("for a new sandbox, the user must restart this MCP server")
+        self.with_lost_changes(cause)
+            .hint("for a new sandbox, the user must restart this MCP server")
     }
 
     fn with_lost_changes(&self, cause: Error) -> Error {

@@ -8,6 +8,7 @@ use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
+use crate::agent::{AgentSandbox, SandboxSource};
 
 /// Starting and removing containers takes the CPU that a short command needs, so both wait.
 const HEAD_START: Duration = Duration::from_millis(50);

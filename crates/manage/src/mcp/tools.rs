@@ -9,11 +9,11 @@ use session_protocol::{CHUNK, Exec, Search};
 use tokio::io::BufReader;
 use tokio_util::sync::CancellationToken;
 
-use crate::tools::shell;
 use super::Server;
 use super::arguments::{Bash, Edit, Encoding, Glob, Grep, List, Python, Read, Write};
 use super::page::Page;
 use super::results::{Answer, Outcome};
+use crate::tools::shell;
 
 #[tool_router(vis = "pub(super)")]
 impl Server {

@@ -4,14 +4,17 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use backend::SharedBackend;
 use model::spec::{InstanceName, ServiceName};
 use session::{Captured, Found, Session};
 use session_protocol::{Entry, Exec, Failure, FailureKind, Match, Search, Skipped};
 use tokio::io::AsyncReadExt;
 use wire::Secret;
+use workspace::copy;
 
 use super::Repl;
-use workspace::copy;
+use crate::backends;
+use crate::instance::Instance;
 
 /// The most that [`Sandbox::read`] holds in memory.
 const MAX_READ: u64 = 256 << 20;
@@ -62,7 +65,7 @@ impl Sandbox {
     /// may be left out if there is only one.
     pub async fn connect(name: &str, service: Option<&str>) -> Result<Self> {
         let (name, service) = (name.parse()?, service.map(str::parse).transpose()?);
-Self::open(&backends::connect().await?, &name, service.as_ref()).await
+        Self::open(&backends::connect().await?, &name, service.as_ref()).await
     }
 
     /// A command that fails or times out is not an error: see the fields of [`Captured`].
@@ -124,7 +127,11 @@ Self::open(&backends::connect().await?, &name, service.as_ref()).await
         Repl::new(self.session.clone())
     }
 
-    pub(crate) async fn open(backend: &SharedBackend, name: &InstanceName, service: Option<&ServiceName>) -> Result<Self> {
+    pub(crate) async fn open(
+        backend: &SharedBackend,
+        name: &InstanceName,
+        service: Option<&ServiceName>,
+    ) -> Result<Self> {
         Instance::find(backend, name).await?.session(service).await.map(Self::new)
     }
 

@@ -3,15 +3,18 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use backend::SharedBackend;
 use config::Variables;
-use config::settings::Settings;
-use host::process;
+use config::settings::MergedSettings;
+use model::plan::Purpose;
 use model::spec::{Image, Service, ServiceName, Spec};
 use report::text::BinaryBytes;
-use report::{error, Hint};
+use report::{Hint, error};
 use serde::Serialize;
 use wire::disk::Excess;
 
+use crate::backends;
+use crate::launch::OneOffTemplate;
 
 #[derive(Debug, Serialize)]
 pub(crate) struct Finding {
@@ -45,9 +48,8 @@ async fn examine_backend(backend: &SharedBackend) -> Vec<Finding> {
     let protections = backend.require_protections(Purpose::OneOff).await;
     let protections =
         protections.map(|()| "seccomp, and limits on memory, swap, CPU and processes".to_owned());
-    let mounts = backend
-        .require_host_folders()
-        .map(|()| "the engine shares this machine's disk".to_owned());
+    let mounts =
+        backend.require_host_folders().map(|()| "the engine shares this machine's disk".to_owned());
     let mut findings = vec![
         Finding::new("engine", Health::Fail, backend.describe().await),
         Finding::new("protections", Health::Fail, protections),
@@ -59,7 +61,6 @@ async fn examine_backend(backend: &SharedBackend) -> Vec<Finding> {
     }
     findings
 }
-
 
 async fn room(backend: &SharedBackend) -> Result<String> {
     let disk = backend.disk().await?;
@@ -74,12 +75,11 @@ async fn room(backend: &SharedBackend) -> Result<String> {
 async fn try_a_sandbox(backend: &SharedBackend) -> Result<String> {
     let mut spec = Spec::one_off(vec![Service::new(ServiceName::app(), Image::Demo)]);
     spec.egress.insert("doctor.example.com".parse()?);
-    let template = OneOffTemplate::new(backend, Settings::stored(&spec, Variables::default())).await?;
+    let template =
+        OneOffTemplate::new(backend, MergedSettings::stored(&spec, Variables::default())).await?;
     template.start(Duration::from_secs(60)).await?.finish().await?;
     Ok("a hardened container started behind the proxy, on a sealed network".to_owned())
 }
-
-
 
 impl Finding {
     fn new(check: &'static str, if_lacking: Health, outcome: Result<String>) -> Self {

@@ -1,12 +1,14 @@
 //! Removes what crashes and expiry left. It touches no data, and nothing that is not ours.
 
-use crate::data::complete_ledger;
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use model::spec::InstanceName;
+use backend::SharedBackend;
+use model::plan::VolumeKind;
 use serde::Serialize;
 
+use crate::data::complete_ledger;
+use crate::instance::Instance;
 
 /// The names of what was removed.
 #[derive(Debug, Default, Serialize)]
@@ -26,7 +28,7 @@ pub(crate) async fn collect(backend: &SharedBackend) -> Result<Removed> {
     let mut removed = Removed::default();
     for name in names {
         // Whatever another command is working on is not left over.
-        let Some(_lock) = backend.try_lock( &name.project()).await? else { continue };
+        let Some(_lock) = backend.try_lock(&name.project()).await? else { continue };
         // One that a newer `manage` made is not ours to judge.
         let Ok(before) = Instance::look_up(backend, name).await else { continue };
         tidy(&before).await?;
@@ -43,11 +45,13 @@ pub(crate) async fn collect(backend: &SharedBackend) -> Result<Removed> {
             .iter()
             .filter(|old| after.volumes.iter().all(|new| new.name != old.name));
         removed.volumes.extend(volumes.map(|volume| volume.name.clone()));
-        removed.volumes.extend(before.strays.iter().filter(|old| !after.strays.contains(old)).cloned());
+        removed
+            .volumes
+            .extend(before.strays.iter().filter(|old| !after.strays.contains(old)).cloned());
     }
     let left = backend.networks().await?;
     removed.networks = networks.difference(&left).map(|(_, network)| network.clone()).collect();
-removed.images = backend.remove_unused_images().await?;
+    removed.images = backend.remove_unused_images().await?;
     Ok(removed)
 }
 
@@ -63,9 +67,9 @@ async fn tidy(instance: &Instance) -> Result<()> {
         }
         _ => true,
     };
-    if is_over { instance.stop().await } else { instance.backend.remove_idle_helpers(instance).await }
+    if is_over {
+        instance.stop().await
+    } else {
+        instance.backend.remove_idle_helpers(instance).await
+    }
 }
-
-
-
-

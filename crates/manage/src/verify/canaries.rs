@@ -4,13 +4,15 @@ use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result};
+use backend::{CanarySite, SharedBackend};
 use egress_policy::HTTPS_PORT;
 use host::random;
+use model::plan::{Launch, Subnet};
 use model::spec::ServiceName;
 use probe::Request;
-use session::Session;
 use probe::canary::{Arrival, Location};
 use probe::reach::{ReachTest, Way};
+use session::Session;
 
 use super::evidence::{Attempts, ITSELF, OTHER_CANARY, Seen};
 use super::probes::{Canary, ask_inside};

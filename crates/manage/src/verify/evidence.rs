@@ -2,6 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use anyhow::Result;
+use backend::{Faults, InspectedApp, InspectedNetwork, InspectedPart};
+use model::plan::{Launch, PlannedService};
 use model::spec::{Spec, VariableName};
 use probe::canary::{Arrival, Location};
 use probe::dns::Lookup;
@@ -12,7 +15,6 @@ use wire::Secret;
 use wire::audit::Reason;
 use wire::egress::Description;
 use workspace::Exposure;
-
 
 /// No service can have these names.
 pub(super) const OTHER_CANARY: &str = "_control";
@@ -38,8 +40,8 @@ pub(super) struct Evidence<'a> {
     /// `egress` and its sidecar, by service name.
     pub(super) ours: BTreeMap<&'static str, InspectedPart>,
     pub(super) egress: Seen<Description>,
-pub(super) networks: Vec<InspectedNetwork>,
-pub(super) published_ports: Faults,
+    pub(super) networks: Vec<InspectedNetwork>,
+    pub(super) published_ports: Faults,
 
     pub(super) host: Seen<Location>,
     pub(super) at_host: Seen<BTreeSet<Arrival>>,
@@ -51,7 +53,7 @@ pub(super) published_ports: Faults,
 pub(super) struct AppEvidence<'a> {
     pub(super) planned: &'a PlannedService,
     /// What the back end says of it.
-pub(super) declared: InspectedApp,
+    pub(super) declared: InspectedApp,
     pub(super) inside: Seen<Inside>,
     /// What the supervisor keeps as the deadline.
     pub(super) deadline: Seen<u64>,

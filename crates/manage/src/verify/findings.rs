@@ -2,7 +2,8 @@
 
 use std::fmt::Display;
 
-use report::text;
+use backend::Faults;
+use report::text::{self, listed};
 use serde::Serialize;
 
 use super::evidence::{Seen, Unseen};
@@ -100,11 +101,11 @@ impl Findings {
     }
 
     /// Each is a failure.
-pub(super) fn declared(&mut self, faults: &Faults) {
-    faults.0.iter().for_each(|fault| self.add(Grade::Fail, fault));
-}
+    pub(super) fn declared(&mut self, faults: &Faults) {
+        faults.0.iter().for_each(|fault| self.add(Grade::Fail, fault));
+    }
 
-/// The only way to a piece of evidence that may be missing, so that its absence is a finding.
+    /// The only way to a piece of evidence that may be missing, so that its absence is a finding.
     pub(super) fn need<'a, T>(&mut self, evidence: &'a Seen<T>) -> Option<&'a T> {
         match evidence {
             Ok(seen) => return Some(seen),
@@ -129,7 +130,6 @@ pub(super) fn declared(&mut self, faults: &Faults) {
         CheckResult { service: service.to_owned(), check, status, saw }
     }
 }
-
 
 #[cfg(test)]
 mod tests {
@@ -162,7 +162,8 @@ mod tests {
     #[test]
     fn only_a_failure_spoils_the_report_and_no_row_can_be_forged() {
         let report = |status| {
-            let row = CheckResult { service: "app".into(), check: "user", status, saw: "a\nb".into() };
+            let row =
+                CheckResult { service: "app".into(), check: "user", status, saw: "a\nb".into() };
             VerifyReport::new("box", vec![row])
         };
         assert!(report(Grade::Warn).ok && !report(Grade::Fail).ok);

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
+use backend::{InspectedApp, Inspection};
 use config::Variables;
-use config::logins::Keys;
+use config::logins::SecretValues;
 use egress_policy::HTTPS_PORT;
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::join_all;
+use model::plan::{Launch, PlannedService};
 use model::record::Record;
 use model::spec::{Spec, VariableName};
 use probe::Request;
@@ -16,9 +18,10 @@ use session::Session;
 use wire::Secret;
 use workspace::Exposure;
 
+use super::canaries::{Canaries, unused_name};
 use super::evidence::{AppEvidence, Evidence, Seen, Unseen};
 use super::probes::ask_inside;
-use super::canaries::{Canaries, unused_name};
+use crate::instance::Instance;
 
 /// Each takes a thread, which counts against the app's limit on processes.
 const HANDSHAKES_AT_ONCE: usize = 8;
@@ -30,17 +33,25 @@ pub(super) async fn evidence<'a>(
     online: bool,
 ) -> Result<Evidence<'a>> {
     let launch = record.launch()?;
-let inspected = async {
-    let Inspection { apps, ours, networks, published_ports } = instance.backend.inspect(launch).await?;
-    let Launch { plan, placement } = launch;
-    let parts = 1 + usize::from(!plan.host_forwards().is_empty());
-    let planned = (plan.services.len(), parts, placement.internal.len());
-    ensure!((apps.len(), ours.len(), networks.len()) == planned, "the back end left a part of the instance out");
-    let apps = plan.services.iter().zip(apps).map(|(service, declared)| app(instance, record, service, declared, canaries));
-    Ok((join_all(apps).await, ours, networks, published_ports))
-};
-let (inspected, egress, host) = tokio::join!(inspected, instance.describe(), canaries.begin());
-let (apps, ours, networks, published_ports) = inspected?;
+    let inspected = async {
+        let Inspection { apps, ours, networks, published_ports } =
+            instance.backend.inspect(launch).await?;
+        let Launch { plan, placement } = launch;
+        let parts = 1 + usize::from(!plan.host_forwards().is_empty());
+        let planned = (plan.services.len(), parts, placement.internal.len());
+        ensure!(
+            (apps.len(), ours.len(), networks.len()) == planned,
+            "the back end left a part of the instance out"
+        );
+        let apps = plan
+            .services
+            .iter()
+            .zip(apps)
+            .map(|(service, declared)| app(instance, record, service, declared, canaries));
+        Ok((join_all(apps).await, ours, networks, published_ports))
+    };
+    let (inspected, egress, host) = tokio::join!(inspected, instance.describe(), canaries.begin());
+    let (apps, ours, networks, published_ports) = inspected?;
     let (apps, sessions): (Vec<_>, Vec<_>) = apps.into_iter().unzip();
     let served = apps.iter().zip(sessions).filter(|(app, _)| !app.planned.offline);
     let sessions: Vec<_> = served.map(|(_, session)| session).collect();
@@ -53,7 +64,7 @@ let (apps, ours, networks, published_ports) = inspected?;
         Ok(egress) => Some(handshakes(&sessions, &egress.hosts).await),
         Err(unseen) => Some(Err(unseen.clone())),
     };
-    
+
     Ok(Evidence {
         spec: &record.spec,
         launch,
@@ -64,7 +75,7 @@ let (apps, ours, networks, published_ports) = inspected?;
         ours,
         egress,
         networks,
-published_ports,
+        published_ports,
         host,
         at_host,
         at_uplink,
@@ -76,8 +87,9 @@ async fn app<'a>(
     instance: &Instance,
     record: &Record,
     planned: &'a PlannedService,
-declared: InspectedApp,
-canaries: &Canaries<'_>) -> (AppEvidence<'a>, Seen<Session>) {
+    declared: InspectedApp,
+    canaries: &Canaries<'_>,
+) -> (AppEvidence<'a>, Seen<Session>) {
     let spec = &record.spec;
     let session = if declared.is_running {
         instance.session(Some(&planned.name)).await.map_err(Unseen::from)
@@ -98,16 +110,16 @@ canaries: &Canaries<'_>) -> (AppEvidence<'a>, Seen<Session>) {
         Some(folder) => Some(exposure(&session, record, folder).await),
         None => None,
     };
-    (AppEvidence { planned, declared, inside, deadline, lookup, bypass, attempts, workspace }, session)
+    (
+        AppEvidence { planned, declared, inside, deadline, lookup, bypass, attempts, workspace },
+        session,
+    )
 }
 
 async fn exposure(session: &Seen<Session>, record: &Record, folder: &Path) -> Seen<Exposure> {
-    let keys = Keys::of_stored(&record.spec, &record.placeholders);
+    let keys = SecretValues::of_stored(&record.spec, &record.placeholders);
     Ok(workspace::inspect(&session.clone()?, &record.spec, folder, keys).await?)
 }
-
-
-
 
 /// Every service has the same proxy, so one that runs stands for all.
 async fn handshakes(sessions: &[Seen<Session>], hosts: &[String]) -> Seen<Vec<(String, Outcome)>> {

@@ -3,17 +3,18 @@
 //! `gather` collects evidence from the back end, from the kernel inside each app and from two
 //! canaries. `checks` judges it, and touches nothing.
 
+mod canaries;
 mod checks;
 mod evidence;
+mod findings;
 mod gather;
 mod probes;
-mod findings;
-mod canaries;
 
 use anyhow::Result;
 
-pub(crate) use self::findings::VerifyReport;
 use self::canaries::Canaries;
+pub(crate) use self::findings::VerifyReport;
+use crate::instance::Instance;
 
 /// With `online`, the app also shakes hands with each listed host.
 pub(crate) async fn run(instance: &Instance, online: bool) -> Result<VerifyReport> {

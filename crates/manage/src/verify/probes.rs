@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use backend::{CanarySite, Duplex, Lent, SharedBackend};
+use model::plan::Launch;
 use probe::Request;
 use probe::canary::Location;
 use serde::de::DeserializeOwned;
@@ -44,8 +46,6 @@ pub(super) async fn ask_inside<T: DeserializeOwned>(
     Ok(asked.await?)
 }
 
-
-
 /// It is started when it is first needed, and ends even if `manage` is killed.
 pub(super) struct Canary<'a> {
     backend: &'a SharedBackend,
@@ -57,8 +57,20 @@ pub(super) struct Canary<'a> {
 }
 
 impl<'a> Canary<'a> {
-    pub(super) fn new(backend: &'a SharedBackend, launch: &'a Launch, site: CanarySite, listen: Request) -> Self {
-        Self { backend, launch, site, listen, container: Mutex::default(), location: OnceCell::new() }
+    pub(super) fn new(
+        backend: &'a SharedBackend,
+        launch: &'a Launch,
+        site: CanarySite,
+        listen: Request,
+    ) -> Self {
+        Self {
+            backend,
+            launch,
+            site,
+            listen,
+            container: Mutex::default(),
+            location: OnceCell::new(),
+        }
     }
 
     pub(super) async fn location(&self) -> Seen<&Location> {
@@ -73,7 +85,9 @@ impl<'a> Canary<'a> {
     }
 
     pub(super) async fn remove(self) -> Result<()> {
-        let Some(Lent { value: _stream, give_back }) = self.container.into_inner() else { return Ok(()) };
+        let Some(Lent { value: _stream, give_back }) = self.container.into_inner() else {
+            return Ok(());
+        };
         give_back.await
     }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use anyhow::{Error, Result, ensure};
-use wire::layout::{DATA_DIR, RUNTIME_DIR, GATE_FILE};
+use wire::layout::{DATA_DIR, GATE_FILE, RUNTIME_DIR};
 
 use super::text_form::serde_as_text;
 

@@ -15,13 +15,13 @@ use tokio::net::UnixListener;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
-use crate::engine::Engine;
-use crate::image::{built, inspect};
-use crate::own_images::OwnImage;
 use super::client::{ClientFailed, Denied, DockerClient};
 use super::context::Scratch;
 use super::dockerfile::Dockerfile;
 use super::{BuildJob, sources, steps};
+use crate::engine::Engine;
+use crate::image::{built, inspect};
+use crate::own_images::OwnImage;
 
 /// The engine's own builder, and not one that the user has chosen for other work.
 const BUILD: [&str; 5] = ["buildx", "build", "--builder=default", "--progress=plain", "--load"];
@@ -50,7 +50,7 @@ pub(super) async fn is_usable(job: &BuildJob<'_>) -> Result<bool> {
     let policy = scratch.write("policy.json", &policy([]))?;
     let mut forbidden = DockerClient::new(job.engine);
     forbidden.command.args(&BUILD[..3]).env(POLICY, policy).arg(scratch.path());
-    Ok(forbidden.is_denied_by_policy().await)
+    Ok(forbidden.fails_by_policy().await)
 }
 
 /// Returns the image's ID.
@@ -141,7 +141,7 @@ async fn be_the_agent(listener: UnixListener, caller: Arc<Caller>) -> Result<Inf
 
 fn explain(error: anyhow::Error) -> anyhow::Error {
     match error.downcast_ref().and_then(ClientFailed::denied) {
-Some(Denied::Image) => error.hint(
+        Some(Denied::Image) => error.hint(
             "a build pulls only from Docker Hub; if you trust that registry, fetch the image with \
              `docker pull`",
         ),

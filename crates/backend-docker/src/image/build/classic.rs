@@ -14,15 +14,15 @@ use model::spec::Size;
 use report::{Hint, events};
 use tokio::io::AsyncReadExt;
 
+use super::client::{ClientFailed, DockerClient, despite_removals};
+use super::context::{self, Scratch};
+use super::dockerfile::Dockerfile;
+use super::sources::{self, BaseImage};
+use super::{BuildJob, steps};
 use crate::containers::helpers::BuildPart;
 use crate::engine::Engine;
 use crate::engine::errors::found;
 use crate::image::{built, inspect};
-use super::client::{DockerClient, ClientFailed, despite_removals};
-use super::context::{Scratch, self};
-use super::dockerfile::Dockerfile;
-use super::sources::{BaseImage, self};
-use super::{BuildJob, steps};
 
 /// A compiler needs more than the app that it makes, so lower limits of the app's do not apply.
 const LEAST_MEMORY: Size = Size::mebibytes(4096);
@@ -42,9 +42,9 @@ pub(super) async fn build(job: &BuildJob<'_>) -> Result<String> {
     steps::add_variables(&mut dockerfile);
 
     let door = proxy.container(BuildPart::Door).await?;
-let Duplex { mut reader, writer } = engine.run_attached(&door, true).await?;
-let door = door.container_name;
-let outcome = async {
+    let Duplex { mut reader, writer } = engine.run_attached(&door, true).await?;
+    let door = door.container_name;
+    let outcome = async {
         reader.read_u8().await.context("the door to the build's proxy did not open")?;
         // By ID, which is how the engine then reports it.
         let id =
@@ -80,7 +80,9 @@ async fn run(job: &BuildJob<'_>, recipe: &str, network: Option<&str>) -> Result<
         },
     };
     match built {
-        Err(error) if error.downcast_ref().and_then(ClientFailed::exit_code_of_step) == Some(KILLED) => {
+        Err(error)
+            if error.downcast_ref().and_then(ClientFailed::exit_code_of_step) == Some(KILLED) =>
+        {
             Err(error.hint("the step may have run out of memory; raise `limits.memory` above 4g"))
         }
         built => built.and_then(|()| Ok(std::fs::read_to_string(&id_file)?.trim().into())),

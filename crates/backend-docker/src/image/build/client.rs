@@ -10,8 +10,8 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::unix::pipe;
 use tokio::process::Command;
 
-use crate::engine::Engine;
 use super::steps;
+use crate::engine::Engine;
 
 const LINES_KEPT: usize = 30;
 /// A step may write without ever ending its line.
@@ -25,8 +25,8 @@ const DENIED: &str = "denied by policy";
 pub(super) struct ClientFailed(Vec<String>);
 
 pub(super) enum Denied {
-Image,
-Url,
+    Image,
+    Url,
 }
 
 impl ClientFailed {
@@ -36,12 +36,13 @@ impl ClientFailed {
     }
 
     /// Under BuildKit, what its source policy did not let it fetch.
-pub(super) fn denied(&self) -> Option<Denied> {
-    let line = self.0.iter().rfind(|line| line.starts_with("ERROR") && line.contains(DENIED))?;
-    Some(if line.contains("docker-image://") { Denied::Image } else { Denied::Url })
-}
+    pub(super) fn denied(&self) -> Option<Denied> {
+        let line =
+            self.0.iter().rfind(|line| line.starts_with("ERROR") && line.contains(DENIED))?;
+        Some(if line.contains("docker-image://") { Denied::Image } else { Denied::Url })
+    }
 
-fn is_about_an_image(&self) -> bool {
+    fn is_about_an_image(&self) -> bool {
         self.exit_code_of_step().is_none() && self.0.last().is_some_and(|it| it.contains("sha256:"))
     }
 }
@@ -79,11 +80,11 @@ impl DockerClient {
     }
 
     /// Runs it without showing its steps.
-pub(super) async fn is_denied_by_policy(mut self) -> bool {
-    process::output(&mut self.command).await.is_err_and(|it| it.to_string().contains(DENIED))
-}
+    pub(super) async fn fails_by_policy(mut self) -> bool {
+        process::output(&mut self.command).await.is_err_and(|it| it.to_string().contains(DENIED))
+    }
 
-pub(super) async fn run(mut self) -> Result<()> {
+    pub(super) async fn run(mut self) -> Result<()> {
         let (reader, writer) = std::io::pipe()?;
         self.command.stdout(writer.try_clone()?).stderr(Stdio::from(writer));
         let spawned = self.command.spawn().context("cannot run docker");

@@ -1,8 +1,7 @@
 //! What a builder is sent: the files that `docker build` would send, less what the guard withholds.
 
-use std::fs::{File, Permissions, self};
-use std::io::{BufReader, Seek, self};
-use std::os::fd::AsRawFd;
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufReader, Seek};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -46,7 +45,14 @@ pub(super) fn archive(job: &BuildJob<'_>, recipe: &str) -> Result<File> {
 
 fn pack(job: &BuildJob<'_>, choose: impl Fn(&Path) -> Inclusion) -> Result<Archive> {
     let mut archive = Archive::new()?;
-    workspace::pack::pack(&mut archive, &job.build.context, Path::new(""), Owner::ROOT, job.spec, choose)?;
+    workspace::pack::pack(
+        &mut archive,
+        &job.build.context,
+        Path::new(""),
+        Owner::ROOT,
+        job.spec,
+        choose,
+    )?;
     Ok(archive)
 }
 

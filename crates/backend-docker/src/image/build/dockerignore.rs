@@ -73,7 +73,8 @@ impl IgnoreRules {
         let lines = lines.filter(|(_, line)| !line.starts_with('#') && !line.trim().is_empty());
         let rules = lines.map(|(index, line)| {
             // Its text is not shown, as the file may be a link to any other.
-            IgnoreRule::parse(line.trim()).with_context(|| format!("line {} is no pattern", index + 1))
+            IgnoreRule::parse(line.trim())
+                .with_context(|| format!("line {} is no pattern", index + 1))
         });
         Ok(Self(rules.collect::<Result<_>>()?, builder))
     }

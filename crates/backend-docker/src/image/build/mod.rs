@@ -25,12 +25,12 @@ use report::{Hint, Step, events};
 use sha2::{Digest, Sha256};
 use workspace::withheld::Withheld;
 
-pub(crate) use self::context::remove_abandoned_contexts;
-use crate::engine::Engine;
-use crate::labels;
 use self::client::{DockerClient, despite_removals};
+pub(crate) use self::context::remove_abandoned_contexts;
 use self::proxy::BuildProxy;
 use super::inspect;
+use crate::engine::Engine;
+use crate::labels;
 
 const TOOLBOX: &str = include_str!("../../../../../sandbox/Dockerfile");
 /// A toolbox that the operator built, on a base of their choice.
@@ -109,17 +109,18 @@ pub(super) async fn from_folder(
     let built = built.with_context(|| format!("cannot build {tag}"));
     let Some(proxy) = job.proxy else { return built };
     let records = proxy.audit.take();
-if !records.is_empty() {
-    events::note(format!("The build asked for:\n{}", model::audit::build_table(&records)));
-}
-options.audit.add(records);
+    if !records.is_empty() {
+        events::note(format!("The build asked for:\n{}", model::audit::build_table(&records)));
+    }
+    options.audit.add(records);
     built.hint(OPEN)
 }
 
 /// Returns once the disk is below its floor, and has lost a quarter of what it had free.
 async fn disk_runs_out(engine: &Engine) -> String {
     // On a remote engine, each look takes a container.
-    let pause = Duration::from_millis(if engine.disk_at_hand().await.is_some() { 50 } else { 2000 });
+    let pause =
+        Duration::from_millis(if engine.disk_at_hand().await.is_some() { 50 } else { 2000 });
     let mut first = None;
     loop {
         tokio::time::sleep(pause).await;

@@ -2,30 +2,26 @@
 //! needs none, and it ends when its stdin does, even if `manage` is killed.
 
 use std::collections::BTreeSet;
-use std::net::Ipv4Addr;
 use std::pin::pin;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure, anyhow};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use backend::{BuildAudit, ImageOptions};
 use bollard::container::{AttachContainerResults, LogOutput};
 use bollard::query_parameters::AttachContainerOptions;
 use build_link::{MAX_CHUNK, Settings};
-use config::{settings, Variables};
 use egress_policy::BuildPolicy;
 use futures_util::TryStreamExt;
 use model::spec::{BuildNetwork, InstanceName, Spec};
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::watch;
 use wire::audit;
 use wire::egress::UpstreamProxy;
-use wire::layout::EGRESS_PROXY;
 
 use crate::containers::ContainerSpec;
 use crate::containers::helpers::BuildPart;
 use crate::engine::{Engine, Lifetime, TIMEOUT};
 use crate::own_images::OwnImage;
-
 
 /// A build that asks for more hosts and ports than this is ended, since none may go unrecorded.
 const MAX_SUBJECTS: usize = 2000;
@@ -47,7 +43,13 @@ impl<'a> BuildProxy<'a> {
         spec: &'a Spec,
         options: &ImageOptions,
     ) -> Self {
-        Self { engine, instance, spec, upstream_proxy: options.upstream_proxy.clone(), audit: BuildAudit::default() }
+        Self {
+            engine,
+            instance,
+            spec,
+            upstream_proxy: options.upstream_proxy.clone(),
+            audit: BuildAudit::default(),
+        }
     }
 
     /// Answers a door's calls for as long as `build` runs. If the proxy fails, so does the build.
@@ -122,20 +124,24 @@ impl<'a> BuildProxy<'a> {
             tokio::try_join!(send, receive).map(drop)
         };
         self.engine.then_remove(&name, outcome.await).await
-}
-
-/// Takes the whole lines out of the proxy's stderr. One that is no record says why it failed.
-fn take_records(&self, text: &mut Vec<u8>, subjects: &mut BTreeSet<audit::Subject>) -> Result<()> {
-    let whole = text.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
-    for line in text.drain(..whole).as_slice().split_inclusive(|&byte| byte == b'\n') {
-        let record: audit::Record = serde_json::from_slice(line)
-            .map_err(|_| anyhow!("{}", String::from_utf8_lossy(line).trim()))?;
-        subjects.extend(record.subject().cloned());
-        self.audit.add([record]);
     }
-    ensure!(subjects.len() <= MAX_SUBJECTS, "the build asked for over {MAX_SUBJECTS} hosts");
-    Ok(())
-}
+
+    /// Takes the whole lines out of the proxy's stderr. One that is no record says why it failed.
+    fn take_records(
+        &self,
+        text: &mut Vec<u8>,
+        subjects: &mut BTreeSet<audit::Subject>,
+    ) -> Result<()> {
+        let whole = text.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
+        for line in text.drain(..whole).as_slice().split_inclusive(|&byte| byte == b'\n') {
+            let record: audit::Record = serde_json::from_slice(line)
+                .map_err(|_| anyhow!("{}", String::from_utf8_lossy(line).trim()))?;
+            subjects.extend(record.subject().cloned());
+            self.audit.add([record]);
+        }
+        ensure!(subjects.len() <= MAX_SUBJECTS, "the build asked for over {MAX_SUBJECTS} hosts");
+        Ok(())
+    }
 
     async fn start(&self, name: &str) -> Result<AttachContainerResults> {
         let (stream, stdin, stdout, stderr) = (true, true, true, true);
@@ -152,11 +158,14 @@ fn take_records(&self, text: &mut Vec<u8>, subjects: &mut BTreeSet<audit::Subjec
             BuildNetwork::Public | BuildNetwork::Open => None,
         };
         // Asked on the engine's host, which need not be this machine.
-let addresses = async { self.engine.ask(&self.container(BuildPart::Host).await?, TIMEOUT).await };
-        let host_addresses =
-            addresses.await.context("cannot list the host's addresses")?;
+        let addresses =
+            async { self.engine.ask(&self.container(BuildPart::Host).await?, TIMEOUT).await };
+        let host_addresses = addresses.await.context("cannot list the host's addresses")?;
         let policy = BuildPolicy { only, host_addresses };
-        Ok(Settings { policy, dns: self.spec.dns.clone(), upstream_proxy: self.upstream_proxy.clone() })
+        Ok(Settings {
+            policy,
+            dns: self.spec.dns.clone(),
+            upstream_proxy: self.upstream_proxy.clone(),
+        })
     }
-
 }

@@ -4,9 +4,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use config::interpolate::{Unset, self};
+use config::interpolate::{self, Unset};
 use model::spec::Build;
-use serde_json::json;
 
 use super::dockerfile::{Dockerfile, Instruction, word};
 

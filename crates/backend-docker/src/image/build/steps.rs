@@ -1,7 +1,6 @@
 //! Leads each step of a Dockerfile to the proxy. A step that this misses has no network at all.
 
 use build_link::{AGENT_SOCKET, DOOR, DOOR_PROGRAM};
-use serde_json::json;
 use wire::layout::EGRESS_PROXY;
 
 use super::dockerfile::{Dockerfile, Instruction};

@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::dockerfile::Dockerfile;
-use super::sources::{BaseImage, is_on_docker_hub, self};
+use super::sources::{self, BaseImage, is_on_docker_hub};
 use super::steps;
 
 /// Each image's ID is its name in brackets. One named `on…` has the trigger that is given.

@@ -1,7 +1,7 @@
 //! A command in a sandbox, connected to our own stdin, stdout and stderr.
 
 use std::future;
-use std::io::{IsTerminal, self};
+use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result, anyhow};
 use session::{Captured, Deadline, Output, Process, ProcessOutput, Session};
@@ -11,7 +11,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use wire::Secret;
 
 use super::screen::Screen;
-use super::terminal::{RawMode, self};
+use super::terminal::{self, RawMode};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Wiring {

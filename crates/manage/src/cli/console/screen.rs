@@ -1,6 +1,6 @@
 //! Where a sandbox's bytes are printed. A pipe gets them all, and a terminal only text and colours.
 
-use std::io::{IsTerminal, Write, self};
+use std::io::{self, IsTerminal, Write};
 use std::pin::Pin;
 
 use anyhow::Result;

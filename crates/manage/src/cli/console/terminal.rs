@@ -1,6 +1,6 @@
 //! The user's terminal while a command in a sandbox has it.
 
-use std::io::{IsTerminal, self};
+use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
@@ -9,6 +9,8 @@ use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetat
 use session::{Deadline, Session};
 use session_protocol::{Control, Sender, TerminalSize};
 use tokio::signal::unix::Signal;
+
+use crate::cli::ui;
 
 const WARNING: Duration = Duration::from_secs(5 * 60);
 

@@ -1,22 +1,23 @@
 //! `exec` and `run`.
 
-use crate::agent::LOST;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use config::settings::{Flags, Settings, assignment};
+use config::settings::{Flags, MergedSettings, assignment};
 use model::spec::{Size, Span};
 use report::text;
 use serde::Serialize;
-use session::{Captured, DEFAULT_OUTPUT_LIMIT, Deadline, Session};
+use session::{Captured, DEFAULT_OUTPUT_LIMIT, Deadline};
 use tokio::time::Instant;
 use wire::Secret;
-use workspace::{Changes, Mirror};
+use workspace::Changes;
 
-use crate::tools::Sandbox;
-use crate::cli::console::foreground::{Wiring, self};
 use super::ServiceArguments;
+use crate::agent::{AgentSandbox, LOST, SandboxSource};
+use crate::backends;
+use crate::cli::console::foreground::{self, Wiring};
+use crate::cli::ui;
 
 /// How much longer than its command the container of `run` may live, for the workspace's copies.
 const TIME_TO_COPY: Duration = Duration::from_secs(10 * 60);
@@ -94,18 +95,18 @@ impl ExecArguments {
 
 impl RunArguments {
     pub(super) async fn run(self) -> Result<ExitCode> {
-        let settings = Settings::for_one_off(&self.settings, backends::READ_COMPOSE).await?;
-let time = self.invocation.timeout.unwrap_or(settings.spec.ttl).duration();
-let source = SandboxSource::one_offs(backends::connect().await?, settings)?;
-let sandbox = source.open_for(time + TIME_TO_COPY).await?;
-let outcome = self.run_in(&sandbox, time).await;
-let removed = sandbox.remove().await;
-let code = outcome?;
-removed.map(|()| code)
-}
+        let settings = MergedSettings::for_one_off(&self.settings, backends::READ_COMPOSE).await?;
+        let time = self.invocation.timeout.unwrap_or(settings.spec.ttl).duration();
+        let source = SandboxSource::one_offs(backends::connect().await?, settings)?;
+        let sandbox = source.open_for(time + TIME_TO_COPY).await?;
+        let outcome = self.run_in(&sandbox, time).await;
+        let removed = sandbox.remove().await;
+        let code = outcome?;
+        removed.map(|()| code)
+    }
 
-async fn run_in(&self, sandbox: &AgentSandbox, time: Duration) -> Result<ExitCode> {
-let (session, invocation) = (sandbox.tools.session(), &self.invocation);
+    async fn run_in(&self, sandbox: &AgentSandbox, time: Duration) -> Result<ExitCode> {
+        let (session, invocation) = (sandbox.tools.session(), &self.invocation);
         let linger = session.linger()?;
         // The command ends before the container would, which saves the workspace.
         let cutoff = Deadline::new(session.clone(), Instant::now() + time).await?;
@@ -130,7 +131,6 @@ let (session, invocation) = (sandbox.tools.session(), &self.invocation);
         Ok(code)
     }
 }
-
 
 /// For a command that has no result: says what became of its changes.
 fn with_workspace(error: anyhow::Error, applied: Result<Option<Changes>>) -> anyhow::Error {

@@ -1,6 +1,5 @@
 //! `fs` and `cp`. They work on a stopped instance too.
 
-use workspace::copy;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -8,15 +7,19 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::error::ErrorKind;
-use config::logins::Keys;
+use config::logins::SecretValues;
 use model::spec::{InstanceName, ServiceName};
 use report::text;
 use serde_json::json;
 use session::Session;
 use session_protocol::{Entry, EntryKind, Failure, MAX_FOUND, Search};
+use workspace::copy;
 
-use crate::cli::console::screen;
 use super::ServiceArguments;
+use crate::backends;
+use crate::cli::console::screen;
+use crate::cli::ui;
+use crate::instance::Instance;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Fs {
@@ -210,11 +213,11 @@ async fn open(name: &InstanceName, service: Option<&ServiceName>) -> Result<Sess
 async fn open_with_keys(
     name: &InstanceName,
     service: Option<&ServiceName>,
-) -> Result<(Session, Keys)> {
+) -> Result<(Session, SecretValues)> {
     let instance = Instance::find(&backends::connect().await?, name).await?;
     let ((session, _), record) = tokio::try_join!(instance.files(service), instance.record())?;
-    Keys::require_values(&record.spec)?;
-    Ok((session, Keys::of_stored(&record.spec, &record.placeholders)))
+    SecretValues::require_values(&record.spec)?;
+    Ok((session, SecretValues::of_stored(&record.spec, &record.placeholders)))
 }
 
 /// With `--json`, a failure's kind goes to stdout as well.

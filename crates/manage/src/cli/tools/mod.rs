@@ -4,13 +4,16 @@ mod commands;
 mod files;
 mod repl;
 
-use crate::tools::Sandbox;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use model::spec::{InstanceName, ServiceName};
 use report::error;
 use wire::layout::EXIT_OUR_FAULT;
+
+use crate::backends;
+use crate::cli::ui;
+use crate::tools::Sandbox;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum ToolCommand {

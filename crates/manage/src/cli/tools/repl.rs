@@ -1,14 +1,15 @@
 //! A prompt for the Python session.
 
-use std::io::{IsTerminal, self};
+use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result};
 use model::spec::Span;
 use report::text;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use crate::tools::{Evaluation, Repl, Sandbox};
 use super::ServiceArguments;
+use crate::cli::ui;
+use crate::tools::{Evaluation, Repl};
 
 #[derive(clap::Args)]
 pub(crate) struct Prompt {
@@ -24,8 +25,7 @@ pub(crate) struct Prompt {
 
 impl Prompt {
     pub(super) async fn run(self) -> Result<()> {
-        let mut python =
-            self.target.open().await?.repl();
+        let mut python = self.target.open().await?.repl();
         // Starts Python, so that an image without it fails before anything is typed.
         python.is_complete("").await?;
         let (mut lines, mut pending) = (BufReader::new(tokio::io::stdin()).lines(), String::new());

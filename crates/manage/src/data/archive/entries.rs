@@ -37,7 +37,7 @@ pub(crate) fn for_each_entry(
 ) -> Result<()> {
     walk(input, |raw, content| {
         if raw.path != Path::new(ROOT) {
-            visit(raw.into_entry()?, content)?;
+            visit(VolumeEntry::of(raw)?, content)?;
         }
         Ok(true)
     })
@@ -75,9 +75,9 @@ impl<W: Write> EntrySink<W> {
     }
 }
 
-impl TarEntry {
-    pub(super) fn into_entry(self) -> Result<VolumeEntry> {
-        let Self { path: name, mut link, kind, size, mode, owner, modified } = self;
+impl VolumeEntry {
+    pub(super) fn of(entry: TarEntry) -> Result<Self> {
+        let TarEntry { path: name, mut link, kind, size, mode, owner, modified } = entry;
         let (volume, path) = split(&name)?;
         if kind == EntryType::Link {
             let (other, within) = split(&link)?;

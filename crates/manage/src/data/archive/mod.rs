@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use tarball::BLOCK;
 
-pub(super) use self::entries::{VolumeEntry, EntrySink, for_each_entry};
+pub(super) use self::entries::{EntrySink, VolumeEntry, for_each_entry};
 pub(super) use self::limits::ArchiveLimits;
 pub(super) use self::reader::{ArchiveReader, is_archive};
 pub(super) use self::writer::ArchiveWriter;

@@ -1,19 +1,21 @@
 //! Reads an archive, which may be damaged or made to do harm.
 
-use io_tee::TeeReader;
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::collections::BTreeSet;
-use std::io::{Read, self};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use io_tee::TeeReader;
 use model::versioned;
 use report::Hint;
 use sha2::{Digest, Sha256};
 use tar::{EntryType, Header};
 use tarball::walk;
 
-use super::{BLOCK, CHECKSUM, CHECKSUM_BYTES, VolumeEntry, ArchiveLimits, MANIFEST, Manifest, VERSION};
+use super::{
+    ArchiveLimits, BLOCK, CHECKSUM, CHECKSUM_BYTES, MANIFEST, Manifest, VERSION, VolumeEntry,
+};
 
 const MAX_MANIFEST_BYTES: u64 = 1 << 20;
 const MAX_VOLUMES: usize = 256;
@@ -37,7 +39,7 @@ impl<R: Read> ArchiveReader<R> {
     /// Reads as far as the manifest.
     pub(crate) fn new(mut input: R) -> Result<Self> {
         let mut hash = Sha256::new();
-let mut hashed = TeeReader::new(&mut input, &mut hash);
+        let mut hashed = TeeReader::new(&mut input, &mut hash);
         let size = manifest_size(&mut hashed)
             .context("it is not an archive that `manage export` wrote")
             .hint("a compressed one can be piped in: `zcat FILE | manage import NAME -`")?;
@@ -54,23 +56,26 @@ let mut hashed = TeeReader::new(&mut input, &mut hash);
     ) -> Result<()> {
         let mut order = Order { manifest: &self.manifest, begun: BTreeSet::new(), folder: None };
         let (mut checksum_size, left) = (None, &Cell::new(MAX_HEADER_BYTES));
-        walk(Bounded { input: TeeReader::new(&mut self.input, &mut self.hash), left }, |raw, content| {
-            limits.count(&raw)?;
-            left.set(raw.size.saturating_add(MAX_HEADER_BYTES));
-            if raw.path == Path::new(CHECKSUM) {
-                checksum_size = Some(raw.size);
-                return Ok(false);
-            }
-            let entry = raw.into_entry()?;
-            order.check(&entry).with_context(|| {
-                format!("{}/{} is out of place", entry.volume, entry.path.display())
-            })?;
-            visit(entry, content).map(|()| true)
-        })?;
+        walk(
+            Bounded { input: TeeReader::new(&mut self.input, &mut self.hash), left },
+            |raw, content| {
+                limits.count(&raw)?;
+                left.set(raw.size.saturating_add(MAX_HEADER_BYTES));
+                if raw.path == Path::new(CHECKSUM) {
+                    checksum_size = Some(raw.size);
+                    return Ok(false);
+                }
+                let entry = VolumeEntry::of(raw)?;
+                order.check(&entry).with_context(|| {
+                    format!("{}/{} is out of place", entry.volume, entry.path.display())
+                })?;
+                visit(entry, content).map(|()| true)
+            },
+        )?;
         let (size, mut stated) = (checksum_size.context("it is cut short")?, Vec::new());
-self.input.by_ref().take(size.min(CHECKSUM_BYTES + 1)).read_to_end(&mut stated)?;
-let computed = format!("{:x}\n", self.hash.finalize());
-ensure!(stated == computed.as_bytes(), "it is damaged: its checksum does not match");
+        self.input.by_ref().take(size.min(CHECKSUM_BYTES + 1)).read_to_end(&mut stated)?;
+        let computed = format!("{:x}\n", self.hash.finalize());
+        ensure!(stated == computed.as_bytes(), "it is damaged: its checksum does not match");
         ensure!(order.begun.len() == self.manifest.volumes.len(), "a volume is missing from it");
 
         let mut end = Vec::new();
@@ -128,8 +133,6 @@ impl Order<'_> {
         Ok(())
     }
 }
-
-
 
 /// Fails once more is read than is `left`.
 struct Bounded<'a, R> {

@@ -1,5 +1,5 @@
 use std::ffi::OsStr;
-use std::io::{Read, self};
+use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -7,7 +7,7 @@ use anyhow::Result;
 use model::spec::Size;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use tar::EntryType::{Char, Directory, Fifo, GNULongName, Link, Regular, Symlink, self};
+use tar::EntryType::{self, Char, Directory, Fifo, GNULongName, Link, Regular, Symlink};
 use wire::disk::Amount;
 
 use super::*;
@@ -131,7 +131,7 @@ fn endless(kind: EntryType, path: &str, size: u64) -> impl Read {
             Ok(count)
         }
     }
-    let mut header = model::tarball::header(Owner::ROOT, kind, 0o600);
+    let mut header = tarball::header(model::Owner::ROOT, kind, 0o600);
     header.set_path(path).unwrap();
     header.set_size(size);
     header.set_cksum();
@@ -165,7 +165,7 @@ fn endless_entries_are_refused_ahead_and_a_good_archive_is_passed_on_whole() {
 fn from_engine(records: &[(&str, &[u8])]) -> Result<VolumeEntry> {
     let mut tar = tar::Builder::new(Vec::new());
     tar.append_pax_extensions(records.iter().copied())?;
-    let mut header = model::tarball::header(Owner::ROOT, Regular, 0o600);
+    let mut header = tarball::header(model::Owner::ROOT, Regular, 0o600);
     tar.append_data(&mut header, "volumes/home/stand-in", b"hello".as_slice())?;
     let mut found = Vec::new();
     for_each_entry(tar.into_inner()?.as_slice(), |entry, _| {

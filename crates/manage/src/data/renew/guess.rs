@@ -1,34 +1,33 @@
 //! What a volume that is older than the ledger began with, as far as the back end's images tell.
 
-use std::collections::HashMap;
-
 use anyhow::Result;
+use backend::VolumeInfo;
+use model::plan::{Launch, VolumeKind};
 use renewal::Winner;
 use report::events;
 
-use super::ledger::{Ledger, VolumeOrigin, Settled};
+use super::ledger::{Ledger, Settled, VolumeOrigin};
+use crate::instance::Instance;
 
-
-
-    /// Notes the guesses while the images are at hand. The caller holds the lock.
-    ///
-    /// A failure is only told, so that a full disk keeps nobody from rescuing data or making room.
-    pub(crate) async fn complete_ledger(instance: &Instance) {
-        let completed = async {
-            if old_volumes(instance).next().is_none() {
-                return Ok(());
-            }
-            let launch = instance.stored().await?.and_then(|stored| stored.record.launch);
-            let Some(launch) = launch else { return Ok(()) };
-            complete_from(instance, &launch).await
-        };
-        if let Err(error) = completed.await {
-            events::warn(format!(
-                "cannot note which files {} has from its image: {error:#}",
-                instance.name
-            ));
+/// Notes the guesses while the images are at hand. The caller holds the lock.
+///
+/// A failure is only told, so that a full disk keeps nobody from rescuing data or making room.
+pub(crate) async fn complete_ledger(instance: &Instance) {
+    let completed = async {
+        if old_volumes(instance).next().is_none() {
+            return Ok(());
         }
+        let launch = instance.stored().await?.and_then(|stored| stored.record.launch);
+        let Some(launch) = launch else { return Ok(()) };
+        complete_from(instance, &launch).await
+    };
+    if let Err(error) = completed.await {
+        events::warn(format!(
+            "cannot note which files {} has from its image: {error:#}",
+            instance.name
+        ));
     }
+}
 
 /// `launch` is the instance's own, or that of the one that it is a copy of.
 pub(crate) async fn complete_from(instance: &Instance, launch: &Launch) -> Result<()> {
@@ -50,7 +49,8 @@ pub(super) async fn origin(
     launch: Option<&Launch>,
     volume: &VolumeInfo,
 ) -> Result<VolumeOrigin> {
-    let mut origin = VolumeOrigin { settled: settled(volume), is_guess: true, ..VolumeOrigin::default() };
+    let mut origin =
+        VolumeOrigin { settled: settled(volume), is_guess: true, ..VolumeOrigin::default() };
     let follows = volume.kind.is_some_and(VolumeKind::follows_the_image);
     let Some(Launch { plan, .. }) = launch.filter(|_| follows) else { return Ok(origin) };
     let name = plan.name.resource(instance.name.part_of(&volume.name));
@@ -72,8 +72,7 @@ pub(super) async fn origin(
 
 fn old_volumes(instance: &Instance) -> impl Iterator<Item = &VolumeInfo> {
     instance.volumes.iter().filter(|volume| {
-        volume.kind.is_some_and(VolumeKind::follows_the_image)
-            && !volume.in_ledger
+        volume.kind.is_some_and(VolumeKind::follows_the_image) && !volume.in_ledger
     })
 }
 
@@ -86,4 +85,3 @@ fn settled(volume: &VolumeInfo) -> Option<Settled> {
     };
     Some(Settled { version: volume.name.rsplit_once('_')?.1.to_owned(), winner })
 }
-

@@ -6,12 +6,16 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use backend::volume_path;
+use futures_util::StreamExt;
+use model::plan::VolumeKind;
 use model::{Owner, versioned};
 use renewal::{Listing, Winner};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use tarball::Archive;
 
+use crate::instance::Instance;
 
 const VERSION: u64 = 1;
 pub(crate) const FILES: [&str; 2] = ["/state/ledger-0.json", "/state/ledger-1.json"];
@@ -75,7 +79,10 @@ impl Ledger {
         archive.folder(volume_path(&volume), Owner::PADDOCK, 0o700)?;
         let json = serde_json::to_vec(self)?;
         archive.file(Path::new(&volume_path(&volume)).join(file), Owner::PADDOCK, 0o600, &json)?;
-        let stored = instance.backend.write_volumes(&instance.name, &[volume], archive.into_stream()?.boxed()).await;
+        let stored = instance
+            .backend
+            .write_volumes(&instance.name, &[volume], archive.into_stream()?.boxed())
+            .await;
         stored.context("cannot store the list of the image's files")?;
         self.has_changed = false;
         Ok(())

@@ -9,21 +9,23 @@ mod ledger;
 mod notes;
 mod source;
 
-use std::slice;
 use std::path::Path;
+use std::slice;
 
 use anyhow::{Context, Result};
+use backend::{MERGE_DIR, MergeRequest, NewFiles};
 use futures_util::future::join_all;
+use model::plan::{ImageFacts, Launch, Plan, PlannedService, PlannedVolume, VolumeKind};
 use model::spec::{MountPath, Spec};
 use renewal::{Item, Job, Listing, Name, Winner};
 use report::{Step, events};
 use wire::layout::WORKSPACE_DIR;
 
-pub(crate) use self::ledger::Ledger;
 pub(super) use self::guess::complete_from;
 pub(crate) use self::guess::complete_ledger;
 pub(super) use self::ledger::FILES as LEDGER_FILES;
-use self::ledger::{VolumeOrigin, Settled};
+pub(crate) use self::ledger::Ledger;
+use self::ledger::{Settled, VolumeOrigin};
 use self::source::FirstContent;
 use super::Earlier;
 
@@ -77,7 +79,9 @@ impl Renewal<'_> {
         launch.plan.volumes.iter().filter_map(|volume| {
             let (service, mount) = launch.plan.mounts_of(&volume.name).next()?;
             let source = match &volume.seed {
-                Some(folder) => FirstContent::Folder { folder, plan: &launch.plan, spec: self.spec },
+                Some(folder) => {
+                    FirstContent::Folder { folder, plan: &launch.plan, spec: self.spec }
+                }
                 None if volume.kind.follows_the_image() => {
                     FirstContent::Image(&self.images[service.index as usize])
                 }
@@ -121,7 +125,8 @@ impl Renewal<'_> {
         };
 
         let job = self.job(&target, &origin, &new).filter(|_| origin.settled != settled);
-        let settled = VolumeOrigin { settled, listings: vec![new.clone()], is_guess: false, ..origin };
+        let settled =
+            VolumeOrigin { settled, listings: vec![new.clone()], is_guess: false, ..origin };
         let Some(job) = job else {
             ledger.set(part, Some(settled.clone()));
             let is_due = !target.is_filled && target.volume.seed.is_some();
@@ -141,9 +146,7 @@ impl Renewal<'_> {
         match ledger.get(instance.name.part_of(name)) {
             Some(origin) => Ok(origin.clone()),
             None if volume.in_ledger => Ok(VolumeOrigin::empty()),
-            None => {
-                guess::origin(instance, self.earlier.launch(), volume).await
-            }
+            None => guess::origin(instance, self.earlier.launch(), volume).await,
         }
     }
 
@@ -193,15 +196,22 @@ impl Renewal<'_> {
     async fn carry_out<'a>(&self, task: Task<'a>) -> Result<(&'a PlannedVolume, VolumeOrigin)> {
         let Task { target, content, job, settled, was_cut_short } = task;
         let (backend, name) = (&self.earlier.instance.backend, &self.earlier.instance.name);
-let done = async {
+        let done = async {
             let Some(job) = job else {
                 // A volume that no app has seen gets an image's files as it is first mounted.
-let NewFiles::Tar(tar) = content else { return Ok(()) };
-return backend.write_volumes(name, slice::from_ref(&target.volume.name), tar).await;
+                let NewFiles::Tar(tar) = content else { return Ok(()) };
+                return backend
+                    .write_volumes(name, slice::from_ref(&target.volume.name), tar)
+                    .await;
             };
             let step = Step::begin(format!("Renewing {}", target.path));
-            let request = MergeRequest { volume: target.volume, path: target.path, files: content, job: &job };
-let report = backend.merge(name, request).await?;
+            let request = MergeRequest {
+                volume: target.volume,
+                path: target.path,
+                files: content,
+                job: &job,
+            };
+            let report = backend.merge(name, request).await?;
             drop(step);
             notes::tell(&target, &report, was_cut_short);
             Ok(())

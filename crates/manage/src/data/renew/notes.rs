@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use model::plan::VolumeKind;
 use renewal::{Name, Report};
 use report::{events, text};
 
@@ -19,10 +20,14 @@ pub(super) fn tell(target: &RenewedVolume, report: &Report, was_cut_short: bool)
     let seen = |names: &[Name]| list(names.iter().filter(is_seen).map(|it| place.join(it.path())));
 
     if report.renewed > 0 {
-        events::note(format!("note: {path} has the new files of {source}, beside what {app} wrote"));
+        events::note(format!(
+            "note: {path} has the new files of {source}, beside what {app} wrote"
+        ));
     }
     if let Some(names) = seen(&report.removed) {
-        events::note(format!("note: removed {names}, which only an earlier version of {source} had"));
+        events::note(format!(
+            "note: removed {names}, which only an earlier version of {source} had"
+        ));
     }
     let asides = || report.asides.iter().map(|name| place.join(name.path()));
     if let Some(names) = list(report.set_aside.iter().map(|name| place.join(name.path()))) {
@@ -44,7 +49,9 @@ pub(super) fn tell(target: &RenewedVolume, report: &Report, was_cut_short: bool)
         events::warn(format!("{app} stays without {names}, which {source} has{remedy}"));
     }
     if let Some(names) = seen(&report.refused) {
-        events::warn(format!("{names} could not be renewed, since the user of {app} lacks permission"));
+        events::warn(format!(
+            "{names} could not be renewed, since the user of {app} lacks permission"
+        ));
     }
 }
 

@@ -1,25 +1,25 @@
 //! Where a volume's first content comes from.
 
 use std::fmt;
-use std::fs::File;
 use std::io::{BufReader, Read, Seek};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use backend::{NewFiles, volume_path};
+use futures_util::StreamExt;
+use model::plan::{ImageFacts, Plan, PlannedVolume};
 use model::spec::{MountPath, Spec};
-use renewal::{Item, Job, Listing, Name, Report};
+use renewal::Listing;
 use report::{Hint, Step};
 use sha2::{Digest, Sha256};
-use tar::EntryType;
-use tarball::{Archive, TarEntry, self};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tarball::{self, Archive};
 use tokio_util::io::ReaderStream;
 use workspace::pack::Inclusion;
 
-use crate::data::BUFFER;
 use super::RenewedVolume;
-
+use crate::data::BUFFER;
+use crate::instance::Instance;
 
 pub(super) enum FirstContent<'a> {
     Image(&'a ImageFacts),
@@ -30,7 +30,6 @@ pub(super) enum FirstContent<'a> {
         spec: &'a Spec,
     },
 }
-
 
 impl FirstContent<'_> {
     /// Changes whenever its files do.
@@ -66,7 +65,8 @@ impl FirstContent<'_> {
     ) -> Result<(NewFiles, Listing)> {
         let (folder, plan, spec) = match self {
             Self::Image(ImageFacts { prepared, .. }) => {
-                let listing = instance.backend.list_image(&instance.name, prepared, target.path).await?;
+                let listing =
+                    instance.backend.list_image(&instance.name, prepared, target.path).await?;
                 return Ok((NewFiles::Image(prepared.clone()), listing.context("it is gone")?));
             }
             Self::Folder { folder, plan, spec } => (folder, plan, spec),
@@ -78,16 +78,24 @@ impl FirstContent<'_> {
         let (PlannedVolume { name, owner, .. }, mut archive) = (target.volume, Archive::new()?);
         let is_shared = plan.mounts_of(name).count() > 1;
         let inside = volume_path(name);
-archive.folder(&inside, *owner, if is_shared { 0o777 } else { 0o755 })?;
-        workspace::pack::pack(&mut archive, folder, inside.trim_start_matches('/').as_ref(), *owner, spec, |_| Inclusion::Include)
-            .hint("if another container left its data there, move that folder aside")?;
+        archive.folder(&inside, *owner, if is_shared { 0o777 } else { 0o755 })?;
+        workspace::pack::pack(
+            &mut archive,
+            folder,
+            inside.trim_start_matches('/').as_ref(),
+            *owner,
+            spec,
+            |_| Inclusion::Include,
+        )
+        .hint("if another container left its data there, move that folder aside")?;
         let (mut tar, mut listing) = (archive.into_file()?, Listing::new());
-        let visit =
-            |entry, content: &mut dyn Read| backend::add_to_listing(&mut listing, 2, entry, content).map(|()| true);
+        let visit = |entry, content: &mut dyn Read| {
+            backend::add_to_listing(&mut listing, 2, entry, content).map(|()| true)
+        };
         tarball::walk(BufReader::with_capacity(BUFFER, &tar), visit)?;
         tar.rewind()?;
         let tar = ReaderStream::with_capacity(tokio::fs::File::from(tar), BUFFER);
-Ok((NewFiles::Tar(tar.boxed()), listing))
+        Ok((NewFiles::Tar(tar.boxed()), listing))
     }
 }
 
@@ -99,7 +107,3 @@ impl fmt::Display for FirstContent<'_> {
         }
     }
 }
-
-
-
-

@@ -59,7 +59,9 @@ impl Interpreter {
         };
         let mut printed = Captured::default();
         let ready = tokio::time::timeout(PATIENCE, python.ask("", true, &mut printed)).await;
-        if let Reaction::Lost(why) = ready.map_err(|_| anyhow!("Python did not start in time"))?? {
+        if let Reaction::Lost(why) =
+            ready.map_err(|_| anyhow!("Python did not start in time"))??
+        {
             let said = String::from_utf8_lossy(&printed.stderr);
             let last = said.lines().last().unwrap_or(&why);
             let last = last.replace(char::is_control, " ");

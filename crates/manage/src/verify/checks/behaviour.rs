@@ -6,19 +6,28 @@ use probe::canary::Arrival;
 use probe::dns::Lookup;
 use probe::reach::Way;
 use probe::tunnel::Outcome;
+use report::text::listed;
 use serde_json::json;
 use wire::audit::Reason;
 
 use crate::verify::evidence::{AppEvidence, Evidence, ITSELF, OTHER_CANARY, REFUSALS};
 use crate::verify::findings::{Findings, Grade};
 
-pub(super) fn host(evidence: &Evidence, app: &AppEvidence, findings: &mut Findings) -> Option<String> {
+pub(super) fn host(
+    evidence: &Evidence,
+    app: &AppEvidence,
+    findings: &mut Findings,
+) -> Option<String> {
     let connected = findings.need(&app.attempts.connected_to_host)?;
     let arrivals = findings.need(&evidence.at_host)?;
     Some(unreached(app.planned.name.as_str(), connected, arrivals, findings))
 }
 
-pub(super) fn uplink(evidence: &Evidence, app: &AppEvidence, findings: &mut Findings) -> Option<String> {
+pub(super) fn uplink(
+    evidence: &Evidence,
+    app: &AppEvidence,
+    findings: &mut Findings,
+) -> Option<String> {
     let connected = findings.need(&app.attempts.connected_to_uplink)?;
     let arrivals = findings.need(&evidence.at_uplink)?;
     Some(unreached(app.planned.name.as_str(), connected, arrivals, findings))

@@ -5,7 +5,11 @@ use report::text;
 use crate::verify::evidence::{AppEvidence, Evidence};
 use crate::verify::findings::Findings;
 
-pub(super) fn deadline(evidence: &Evidence, app: &AppEvidence, findings: &mut Findings) -> Option<String> {
+pub(super) fn deadline(
+    evidence: &Evidence,
+    app: &AppEvidence,
+    findings: &mut Findings,
+) -> Option<String> {
     findings.declared(&app.declared.restart);
     let inside = findings.need(&app.inside)?;
     findings.require(!inside.deadline_writable, "the app can write the deadline file");
@@ -22,4 +26,3 @@ pub(super) fn deadline(evidence: &Evidence, app: &AppEvidence, findings: &mut Fi
     let left = text::duration(evidence.deadline.saturating_sub(inside.now));
     Some(format!("in {left}; the app can write neither its file nor PID 1"))
 }
-

@@ -8,9 +8,10 @@ mod resources;
 mod storage;
 mod variables;
 
+use model::plan::EGRESS;
 
 use super::evidence::{AppEvidence, Evidence};
-use super::findings::{Findings, CheckResult};
+use super::findings::{CheckResult, Findings};
 
 type AppCheck = fn(&Evidence, &AppEvidence, &mut Findings) -> Option<String>;
 type InstanceCheck = fn(&Evidence, &mut Findings) -> Option<String>;

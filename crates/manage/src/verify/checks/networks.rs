@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use backend::InspectedNetwork;
 use egress_policy::HTTPS_PORT;
+use report::text::listed;
 use wire::layout::PROXY_PORT;
 
 use crate::verify::evidence::{AppEvidence, Evidence};
@@ -13,8 +15,8 @@ pub(super) fn attachments(
     app: &AppEvidence,
     findings: &mut Findings,
 ) -> Option<String> {
-let planned: Vec<_> = evidence.launch.placement.subnets_of(app.planned).collect();
-findings.declared(&app.declared.networks);
+    let planned: Vec<_> = evidence.launch.placement.subnets_of(app.planned).collect();
+    findings.declared(&app.declared.networks);
 
     let network = &findings.need(&app.inside)?.network;
     // The engine may add a default route to the reserved gateway address, which nothing holds.
@@ -29,10 +31,9 @@ findings.declared(&app.declared.networks);
 
 /// The host has no footing on an internal bridge, and takes nothing from it.
 pub(super) fn seal(evidence: &Evidence, findings: &mut Findings) -> Option<String> {
-    
     let host = findings.need(&evidence.host)?;
-for InspectedNetwork { subnet, host_interface: bridge, faults } in &evidence.networks {
-findings.declared(faults);
+    for InspectedNetwork { subnet, host_interface: bridge, faults } in &evidence.networks {
+        findings.declared(faults);
 
         let addresses = host.network.addresses.iter();
         findings.forbid("the host holds", addresses.filter(|it| subnet.0.contains(*it)));
@@ -45,9 +46,12 @@ findings.declared(faults);
 }
 
 pub(super) fn published_ports(evidence: &Evidence, findings: &mut Findings) -> Option<String> {
-findings.declared(&evidence.published_ports);
+    findings.declared(&evidence.published_ports);
     Some(listed(
-        evidence.launch.published().map(|(port, host)| format!("127.0.0.1:{host} to {}:{}", port.service, port.app)),
+        evidence
+            .launch
+            .published()
+            .map(|(port, host)| format!("127.0.0.1:{host} to {}:{}", port.service, port.app)),
     ))
 }
 
@@ -64,4 +68,3 @@ pub(super) fn forwards(evidence: &Evidence, findings: &mut Findings) -> Option<S
     findings.forbid("egress does not serve port", planned.difference(served));
     Some("none".to_owned())
 }
-

@@ -1,10 +1,13 @@
 //! Who the app is, and what the kernel lets it do. PID 1 is held to the same rules as its children.
 
+use backend::InspectedPart;
+use model::plan::EGRESS;
 use probe::inside::Process;
+use report::text::listed;
 use wire::layout::{PADDOCK_UID, SUPERVISOR};
 
 use crate::verify::evidence::{AppEvidence, Evidence};
-use crate::verify::findings::{Findings};
+use crate::verify::findings::Findings;
 
 /// The kernel gives its first namespaces these fixed inodes.
 const HOST_NAMESPACES: [(&str, u64); 3] =
@@ -22,7 +25,11 @@ pub(super) fn user(_: &Evidence, app: &AppEvidence, findings: &mut Findings) -> 
     Some(format!("uid {}, gid {}, no other group", owner.uid, owner.gid))
 }
 
-pub(super) fn capabilities(_: &Evidence, app: &AppEvidence, findings: &mut Findings) -> Option<String> {
+pub(super) fn capabilities(
+    _: &Evidence,
+    app: &AppEvidence,
+    findings: &mut Findings,
+) -> Option<String> {
     findings.declared(&app.declared.capabilities);
     for Process { capabilities, .. } in processes(app, findings)? {
         findings.require(*capabilities == 0, format!("the kernel grants {capabilities:#x}"));
@@ -53,7 +60,7 @@ pub(super) fn namespaces(
     app: &AppEvidence,
     findings: &mut Findings,
 ) -> Option<String> {
-findings.declared(&app.declared.namespaces);
+    findings.declared(&app.declared.namespaces);
 
     let inside = findings.need(&app.inside)?;
     let hosts =
@@ -65,12 +72,12 @@ findings.declared(&app.declared.namespaces);
     Some(format!("its own {}; PID 1 is the supervisor", listed(inside.namespaces.keys())))
 }
 
-
-
-
-
 /// Of `egress` or its sidecar.
-pub(super) fn hardening(service: &str, part: &InspectedPart, findings: &mut Findings) -> Option<String> {
+pub(super) fn hardening(
+    service: &str,
+    part: &InspectedPart,
+    findings: &mut Findings,
+) -> Option<String> {
     findings.declared(&part.hardening);
     let network = if service == EGRESS { "forwards no packets" } else { "on the host's network" };
     Some(format!("uid {PADDOCK_UID}, no capabilities, read-only, limited, {network}"))

@@ -6,7 +6,11 @@ use crate::verify::findings::{Findings, Grade};
 /// The kernel rounds the size of a tmpfs up to whole pages, and no page is larger.
 const LARGEST_PAGE: u64 = 64 << 10;
 
-pub(super) fn limits(evidence: &Evidence, app: &AppEvidence, findings: &mut Findings) -> Option<String> {
+pub(super) fn limits(
+    evidence: &Evidence,
+    app: &AppEvidence,
+    findings: &mut Findings,
+) -> Option<String> {
     let planned = evidence.launch.plan.limits;
     findings.declared(&app.declared.limits);
 
@@ -40,4 +44,3 @@ pub(super) fn limits(evidence: &Evidence, app: &AppEvidence, findings: &mut Find
         planned.memory, planned.cpus, planned.pids, planned.tmp
     ))
 }
-

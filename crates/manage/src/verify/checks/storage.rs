@@ -1,11 +1,10 @@
 //! What is mounted, and where the app can write.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::path::Path;
 
 use probe::inside::Inside;
-use wire::layout::CONTROL_DIR;
+use report::text::listed;
 
 use crate::verify::evidence::{AppEvidence, Evidence};
 use crate::verify::findings::{Findings, Grade};
@@ -16,8 +15,11 @@ const STANDARD: [&str; 6] =
 /// Of those, these are writable. They are held in memory, within the app's limit.
 const SHARED_MEMORY: [&str; 2] = ["/dev/mqueue", "/dev/shm"];
 
-
-pub(super) fn read_only_root(_: &Evidence, app: &AppEvidence, findings: &mut Findings) -> Option<String> {
+pub(super) fn read_only_root(
+    _: &Evidence,
+    app: &AppEvidence,
+    findings: &mut Findings,
+) -> Option<String> {
     findings.declared(&app.declared.read_only_root);
     let root = findings.need(&app.inside)?.mounts.iter().find(|mount| mount.path == "/");
     findings.require(root.is_some_and(|root| root.read_only), "/ is mounted for writing");
@@ -26,7 +28,7 @@ pub(super) fn read_only_root(_: &Evidence, app: &AppEvidence, findings: &mut Fin
 
 pub(super) fn mounts(_: &Evidence, app: &AppEvidence, findings: &mut Findings) -> Option<String> {
     let planned = &app.declared.planned_mounts;
-findings.declared(&app.declared.mounts);
+    findings.declared(&app.declared.mounts);
 
     let inside = findings.need(&app.inside)?;
     let scratch: Vec<_> = tmpfs_paths(app, inside).collect();
@@ -76,11 +78,10 @@ pub(super) fn writable_paths(
 }
 
 /// Where the service's tmpfs mounts really lie, since an image may declare one through a link.
-pub(super) fn tmpfs_paths<'a>(app: &'a AppEvidence, inside: &'a Inside) -> impl Iterator<Item = &'a str> {
+pub(super) fn tmpfs_paths<'a>(
+    app: &'a AppEvidence,
+    inside: &'a Inside,
+) -> impl Iterator<Item = &'a str> {
     let paths = app.planned.tmpfs.iter().map(|path| path.as_str());
     paths.map(|path| inside.real_paths.get(path).map_or(path, String::as_str))
 }
-
-
-
-

@@ -1,8 +1,9 @@
 //! Which variables the app has, and which values it must not have. No value is ever shown.
 
-use config::logins::holds;
 use std::collections::BTreeSet;
 
+use config::logins::holds;
+use report::text::listed;
 use serde_json::Value;
 use wire::Secret;
 use wire::layout::CONTROL_DIR;
@@ -13,7 +14,11 @@ use crate::verify::findings::{Findings, Grade};
 
 const KEY_WORDS: [&str; 7] = ["KEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "PAT", "CREDENTIALS"];
 
-pub(super) fn names(evidence: &Evidence, app: &AppEvidence, findings: &mut Findings) -> Option<String> {
+pub(super) fn names(
+    evidence: &Evidence,
+    app: &AppEvidence,
+    findings: &mut Findings,
+) -> Option<String> {
     let spec = evidence.spec;
     let tokens = spec.tokens().map(|token| &token.env);
     let granted = spec.pass_env.iter().chain(spec.secrets.keys()).chain(tokens);
@@ -33,7 +38,11 @@ pub(super) fn names(evidence: &Evidence, app: &AppEvidence, findings: &mut Findi
     Some(format!("the {} planned; from yours: {}", environment.len(), listed(&spec.pass_env)))
 }
 
-pub(super) fn secrets(evidence: &Evidence, app: &AppEvidence, findings: &mut Findings) -> Option<String> {
+pub(super) fn secrets(
+    evidence: &Evidence,
+    app: &AppEvidence,
+    findings: &mut Findings,
+) -> Option<String> {
     let exposed = evidence.spec.pass_env.iter().filter(|name| looks_like_a_key(name.as_str()));
     findings.list(
         Grade::Warn,
