@@ -12,7 +12,7 @@ use model::spec::InstanceName;
 use session::Session;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::{Container, ControlChannel};
+use crate::{Container, ControlChannel, ByteStream};
 
 #[async_trait]
 pub trait Channels: Send + Sync {
@@ -32,14 +32,7 @@ pub trait Channels: Send + Sync {
     fn logs(&self, container: &Container, query: LogQuery) -> ByteStream;
 }
 
-pub type ByteStream = BoxStream<'static, io::Result<Bytes>>;
 
-/// A two-way byte stream to a program of ours in a container.
-pub struct Duplex {
-    /// The program's stdout. What it writes to stderr arrives as a read error.
-    pub reader: Pin<Box<dyn AsyncRead + Send>>,
-    pub writer: Pin<Box<dyn AsyncWrite + Send>>,
-}
 
 /// What the platform knows of a container's end, beside its exit code.
 #[derive(Debug, Clone, Copy, Default)]
@@ -56,9 +49,3 @@ pub struct LogQuery {
     pub stdout_only: bool,
 }
 
-/// Something that takes a helper container, with the means to remove that.
-#[must_use]
-pub struct Lent<T> {
-    pub value: T,
-    pub give_back: BoxFuture<'static, Result<()>>,
-}

@@ -8,7 +8,7 @@ use report::Hint;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use wire::egress::{Description, Reply, Request, UNREADABLE};
 
-use crate::channels::Duplex;
+use crate::streams::Duplex;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 

@@ -6,6 +6,7 @@
 
 mod channels;
 mod control;
+mod streams;
 mod images;
 mod inspection;
 mod instances;
@@ -16,19 +17,15 @@ mod volumes;
 
 use std::sync::Arc;
 
-pub use self::channels::{ByteStream, Channels, Duplex, Lent, LogQuery, Termination};
+pub use self::channels::{Channels, LogQuery, Termination};
 pub use self::control::ControlChannel;
 pub use self::images::{BuildAudit, ImageOptions, Images, Programs, add_to_listing};
-pub use self::inspection::{
-    CanarySite, Faults, InspectedApp, InspectedNetwork, InspectedPart, Inspection, Inspector,
-    PlannedMount,
-};
-pub use self::instances::{
-    Instances, Parts, PlacementRequest, PortRefused, Predecessor, Reservation, Unreleased,
-};
+pub use self::inspection::{CanarySite, Faults, InspectedApp, InspectedNetwork, InspectedPart, Inspection, Inspector, PlannedMount};
+pub use self::instances::{Instances, Parts, PlacementRequest, PortRefused, Predecessor, Reservation, Unreleased};
 pub use self::locks::{Lock, Locks};
 pub use self::platform::{DiskFull, Platform, shortage};
 pub use self::snapshot::{Container, Role, Snapshot, State, VolumeInfo};
+pub use self::streams::{ByteStream, Duplex, Lent};
 pub use self::volumes::{MERGE_DIR, MergeRequest, NewFiles, VOLUMES_DIR, Volumes, volume_path};
 
 /// A back end is whatever has all of these parts.

@@ -10,6 +10,8 @@ mod data;
 mod disk;
 mod instance;
 mod launch;
+#[cfg(test)]
+mod lifecycle_tests;
 mod mcp;
 mod python;
 mod status;
@@ -17,6 +19,8 @@ mod tools;
 mod upkeep;
 mod verify;
 
+#[doc(hidden)]
+pub use backends::connect;
 #[doc(hidden)]
 pub use cli::main;
 pub use report::events;
