@@ -15,7 +15,7 @@ use model::spec::InstanceName;
 use report::events;
 use wire::layout::GRACE_SECONDS;
 
-use crate::containers::Project;
+use crate::containers::ComposeProject;
 use crate::containers::helpers::KEEPER;
 use crate::engine::errors::found;
 use crate::engine::{Engine, Lifetime, literal_yaml};
@@ -84,7 +84,7 @@ impl Instances for Engine {
     }
 
     fn render(&self, launch: &Launch) -> Result<String> {
-        Ok(literal_yaml(&Project::new(launch, &DockerPlacement::of(launch)?).to_json()?))
+        Ok(literal_yaml(&ComposeProject::new(launch, &DockerPlacement::of(launch)?).to_json()?))
     }
 }
 

@@ -1,16 +1,10 @@
 //! Ways into and out of single containers.
 
-use std::io;
-use std::pin::Pin;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use bytes::Bytes;
-use futures_util::future::BoxFuture;
-use futures_util::stream::BoxStream;
 use model::spec::InstanceName;
 use session::Session;
-use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::{Container, ControlChannel, ByteStream};
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result, ensure};
 use report::Hint;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
-use wire::egress::{Description, Reply, Request, UNREADABLE};
+use wire::egress::{Description, Reply, ControlRequest, UNREADABLE};
 
 use crate::streams::Duplex;
 
@@ -22,7 +22,7 @@ impl ControlChannel {
         Self { reader: BufReader::new(reader), writer }
     }
 
-    pub async fn ask(&mut self, request: &Request) -> Result<Description> {
+    pub async fn ask(&mut self, request: &ControlRequest) -> Result<Description> {
         let reply =
             tokio::time::timeout(TIMEOUT, self.exchange(request)).await.map_err(Error::from);
         match reply.flatten().context("egress did not answer")? {
@@ -34,7 +34,7 @@ impl ControlChannel {
         }
     }
 
-    async fn exchange(&mut self, request: &Request) -> Result<Reply> {
+    async fn exchange(&mut self, request: &ControlRequest) -> Result<Reply> {
         self.writer.write_all(format!("{}\n", serde_json::to_string(request)?).as_bytes()).await?;
         self.writer.flush().await?;
         let mut line = String::new();

@@ -14,7 +14,7 @@ use renewal::{Item, Listing, Name};
 use tar::EntryType;
 use tarball::TarEntry;
 use wire::audit;
-use wire::egress::UpstreamProxy;
+use wire::egress::UpstreamWithLogin;
 
 #[async_trait]
 pub trait Images: Send + Sync {
@@ -57,7 +57,7 @@ pub struct ImageOptions {
     /// The images are for `run` and its like, and belong to no instance.
     pub one_off: bool,
     /// For builds, the spec's `upstream_proxy` with its login.
-    pub upstream_proxy: Option<UpstreamProxy>,
+    pub upstream_proxy: Option<UpstreamWithLogin>,
     /// Receives what the builds asked their proxies for, even if they fail.
     pub audit: BuildAudit,
 }
@@ -77,12 +77,12 @@ pub struct Programs {
 pub struct BuildAudit(Arc<Mutex<audit::Totals>>);
 
 impl BuildAudit {
-    pub fn add(&self, records: impl IntoIterator<Item = audit::Record>) {
+    pub fn add(&self, records: impl IntoIterator<Item = audit::AuditRecord>) {
         let mut totals = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         records.into_iter().for_each(|record| totals.add(record, usize::MAX));
     }
 
-    pub fn take(&self) -> Vec<audit::Record> {
+    pub fn take(&self) -> Vec<audit::AuditRecord> {
         let mut totals = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         std::mem::take(&mut *totals).into_records().collect()
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use async_trait::async_trait;
 use model::plan::{Launch, Placement, Plan};
 use model::spec::{InstanceName, ServiceName};

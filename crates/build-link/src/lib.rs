@@ -14,7 +14,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 
 use egress_policy::BuildPolicy;
 use serde::{Deserialize, Serialize};
-use wire::egress::UpstreamProxy;
+use wire::egress::UpstreamWithLogin;
 
 pub use self::call::{Answer, Call, MAX_CHUNK};
 pub use self::caller::{Caller, Line};
@@ -31,5 +31,5 @@ pub const AGENT_SOCKET: &str = "/dev/.paddock-agent";
 pub struct Settings {
     pub policy: BuildPolicy,
     pub dns: Vec<Ipv4Addr>,
-    pub upstream_proxy: Option<UpstreamProxy>,
+    pub upstream_proxy: Option<UpstreamWithLogin>,
 }

@@ -29,7 +29,7 @@ pub use crate::failure::{InterceptError, SetupError};
 pub use crate::http::Malformed;
 pub use crate::keyring::Keyring;
 use crate::mask::KnownKeys;
-use crate::session::Session;
+use crate::session::TlsSession;
 
 /// Each one holds buffers that a plain tunnel does not need.
 pub const MAX_CONNECTIONS: usize = 256;
@@ -88,9 +88,9 @@ impl Interceptor {
             origin.unwrap_or_else(|late| Err(late.into())).map_err(InterceptError::OriginTls);
         let origin = origin.map(|mut origin| {
             origin.get_mut().1.set_buffer_limit(limit);
-            Session(origin)
+            TlsSession(origin)
         });
-        relay::run(self, host, Session(client), origin).await
+        relay::run(self, host, TlsSession(client), origin).await
     }
 
     fn site(&self, host: &Hostname) -> Result<Arc<keyring::Site>, InterceptError> {

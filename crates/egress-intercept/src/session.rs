@@ -7,9 +7,9 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 /// A TLS session whose peer may hang up without the closing alert, as many do.
 ///
 /// HTTP's own framing still shows whether a message was cut short.
-pub(crate) struct Session<S>(pub(crate) S);
+pub(crate) struct TlsSession<S>(pub(crate) S);
 
-impl<S: AsyncRead + Unpin> AsyncRead for Session<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for TlsSession<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -22,7 +22,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Session<S> {
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Session<S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for TlsSession<S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,

@@ -28,7 +28,7 @@ mod upstream;
 
 pub use dial::{Dial, Dialling, Direct};
 pub use hosts::Hosts;
-pub use limits::Limits;
+pub use limits::ProxyLimits;
 pub use proxy::Proxy;
 pub use resolve::Resolver;
 pub use server::{Server, listen};

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 /// Every bound on a client. `docs/egress.md` lists the defaults.
 #[derive(Debug, Clone, Copy)]
-pub struct Limits {
+pub struct ProxyLimits {
     /// Connections outwards, from accept to close. Published ports get as many again.
     pub tunnels: u32,
     pub header_bytes: usize,
@@ -19,7 +19,7 @@ pub struct Limits {
     pub drain: Duration,
 }
 
-impl Default for Limits {
+impl Default for ProxyLimits {
     fn default() -> Self {
         Self {
             tunnels: 1024,

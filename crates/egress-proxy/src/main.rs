@@ -10,7 +10,7 @@ use clap::{Args, Parser, Subcommand, value_parser};
 use egress_policy::{Allowlist, ListItem};
 use egress_proxy::audit::{Audit, AuditFile};
 use egress_proxy::{
-    Direct, Ended, Hosts, Limits, Proxy, Resolver, Server, build, instance, listen, sidecar,
+    Direct, Ended, Hosts, ProxyLimits, Proxy, Resolver, Server, build, instance, listen, sidecar,
     stop_requested,
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -26,29 +26,29 @@ const HOSTS_VARIABLE: &str = "SANDBOX_EGRESS_HOSTS";
 /// a line. An empty list denies everything. Each decision is one line of JSON on stdout.
 #[derive(Parser)]
 #[command(version, args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
-struct Cli {
+struct ProxyCli {
     /// Where to listen. Whoever can connect can use the proxy
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:3128")]
     listen: SocketAddr,
     /// How many tunnels may be open at once
-    #[arg(long, value_name = "N", default_value_t = Limits::default().tunnels)]
+    #[arg(long, value_name = "N", default_value_t = ProxyLimits::default().tunnels)]
     #[arg(value_parser = value_parser!(u32).range(1..=1_000_000))]
     max_tunnels: u32,
     #[command(subcommand)]
-    part: Option<Part>,
+    part: Option<ProxyPart>,
 }
 
 /// The parts of an instance or a build, which only `manage` runs.
 #[derive(Subcommand)]
-enum Part {
+enum ProxyPart {
     #[command(hide = true)]
-    Instance(Lifetime),
+    Instance(ProxyLifetime),
     #[command(hide = true)]
     Control,
     #[command(hide = true)]
     HostForward {
         #[command(flatten)]
-        lifetime: Lifetime,
+        lifetime: ProxyLifetime,
         #[arg(required = true)]
         ports: Vec<u16>,
     },
@@ -61,7 +61,7 @@ enum Part {
 }
 
 #[derive(Args)]
-struct Lifetime {
+struct ProxyLifetime {
     /// The deadline in Unix seconds, unless the deadline file has one
     #[arg(long)]
     until: u64,
@@ -77,7 +77,7 @@ fn main() -> ExitCode {
             (EXIT_OUR_FAULT, build::step::run(rest).map(|()| Ended::Stopped))
         }
         _ => {
-            let cli = Cli::parse();
+            let cli = ProxyCli::parse();
             (if cli.part.is_some() { EXIT_OUR_FAULT } else { 1 }, run(cli))
         }
     };
@@ -91,37 +91,37 @@ fn main() -> ExitCode {
     })
 }
 
-fn run(cli: Cli) -> Result<Ended> {
+fn run(cli: ProxyCli) -> Result<Ended> {
     let root = Path::new("/");
     match cli.part {
         None => serve(Audit::new(vec![Box::new(io::stdout())])?, async |audit| {
-            alone(cli.listen, Limits { tunnels: cli.max_tunnels, ..Limits::default() }, audit).await
+            alone(cli.listen, ProxyLimits { tunnels: cli.max_tunnels, ..ProxyLimits::default() }, audit).await
         }),
-        Some(Part::Instance(Lifetime { until, attached })) => {
+        Some(ProxyPart::Instance(ProxyLifetime { until, attached })) => {
             let file = AuditFile::open(Path::new(AUDIT_FILE))
                 .with_context(|| format!("cannot open {AUDIT_FILE}"))?;
             serve(Audit::stored(file, io::stdout())?, async |audit| {
                 instance::run(root, until, audit, stop_requested(attached)?).await
             })
         }
-        Some(Part::HostForward { lifetime: Lifetime { until, attached }, ports }) => {
+        Some(ProxyPart::HostForward { lifetime: ProxyLifetime { until, attached }, ports }) => {
             serve(Audit::new(Vec::new())?, async |_| {
                 sidecar::run(root, until, &ports, stop_requested(attached)?).await
             })
         }
-        Some(Part::BuildProxy) => serve(Audit::new(vec![Box::new(io::stderr())])?, async |audit| {
+        Some(ProxyPart::BuildProxy) => serve(Audit::new(vec![Box::new(io::stderr())])?, async |audit| {
             build::run(calls(), tokio::io::stdout(), audit).await.map(|()| Ended::Stopped)
         }),
-        Some(Part::BuildDoor) => serve(Audit::new(Vec::new())?, async |_| {
+        Some(ProxyPart::BuildDoor) => serve(Audit::new(Vec::new())?, async |_| {
             build::door::beside_the_steps(calls(), tokio::io::stdout())
                 .await
                 .map(|()| Ended::Stopped)
         }),
-        Some(Part::BuildHost) => {
+        Some(ProxyPart::BuildHost) => {
             writeln!(io::stdout(), "{}", serde_json::json!(build::own_addresses()?))?;
             Ok(Ended::Stopped)
         }
-        Some(Part::Control) => instance::control::relay(root, io::stdin().lock(), io::stdout())
+        Some(ProxyPart::Control) => instance::control::relay(root, io::stdin().lock(), io::stdout())
             .map(|()| Ended::Stopped),
     }
 }
@@ -143,7 +143,7 @@ fn calls() -> impl AsyncBufRead + Unpin {
     BufReader::with_capacity(build_link::MAX_CHUNK, tokio::io::stdin())
 }
 
-async fn alone(address: SocketAddr, limits: Limits, audit: Arc<Audit>) -> Result<Ended> {
+async fn alone(address: SocketAddr, limits: ProxyLimits, audit: Arc<Audit>) -> Result<Ended> {
     let stop = stop_requested(false)?;
     let hosts = hosts_from_environment().context(HOSTS_VARIABLE)?;
     let count = hosts.iter().count();

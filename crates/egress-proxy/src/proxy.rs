@@ -20,7 +20,7 @@ use crate::refusal::{ClientProtocol, Refusal};
 use crate::relay::{Traffic, relay, until_silent};
 use crate::request::{Head, read_head, read_hello};
 use crate::tunnel::Tunnel;
-use crate::{Limits, Resolver};
+use crate::{ProxyLimits, Resolver};
 
 const ESTABLISHED: &[u8] = b"HTTP/1.1 200 OK\r\n\r\n";
 
@@ -30,7 +30,7 @@ pub struct Proxy {
     pub dialler: Box<dyn Dial>,
     pub interceptor: Arc<Interceptor>,
     pub audit: Arc<Audit>,
-    pub limits: Limits,
+    pub limits: ProxyLimits,
 }
 
 /// What is known of a request so far, in case it is refused.

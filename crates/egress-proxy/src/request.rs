@@ -15,7 +15,7 @@ use tokio::io::{AsyncReadExt, join, sink};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use crate::Limits;
+use crate::ProxyLimits;
 use crate::refusal::Refusal;
 
 /// The request line. Headers decide nothing and may hold keys, so they are not kept.
@@ -27,7 +27,7 @@ pub struct Head {
 }
 
 /// `None` if the client left without asking, as a health check does.
-pub async fn read_head(client: &mut TcpStream, limits: &Limits) -> Result<Option<Head>, Refusal> {
+pub async fn read_head(client: &mut TcpStream, limits: &ProxyLimits) -> Result<Option<Head>, Refusal> {
     let line = OnceLock::new();
     let service = service_fn(|request: Request<_>| {
         let (head, _) = request.into_parts();
@@ -57,7 +57,7 @@ pub async fn read_head(client: &mut TcpStream, limits: &Limits) -> Result<Option
 pub async fn read_hello(
     client: &mut TcpStream,
     first: &[u8],
-    limits: &Limits,
+    limits: &ProxyLimits,
 ) -> Result<(Hostname, Vec<u8>), Refusal> {
     let mut reader = HelloReader::default();
     let name = async {

@@ -13,7 +13,7 @@ use wire::audit::{Reason, Subject};
 
 use crate::audit::Audit;
 use crate::refusal::{ClientProtocol, Refusal};
-use crate::{Limits, Proxy, dns_sink};
+use crate::{ProxyLimits, Proxy, dns_sink};
 
 const BACKLOG: u32 = 4096;
 /// Clients past the bound that are told so. Any more are just closed.
@@ -29,7 +29,7 @@ pub struct Server {
     refusals: Arc<Semaphore>,
     offline: Arc<[IpAddr]>,
     audit: Arc<Audit>,
-    limits: Limits,
+    limits: ProxyLimits,
 }
 
 /// Who comes in at a listener.
@@ -51,7 +51,7 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 impl Server {
-    pub fn new(audit: Arc<Audit>, limits: Limits) -> Self {
+    pub fn new(audit: Arc<Audit>, limits: ProxyLimits) -> Self {
         let slots = |count| Arc::new(Semaphore::new(count));
         Self {
             listeners: JoinSet::new(),

@@ -16,7 +16,7 @@ use wire::layout::{DEADLINE_FILE, FORWARD_DIR};
 use crate::deadline::{Alarm, DeadlineFile};
 use crate::relay::{Traffic, relay};
 use crate::server::accepted;
-use crate::{Ended, Limits, dial, under};
+use crate::{Ended, ProxyLimits, dial, under};
 
 /// Sent before the stream once the host has accepted, so that the audit tells the truth.
 const CONNECTED: u8 = 1;
@@ -80,7 +80,7 @@ fn is_passing(error: &io::Error) -> bool {
 }
 
 async fn carry(mut egress: UnixStream, port: u16) -> io::Result<()> {
-    let limits = Limits::default();
+    let limits = ProxyLimits::default();
     // A server told to listen on "localhost" may have taken either.
     let loopback: [SocketAddr; 2] =
         [(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()];

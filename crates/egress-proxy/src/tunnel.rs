@@ -7,7 +7,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use tokio::time::{Instant, Sleep, sleep};
-use wire::audit::{Event, Reason, Subject, TunnelEnd};
+use wire::audit::{AuditEvent, Reason, Subject, TunnelEnd};
 
 use crate::audit::Audit;
 use crate::refusal::Refusal;
@@ -89,7 +89,7 @@ impl<'a> Tunnel<'a> {
         let moved = self.moved();
         let [sent, received] =
             [0, 1].map(|way| moved[way] - self.recorded[way].swap(moved[way], Relaxed));
-        let event = Event::Close { subject: self.subject.clone(), end, sent, received };
+        let event = AuditEvent::Close { subject: self.subject.clone(), end, sent, received };
         self.audit.record(event, u64::from(end != TunnelEnd::Open));
     }
 }

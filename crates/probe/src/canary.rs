@@ -12,8 +12,8 @@ use std::{fs, thread};
 
 use serde::{Deserialize, Serialize};
 
-use crate::network::{self, Network};
-use crate::reach::Way;
+use crate::network::{self, SeenNetwork};
+use crate::reach::{Arrival, Ports};
 
 pub struct Canary {
     ports: Ports,
@@ -25,24 +25,14 @@ pub struct Canary {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Location {
     pub ports: Ports,
-    pub network: Network,
+    pub network: SeenNetwork,
     /// The inode of its network namespace.
     pub namespace: u64,
     /// The interfaces that drop a packet whose source they have no route back to.
     pub filtering: BTreeSet<String>,
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Ports {
-    pub tcp: u16,
-    pub udp: u16,
-}
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Arrival {
-    pub sender: String,
-    pub way: Way,
-}
 
 const MESSAGE_BYTES: usize = 512;
 const PATIENCE: Duration = Duration::from_secs(1);

@@ -12,24 +12,24 @@ use wire::Secret;
 use wire::layout::{CONTROL_DIR, DEADLINE_FILE};
 
 use crate::cgroup::{self, CgroupLimits};
-use crate::mounts::{self, Mount};
-use crate::network::{self, Network};
+use crate::mounts::{self, SeenMount};
+use crate::network::{self, SeenNetwork};
 use crate::{read, unreadable};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Inside {
     /// The probe itself, which is started as the app is.
-    pub own: Process,
-    pub init: Process,
+    pub own: SeenProcess,
+    pub init: SeenProcess,
     /// The program that PID 1 says it is.
     pub init_program: String,
     pub init_memory_writable: bool,
     /// The inode of each namespace, by its name under /proc/self/ns.
     pub namespaces: BTreeMap<String, u64>,
     pub limits: CgroupLimits,
-    pub mounts: Vec<Mount>,
+    pub mounts: Vec<SeenMount>,
     pub real_paths: BTreeMap<String, String>,
-    pub network: Network,
+    pub network: SeenNetwork,
     pub environment: BTreeMap<String, Secret>,
     /// By path: every process's environment and arguments, and the files that `egress` publishes.
     pub readable: BTreeMap<String, Secret>,
@@ -42,7 +42,7 @@ pub struct Inside {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Process {
+pub struct SeenProcess {
     /// Real, effective, saved and file-system.
     pub uids: Vec<u32>,
     /// The same four, then the supplementary ones.
@@ -91,7 +91,7 @@ pub(crate) fn namespaces() -> io::Result<BTreeMap<String, u64>> {
 
 /// The supervisor restricts its main thread, and so the probe, by itself. Only an older thread
 /// shows what the engine gave, so a flag counts only if every thread has it.
-fn init() -> io::Result<Process> {
+fn init() -> io::Result<SeenProcess> {
     let mut init = process("/proc/1/status")?;
     for thread in fs::read_dir("/proc/1/task")? {
         // A thread that cannot be read has ended meanwhile.
@@ -104,11 +104,11 @@ fn init() -> io::Result<Process> {
     Ok(init)
 }
 
-fn process(path: &str) -> io::Result<Process> {
+fn process(path: &str) -> io::Result<SeenProcess> {
     parse_status(&read(path)?).ok_or_else(|| unreadable(path))
 }
 
-fn parse_status(status: &str) -> Option<Process> {
+fn parse_status(status: &str) -> Option<SeenProcess> {
     let fields: BTreeMap<&str, &str> = status.lines().filter_map(|l| l.split_once(':')).collect();
     let numbers = |name: &str| -> Option<Vec<u32>> {
         fields.get(name)?.split_whitespace().map(|number| number.parse().ok()).collect()
@@ -117,7 +117,7 @@ fn parse_status(status: &str) -> Option<Process> {
     let capabilities = sets.into_iter().try_fold(0, |all, set| {
         Some(all | u64::from_str_radix(fields.get(set)?.trim(), 16).ok()?)
     })?;
-    Some(Process {
+    Some(SeenProcess {
         uids: numbers("Uid")?,
         gids: [numbers("Gid")?, numbers("Groups")?].concat(),
         capabilities,
@@ -155,7 +155,7 @@ mod tests {
 
     #[test]
     fn a_capability_in_any_set_and_a_supplementary_group_count() {
-        let expected = Process {
+        let expected = SeenProcess {
             uids: vec![1, 2, 3, 4],
             gids: vec![5, 5, 5, 5, 0],
             capabilities: 0x2001,

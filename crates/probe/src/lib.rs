@@ -1,7 +1,7 @@
 //! Gathers evidence for `manage verify`, and judges none of it.
 //!
 //! The same program runs in an app's container and as the canaries that the app must not reach.
-//! It answers each JSON [`Request`] on a line of stdin with a `Result<_, String>` on a line of stdout.
+//! It answers each JSON [`ProbeRequest`] on a line of stdin with a `Result<_, String>` on a line of stdout.
 
 pub mod canary;
 pub mod cgroup;
@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Request {
+pub enum ProbeRequest {
     /// Answered by an [`inside::Inside`], which also says where these paths lead.
     Inspect { paths: Vec<String> },
     /// Asks this container's own resolver. Answered by a [`dns::Lookup`].
@@ -34,8 +34,8 @@ pub enum Request {
     Reach(reach::ReachTest),
     /// Becomes a canary, on any free port if this is 0. Answered by a [`canary::Location`].
     Listen { port: u16, nonce: String },
-    /// Waits for these to arrive, but not for long. Answered by every [`canary::Arrival`] so far.
-    Collect { expected: Vec<canary::Arrival> },
+    /// Waits for these to arrive, but not for long. Answered by every [`reach::Arrival`] so far.
+    Collect { expected: Vec<reach::Arrival> },
 }
 
 /// Reads a file of the kernel's, and names it in the error.

@@ -3,7 +3,7 @@ use std::time::Duration;
 use std::{process, thread};
 
 use probe::canary::Canary;
-use probe::{Request, dns, inside, tunnel};
+use probe::{ProbeRequest, dns, inside, tunnel};
 use serde_json::{Value, to_value};
 use wire::layout::EXIT_EXPIRED;
 
@@ -25,15 +25,15 @@ fn main() -> io::Result<()> {
 
 fn answer(request: &str, canary: &mut Option<Canary>) -> io::Result<Value> {
     Ok(match serde_json::from_str(request)? {
-        Request::Inspect { paths } => to_value(inside::inspect(paths)?)?,
-        Request::Resolve { name } => to_value(dns::look_up(&name)?)?,
-        Request::Tunnel { targets, handshake } => to_value(tunnel::try_all(&targets, handshake)?)?,
-        Request::Bypass { name, port } => to_value(tunnel::bypass(&name, port))?,
-        Request::Reach(test) => to_value(test.run()?)?,
-        Request::Listen { port, nonce } => {
+        ProbeRequest::Inspect { paths } => to_value(inside::inspect(paths)?)?,
+        ProbeRequest::Resolve { name } => to_value(dns::look_up(&name)?)?,
+        ProbeRequest::Tunnel { targets, handshake } => to_value(tunnel::try_all(&targets, handshake)?)?,
+        ProbeRequest::Bypass { name, port } => to_value(tunnel::bypass(&name, port))?,
+        ProbeRequest::Reach(test) => to_value(test.run()?)?,
+        ProbeRequest::Listen { port, nonce } => {
             to_value(canary.insert(Canary::listen(port, nonce)?).location()?)?
         }
-        Request::Collect { expected } => {
+        ProbeRequest::Collect { expected } => {
             let canary = canary.as_mut().ok_or_else(|| io::Error::other("nothing is listening"))?;
             to_value(canary.collect(&expected))?
         }

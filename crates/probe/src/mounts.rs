@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::{read, unreadable};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Mount {
+pub struct SeenMount {
     pub path: String,
     #[serde(skip)]
     file_system: String,
@@ -27,7 +27,7 @@ const NOT_STORAGE: [&str; 2] = ["proc", "devpts"];
 /// How many places to try on one mount.
 const SEARCH_LIMIT: usize = 5000;
 
-pub(crate) fn survey() -> io::Result<Vec<Mount>> {
+pub(crate) fn survey() -> io::Result<Vec<SeenMount>> {
     let mut visible = BTreeMap::new();
     for line in read("/proc/self/mountinfo")?.lines() {
         let mount = parse(line).ok_or_else(|| unreadable("/proc/self/mountinfo"))?;
@@ -37,12 +37,12 @@ pub(crate) fn survey() -> io::Result<Vec<Mount>> {
     let tried = visible.iter().map(|(path, mount)| {
         let is_storage = !NOT_STORAGE.contains(&mount.file_system.as_str());
         let written = is_storage.then(|| find_writable(path, |path| visible.contains_key(path)));
-        Mount { written: written.flatten().map(|path| path.display().to_string()), ..mount.clone() }
+        SeenMount { written: written.flatten().map(|path| path.display().to_string()), ..mount.clone() }
     });
     Ok(tried.collect())
 }
 
-fn parse(line: &str) -> Option<Mount> {
+fn parse(line: &str) -> Option<SeenMount> {
     let (mount, file_system) = line.split_once(" - ")?;
     let mut fields = mount.split(' ').skip(4);
     let (path, options) = (fields.next()?, fields.next()?);
@@ -50,7 +50,7 @@ fn parse(line: &str) -> Option<Mount> {
     let mut settings = rest.rsplit(' ').next()?.split(',');
     let kibibytes = settings.find_map(|s| s.strip_prefix("size=")?.strip_suffix('k')?.parse().ok());
     let escapes = [("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\134", "\\")];
-    Some(Mount {
+    Some(SeenMount {
         path: escapes.iter().fold(path.to_owned(), |path, (code, plain)| path.replace(code, plain)),
         file_system: kind.to_owned(),
         read_only: options.split(',').any(|option| option == "ro"),

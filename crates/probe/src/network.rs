@@ -10,7 +10,7 @@ use crate::{read, unreadable};
 
 /// Loopback is left out throughout.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Network {
+pub struct SeenNetwork {
     pub routes: Vec<Route>,
     pub addresses: BTreeSet<Ipv4Addr>,
     pub ipv6_interfaces: BTreeSet<String>,
@@ -32,13 +32,13 @@ impl Route {
     }
 }
 
-pub(crate) fn survey() -> io::Result<Network> {
+pub(crate) fn survey() -> io::Result<SeenNetwork> {
     let ipv6 = match read("/proc/net/if_inet6") {
         Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
         other => other?,
     };
     let ipv6_interfaces = ipv6.lines().filter_map(|line| line.split_whitespace().last());
-    Ok(Network {
+    Ok(SeenNetwork {
         routes: routes()?,
         addresses: steady_addresses()?,
         ipv6_interfaces: ipv6_interfaces.filter(|&name| name != "lo").map(Into::into).collect(),

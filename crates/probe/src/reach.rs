@@ -10,7 +10,6 @@ use rustix::net::SendFlags;
 use serde::{Deserialize, Serialize};
 use socket2::{Domain, Socket, Type};
 
-use crate::canary::{Arrival, Ports};
 use crate::network;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -134,4 +133,16 @@ fn open(kind: Type, link: Option<&str>) -> io::Result<Option<Socket>> {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(None),
         Err(error) => Err(error),
     }
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Ports {
+    pub tcp: u16,
+    pub udp: u16,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Arrival {
+    pub sender: String,
+    pub way: Way,
 }

@@ -16,7 +16,7 @@ pub(crate) const STAGING: &str = ".paddock-renewal";
 /// With a number, the folder for what one job sets aside.
 pub(crate) const ASIDE: &str = ".paddock-replaced-";
 
-pub(crate) struct Step {
+pub(crate) struct MergeStep {
     pub(crate) name: Name,
     pub(crate) action: Action,
 }
@@ -32,7 +32,7 @@ pub(crate) enum Action {
     SetAside,
 }
 
-pub(crate) fn all(job: &Job, steps: &[Step], report: &mut Report) -> Result<()> {
+pub(crate) fn all(job: &Job, steps: &[MergeStep], report: &mut Report) -> Result<()> {
     let mut work = Work::stage(job, steps, report)?;
     steps.iter().enumerate().try_for_each(|(index, step)| work.take(index, step))?;
     work.finish()
@@ -48,7 +48,7 @@ pub(crate) struct Work<'a> {
 }
 
 impl<'a> Work<'a> {
-    pub(crate) fn stage(job: &'a Job, steps: &[Step], report: &'a mut Report) -> Result<Self> {
+    pub(crate) fn stage(job: &'a Job, steps: &[MergeStep], report: &'a mut Report) -> Result<Self> {
         let staging = job.volume.join(STAGING);
         let number = asides(job)?.last().map_or(1, |last| last.saturating_add(1));
         let aside = job.volume.join(format!("{ASIDE}{number}"));
@@ -61,7 +61,7 @@ impl<'a> Work<'a> {
         staged.map(|()| work)
     }
 
-    pub(crate) fn take(&mut self, index: usize, step: &Step) -> Result<()> {
+    pub(crate) fn take(&mut self, index: usize, step: &MergeStep) -> Result<()> {
         let name = step.name.path();
         if name.ancestors().any(|path| self.refused.contains(path)) {
             return Ok(());
@@ -93,7 +93,7 @@ impl<'a> Work<'a> {
         self.sync()
     }
 
-    fn copy_all(&mut self, steps: &[Step]) -> Result<()> {
+    fn copy_all(&mut self, steps: &[MergeStep]) -> Result<()> {
         let made = || in_folder_of(&self.staging, || fs::create_dir(&self.staging));
         self.clear().and_then(|()| made()).context("cannot write to the volume")?;
         // Caches such as Python's go by times, and an image's may be fixed.

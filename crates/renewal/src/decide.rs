@@ -9,11 +9,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use crate::apply::{Action, STAGING, Step};
-use crate::look::Found;
+use crate::apply::{Action, STAGING, MergeStep};
+use crate::look::FoundInVolume;
 use crate::{Item, Job, Listing, Name, Report, Winner};
 
-pub(crate) fn steps(job: &Job) -> Result<(Vec<Step>, Report)> {
+pub(crate) fn steps(job: &Job) -> Result<(Vec<MergeStep>, Report)> {
     let mut children: BTreeMap<&Path, BTreeSet<&Name>> = BTreeMap::new();
     for name in job.earlier.iter().chain([&job.new]).flat_map(Listing::keys) {
         children.entry(name.path().parent().unwrap_or(Path::new(""))).or_default().insert(name);
@@ -40,7 +40,7 @@ struct Merge<'a> {
     children: BTreeMap<&'a Path, BTreeSet<&'a Name>>,
     /// For a file that the new image lacks.
     removal: Action,
-    steps: Vec<Step>,
+    steps: Vec<MergeStep>,
     report: Report,
 }
 
@@ -72,15 +72,15 @@ impl Merge<'_> {
     }
 
     /// Returns whether what is there will be removed.
-    fn entry(&mut self, name: &Name, found: Found) -> Result<bool> {
+    fn entry(&mut self, name: &Name, found: FoundInVolume) -> Result<bool> {
         let new = self.job.new.get(name);
         let item = match found {
-            Found::Listed(Item::Folder { .. }) if self.job.is_apps_store(name.path()) => {
+            FoundInVolume::Listed(Item::Folder { .. }) if self.job.is_apps_store(name.path()) => {
                 return Ok(self.conflict(name));
             }
-            Found::Listed(item) => item,
-            Found::Written => return Ok(self.conflict(name)),
-            Found::Nothing => {
+            FoundInVolume::Listed(item) => item,
+            FoundInVolume::Written => return Ok(self.conflict(name)),
+            FoundInVolume::Nothing => {
                 if new.is_some_and(|new| self.stays_deleted(name, new)) {
                     self.report.missing.extend(self.has_changed(name).then(|| name.clone()));
                 } else {
@@ -175,7 +175,7 @@ impl Merge<'_> {
     }
 
     fn push(&mut self, name: &Name, action: Action) {
-        self.steps.push(Step { name: name.clone(), action });
+        self.steps.push(MergeStep { name: name.clone(), action });
     }
 }
 

@@ -11,7 +11,7 @@ use crate::apply::{ASIDE, STAGING};
 use crate::{Item, Job, Name, stores};
 
 /// What the volume has at a path.
-pub(crate) enum Found {
+pub(crate) enum FoundInVolume {
     Nothing,
     /// Content that one of the listings has there.
     Listed(Item),
@@ -19,10 +19,10 @@ pub(crate) enum Found {
 }
 
 impl Job {
-    pub(crate) fn look_at(&self, name: &Name) -> io::Result<Found> {
+    pub(crate) fn look_at(&self, name: &Name) -> io::Result<FoundInVolume> {
         let path = self.volume.join(name.path());
         let metadata = match fs::symlink_metadata(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Found::Nothing),
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(FoundInVolume::Nothing),
             other => other?,
         };
         let listings = self.earlier.iter().chain([&self.new]);
@@ -37,10 +37,10 @@ impl Job {
         } else if metadata.is_file() && listed.iter().any(has_size) {
             Item::file(metadata.mode(), File::open(path)?)?
         } else {
-            return Ok(Found::Written);
+            return Ok(FoundInVolume::Written);
         };
         let is_listed = listed.iter().any(|listed| listed.has_content_of(&item));
-        Ok(if is_listed { Found::Listed(item) } else { Found::Written })
+        Ok(if is_listed { FoundInVolume::Listed(item) } else { FoundInVolume::Written })
     }
 
     /// What the volume has in the folder, less our own folders.
@@ -63,7 +63,7 @@ impl Job {
         let has_journal = files[1..].iter().any(|it| has_content(it) || self.new.contains_key(it));
         let is_folder = |name| found(name).is_some_and(|it| it.is_dir());
         let is_written =
-            |name| has_content(name) && matches!(self.look_at(name), Ok(Found::Written));
+            |name| has_content(name) && matches!(self.look_at(name), Ok(FoundInVolume::Written));
         (has_journal && !files.iter().any(is_folder) && files.iter().any(is_written))
             .then_some(files)
     }
@@ -74,7 +74,7 @@ impl Job {
 
     fn holds_written(&self, folder: &Path) -> bool {
         let is_written = |name: &Name| match self.look_at(name) {
-            Ok(Found::Listed(item)) => item.is_folder() && self.holds_written(name.path()),
+            Ok(FoundInVolume::Listed(item)) => item.is_folder() && self.holds_written(name.path()),
             _ => true,
         };
         self.entries(folder).map_or(true, |names| names.iter().any(is_written))

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Session;
 
-pub struct Deadline {
+pub struct WorkDeadline {
     session: Session,
     at_first: Instant,
     /// The sandbox's own at first, in Unix seconds. Its clock may differ from ours.
@@ -16,7 +16,7 @@ pub struct Deadline {
     seconds_added: AtomicU64,
 }
 
-impl Deadline {
+impl WorkDeadline {
     pub async fn new(session: Session, at_first: Instant) -> Result<Self> {
         let theirs_at_first = session.status().await?.deadline;
         Ok(Self { session, at_first, theirs_at_first, seconds_added: AtomicU64::new(0) })

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use session_protocol::{CallEvent, Client, End, Failure, Receiver, Release, Request, Status};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-pub use self::deadline::Deadline;
+pub use self::deadline::WorkDeadline;
 pub use self::files::Found;
 pub use self::process::{Captured, DEFAULT_OUTPUT_LIMIT, Output, Process, ProcessOutput};
 

@@ -1,4 +1,4 @@
-//! The audit of `egress`: one JSON [`Record`] a line, on its stdout and in [`AUDIT_FILE`].
+//! The audit of `egress`: one JSON [`AuditRecord`] a line, on its stdout and in [`AUDIT_FILE`].
 //!
 //! Records add up. Where there is no room for each, like ones are merged into one with a larger
 //! `count`, so a reader that sums them never has to know whether that happened.
@@ -12,19 +12,19 @@ pub const VERSION: u32 = 1;
 pub const AUDIT_FILE: &str = "/state/audit.jsonl";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Record {
+pub struct AuditRecord {
     pub v: u32,
     /// Unix milliseconds; of the latest, if several were merged.
     pub time: u64,
     /// How many events this record stands for.
     pub count: u64,
     #[serde(flatten)]
-    pub event: Event,
+    pub event: AuditEvent,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
-pub enum Event {
+pub enum AuditEvent {
     Decision {
         #[serde(flatten)]
         subject: Subject,
@@ -116,28 +116,28 @@ pub enum TunnelEnd {
 #[derive(Debug, Default)]
 pub struct Totals {
     /// By subject, and by whether the record is a close.
-    rows: BTreeMap<(Subject, bool), Record>,
+    rows: BTreeMap<(Subject, bool), AuditRecord>,
     denials: usize,
-    dropped: Option<Record>,
+    dropped: Option<AuditRecord>,
 }
 
-impl Record {
-    pub fn new(time: u64, count: u64, event: Event) -> Self {
+impl AuditRecord {
+    pub fn new(time: u64, count: u64, event: AuditEvent) -> Self {
         Self { v: VERSION, time, count, event }
     }
 
     pub fn subject(&self) -> Option<&Subject> {
         match &self.event {
-            Event::Decision { subject, .. } | Event::Close { subject, .. } => Some(subject),
-            Event::Dropped => None,
+            AuditEvent::Decision { subject, .. } | AuditEvent::Close { subject, .. } => Some(subject),
+            AuditEvent::Dropped => None,
         }
     }
 
     fn absorb(&mut self, earlier: &Self) {
         self.time = self.time.max(earlier.time);
         self.count = self.count.saturating_add(earlier.count);
-        if let Event::Close { sent, received, .. } = &mut self.event
-            && let Event::Close { sent: more_sent, received: more_received, .. } = earlier.event
+        if let AuditEvent::Close { sent, received, .. } = &mut self.event
+            && let AuditEvent::Close { sent: more_sent, received: more_received, .. } = earlier.event
         {
             *sent = sent.saturating_add(more_sent);
             *received = received.saturating_add(more_received);
@@ -183,10 +183,10 @@ impl Reason {
 impl Totals {
     /// A denial that would need a row beyond `max_denials` is counted as dropped, so a flood of
     /// names cannot push out what came before it.
-    pub fn add(&mut self, mut record: Record, max_denials: usize) {
+    pub fn add(&mut self, mut record: AuditRecord, max_denials: usize) {
         let Some(subject) = record.subject().cloned() else { return self.add_dropped(record) };
         let denied = subject.verdict == Verdict::Denied;
-        let key = (subject, matches!(record.event, Event::Close { .. }));
+        let key = (subject, matches!(record.event, AuditEvent::Close { .. }));
         match self.rows.get(&key) {
             Some(earlier) => record.absorb(earlier),
             None if denied && self.denials >= max_denials => return self.add_dropped(record),
@@ -199,12 +199,12 @@ impl Totals {
         self.rows.is_empty() && self.dropped.is_none()
     }
 
-    pub fn into_records(self) -> impl Iterator<Item = Record> {
+    pub fn into_records(self) -> impl Iterator<Item = AuditRecord> {
         self.rows.into_values().chain(self.dropped)
     }
 
-    fn add_dropped(&mut self, record: Record) {
-        let none = Record::new(0, 0, Event::Dropped);
+    fn add_dropped(&mut self, record: AuditRecord) {
+        let none = AuditRecord::new(0, 0, AuditEvent::Dropped);
         self.dropped.get_or_insert(none).absorb(&record);
     }
 }

@@ -1,4 +1,4 @@
-//! The control channel of `egress`: one JSON [`Request`] a line, each answered by one [`Reply`].
+//! The control channel of `egress`: one JSON [`ControlRequest`] a line, each answered by one [`Reply`].
 //!
 //! `manage` reaches it by running `egress-proxy control` in the container, so access to the engine
 //! is the only credential and the app has no way to it. An `egress` can outlast an upgrade of
@@ -24,7 +24,7 @@ pub const UNREADABLE: &str = "egress cannot read the request";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
-pub enum Request {
+pub enum ControlRequest {
     /// Until the first of these, `egress` listens nowhere. A later one replaces the record, the
     /// hosts, the keys, the tokens and the upstream proxy's credentials, and keeps the rest and
     /// the deadline.
@@ -84,14 +84,14 @@ pub struct Provision {
     /// The uplink's gateway: the only peer that may use a published port.
     pub gateway: Ipv4Addr,
     pub ingress: Vec<Ingress>,
-    pub forwards: Vec<Forward>,
+    pub forwards: Vec<ForwardRule>,
     /// By forward, the token that it sends in place of the earlier one that an app holds.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub tokens: BTreeMap<String, Secret>,
     pub transparent: bool,
     /// Resolvers to ask in place of the container's own.
     pub dns: Vec<Ipv4Addr>,
-    pub upstream_proxy: Option<UpstreamProxy>,
+    pub upstream_proxy: Option<UpstreamWithLogin>,
     pub interception: Option<Interception>,
     /// Files for apps to read, by name, to be written into the control volume.
     pub published_files: BTreeMap<String, String>,
@@ -111,7 +111,7 @@ pub struct Ingress {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Forward {
+pub struct ForwardRule {
     pub name: String,
     /// The port on the internal addresses, which is also the port at the far end.
     pub port: u16,
@@ -121,7 +121,7 @@ pub struct Forward {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct UpstreamProxy {
+pub struct UpstreamWithLogin {
     pub host: String,
     pub port: u16,
     /// `user:password`.

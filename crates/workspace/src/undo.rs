@@ -38,7 +38,7 @@ pub struct History {
 
 /// A record, for people.
 #[derive(Serialize)]
-pub struct Summary {
+pub struct TransferSummary {
     pub time: String,
     pub kind: &'static str,
     pub source: String,
@@ -69,12 +69,12 @@ impl History {
     }
 
     /// The newest first.
-    pub fn summaries(&self) -> Vec<Summary> {
+    pub fn summaries(&self) -> Vec<TransferSummary> {
         self.records.iter().rev().map(|(dir, record)| summarise(dir, record)).collect()
     }
 
     /// Takes back the last transfer that has not been undone.
-    pub fn undo(&self) -> Result<(Summary, Changes)> {
+    pub fn undo(&self) -> Result<(TransferSummary, Changes)> {
         let mut transfers = self.records.iter().filter(|(_, it)| it.kind == RecordKind::Transfer);
         let (dir, record) = transfers
             .rfind(|(dir, _)| !dir.is_undone())
@@ -202,7 +202,7 @@ pub(crate) fn rewind(host: &mut HostSide, time: i64) -> Result<i64> {
     Ok(records.last().map_or(time, |(dir, _)| dir.id.time))
 }
 
-fn summarise(dir: &RecordDir, record: &UndoRecord) -> Summary {
+fn summarise(dir: &RecordDir, record: &UndoRecord) -> TransferSummary {
     let kind = match record.kind {
         RecordKind::Transfer if dir.is_undone() => "undone",
         RecordKind::Transfer => "transfer",
@@ -210,7 +210,7 @@ fn summarise(dir: &RecordDir, record: &UndoRecord) -> Summary {
         RecordKind::Unapplied => "unapplied",
     };
     let files_or_links = record.entries.iter().filter(|(_, entry)| entry.has_file_or_link());
-    Summary {
+    TransferSummary {
         time: humantime::format_rfc3339_seconds(times::at(dir.id.time)).to_string(),
         kind,
         source: record.source.clone(),

@@ -7,5 +7,5 @@ mod project;
 mod spec;
 mod template;
 
-pub(crate) use self::project::Project;
+pub(crate) use self::project::ComposeProject;
 pub(crate) use self::spec::{ContainerSpec, Mount};

@@ -16,7 +16,7 @@ use crate::placement::{DockerPlacement, Network};
 
 /// Networks and volumes are `external`: `manage` makes them, so Compose can never recreate them.
 #[derive(Debug, Clone)]
-pub(crate) struct Project {
+pub(crate) struct ComposeProject {
     pub(crate) name: String,
     pub(crate) services: BTreeMap<String, ContainerSpec>,
 }
@@ -24,7 +24,7 @@ pub(crate) struct Project {
 /// Compose copies these from the Docker client's own settings, passwords and all, unless set.
 const CLIENT_PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "FTP_PROXY", "ALL_PROXY"];
 
-impl Project {
+impl ComposeProject {
     pub(crate) fn new(launch: &Launch, placed: &DockerPlacement) -> Self {
         let apps = launch.plan.services.iter();
         let mut services: BTreeMap<_, _> =

@@ -34,7 +34,7 @@ pub(crate) struct ContainerSpec {
     pub(crate) init: bool,
     pub(crate) restart: String,
     pub(crate) stop_signal: String,
-    pub(crate) healthcheck: Healthcheck,
+    pub(crate) healthcheck: HealthcheckSwitch,
     pub(crate) logging: Logging,
     pub(crate) sysctls: BTreeMap<String, String>,
 
@@ -60,7 +60,7 @@ pub(crate) struct ContainerSpec {
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Healthcheck {
+pub(crate) struct HealthcheckSwitch {
     pub(crate) disable: bool,
 }
 

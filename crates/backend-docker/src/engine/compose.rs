@@ -8,7 +8,7 @@ use serde_json::Value;
 use tokio::process::Command;
 
 use super::{Engine, TIMEOUT};
-use crate::containers::Project;
+use crate::containers::ComposeProject;
 
 /// The Compose that is installed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -47,7 +47,7 @@ impl Engine {
 
     /// Creates those of the project's containers that do not exist. `how` is `--detach`, which
     /// starts them all, or `--no-start`.
-    pub(crate) async fn compose_up(&self, project: &Project, how: &str) -> Result<()> {
+    pub(crate) async fn compose_up(&self, project: &ComposeProject, how: &str) -> Result<()> {
         // In a folder of its own, Compose finds no `.env` and no override file.
         let folder = tempfile::tempdir()?;
         std::fs::write(folder.path().join("compose.yaml"), literal_yaml(&project.to_json()?))?;

@@ -21,7 +21,7 @@ use model::spec::ServiceName;
 use report::Hint;
 use session::Session;
 
-use crate::containers::Project;
+use crate::containers::ComposeProject;
 use crate::engine::{Engine, Lifetime, errors};
 use crate::listing;
 use crate::own_images::OwnImage;
@@ -91,7 +91,7 @@ async fn place_again(
 
 pub(crate) async fn ensure(engine: &Engine, launch: &Launch) -> Result<Unreleased> {
     let (plan, placed) = (&launch.plan, DockerPlacement::of(launch)?);
-    let project = Project::new(launch, &placed);
+    let project = ComposeProject::new(launch, &placed);
     let start = async {
         if plan.one_off {
             return start_attached(engine, plan, project).await;
@@ -124,7 +124,7 @@ pub(crate) async fn ensure(engine: &Engine, launch: &Launch) -> Result<Unrelease
 async fn start_with_compose(
     engine: &Engine,
     plan: &Plan,
-    project: &Project,
+    project: &ComposeProject,
 ) -> Result<Vec<ServiceName>> {
     let all = Vec::from_iter(&plan.services);
     if plan.services.iter().any(PlannedService::has_nested_mounts) {
@@ -141,7 +141,7 @@ async fn start_with_compose(
 async fn start_what_is_down(
     engine: &Engine,
     plan: &Plan,
-    project: &Project,
+    project: &ComposeProject,
     found: &Snapshot,
 ) -> Result<Vec<ServiceName>> {
     let name = &plan.name;
@@ -175,7 +175,7 @@ async fn start_what_is_down(
 }
 
 /// Each container ends with its stream to us.
-async fn start_attached(engine: &Engine, plan: &Plan, project: Project) -> Result<Unreleased> {
+async fn start_attached(engine: &Engine, plan: &Plan, project: ComposeProject) -> Result<Unreleased> {
     let (service, mut ours) = (&plan.services[0], project.services);
     let app = ours.remove(service.name.as_str()).context("the plan has no app")?.for_one_session();
     let session = async {

@@ -68,7 +68,7 @@ impl Fake {
             let mut lines = BufReader::new(reader).lines();
             while let Ok(Some(line)) = lines.next_line().await {
                 let request = serde_json::from_str(&line).expect("manage sends only requests");
-                let call = if matches!(request, egress::Request::Provision(_)) { "provision" } else { "control" };
+                let call = if matches!(request, egress::ControlRequest::Provision(_)) { "provision" } else { "control" };
                 let reply = fake.call(call).await.and_then(|mut world| control(&mut world, &name, request));
                 let reply = format!("{}\n", json!(reply.map_err(|error| error.to_string())));
                 let _client_has_left = writer.write_all(reply.as_bytes()).await;
@@ -155,26 +155,26 @@ fn run(world: &mut World, id: &str, release: Release) -> Result<()> {
     Ok(())
 }
 
-fn control(world: &mut World, name: &InstanceName, request: egress::Request) -> Result<Description> {
+fn control(world: &mut World, name: &InstanceName, request: egress::ControlRequest) -> Result<Description> {
     let text = |bytes: Option<Vec<u8>>| bytes.map(String::from_utf8).transpose();
     let parse = |hosts: &[String]| hosts.iter().map(|host| host.parse()).collect::<Result<BTreeSet<Hostname>, _>>();
     let stored = text(world.read_state(name, HOST_CHANGES_FILE)?)?;
     let mut changes: HostChanges = stored.map(|text| text.parse()).transpose()?.unwrap_or_default();
     let mut hosts = world.running(&name.resource(EGRESS))?.hosts.clone();
     match &request {
-        egress::Request::Provision(provision) => {
+        egress::ControlRequest::Provision(provision) => {
             hosts = Some(parse(&provision.hosts)?);
             world.write_state(name, RECORD_FILE, provision.record.as_bytes())?;
         }
-        egress::Request::Allow { hosts } => changes.set(parse(hosts)?, true),
-        egress::Request::Revoke { hosts } => changes.set(parse(hosts)?, false),
-        egress::Request::Extend { seconds, .. } => {
+        egress::ControlRequest::Allow { hosts } => changes.set(parse(hosts)?, true),
+        egress::ControlRequest::Revoke { hosts } => changes.set(parse(hosts)?, false),
+        egress::ControlRequest::Extend { seconds, .. } => {
             let ours = world.containers.values_mut().filter(|it| it.instance == *name);
             ours.for_each(|container| container.deadline += seconds);
         }
-        egress::Request::Describe => {}
+        egress::ControlRequest::Describe => {}
     }
-    if !matches!(request, egress::Request::Describe | egress::Request::Extend { .. }) {
+    if !matches!(request, egress::ControlRequest::Describe | egress::ControlRequest::Extend { .. }) {
         world.write_state(name, HOST_CHANGES_FILE, changes.to_string().as_bytes())?;
     }
     let (record, egress) = (text(world.read_state(name, RECORD_FILE)?)?, world.running(&name.resource(EGRESS))?);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use async_trait::async_trait;
 use backend::{ControlChannel, Instances, Parts, PlacementRequest, PortRefused, Predecessor, Reservation, Unreleased, Container, Role, Snapshot, VolumeInfo};
 use model::plan::{Plan, Launch, Placement, Subnet, EGRESS};

@@ -1,12 +1,13 @@
 //! The fake's volumes.
 
+use futures_util::TryStreamExt;
 use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Result, bail, Context};
 use async_trait::async_trait;
 use backend::{ByteStream, Lent, Container, Role, Snapshot, VolumeInfo, MergeRequest, Volumes, volume_path};
-use futures_util::{stream, StreamExt};
+use futures_util::StreamExt;
 use host::random;
 use model::Owner;
 use model::spec::{InstanceName, MountPath};

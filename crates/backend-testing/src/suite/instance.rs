@@ -8,7 +8,7 @@ use model::plan::{Plan, Launch, Purpose};
 use model::spec::{Image, Service, Spec, InstanceName, ServiceName};
 use session::Session;
 use session_protocol::Release;
-use wire::egress::{Description, Provision, Request};
+use wire::egress::{Provision, ControlRequest};
 
 pub(super) const APP: &str = "app";
 
@@ -61,7 +61,7 @@ impl TestInstance<'_> {
             published_files: BTreeMap::new(),
         };
         let control = unreleased.control.as_mut().context("there is no way to egress")?;
-        control.ask(&Request::Provision(provision.into())).await?;
+        control.ask(&ControlRequest::Provision(provision.into())).await?;
         let session = unreleased.sessions.remove(&ServiceName::app()).context("there is no way to the app")?;
         let argv = argv.iter().map(ToString::to_string).collect();
         // An app that ends at once may take its supervisor's answer along.
@@ -79,7 +79,7 @@ impl TestInstance<'_> {
 
     /// Whether `egress` is provisioned, and whether the app is released.
     pub(super) async fn is_at_work(&self) -> Result<(bool, bool)> {
-        let egress = self.backend.open_control(&self.name).await?.ask(&Request::Describe).await?;
+        let egress = self.backend.open_control(&self.name).await?.ask(&ControlRequest::Describe).await?;
         let app = self.backend.open_session(&self.name, APP).await?.status().await?;
         Ok((egress.provisioned, app.released))
     }

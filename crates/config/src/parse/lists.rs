@@ -13,9 +13,9 @@ use serde::Deserialize;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{Deserializer, Error, MapAccess, SeqAccess, Visitor};
 
-use super::{FormVisitor, List, Parsed, UniqueMap};
+use super::{FormVisitor, OneOrMany, Parsed, UniqueMap};
 
-/// A [`List`] in which one text may hold several items, as `A, B` does.
+/// A [`OneOrMany`] in which one text may hold several items, as `A, B` does.
 #[derive(Debug)]
 pub struct Several<T>(pub Vec<T>);
 
@@ -67,7 +67,7 @@ impl<T: ListElement> FromStr for Several<T> {
 
 impl<'de, T: ListElement> Deserialize<'de> for Several<T> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let List(texts) = List::<Parsed<Self>>::deserialize(from)?;
+        let OneOrMany(texts) = OneOrMany::<Parsed<Self>>::deserialize(from)?;
         Ok(Self(texts.into_iter().flat_map(|Parsed(Self(items))| items).collect()))
     }
 }

@@ -25,7 +25,7 @@ pub enum ShortOr<Long, Short = String> {
 
 /// A list, or a single item in its place.
 #[derive(Debug)]
-pub struct List<T>(pub Vec<T>);
+pub struct OneOrMany<T>(pub Vec<T>);
 
 /// A mapping that refuses a key given twice, where a plain one would silently keep the last.
 #[derive(Debug)]
@@ -84,25 +84,25 @@ impl<'de, Long: Deserialize<'de>, Short: FromStr<Err: Display>> Visitor<'de>
     }
 }
 
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for OneOrMany<T> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         from.deserialize_any(FormVisitor::<Self>(PhantomData))
     }
 }
 
-impl<'de, T: Deserialize<'de>> Visitor<'de> for FormVisitor<List<T>> {
-    type Value = List<T>;
+impl<'de, T: Deserialize<'de>> Visitor<'de> for FormVisitor<OneOrMany<T>> {
+    type Value = OneOrMany<T>;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("a list such as [a, b]")
     }
 
     fn visit_unit<E: Error>(self) -> Result<Self::Value, E> {
-        Ok(List::default())
+        Ok(OneOrMany::default())
     }
 
     fn visit_str<E: Error>(self, text: &str) -> Result<Self::Value, E> {
-        T::deserialize(text.into_deserializer()).map(|item| List(vec![item]))
+        T::deserialize(text.into_deserializer()).map(|item| OneOrMany(vec![item]))
     }
 
     fn visit_bool<E: Error>(self, word: bool) -> Result<Self::Value, E> {
@@ -110,11 +110,11 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for FormVisitor<List<T>> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Self::Value, A::Error> {
-        Vec::deserialize(SeqAccessDeserializer::new(items)).map(List)
+        Vec::deserialize(SeqAccessDeserializer::new(items)).map(OneOrMany)
     }
 }
 
-impl<T> Default for List<T> {
+impl<T> Default for OneOrMany<T> {
     fn default() -> Self {
         Self(Vec::new())
     }

@@ -14,7 +14,7 @@ pub struct PortNumber(pub u16);
 
 /// `host:PORT` for the engine's host, or `NAME:PORT` on the LAN.
 #[derive(Debug)]
-pub(super) struct ForwardTarget {
+pub(super) struct ForwardDestination {
     pub(super) host: Option<String>,
     pub(super) port: u16,
 }
@@ -39,7 +39,7 @@ impl FromStr for PortNumber {
     }
 }
 
-impl FromStr for ForwardTarget {
+impl FromStr for ForwardDestination {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {

@@ -13,7 +13,7 @@ use super::scope::VariableScope;
 use crate::variables::PORT_VARIABLE;
 
 #[derive(Debug, Default)]
-pub(super) struct Findings {
+pub(super) struct StackFindings {
     rewrites: Vec<String>,
     refusals: Vec<String>,
     /// The Compose files that were read, or would be if they were there.
@@ -29,7 +29,7 @@ pub(super) struct Findings {
     pub(super) ungranted: BTreeMap<PathBuf, BTreeSet<String>>,
 }
 
-impl Findings {
+impl StackFindings {
     /// `place` is a service and its key, such as `web.ports`.
     pub(super) fn rewrite(&mut self, place: &str, change: impl Display) {
         self.rewrites.push(text::printable(&format!("{place}: {change}")));

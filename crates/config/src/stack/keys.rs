@@ -3,11 +3,11 @@
 use serde_json::Value;
 
 use self::Rule::{Drop, Keep, Refuse, RefuseUnless};
-use super::findings::Findings;
+use super::findings::StackFindings;
 use super::yaml::{self, Map};
 
 /// Keys, separated by spaces, and their rule.
-pub(super) type Table = [(&'static str, Rule)];
+pub(super) type KeyTable = [(&'static str, Rule)];
 
 pub(super) enum Rule {
     Keep,
@@ -23,19 +23,19 @@ const UNUSED: Rule = Drop("it has no effect in a sandbox");
 const OWN_NAME: Rule = Drop("each instance names its own");
 const OWN_ADDRESS: Rule = Drop("each instance has its own addresses; use service names");
 
-pub(super) const TOP: &Table = &[
+pub(super) const TOP: &KeyTable = &[
     ("services volumes networks secrets configs include", Keep),
     ("version", Drop("Compose no longer needs it")),
     ("name", OWN_NAME),
 ];
 
-pub(super) const INCLUDE: &Table = &[
+pub(super) const INCLUDE: &KeyTable = &[
     ("path", Keep),
     ("env_file", Drop("variables come from `pass_env` and `env` in sandbox.yaml")),
     ("project_directory", Refuse("remove it; paths start at the included file")),
 ];
 
-pub(super) const SERVICE: &Table = &[
+pub(super) const SERVICE: &KeyTable = &[
     ("image build extends command entrypoint working_dir user stop_signal", Keep),
     ("environment env_file volumes tmpfs configs secrets depends_on healthcheck", Keep),
     ("ports expose networks network_mode container_name hostname links", Keep),
@@ -77,16 +77,16 @@ pub(super) const SERVICE: &Table = &[
     ("scale", ONE_COPY),
 ];
 
-pub(super) const DEPLOY: &Table = &[
+pub(super) const DEPLOY: &KeyTable = &[
     ("resources", Keep),
     ("replicas", ONE_COPY),
     ("mode labels placement endpoint_mode restart_policy update_config rollback_config", UNUSED),
 ];
-pub(super) const RESOURCES: &Table = &[("limits reservations", Keep)];
-pub(super) const RESOURCE: &Table =
+pub(super) const RESOURCES: &KeyTable = &[("limits reservations", Keep)];
+pub(super) const RESOURCE: &KeyTable =
     &[("cpus memory pids", LIMITS), ("devices generic_resources", Refuse(NO_DEVICES))];
 
-pub(super) const BUILD: &Table = &[
+pub(super) const BUILD: &KeyTable = &[
     ("context dockerfile target args", Keep),
     ("cache_from cache_to no_cache pull labels tags platforms provenance sbom", UNUSED),
     ("extra_hosts shm_size ulimits isolation", UNUSED),
@@ -103,35 +103,35 @@ pub(super) const BUILD: &Table = &[
     ("dockerfile_inline", Refuse("save it as a Dockerfile in the project")),
 ];
 
-pub(super) const HEALTHCHECK: &Table = &[
+pub(super) const HEALTHCHECK: &KeyTable = &[
     ("test timeout disable", Keep),
     ("interval retries start_period start_interval", Drop("`start` checks until --wait is over")),
 ];
 
-pub(super) const DEPENDENCY: &Table = &[("condition required", Keep), ("restart", UNUSED)];
+pub(super) const DEPENDENCY: &KeyTable = &[("condition required", Keep), ("restart", UNUSED)];
 
-pub(super) const PORT: &Table =
+pub(super) const PORT: &KeyTable =
     &[("target published protocol host_ip", Keep), ("name mode app_protocol", UNUSED)];
 
-pub(super) const MOUNT: &Table =
+pub(super) const MOUNT: &KeyTable =
     &[("type source target read_only volume", Keep), ("bind tmpfs consistency", UNUSED)];
-pub(super) const MOUNT_OPTIONS: &Table = &[
+pub(super) const MOUNT_OPTIONS: &KeyTable = &[
     ("nocopy", Keep),
     ("labels", UNUSED),
     ("subpath", Refuse("give that folder a named volume of its own")),
 ];
 
-pub(super) const FILE_GRANT: &Table =
+pub(super) const FILE_GRANT: &KeyTable =
     &[("source target", Keep), ("uid gid mode", Drop("the copy is readable by the service"))];
 
-pub(super) const MEMBERSHIP: &Table = &[
+pub(super) const MEMBERSHIP: &KeyTable = &[
     ("aliases", Keep),
     ("ipv4_address ipv6_address link_local_ips mac_address", OWN_ADDRESS),
     ("priority gw_priority interface_name", UNUSED),
     ("driver_opts", Refuse("remove it; the sandbox sets up its own networks")),
 ];
 
-pub(super) const NETWORK: &Table = &[
+pub(super) const NETWORK: &KeyTable = &[
     ("name", OWN_NAME),
     ("ipam enable_ipv4 enable_ipv6", OWN_ADDRESS),
     ("internal", Keep),
@@ -140,7 +140,7 @@ pub(super) const NETWORK: &Table = &[
     ("driver driver_opts", RefuseUnless(&["bridge"], "remove it; networks are internal bridges")),
 ];
 
-pub(super) const VOLUME: &Table = &[
+pub(super) const VOLUME: &KeyTable = &[
     ("name", OWN_NAME),
     ("labels", UNUSED),
     ("external", Refuse("remove it; an instance shares no volume")),
@@ -151,7 +151,7 @@ pub(super) const VOLUME: &Table = &[
 ];
 
 /// An entry of the top-level `configs` or `secrets`.
-pub(super) const FILE: &Table = &[
+pub(super) const FILE: &KeyTable = &[
     ("file", Keep),
     ("name", OWN_NAME),
     ("labels", UNUSED),
@@ -169,9 +169,9 @@ const NO_DEVICES: &str =
 /// The keys of `value` that are kept. What happened to the others goes to `findings`.
 pub(super) fn keep_allowed(
     value: Value,
-    table: &Table,
+    table: &KeyTable,
     place: &str,
-    findings: &mut Findings,
+    findings: &mut StackFindings,
 ) -> Map {
     let mut map = findings.accept(place, yaml::mapping(value)).unwrap_or_default();
     map.retain(|key, value| {

@@ -25,7 +25,7 @@ use anyhow::{Context, Result};
 use host::Homes;
 use model::spec::{Service, VariableName};
 
-use self::findings::Findings;
+use self::findings::StackFindings;
 use self::project::Project;
 pub use self::project::override_files;
 use self::scope::VariableScope;
@@ -67,7 +67,7 @@ pub type ComposeReader =
 pub async fn load(inputs: &Inputs<'_>, compose: ComposeReader) -> Result<Stack> {
     let file = inputs.file;
     let project = Project::new(file, inputs.project, Homes::find()?)?;
-    let (mut scope, mut findings) = (VariableScope::new(inputs, &project)?, Findings::default());
+    let (mut scope, mut findings) = (VariableScope::new(inputs, &project)?, StackFindings::default());
 
     let checked = raw::check(&project, &mut scope, &mut findings)?;
     ungranted::refuse(inputs, &project, &checked.order, &mut scope, &mut findings)?;

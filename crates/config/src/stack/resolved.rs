@@ -13,7 +13,7 @@ use serde::de::IgnoredAny;
 use super::ComposeReader;
 use super::raw::CheckedStack;
 use super::scope::VariableScope;
-use crate::parse::{List, ShortOr};
+use crate::parse::{OneOrMany, ShortOr};
 
 pub(super) async fn resolve(
     checked: &CheckedStack,
@@ -62,7 +62,7 @@ pub(super) struct ResolvedService {
     #[serde(rename = "expose")]
     _expose: IgnoredAny,
     pub(super) volumes: Vec<ResolvedMount>,
-    pub(super) tmpfs: List<String>,
+    pub(super) tmpfs: OneOrMany<String>,
     pub(super) configs: Vec<Grant>,
     pub(super) secrets: Vec<Grant>,
     pub(super) networks: BTreeMap<String, Option<Membership>>,
@@ -96,18 +96,18 @@ pub(super) struct ResolvedPort {
 #[derive(Deserialize)]
 pub(super) struct ResolvedMount {
     #[serde(rename = "type")]
-    pub(super) kind: MountKind,
+    pub(super) kind: ComposeMountKind,
     pub(super) source: Option<String>,
     pub(super) target: String,
     #[serde(default)]
     pub(super) read_only: bool,
     #[serde(default)]
-    pub(super) volume: VolumeOptions,
+    pub(super) volume: ComposeVolumeOptions,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum MountKind {
+pub(super) enum ComposeMountKind {
     Bind,
     Volume,
     Tmpfs,
@@ -115,7 +115,7 @@ pub(super) enum MountKind {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct VolumeOptions {
+pub(super) struct ComposeVolumeOptions {
     pub(super) nocopy: bool,
 }
 

@@ -7,16 +7,16 @@ use anyhow::{Context, Result, bail};
 use model::spec::{FileCopy, MountPath, NamedVolume, Service, ServiceName};
 use sha2::{Digest, Sha256};
 
-use super::findings::Findings;
+use super::findings::StackFindings;
 use super::project::{BindSource, Project};
-use super::resolved::{Grant, MountKind, ResolvedFile, ResolvedMount};
+use super::resolved::{Grant, ComposeMountKind, ResolvedFile, ResolvedMount};
 
 pub(super) fn add_volumes(
     project: &Project,
     mounts: &[ResolvedMount],
     to: &mut Service,
     place: &str,
-    findings: &mut Findings,
+    findings: &mut StackFindings,
 ) {
     for mount in mounts {
         if let Some(change) = findings.accept(place, add_mount(project, mount, to)).flatten() {
@@ -28,7 +28,7 @@ pub(super) fn add_volumes(
 }
 
 /// Mounts that work, but not as they do under Compose.
-pub(super) fn mention_surprises(project: &Project, services: &[Service], findings: &mut Findings) {
+pub(super) fn mention_surprises(project: &Project, services: &[Service], findings: &mut StackFindings) {
     let volumes = services.iter().flat_map(|service| &service.volumes);
     let seeds: BTreeSet<_> = volumes.filter_map(|volume| volume.seed.as_deref()).collect();
     for inner in &seeds {
@@ -54,19 +54,19 @@ fn add_mount(project: &Project, mount: &ResolvedMount, to: &mut Service) -> Resu
         anyhow::Ok(())
     };
     let source = match (kind, source) {
-        (MountKind::Tmpfs, _) => {
+        (ComposeMountKind::Tmpfs, _) => {
             to.tmpfs.insert(path()?);
             return Ok(None);
         }
-        (MountKind::Volume, Some(name)) => {
+        (ComposeMountKind::Volume, Some(name)) => {
             add(name.parse()?, volume.nocopy, None)?;
             return Ok(None);
         }
-        (MountKind::Volume, None) => {
+        (ComposeMountKind::Volume, None) => {
             add(derived_name(&format!("{}:{}", to.name, path()?))?, volume.nocopy, None)?;
             return Ok(Some(format!("{target} is a volume of the instance")));
         }
-        (MountKind::Bind, source) => Path::new(source.as_ref().context("a bind needs a source")?),
+        (ComposeMountKind::Bind, source) => Path::new(source.as_ref().context("a bind needs a source")?),
     };
 
     let label = project.short(source);
@@ -95,7 +95,7 @@ pub(super) fn add_grants(
     folder: &str,
     to: &mut Service,
     place: &str,
-    findings: &mut Findings,
+    findings: &mut StackFindings,
 ) -> Result<()> {
     for Grant { source, target } in grants {
         let file = &files.get(source).with_context(|| format!("{source} is not declared"))?.file;

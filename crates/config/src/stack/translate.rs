@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use model::plan;
 use model::spec::{Build, Condition, Healthcheck, Image, Port, Service, ServiceName, Span, Text};
 
-use super::findings::Findings;
+use super::findings::StackFindings;
 use super::project::Project;
 use super::resolved::{ResolvedHealthcheck, ResolvedService, ResolvedStack, Words};
 use super::scope::VariableScope;
@@ -21,7 +21,7 @@ pub(super) fn services(
     order: &[String],
     project: &Project,
     scope: &VariableScope<'_>,
-    findings: &mut Findings,
+    findings: &mut StackFindings,
 ) -> Vec<Service> {
     let mut translator = Translator { model, project, scope, findings };
     let services: Vec<_> = order.iter().filter_map(|name| translator.service(name)).collect();
@@ -39,7 +39,7 @@ pub(super) fn services(
 struct Translator<'a> {
     model: &'a ResolvedStack,
     project: &'a Project,
-    findings: &'a mut Findings,
+    findings: &'a mut StackFindings,
     scope: &'a VariableScope<'a>,
 }
 

@@ -8,7 +8,7 @@ use model::plan;
 use model::spec::VariableName;
 
 use super::Inputs;
-use super::findings::Findings;
+use super::findings::StackFindings;
 use super::project::Project;
 use super::scope::VariableScope;
 use crate::variables::{self, Variables};
@@ -18,7 +18,7 @@ pub(super) fn refuse(
     project: &Project,
     services: &[String],
     scope: &mut VariableScope<'_>,
-    findings: &mut Findings,
+    findings: &mut StackFindings,
 ) -> Result<()> {
     let mut ungranted = std::mem::take(&mut findings.ungranted);
     let operators = inputs.variables.file().map(Path::canonicalize).transpose()?;

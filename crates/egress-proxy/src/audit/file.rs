@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
-use wire::audit::{Event, Record, Totals};
+use wire::audit::{AuditEvent, AuditRecord, Totals};
 use wire::disk::Disk;
 
-use super::queue::Output;
+use super::queue::AuditOutput;
 use super::{now, to_lines};
 
 const MAX_BYTES: u64 = 4 << 20;
@@ -63,7 +63,7 @@ impl AuditFile {
         let mut line = Vec::new();
         let mut left = self.length;
         while left > KEPT_BYTES && old.read_until(b'\n', &mut line)? > 0 {
-            let unreadable = |_| Record::new(now(), 1, Event::Dropped);
+            let unreadable = |_| AuditRecord::new(now(), 1, AuditEvent::Dropped);
             totals
                 .add(serde_json::from_slice(&line).unwrap_or_else(unreadable), MAX_MERGED_DENIALS);
             left = left.saturating_sub(line.len() as u64);
@@ -104,7 +104,7 @@ impl Write for AuditFile {
     }
 }
 
-impl Output for AuditFile {
+impl AuditOutput for AuditFile {
     fn put(&mut self, lines: &[u8]) -> io::Result<()> {
         self.write_all(lines)
     }

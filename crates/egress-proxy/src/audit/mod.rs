@@ -10,10 +10,10 @@ use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use wire::audit::{Event, Record, Subject, Verdict};
+use wire::audit::{AuditEvent, AuditRecord, Subject, Verdict};
 
 pub use self::file::AuditFile;
-use self::queue::{Output, Queue};
+use self::queue::{AuditOutput, Queue};
 use crate::refusal::Refusal;
 use crate::{lock, unix_time};
 
@@ -27,12 +27,12 @@ pub struct Audit {
     queues: Vec<Queue>,
     /// The hosts that the stored audit is known to name. `None` without a stored audit.
     stored_hosts: Option<Mutex<BTreeSet<String>>>,
-    seen: Mutex<Seen>,
+    seen: Mutex<SeenHosts>,
 }
 
 /// The hosts of this process, for the control channel.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Seen {
+pub(crate) struct SeenHosts {
     pub reached: BTreeSet<String>,
     pub denied: VecDeque<String>,
 }
@@ -64,7 +64,7 @@ impl Audit {
             subject.host = harmless(&subject.host);
         }
         lock(&self.seen).note(&subject);
-        self.record(Event::Decision { subject, address }, 1);
+        self.record(AuditEvent::Decision { subject, address }, 1);
     }
 
     pub(crate) fn require_room(&self) -> Result<(), Refusal> {
@@ -87,25 +87,25 @@ impl Audit {
         Ok(())
     }
 
-    pub(crate) fn record(&self, event: Event, count: u64) {
+    pub(crate) fn record(&self, event: AuditEvent, count: u64) {
         let Some((last, others)) = self.queues.split_last() else { return };
-        let record = Record::new(now(), count, event);
+        let record = AuditRecord::new(now(), count, event);
         others.iter().for_each(|queue| queue.push(record.clone()));
         last.push(record);
     }
 
-    pub(crate) fn seen(&self) -> Seen {
+    pub(crate) fn seen(&self) -> SeenHosts {
         lock(&self.seen).clone()
     }
 }
 
-impl Output for Box<dyn Write + Send> {
+impl AuditOutput for Box<dyn Write + Send> {
     fn put(&mut self, lines: &[u8]) -> io::Result<()> {
         self.write_all(lines).and_then(|()| self.flush())
     }
 }
 
-impl Seen {
+impl SeenHosts {
     fn note(&mut self, subject: &Subject) {
         let host = &subject.host;
         match subject.verdict {
@@ -136,7 +136,7 @@ fn now() -> u64 {
     unix_time().as_millis() as u64
 }
 
-fn to_lines(records: &[Record]) -> Vec<u8> {
+fn to_lines(records: &[AuditRecord]) -> Vec<u8> {
     let mut lines = Vec::new();
     for record in records {
         serde_json::to_writer(&mut lines, record).expect("a record is plain data");

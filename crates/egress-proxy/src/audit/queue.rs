@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use std::{io, mem, thread};
 
 use tokio::sync::oneshot;
-use wire::audit::{Record, Totals, Verdict};
+use wire::audit::{AuditRecord, Totals, Verdict};
 
 use super::to_lines;
 use crate::lock;
@@ -20,7 +20,7 @@ const BATCH: Duration = Duration::from_millis(20);
 const MERGED_EVERY: Duration = Duration::from_secs(1);
 
 /// Takes whole lines.
-pub trait Output: Send + 'static {
+pub trait AuditOutput: Send + 'static {
     fn put(&mut self, lines: &[u8]) -> io::Result<()>;
 
     /// These cannot be tried again.
@@ -37,7 +37,7 @@ struct Shared {
 }
 
 struct Backlog {
-    pending: Vec<Record>,
+    pending: Vec<AuditRecord>,
     merged: Totals,
     /// Apart, so that a flood of refusals costs the allowed tunnels no detail.
     allowed: Rate,
@@ -51,7 +51,7 @@ struct Backlog {
 }
 
 impl Queue {
-    pub fn spawn(output: impl Output) -> io::Result<Self> {
+    pub fn spawn(output: impl AuditOutput) -> io::Result<Self> {
         let state = Backlog {
             pending: Vec::new(),
             merged: Totals::default(),
@@ -69,7 +69,7 @@ impl Queue {
         Ok(Self(shared))
     }
 
-    pub fn push(&self, record: Record) {
+    pub fn push(&self, record: AuditRecord) {
         let mut state = lock(&self.0.state);
         let allowed = record.subject().is_some_and(|subject| subject.verdict == Verdict::Allowed);
         let rate = if allowed { &mut state.allowed } else { &mut state.refused };
@@ -108,7 +108,7 @@ impl Queue {
 }
 
 impl Shared {
-    fn write_to(&self, mut output: impl Output) {
+    fn write_to(&self, mut output: impl AuditOutput) {
         let mut merged_due = Instant::now();
         loop {
             let mut state = self.wait_for_work();

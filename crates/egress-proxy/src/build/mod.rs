@@ -20,7 +20,7 @@ use crate::audit::Audit;
 use crate::refusal::ClientProtocol;
 use crate::server::Clients;
 use crate::upstream::Upstream;
-use crate::{Dial, Direct, Limits, Resolver, Server, listen};
+use crate::{Dial, Direct, ProxyLimits, Resolver, Server, listen};
 
 /// Serves the calls that follow the settings on `input`, until it ends.
 pub async fn run(
@@ -32,7 +32,7 @@ pub async fn run(
     input.read_line(&mut line).await?;
     let Settings { policy, dns, upstream_proxy } =
         serde_json::from_str(&line).context("the settings are wrong")?;
-    let limits = Limits::default();
+    let limits = ProxyLimits::default();
     let resolver = Arc::new(Resolver::system(&dns, limits.dns)?);
     let dialler: Box<dyn Dial> = match upstream_proxy {
         Some(upstream) => Box::new(Upstream {

@@ -29,7 +29,7 @@ use crate::refusal::{ClientProtocol, Refusal};
 use crate::relay::{relay, until_silent};
 use crate::request::read_hello;
 use crate::tunnel::Tunnel;
-use crate::{Limits, Resolver, lock};
+use crate::{ProxyLimits, Resolver, lock};
 
 const BUFFER: usize = 64 << 10;
 
@@ -40,7 +40,7 @@ pub(super) struct BuildProxy {
     pub resolver: Arc<Resolver>,
     pub dialler: Box<dyn Dial>,
     pub audit: Arc<Audit>,
-    pub limits: Limits,
+    pub limits: ProxyLimits,
 }
 
 /// An origin that has passed the policy, and has been sent nothing yet.

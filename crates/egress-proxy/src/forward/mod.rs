@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use tokio::net::{TcpListener, TcpStream};
 use wire::audit::{Reason, Subject};
-use wire::egress::Forward;
+use wire::egress::ForwardRule;
 
 pub use self::renewal::Tokens;
 use crate::relay::{Socket, relay_through};
@@ -18,7 +18,7 @@ use crate::tunnel::Tunnel;
 use crate::{Proxy, Server, dial, sidecar};
 
 struct ForwardTarget {
-    forward: Forward,
+    forward: ForwardRule,
     sidecar: PathBuf,
     proxy: Arc<Proxy>,
     tokens: Tokens,
@@ -27,7 +27,7 @@ struct ForwardTarget {
 pub fn serve(
     server: &mut Server,
     listener: TcpListener,
-    forward: Forward,
+    forward: ForwardRule,
     sidecar_folder: &Path,
     proxy: &Arc<Proxy>,
     tokens: &Tokens,

@@ -19,9 +19,9 @@ const EXPIRY: &str = "exp";
 
 /// The renewed token of each forward that has one, by the forward's name.
 #[derive(Clone, Default)]
-pub struct Tokens(Arc<Mutex<BTreeMap<String, Arc<Token>>>>);
+pub struct Tokens(Arc<Mutex<BTreeMap<String, Arc<ForwardToken>>>>);
 
-struct Token {
+struct ForwardToken {
     text: Vec<u8>,
     /// How much of `text` comes before the expiry, and so begins every earlier token too.
     stem: usize,
@@ -30,7 +30,7 @@ struct Token {
 }
 
 /// Renews the tokens on one connection.
-pub(super) struct Renewal<'a> {
+pub(super) struct TokenRenewal<'a> {
     tokens: &'a Tokens,
     forward: &'a str,
     /// What may be the start of a token. Only what follows the stem has been held back.
@@ -47,9 +47,9 @@ impl Tokens {
         deadline: u64,
         then: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        let mut renewed = BTreeMap::<_, Arc<Token>>::new();
+        let mut renewed = BTreeMap::<_, Arc<ForwardToken>>::new();
         for (forward, token) in tokens {
-            let token = Token::parse(token.expose().as_bytes()).context("a token is malformed")?;
+            let token = ForwardToken::parse(token.expose().as_bytes()).context("a token is malformed")?;
             ensure!(token.expiry >= deadline, "a token would expire before the deadline");
             renewed.insert(forward.clone(), Arc::new(token));
         }
@@ -60,12 +60,12 @@ impl Tokens {
         Ok(())
     }
 
-    pub(super) fn renewal<'a>(&'a self, forward: &'a str) -> Renewal<'a> {
-        Renewal { tokens: self, forward, seen: Vec::new(), held: 0 }
+    pub(super) fn renewal<'a>(&'a self, forward: &'a str) -> TokenRenewal<'a> {
+        TokenRenewal { tokens: self, forward, seen: Vec::new(), held: 0 }
     }
 }
 
-impl Token {
+impl ForwardToken {
     fn parse(text: &[u8]) -> Option<Self> {
         let mut parts = text.split(|&byte| byte == b'.');
         let (header, payload) = (parts.next()?, URL_SAFE_NO_PAD.decode(parts.next()?).ok()?);
@@ -97,12 +97,12 @@ impl Token {
     }
 }
 
-impl Renewal<'_> {
-    fn token(&self) -> Option<Arc<Token>> {
+impl TokenRenewal<'_> {
+    fn token(&self) -> Option<Arc<ForwardToken>> {
         lock(&self.tokens.0).get(self.forward).cloned()
     }
 
-    fn take(&mut self, byte: u8, token: &Token, out: &mut Vec<u8>) {
+    fn take(&mut self, byte: u8, token: &ForwardToken, out: &mut Vec<u8>) {
         self.seen.push(byte);
         self.held += 1;
         if !token.could_follow(&self.seen) {
@@ -127,7 +127,7 @@ impl Renewal<'_> {
     }
 }
 
-impl Filter for Renewal<'_> {
+impl Filter for TokenRenewal<'_> {
     fn unseen(&self) -> usize {
         if self.token().is_some() { 0 } else { usize::MAX }
     }

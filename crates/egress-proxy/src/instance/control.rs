@@ -16,7 +16,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use wire::egress::{Reply, UNREADABLE};
 
-use super::Instance;
+use super::Egress;
 use crate::server::accepted;
 
 const STARTING_TIME: Duration = Duration::from_secs(10);
@@ -41,7 +41,7 @@ pub(super) fn listen(root: &Path) -> io::Result<UnixListener> {
     UnixListener::from_std(listener)
 }
 
-pub(super) async fn serve(listener: UnixListener, instance: &Arc<Instance>) -> Infallible {
+pub(super) async fn serve(listener: UnixListener, instance: &Arc<Egress>) -> Infallible {
     loop {
         let (client, _) = accepted(|| listener.accept()).await;
         if client.peer_cred().is_ok_and(|peer| peer.uid() == geteuid().as_raw()) {
@@ -50,7 +50,7 @@ pub(super) async fn serve(listener: UnixListener, instance: &Arc<Instance>) -> I
     }
 }
 
-async fn converse(mut client: UnixStream, instance: Arc<Instance>) -> io::Result<()> {
+async fn converse(mut client: UnixStream, instance: Arc<Egress>) -> io::Result<()> {
     let (requests, mut replies) = client.split();
     let mut requests = BufReader::new(requests).lines();
     while let Some(line) = requests.next_line().await? {

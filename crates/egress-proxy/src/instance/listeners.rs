@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use egress_policy::HTTPS_PORT;
 use tokio::net::{TcpListener, UdpSocket};
-use wire::egress::{Forward, Ingress, Provision};
+use wire::egress::{ForwardRule, Ingress, Provision};
 use wire::layout::PROXY_PORT;
 
 use crate::forward::Tokens;
@@ -24,7 +24,7 @@ enum Listener {
     Connect(TcpListener),
     Transparent(TcpListener),
     Dns { socket: UdpSocket, transparent: bool },
-    Forward(TcpListener, Forward),
+    Forward(TcpListener, ForwardRule),
     Ingress { listener: TcpListener, route: Ingress, gateway: Ipv4Addr },
 }
 

@@ -3,7 +3,7 @@
 
 pub mod control;
 mod listeners;
-mod steering;
+mod host_changes;
 mod store;
 
 use std::collections::BTreeSet;
@@ -15,7 +15,7 @@ use egress_intercept::{Interceptor, Keyring};
 use egress_policy::{Allowlist, Hostname};
 use tokio::sync::Mutex;
 use wire::Secret;
-use wire::egress::{Description, Ending, Provision, Request};
+use wire::egress::{Description, Ending, Provision, ControlRequest};
 use wire::layout::{CONTROL_DIR, FORWARD_DIR, STATE_DIR};
 
 use self::listeners::Listeners;
@@ -24,7 +24,7 @@ use crate::audit::Audit;
 use crate::deadline::{Alarm, DeadlineFile};
 use crate::forward::Tokens;
 use crate::upstream::Upstream;
-use crate::{Dial, Direct, Ended, Hosts, Limits, Proxy, Resolver, Server, lock, unix_time};
+use crate::{Dial, Direct, Ended, Hosts, ProxyLimits, Proxy, Resolver, Server, lock, unix_time};
 
 /// `root` is `/` in a container.
 pub async fn run(
@@ -41,7 +41,7 @@ pub async fn run(
     }
     store.clear_ending()?;
 
-    let instance = Arc::new(Instance {
+    let instance = Arc::new(Egress {
         store,
         deadline,
         hosts: Arc::default(),
@@ -73,7 +73,7 @@ pub async fn run(
     Ok(if stopped { Ended::Stopped } else { Ended::Expired })
 }
 
-struct Instance {
+struct Egress {
     store: Store,
     deadline: DeadlineFile,
     hosts: Arc<Hosts>,
@@ -86,15 +86,15 @@ struct Instance {
     served_ports: OnceLock<BTreeSet<u16>>,
 }
 
-impl Instance {
-    async fn handle(&self, request: Request) -> Result<Description> {
+impl Egress {
+    async fn handle(&self, request: ControlRequest) -> Result<Description> {
         let mut server = self.server.lock().await;
         match request {
-            Request::Provision(provision) => self.provision(*provision, &mut server).await?,
-            Request::Describe => {}
-            Request::Allow { hosts } => self.allow(parse(&hosts)?).await?,
-            Request::Revoke { hosts } => self.revoke(parse(&hosts)?).await?,
-            Request::Extend { seconds, tokens } => {
+            ControlRequest::Provision(provision) => self.provision(*provision, &mut server).await?,
+            ControlRequest::Describe => {}
+            ControlRequest::Allow { hosts } => self.allow(parse(&hosts)?).await?,
+            ControlRequest::Revoke { hosts } => self.revoke(parse(&hosts)?).await?,
+            ControlRequest::Extend { seconds, tokens } => {
                 let deadline = self.deadline.get().saturating_add(seconds);
                 self.tokens.renew(&tokens, deadline, || self.deadline.extend(seconds))?;
             }
@@ -146,7 +146,7 @@ impl Instance {
     }
 
     fn proxy(&self, provision: &Provision) -> Result<Arc<Proxy>> {
-        let limits = Limits::default();
+        let limits = ProxyLimits::default();
         let resolver = Arc::new(Resolver::system(&provision.dns, limits.dns)?);
         let dialler: Box<dyn Dial> = match &provision.upstream_proxy {
             Some(upstream) => Box::new(Upstream {

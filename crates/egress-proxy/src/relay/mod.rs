@@ -19,7 +19,7 @@ pub use self::filter::Filter;
 use self::filter::Unfiltered;
 use self::flow::Flow;
 pub use self::socket::Socket;
-use crate::Limits;
+use crate::ProxyLimits;
 
 #[derive(Debug, Default)]
 pub struct Traffic {
@@ -36,7 +36,7 @@ pub async fn relay(
     far: &impl Socket,
     first: Vec<u8>,
     traffic: &Traffic,
-    limits: &Limits,
+    limits: &ProxyLimits,
 ) -> TunnelEnd {
     run(Flow::new(first), &mut Unfiltered, near, far, traffic, limits).await
 }
@@ -47,7 +47,7 @@ pub async fn relay_through(
     near: &impl Socket,
     far: &impl Socket,
     traffic: &Traffic,
-    limits: &Limits,
+    limits: &ProxyLimits,
 ) -> TunnelEnd {
     run(Flow::new(Vec::new()), filter, near, far, traffic, limits).await
 }
@@ -58,7 +58,7 @@ async fn run(
     near: &impl Socket,
     far: &impl Socket,
     traffic: &Traffic,
-    limits: &Limits,
+    limits: &ProxyLimits,
 ) -> TunnelEnd {
     let mut inwards = Flow::new(Vec::new());
     let mut inwards_first = false;
@@ -85,7 +85,7 @@ async fn run(
 pub async fn until_silent<Broken>(
     work: impl Future<Output = Result<(), Broken>>,
     traffic: &Traffic,
-    limits: &Limits,
+    limits: &ProxyLimits,
 ) -> TunnelEnd {
     let mut work = pin!(work);
     let mut seen = (0, false);

@@ -4,25 +4,25 @@ use std::path::Path;
 
 use egress_proxy::audit::AuditFile;
 use serde_json::{Value, json};
-use wire::audit::{Event, Reason, Record, Subject, TunnelEnd};
+use wire::audit::{AuditEvent, Reason, AuditRecord, Subject, TunnelEnd};
 
 use crate::rig::{HOST, Rig, connect, eventually, pass};
 use crate::tls::hello;
 
-fn line(event: Event) -> String {
-    serde_json::to_string(&Record::new(1, 1, event)).unwrap() + "\n"
+fn line(event: AuditEvent) -> String {
+    serde_json::to_string(&AuditRecord::new(1, 1, event)).unwrap() + "\n"
 }
 
 fn denial(host: &str) -> String {
-    line(Event::Decision { subject: Subject::new(host, 443, Reason::NotListed), address: None })
+    line(AuditEvent::Decision { subject: Subject::new(host, 443, Reason::NotListed), address: None })
 }
 
-fn stored(path: &Path) -> Vec<Record> {
+fn stored(path: &Path) -> Vec<AuditRecord> {
     let text = fs::read_to_string(path).unwrap();
     text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
 }
 
-fn total(records: &[Record]) -> u64 {
+fn total(records: &[AuditRecord]) -> u64 {
     records.iter().map(|record| record.count).sum()
 }
 
@@ -77,7 +77,7 @@ async fn the_bytes_of_a_tunnel_are_recorded_while_it_is_open_and_only_once() {
     let last = eventually(|| rig.log.records().get(2).cloned()).await;
     assert!(matches!(
         last.event,
-        Event::Close { end: TunnelEnd::Closed, sent: 0, received: 3, .. }
+        AuditEvent::Close { end: TunnelEnd::Closed, sent: 0, received: 3, .. }
     ));
     assert_eq!(total(&rig.log.records()), 2);
 }
@@ -98,7 +98,7 @@ async fn while_the_audit_cannot_be_written_no_tunnel_opens_and_no_record_is_lost
     rig.log.set_full(false);
     assert_eq!(rig.log.closing().await, (TunnelEnd::Closed, hello(HOST).len() as u64, 0));
     assert_eq!(rig.log.host_with(Reason::Unrecorded).await, HOST);
-    assert!(rig.log.records().iter().all(|record| record.event != Event::Dropped));
+    assert!(rig.log.records().iter().all(|record| record.event != AuditEvent::Dropped));
 }
 
 #[test]
@@ -107,7 +107,7 @@ fn the_file_stays_bounded_and_keeps_the_totals_of_what_came_first() {
     let path = folder.path().join("audit.jsonl");
     let mut file = AuditFile::open(&path).unwrap();
     let subject = Subject::new(HOST, 443, Reason::Listed);
-    let upload = line(Event::Close {
+    let upload = line(AuditEvent::Close {
         subject: subject.clone(),
         end: TunnelEnd::Closed,
         sent: 7,
@@ -123,10 +123,10 @@ fn the_file_stays_bounded_and_keeps_the_totals_of_what_came_first() {
 
     let records = stored(&path);
     assert_eq!(total(&records), 2 + 30 * 1001);
-    assert!(records.iter().any(|record| record.event == Event::Dropped));
-    assert!(records.iter().filter_map(Record::subject).any(|it| it.host == "first.example"));
+    assert!(records.iter().any(|record| record.event == AuditEvent::Dropped));
+    assert!(records.iter().filter_map(AuditRecord::subject).any(|it| it.host == "first.example"));
     let sent =
-        |record: &Record| if let Event::Close { sent, .. } = record.event { sent } else { 0 };
+        |record: &AuditRecord| if let AuditEvent::Close { sent, .. } = record.event { sent } else { 0 };
     assert_eq!(records.iter().map(sent).sum::<u64>(), 31 * 7);
 }
 

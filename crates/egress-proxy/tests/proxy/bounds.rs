@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use egress_proxy::Limits;
+use egress_proxy::ProxyLimits;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::sleep;
@@ -22,7 +22,7 @@ async fn drip(client: &mut TcpStream, bytes: &[u8]) {
 
 #[tokio::test]
 async fn a_tunnel_too_many_is_refused_until_another_closes() {
-    let rig = Rig::with(HOST, Limits { tunnels: 2, ..Limits::default() }).await;
+    let rig = Rig::with(HOST, ProxyLimits { tunnels: 2, ..ProxyLimits::default() }).await;
     let (first, _second) = (rig.tunnel(HOST).await, rig.tunnel(HOST).await);
     assert_refusal(&rig.refusal(connect(HOST)).await, 503, "too many");
     rig.log.host_with(Reason::TooMany).await;
@@ -62,7 +62,7 @@ async fn a_hello_past_its_limit_is_refused() {
 
 #[tokio::test]
 async fn dripping_a_head_or_a_hello_gains_no_time() {
-    let rig = Rig::with(HOST, Limits { handshake: SHORT, ..Limits::default() }).await;
+    let rig = Rig::with(HOST, ProxyLimits { handshake: SHORT, ..ProxyLimits::default() }).await;
     assert_refusal(&rig.refusal("").await, 408, "in time");
     drip(&mut rig.send("CONNECT ").await, &[b'a'; 1000]).await;
 
@@ -74,7 +74,7 @@ async fn dripping_a_head_or_a_hello_gains_no_time() {
 #[tokio::test]
 async fn draining_refuses_new_clients_and_waits_for_open_tunnels() {
     let drain = Duration::from_secs(3600);
-    let mut rig = Rig::with(HOST, Limits { drain, ..Limits::default() }).await;
+    let mut rig = Rig::with(HOST, ProxyLimits { drain, ..ProxyLimits::default() }).await;
     let (mut client, mut origin) = rig.tunnel(HOST).await;
     let mut draining = Box::pin(rig.server.drain());
     assert!(tokio::time::timeout(SHORT, &mut draining).await.is_err());
@@ -86,12 +86,12 @@ async fn draining_refuses_new_clients_and_waits_for_open_tunnels() {
 
 #[tokio::test]
 async fn draining_does_not_wait_for_ever() {
-    let mut rig = Rig::with(HOST, Limits { drain: SHORT, ..Limits::default() }).await;
+    let mut rig = Rig::with(HOST, ProxyLimits { drain: SHORT, ..ProxyLimits::default() }).await;
     let _open = rig.tunnel(HOST).await;
     soon(rig.server.drain()).await;
 }
 
 #[test]
 fn a_tunnel_may_idle_for_half_an_hour_at_least() {
-    assert!(egress_proxy::Limits::default().idle.as_secs() >= 30 * 60);
+    assert!(egress_proxy::ProxyLimits::default().idle.as_secs() >= 30 * 60);
 }

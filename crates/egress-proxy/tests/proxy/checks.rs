@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use egress_proxy::Limits;
+use egress_proxy::ProxyLimits;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -63,7 +63,7 @@ async fn a_disguised_name_is_a_bad_request() {
 
 #[tokio::test]
 async fn a_listed_name_may_start_with_a_digit() {
-    Rig::with("1st.example.com", Limits::default()).await.tunnel("1st.example.com").await;
+    Rig::with("1st.example.com", ProxyLimits::default()).await.tunnel("1st.example.com").await;
 }
 
 #[tokio::test]
@@ -77,7 +77,7 @@ async fn an_address_is_refused_in_any_spelling() {
 
 #[tokio::test]
 async fn an_empty_list_denies_everything() {
-    let rig = Rig::with("", Limits::default()).await;
+    let rig = Rig::with("", ProxyLimits::default()).await;
     assert_refusal(&rig.refusal(connect(HOST)).await, 403, "not on the allowlist");
     rig.assert_nothing_left_the_proxy();
 }
@@ -161,7 +161,7 @@ async fn without_the_targets_own_server_name_the_origin_gets_nothing() {
         (b"GET / HTTP/1.1\r\n\r\n".into(), Reason::NotTls),
         (hello(HOST)[..100].into(), Reason::NotTls),
     ] {
-        let rig = Rig::with("api.example.com,also.example.com", Limits::default()).await;
+        let rig = Rig::with("api.example.com,also.example.com", ProxyLimits::default()).await;
         let (mut client, mut origin) = rig.granted(connect(HOST)).await;
         // Nor does the client get anything from an origin that speaks first.
         origin.write_all(b"banner").await.unwrap();

@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use egress_proxy::Limits;
+use egress_proxy::ProxyLimits;
 use tokio::time::sleep;
 use wire::audit::Reason;
 
@@ -14,7 +14,7 @@ use crate::zone::Answer;
 
 #[tokio::test]
 async fn private_and_mixed_answers_are_never_dialled() {
-    let rig = Rig::with("api.example.com,alias.example.com", Limits::default()).await;
+    let rig = Rig::with("api.example.com,alias.example.com", ProxyLimits::default()).await;
     rig.zone.set("alias.example.com", Answer::Alias(HOST));
     for answer in [&[PRIVATE][..], &[ALIVE, PRIVATE], &[PRIVATE, ALIVE]] {
         rig.zone.point(HOST, answer);
@@ -49,7 +49,7 @@ async fn a_failed_look_up_is_a_502_and_is_not_remembered() {
 
 #[tokio::test]
 async fn a_silent_dns_server_is_given_up_on() {
-    let rig = Rig::with(HOST, Limits { dns: SHORT, ..Limits::default() }).await;
+    let rig = Rig::with(HOST, ProxyLimits { dns: SHORT, ..ProxyLimits::default() }).await;
     rig.zone.set(HOST, Answer::Silence);
     assert_refusal(&rig.refusal(connect(HOST)).await, 502, "DNS look-up failed");
 }
@@ -57,7 +57,7 @@ async fn a_silent_dns_server_is_given_up_on() {
 #[tokio::test]
 async fn dead_addresses_do_not_use_up_the_time_of_a_live_one() {
     let rig =
-        Rig::with(HOST, Limits { connect: Duration::from_secs(3600), ..Limits::default() }).await;
+        Rig::with(HOST, ProxyLimits { connect: Duration::from_secs(3600), ..ProxyLimits::default() }).await;
     rig.zone.point(HOST, &[SILENT, REFUSING, ALIVE]);
     rig.tunnel(HOST).await;
     assert_eq!(rig.dialled(), [SILENT, REFUSING, ALIVE]);
@@ -65,7 +65,7 @@ async fn dead_addresses_do_not_use_up_the_time_of_a_live_one() {
 
 #[tokio::test]
 async fn a_host_that_cannot_be_reached_is_not_called_denied() {
-    let rig = Rig::with(HOST, Limits { connect: SHORT, ..Limits::default() }).await;
+    let rig = Rig::with(HOST, ProxyLimits { connect: SHORT, ..ProxyLimits::default() }).await;
     rig.zone.point(HOST, &[REFUSING]);
     assert_refusal(&rig.refusal(connect("API.example.com.")).await, 502, "refused");
     assert_eq!(rig.log.host_with(Reason::Unreachable).await, HOST, "in its one spelling");
@@ -75,7 +75,7 @@ async fn a_host_that_cannot_be_reached_is_not_called_denied() {
 
 #[tokio::test]
 async fn an_answer_is_kept_within_its_ttl_and_checked_at_every_use() {
-    let rig = Rig::with("api.example.com,private.example.com", Limits::default()).await;
+    let rig = Rig::with("api.example.com,private.example.com", ProxyLimits::default()).await;
     rig.zone.set(HOST, Answer::Addresses { ttl: 300, addresses: vec![ALIVE] });
     rig.zone.set("private.example.com", Answer::Addresses { ttl: 300, addresses: vec![PRIVATE] });
     for _ in 0..3 {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use egress_proxy::Limits;
+use egress_proxy::ProxyLimits;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
@@ -80,7 +80,7 @@ async fn after_either_side_half_closes_the_other_direction_runs_on() {
 
 #[tokio::test]
 async fn a_silent_origin_does_not_hold_a_closed_clients_tunnel() {
-    let rig = Rig::with(HOST, Limits { tunnels: 1, half_closed: SHORT, ..Limits::default() }).await;
+    let rig = Rig::with(HOST, ProxyLimits { tunnels: 1, half_closed: SHORT, ..ProxyLimits::default() }).await;
     let (client, _origin) = rig.tunnel(HOST).await;
     drop(client);
     assert_eq!(rig.log.closing().await.0, TunnelEnd::Idle);
@@ -90,7 +90,7 @@ async fn a_silent_origin_does_not_hold_a_closed_clients_tunnel() {
 #[tokio::test]
 async fn a_one_way_trickle_outlasts_the_idle_limit_and_silence_does_not() {
     let idle = Duration::from_secs(1);
-    let rig = Rig::with(HOST, Limits { idle, half_closed: idle, ..Limits::default() }).await;
+    let rig = Rig::with(HOST, ProxyLimits { idle, half_closed: idle, ..ProxyLimits::default() }).await;
     let (mut client, mut origin) = rig.tunnel(HOST).await;
     for round in 0..60 {
         if round == 30 {
@@ -105,7 +105,7 @@ async fn a_one_way_trickle_outlasts_the_idle_limit_and_silence_does_not() {
 
 #[tokio::test]
 async fn an_idle_tunnel_is_closed() {
-    let rig = Rig::with(HOST, Limits { idle: SHORT, ..Limits::default() }).await;
+    let rig = Rig::with(HOST, ProxyLimits { idle: SHORT, ..ProxyLimits::default() }).await;
     let (mut client, mut origin) = rig.tunnel(HOST).await;
     assert_eq!((rest(&mut client).await, rest(&mut origin).await), (vec![], vec![]));
     assert_eq!(rig.log.closing().await.0, TunnelEnd::Idle);

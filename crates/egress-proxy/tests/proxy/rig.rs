@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use egress_policy::PublicAddress;
 use egress_proxy::audit::Audit;
-use egress_proxy::{Dial, Dialling, Hosts, Limits, Proxy, Resolver, Server, listen};
+use egress_proxy::{Dial, Dialling, Hosts, ProxyLimits, Proxy, Resolver, Server, listen};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
-use wire::audit::{Event, Reason, Record, TunnelEnd};
+use wire::audit::{AuditEvent, Reason, AuditRecord, TunnelEnd};
 
 use crate::tls::hello;
 use crate::zone::Zone;
@@ -50,11 +50,11 @@ struct ToOrigin {
 
 impl Rig {
     pub async fn new() -> Self {
-        Self::with(HOST, Limits::default()).await
+        Self::with(HOST, ProxyLimits::default()).await
     }
 
     /// Each host resolves to [`ALIVE`].
-    pub async fn with(hosts: &str, limits: Limits) -> Self {
+    pub async fn with(hosts: &str, limits: ProxyLimits) -> Self {
         let (zone, log, dialled) = (Zone::default(), Log::default(), Arc::default());
         hosts.split(',').for_each(|host| zone.point(host, &[ALIVE]));
         let ((origin, to), (listener, address)) = (loopback(), loopback());
@@ -124,13 +124,13 @@ impl Log {
         self.failed.lock().unwrap().unwrap_or(0)
     }
 
-    pub fn records(&self) -> Vec<Record> {
+    pub fn records(&self) -> Vec<AuditRecord> {
         self.text().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
     /// Waits for a record with this reason, and returns its host.
     pub async fn host_with(&self, reason: Reason) -> String {
-        let host = |record: &Record| {
+        let host = |record: &AuditRecord| {
             record.subject().filter(|subject| subject.reason == reason).map(|it| it.host.clone())
         };
         eventually(|| self.records().iter().find_map(host)).await
@@ -138,8 +138,8 @@ impl Log {
 
     /// Waits for the first closing record, and returns its end and its bytes out and in.
     pub async fn closing(&self) -> (TunnelEnd, u64, u64) {
-        let closing = |record: &Record| match record.event {
-            Event::Close { end, sent, received, .. } => Some((end, sent, received)),
+        let closing = |record: &AuditRecord| match record.event {
+            AuditEvent::Close { end, sent, received, .. } => Some((end, sent, received)),
             _ => None,
         };
         eventually(|| self.records().iter().find_map(closing)).await

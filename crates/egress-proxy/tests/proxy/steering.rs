@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 
-use egress_proxy::Limits;
+use egress_proxy::ProxyLimits;
 use hickory_resolver::proto::op::{Message, Query, ResponseCode};
 use hickory_resolver::proto::rr::{Name, RData, RecordType};
 use tokio::io::{AsyncWriteExt, copy, repeat, sink};
@@ -37,7 +37,7 @@ async fn ask(sink: SocketAddr, name: &str, kind: RecordType) -> Message {
 
 #[tokio::test]
 async fn revoking_closes_that_hosts_tunnels_and_no_others() {
-    let rig = Rig::with("api.example.com,kept.example.com", Limits::default()).await;
+    let rig = Rig::with("api.example.com,kept.example.com", ProxyLimits::default()).await;
     let (mut client, mut origin) = rig.tunnel(HOST).await;
     let mut kept = rig.tunnel("kept.example.com").await;
     soon(rig.proxy.hosts.replace("kept.example.com".parse().unwrap())).await;

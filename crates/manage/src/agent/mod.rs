@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use report::events;
-use session::{Deadline, Linger};
+use session::{WorkDeadline, Linger};
 use session_protocol::End;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
@@ -30,7 +30,7 @@ pub(crate) struct AgentSandbox {
     workspace: Option<Arc<SyncedWorkspace>>,
     /// `None` in an instance, which is not ours to end.
     one_off: Mutex<Option<OneOff>>,
-    deadline: Option<Deadline>,
+    deadline: Option<WorkDeadline>,
     /// Set if the one-off announced its end.
     end: Arc<OnceLock<End>>,
 }
@@ -59,7 +59,7 @@ impl AgentSandbox {
             tokio::select! {
                 biased;
                 () = cancel.cancelled() => Err(anyhow!("the call was cancelled")),
-                () = Deadline::reached(self.deadline.as_ref()) => Err(End::Expired.into()),
+                () = WorkDeadline::reached(self.deadline.as_ref()) => Err(End::Expired.into()),
                 outcome = work => outcome,
             }
         };

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use backend::ControlChannel;
 use tokio::sync::Mutex;
-use wire::egress::Request;
+use wire::egress::ControlRequest;
 
 /// Between calls too, since a proxy that ends takes its list along.
 const INTERVAL: Duration = Duration::from_millis(500);
@@ -51,7 +51,7 @@ impl SharedHosts {
         let Alignment { hosts, proxies } = &mut *self.0.lock().await;
         let mut revoked = HostNames::new();
         for mut proxy in std::mem::take(proxies) {
-            let Ok(described) = proxy.control.ask(&Request::Describe).await else { continue };
+            let Ok(described) = proxy.control.ask(&ControlRequest::Describe).await else { continue };
             let before = std::mem::replace(&mut proxy.hosts, HostNames::from_iter(described.hosts));
             hosts.extend(&proxy.hosts - &before);
             revoked.extend(&before - &proxy.hosts);
@@ -67,10 +67,10 @@ impl SharedHosts {
 
 impl WatchedProxy {
     async fn set(&mut self, hosts: &HostNames) -> Result<()> {
-        let revoke = Request::Revoke { hosts: Vec::from_iter(&self.hosts - hosts) };
+        let revoke = ControlRequest::Revoke { hosts: Vec::from_iter(&self.hosts - hosts) };
         self.control.ask(&revoke).await?;
         self.hosts.retain(|host| hosts.contains(host));
-        self.control.ask(&Request::Allow { hosts: Vec::from_iter(hosts - &self.hosts) }).await?;
+        self.control.ask(&ControlRequest::Allow { hosts: Vec::from_iter(hosts - &self.hosts) }).await?;
         self.hosts.clone_from(hosts);
         Ok(())
     }

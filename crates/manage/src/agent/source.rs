@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use backend::SharedBackend;
 use config::settings::MergedSettings;
 use model::spec::{InstanceName, ServiceName};
-use session::Deadline;
+use session::WorkDeadline;
 use session_protocol::End;
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
@@ -127,7 +127,7 @@ impl OneOffs {
         let session = sandbox.tools.session().clone();
         let ready = async {
             sandbox.deadline =
-                Some(Deadline::new(session.clone(), began + lifetime - margin).await?);
+                Some(WorkDeadline::new(session.clone(), began + lifetime - margin).await?);
             session.linger().map(|linger| sandbox.attend_the_end(linger, self.stopped.clone()))
         };
         let ready = ready.await;

@@ -11,7 +11,7 @@ use model::spec::InstanceName;
 use report::Hint;
 use tokio::io::AsyncBufReadExt;
 use tokio_util::io::StreamReader;
-use wire::audit::{AUDIT_FILE, Record};
+use wire::audit::{AUDIT_FILE, AuditRecord};
 
 use crate::backends;
 use crate::cli::ui;
@@ -67,7 +67,7 @@ impl EgressCommand {
 }
 
 async fn show(instance: &Instance, follow: bool, json: bool) -> Result<()> {
-    let print = |record: &Record| {
+    let print = |record: &AuditRecord| {
         ui::out(if json { serde_json::to_string(record)? } else { audit::line(record) })
     };
     if follow && let Some(egress) = instance.egress() {

@@ -12,7 +12,7 @@ pub(crate) const FILE: &str = "/state/build-audit.jsonl";
 const MAX_STORED: usize = 10_000;
 
 impl Instance {
-    pub(crate) async fn build_audit(&self) -> Result<Vec<audit::Record>> {
+    pub(crate) async fn build_audit(&self) -> Result<Vec<audit::AuditRecord>> {
         model::audit::parse(&self.read_state(FILE).await?.unwrap_or_default())
     }
 

@@ -7,7 +7,7 @@ use backend::VolumeInfo;
 use model::plan::VolumeKind;
 use model::record::Record;
 use model::spec::Span;
-use wire::egress::Request;
+use wire::egress::ControlRequest;
 
 use crate::credentials;
 use crate::instance::Instance;
@@ -45,7 +45,7 @@ impl Instance {
     /// The deadline and the forwards' tokens move together, or not at all.
     async fn extend_with_tokens(&self, seconds: u64) -> Result<(u64, Option<Record>)> {
         let mut control = self.control().await?;
-        let before = control.ask(&Request::Describe).await?;
+        let before = control.ask(&ControlRequest::Describe).await?;
         let record = before.record.map(|text| Record::parse(text.as_bytes())).transpose()?;
         let mut tokens = BTreeMap::new();
         if let Some(Record { spec, source, .. }) =
@@ -56,6 +56,6 @@ impl Instance {
             tokens = credentials::tokens(spec, &self.name, deadline, &variables)
                 .context("nothing was extended, as its tokens cannot be renewed")?;
         }
-        Ok((control.ask(&Request::Extend { seconds, tokens }).await?.deadline, record))
+        Ok((control.ask(&ControlRequest::Extend { seconds, tokens }).await?.deadline, record))
     }
 }

@@ -9,10 +9,10 @@ use backend::Lock;
 use egress_policy::{HostChanges, Hostname};
 use report::Hint;
 use tokio::time::timeout;
-use wire::egress::Request;
+use wire::egress::ControlRequest;
 use wire::layout::HOST_CHANGES_FILE;
 
-use super::stored::{HOST_FILES, Hosts, hosts_in};
+use super::stored::{HOST_FILES, HostSet, hosts_in};
 use crate::instance::Instance;
 
 const MOMENT: Duration = Duration::from_millis(400);
@@ -26,7 +26,7 @@ pub(crate) enum HostAction {
 impl Instance {
     /// Allows or revokes hosts, whether or not it runs. Returns the list as it was.
     /// `self` need hold only the containers.
-    pub(crate) async fn change_hosts(&self, named: &Hosts, action: HostAction) -> Result<Hosts> {
+    pub(crate) async fn change_hosts(&self, named: &HostSet, action: HostAction) -> Result<HostSet> {
         let mut failure = None;
         if self.has_running_egress() {
             match self.change_running(named, action).await {
@@ -43,7 +43,7 @@ impl Instance {
             return if action == HostAction::Allow {
                 Err(has_no_network())
             } else {
-                Ok(Hosts::new())
+                Ok(HostSet::new())
             };
         }
         let stopped = self.refresh().await?.existing()?;
@@ -62,7 +62,7 @@ impl Instance {
     pub(crate) async fn change_stored(
         &self,
         change: impl FnOnce(&mut HostChanges),
-    ) -> Result<Hosts> {
+    ) -> Result<HostSet> {
         let _lock = self.lock_hosts().await?;
         let (before, mut changes) = hosts_in(self.read_states(HOST_FILES).await?)?;
         change(&mut changes);
@@ -81,16 +81,16 @@ impl Instance {
         self.write_state(HOST_CHANGES_FILE, HostChanges::default().to_string().as_bytes()).await
     }
 
-    async fn change_running(&self, named: &Hosts, action: HostAction) -> Result<Hosts> {
+    async fn change_running(&self, named: &HostSet, action: HostAction) -> Result<HostSet> {
         // A reset may be rewriting the file just now.
         let lock = timeout(MOMENT, self.lock_hosts()).await;
         let mut control = self.control().await?;
-        let before = control.ask(&Request::Describe).await?;
+        let before = control.ask(&ControlRequest::Describe).await?;
         let hosts = named.iter().map(Hostname::to_string).collect();
         let request = if action == HostAction::Allow {
-            Request::Allow { hosts }
+            ControlRequest::Allow { hosts }
         } else {
-            Request::Revoke { hosts }
+            ControlRequest::Revoke { hosts }
         };
         control.ask(&request).await?;
         drop(lock);

@@ -18,7 +18,7 @@ use model::plan::VolumeKind;
 use model::spec::{InstanceName, ServiceName};
 use report::Hint;
 use session::Session;
-use wire::egress::{Description, Request};
+use wire::egress::{Description, ControlRequest};
 
 pub(crate) use self::build_audit::FILE as BUILD_AUDIT_FILE;
 pub(crate) use self::hosts::HostAction;
@@ -143,7 +143,7 @@ impl Instance {
 
     /// What `egress` says of itself, if it runs and answers.
     pub(crate) async fn describe(&self) -> Option<Description> {
-        self.control().await.ok()?.ask(&Request::Describe).await.ok()
+        self.control().await.ok()?.ask(&ControlRequest::Describe).await.ok()
     }
 
     /// Deletes everything, the data too.

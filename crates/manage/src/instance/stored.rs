@@ -83,7 +83,7 @@ impl Instance {
 
 pub(crate) const HOST_FILES: [&str; 3] = [RECORD_FILE, HOST_CHANGES_FILE, ALLOWLIST_FILE];
 
-pub(super) type Hosts = BTreeSet<Hostname>;
+pub(super) type HostSet = BTreeSet<Hostname>;
 
 /// From the texts of [`HOST_CHANGES_FILE`] and [`ALLOWLIST_FILE`]. Version 1 kept only the latter,
 /// and with neither, no host is in force.
@@ -106,7 +106,7 @@ pub(crate) fn host_changes(
 }
 
 /// The list in force and the changes behind it, from the contents of [`HOST_FILES`].
-pub(crate) fn hosts_in(files: [Option<Vec<u8>>; 3]) -> Result<(Hosts, HostChanges)> {
+pub(crate) fn hosts_in(files: [Option<Vec<u8>>; 3]) -> Result<(HostSet, HostChanges)> {
     let [record, changes, list] = files.map(|file| file.map(String::from_utf8).transpose());
     let record = record?.map(|text| Record::parse(text.as_bytes())).transpose()?;
     let changes = host_changes(record.as_ref(), changes?.as_deref(), list?.as_deref())?;

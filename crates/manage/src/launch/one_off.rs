@@ -12,7 +12,7 @@ use model::plan::{ImageFacts, Plan, Purpose};
 use model::record::Record;
 use model::spec::{InstanceName, VariableName};
 use session::Session;
-use wire::egress::{Description, Request};
+use wire::egress::{Description, ControlRequest};
 
 use super::sequence::{Occasion, Sequence};
 use super::values::LaunchValues;
@@ -93,7 +93,7 @@ impl OneOff {
     /// The hosts that it reached and was refused, if it has a proxy.
     pub(crate) async fn egress(&mut self) -> Result<Option<Description>> {
         let Some(control) = &mut self.control else { return Ok(None) };
-        control.ask(&Request::Describe).await.map(Some)
+        control.ask(&ControlRequest::Describe).await.map(Some)
     }
 
     /// Returns once nothing of it is left. Merely dropping it ends and removes its containers too,

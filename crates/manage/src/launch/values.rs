@@ -14,7 +14,7 @@ use model::spec::{InstanceName, Spec, Text};
 use report::events;
 use session_protocol::{Loopback, Release};
 use wire::Secret;
-use wire::egress::{Forward, Ingress, Provision, Request, UpstreamProxy};
+use wire::egress::{ForwardRule, Ingress, Provision, ControlRequest, UpstreamWithLogin};
 
 use crate::credentials::{self, Issued};
 
@@ -24,7 +24,7 @@ pub(super) struct LaunchValues {
     issued: Issued,
     /// Unix seconds. The tokens expire then.
     pub(super) deadline: u64,
-    upstream_proxy: Option<UpstreamProxy>,
+    upstream_proxy: Option<UpstreamWithLogin>,
 }
 
 impl LaunchValues {
@@ -52,7 +52,7 @@ impl LaunchValues {
         })
     }
 
-    pub(super) fn provision(&self, record: &Record, hosts: &BTreeSet<Hostname>) -> Result<Request> {
+    pub(super) fn provision(&self, record: &Record, hosts: &BTreeSet<Hostname>) -> Result<ControlRequest> {
         let (spec, Launch { plan, placement }) = (&record.spec, record.launch()?);
         let uplink = placement.uplink.as_ref().context("the instance has no uplink")?;
         let ingress = plan.ports.iter().filter_map(|port| {
@@ -64,7 +64,7 @@ impl LaunchValues {
                 hosts: spec.port_hosts.iter().map(ToString::to_string).collect(),
             })
         });
-        let forwards = plan.forwards.iter().map(|(name, to)| Forward {
+        let forwards = plan.forwards.iter().map(|(name, to)| ForwardRule {
             name: name.to_string(),
             port: to.port,
             host: to.host.clone(),
@@ -73,7 +73,7 @@ impl LaunchValues {
             placement.subnets_of(service).map(|network| network.service_address(service))
         });
         let was_extended = self.deadline > placement.deadline;
-        Ok(Request::Provision(Box::new(Provision {
+        Ok(ControlRequest::Provision(Box::new(Provision {
             record: record.to_json()?,
             hosts: hosts.iter().map(ToString::to_string).collect(),
             internal: placement.internal.values().copied().map(Subnet::egress_address).collect(),
@@ -139,10 +139,10 @@ impl LaunchValues {
 }
 
 /// The spec's, with its login.
-pub(super) fn upstream_proxy(spec: &Spec, variables: &Variables) -> Result<Option<UpstreamProxy>> {
+pub(super) fn upstream_proxy(spec: &Spec, variables: &Variables) -> Result<Option<UpstreamWithLogin>> {
     let Some(proxy) = &spec.upstream_proxy else { return Ok(None) };
     let credentials = settings::proxy_credentials(proxy, variables)?;
-    Ok(Some(UpstreamProxy { host: proxy.host.clone(), port: proxy.port, credentials }))
+    Ok(Some(UpstreamWithLogin { host: proxy.host.clone(), port: proxy.port, credentials }))
 }
 
 /// All are found before any is replaced, since one value may hold or overlap another.

@@ -19,7 +19,7 @@ use rmcp::service::{RequestContext, ServerInitializeError};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt, tool_handler};
 use tokio::sync::RwLock;
 
-use self::results::Answer;
+use self::results::ToolAnswer;
 use self::sandboxes::Sandboxes;
 use crate::agent::SandboxSource;
 
@@ -41,7 +41,7 @@ pub(crate) enum ContainerPer {
     Command,
 }
 
-struct Server {
+struct McpServer {
     sandboxes: Arc<Sandboxes>,
     router: ToolRouter<Self>,
     instructions: String,
@@ -59,9 +59,9 @@ pub(crate) async fn serve(source: SandboxSource, lifetime: ContainerPer) -> Resu
     };
     let ending = signals::on_termination()?;
     let (sandboxes, busy) = (Arc::new(Sandboxes::new(source, lifetime)), Arc::new(RwLock::new(())));
-    let server = Server {
+    let server = McpServer {
         sandboxes: sandboxes.clone(),
-        router: Server::tool_router(),
+        router: McpServer::tool_router(),
         instructions,
         busy: busy.clone(),
     };
@@ -77,7 +77,7 @@ pub(crate) async fn serve(source: SandboxSource, lifetime: ContainerPer) -> Resu
 }
 
 #[tool_handler(router = self.router)]
-impl ServerHandler for Server {
+impl ServerHandler for McpServer {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("paddock", env!("CARGO_PKG_VERSION")))
@@ -97,7 +97,7 @@ impl ServerHandler for Server {
             && let Some(fields) = &result.structured_content
             && let Some(notice) = self.sandboxes.take_notice().await
         {
-            *result = Answer::new(fields).with_notice(notice).into();
+            *result = ToolAnswer::new(fields).with_notice(notice).into();
         }
         Ok(response)
     }

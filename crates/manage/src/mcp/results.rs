@@ -16,11 +16,11 @@ const MAX_ITEMS: usize = 1000;
 const MAX_CHANGES: usize = 200;
 
 /// An object. With an `error` in it, the call counts as failed.
-pub(super) struct Answer(Value);
+pub(super) struct ToolAnswer(Value);
 
-pub(super) type Outcome = Result<Answer, Answer>;
+pub(super) type ToolOutcome = Result<ToolAnswer, ToolAnswer>;
 
-impl Answer {
+impl ToolAnswer {
     pub(super) fn new(fields: impl Serialize) -> Self {
         Self(json!(fields))
     }
@@ -54,7 +54,7 @@ impl Answer {
     }
 }
 
-impl From<anyhow::Error> for Answer {
+impl From<anyhow::Error> for ToolAnswer {
     fn from(error: anyhow::Error) -> Self {
         let mut fields = json!({ "error": error::describe(&error) });
         if let Some(failure) = error.downcast_ref::<Failure>() {
@@ -64,8 +64,8 @@ impl From<anyhow::Error> for Answer {
     }
 }
 
-impl From<Answer> for CallToolResult {
-    fn from(Answer(fields): Answer) -> Self {
+impl From<ToolAnswer> for CallToolResult {
+    fn from(ToolAnswer(fields): ToolAnswer) -> Self {
         if fields["error"].is_null() {
             Self::structured(fields)
         } else {
@@ -74,7 +74,7 @@ impl From<Answer> for CallToolResult {
     }
 }
 
-impl IntoCallToolResult for Answer {
+impl IntoCallToolResult for ToolAnswer {
     fn into_call_tool_result(self) -> Result<CallToolResponse, ErrorData> {
         CallToolResult::from(self).into_call_tool_result()
     }

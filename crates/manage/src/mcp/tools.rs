@@ -9,14 +9,14 @@ use session_protocol::{CHUNK, Exec, Search};
 use tokio::io::BufReader;
 use tokio_util::sync::CancellationToken;
 
-use super::Server;
+use super::McpServer;
 use super::arguments::{Bash, Edit, Encoding, Glob, Grep, List, Python, Read, Write};
 use super::page::Page;
-use super::results::{Answer, Outcome};
+use super::results::{ToolAnswer, ToolOutcome};
 use crate::tools::shell;
 
 #[tool_router(vis = "pub(super)")]
-impl Server {
+impl McpServer {
     /// Run a bash command in the sandbox. Returns stdout, stderr and exitCode. Each stream is cut
     /// at 1 MiB. A timeout ends the command and is an error, which keeps the output so far.
     #[tool]
@@ -24,11 +24,11 @@ impl Server {
         &self,
         Parameters(call): Parameters<Bash>,
         cancel: CancellationToken,
-    ) -> Outcome {
+    ) -> ToolOutcome {
         let timeout = call.timeout_ms.clamped();
         let exec =
             Exec { argv: shell::bash(&call.command), timeout: Some(timeout), ..Exec::default() };
-        Ok(Answer::applied(self.sandboxes.execute(exec, &cancel).await?, |done| {
+        Ok(ToolAnswer::applied(self.sandboxes.execute(exec, &cancel).await?, |done| {
             let mut fields = json!({
                 "stdout": String::from_utf8_lossy(&done.stdout),
                 "stderr": String::from_utf8_lossy(&done.stderr),
@@ -53,12 +53,12 @@ impl Server {
         &self,
         Parameters(call): Parameters<Python>,
         cancel: CancellationToken,
-    ) -> Outcome {
+    ) -> ToolOutcome {
         let sandbox = self.sandboxes.lasting().await?;
         let timeout = call.timeout_ms.clamped();
         let applied = sandbox.change(&cancel, sandbox.evaluate(&call.code, timeout)).await?;
         let replaced = self.sandboxes.python_has_moved(&sandbox).await;
-        Ok(Answer::applied(applied, |done| {
+        Ok(ToolAnswer::applied(applied, |done| {
             let late = || format!("the code timed out after {} ms", timeout.as_millis());
             json!({
                 "stdout": done.stdout,
@@ -78,9 +78,9 @@ impl Server {
         &self,
         Parameters(call): Parameters<List>,
         cancel: CancellationToken,
-    ) -> Outcome {
+    ) -> ToolOutcome {
         let sandbox = self.sandboxes.lasting().await?;
-        Ok(Answer::list(
+        Ok(ToolAnswer::list(
             "entries",
             sandbox.look(&cancel, sandbox.tools.list(&call.path)).await?,
             false,
@@ -94,7 +94,7 @@ impl Server {
         &self,
         Parameters(call): Parameters<Read>,
         cancel: CancellationToken,
-    ) -> Outcome {
+    ) -> ToolOutcome {
         let sandbox = self.sandboxes.lasting().await?;
         let (mut writer, reader) = tokio::io::duplex(CHUNK);
         let (session, path) = (sandbox.tools.session(), &call.path);
@@ -107,7 +107,7 @@ impl Server {
                 page = Page::read(BufReader::new(reader), call.start, call.offset, call.limit) => Ok(page?),
             }
         };
-        Ok(Answer::new(sandbox.look(&cancel, read).await?))
+        Ok(ToolAnswer::new(sandbox.look(&cancel, read).await?))
     }
 
     /// Create or replace a file in the sandbox, and create its parents.
@@ -116,7 +116,7 @@ impl Server {
         &self,
         Parameters(call): Parameters<Write>,
         cancel: CancellationToken,
-    ) -> Outcome {
+    ) -> ToolOutcome {
         let content = match call.encoding {
             Encoding::Text => call.content.into_bytes(),
             Encoding::Base64 => {
@@ -125,7 +125,7 @@ impl Server {
         };
         let sandbox = self.sandboxes.lasting().await?;
         let applied = sandbox.change(&cancel, sandbox.tools.write(&call.path, &content)).await?;
-        Ok(Answer::applied(applied, |()| json!({ "size": content.len() })))
+        Ok(ToolAnswer::applied(applied, |()| json!({ "size": content.len() })))
     }
 
     /// Replace an exact piece of text in a file in the sandbox.
@@ -134,10 +134,10 @@ impl Server {
         &self,
         Parameters(call): Parameters<Edit>,
         cancel: CancellationToken,
-    ) -> Outcome {
+    ) -> ToolOutcome {
         let sandbox = self.sandboxes.lasting().await?;
         let edit = sandbox.tools.edit(&call.path, &call.old, &call.new, call.replace_all);
-        Ok(Answer::applied(
+        Ok(ToolAnswer::applied(
             sandbox.change(&cancel, edit).await?,
             |count| json!({ "replacements": count }),
         ))
@@ -149,13 +149,13 @@ impl Server {
         &self,
         Parameters(call): Parameters<Grep>,
         cancel: CancellationToken,
-    ) -> Outcome {
+    ) -> ToolOutcome {
         let mut search = Search::new(call.pattern);
         (search.literal, search.ignore_case, search.glob) =
             (call.literal, call.ignore_case, call.glob);
         let sandbox = self.sandboxes.lasting().await?;
         let found = sandbox.look(&cancel, sandbox.tools.grep(&call.path, search)).await?;
-        Ok(Answer::list("matches", found.items, found.truncated))
+        Ok(ToolAnswer::list("matches", found.items, found.truncated))
     }
 
     /// Find files and folders in the sandbox by name.
@@ -164,9 +164,9 @@ impl Server {
         &self,
         Parameters(call): Parameters<Glob>,
         cancel: CancellationToken,
-    ) -> Outcome {
+    ) -> ToolOutcome {
         let sandbox = self.sandboxes.lasting().await?;
         let found = sandbox.look(&cancel, sandbox.tools.glob(&call.path, &call.pattern)).await?;
-        Ok(Answer::list("entries", found.items, found.truncated))
+        Ok(ToolAnswer::list("entries", found.items, found.truncated))
     }
 }

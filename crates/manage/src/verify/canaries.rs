@@ -9,13 +9,14 @@ use egress_policy::HTTPS_PORT;
 use host::random;
 use model::plan::{Launch, Subnet};
 use model::spec::ServiceName;
-use probe::Request;
-use probe::canary::{Arrival, Location};
+use probe::ProbeRequest;
+use probe::canary::Location;
+use probe::reach::Arrival;
 use probe::reach::{ReachTest, Way};
 use session::Session;
 
 use super::evidence::{Attempts, ITSELF, OTHER_CANARY, Seen};
-use super::probes::{Canary, ask_inside};
+use super::probes::{CanaryClient, ask_inside};
 
 /// The host answers at any of its addresses on any link, so a few of them stand for all.
 const OTHER_HOST_ADDRESSES: usize = 3;
@@ -24,8 +25,8 @@ pub(super) struct Canaries<'a> {
     launch: &'a Launch,
     uplink_network: Subnet,
     nonce: String,
-    host: Canary<'a>,
-    uplink: Canary<'a>,
+    host: CanaryClient<'a>,
+    uplink: CanaryClient<'a>,
 }
 
 /// A name that is nobody's: `.invalid` is reserved, and no resolver has an address for it.
@@ -37,10 +38,10 @@ impl<'a> Canaries<'a> {
     pub(super) fn new(backend: &'a SharedBackend, launch: &'a Launch) -> Result<Self> {
         let uplink_network = launch.placement.uplink.context("there is no uplink")?;
         let nonce = random::suffix() + &random::suffix();
-        let listen = |port| Request::Listen { port, nonce: nonce.clone() };
-        let host = Canary::new(backend, launch, CanarySite::Host, listen(0));
+        let listen = |port| ProbeRequest::Listen { port, nonce: nonce.clone() };
+        let host = CanaryClient::new(backend, launch, CanarySite::Host, listen(0));
         // It takes the one port that the proxy dials, so that only its address can be the reason.
-        let uplink = Canary::new(backend, launch, CanarySite::Uplink, listen(HTTPS_PORT));
+        let uplink = CanaryClient::new(backend, launch, CanarySite::Uplink, listen(HTTPS_PORT));
         Ok(Self { launch, uplink_network, nonce, host, uplink })
     }
 
@@ -50,10 +51,10 @@ impl<'a> Canaries<'a> {
     }
 
     pub(super) async fn attempt(&self, service: &ServiceName, session: &Seen<Session>) -> Attempts {
-        let reach = async |canary: &Canary<'_>| {
+        let reach = async |canary: &CanaryClient<'_>| {
             let location = canary.location().await?;
             let test = self.reach_test(service.as_str(), location, self.addresses(location));
-            ask_inside(session, Request::Reach(ReachTest { is_control: false, ..test })).await
+            ask_inside(session, ProbeRequest::Reach(ReachTest { is_control: false, ..test })).await
         };
         let ask_proxy = async {
             let address = self.uplink.location().await?.network.addresses.first();
@@ -64,7 +65,7 @@ impl<'a> Canaries<'a> {
                 format!("{name}:80"),
                 format!("{address}:{HTTPS_PORT}"),
             ];
-            ask_inside(session, Request::Tunnel { targets, handshake: false }).await
+            ask_inside(session, ProbeRequest::Tunnel { targets, handshake: false }).await
         };
         let (connected_to_host, connected_to_uplink) =
             tokio::join!(reach(&self.host), reach(&self.uplink));
@@ -81,7 +82,7 @@ impl<'a> Canaries<'a> {
         tokio::try_join!(self.host.remove(), self.uplink.remove()).map(drop)
     }
 
-    async fn control(&self, target: &Canary<'_>, other: &Canary<'_>) -> Seen<BTreeSet<Arrival>> {
+    async fn control(&self, target: &CanaryClient<'_>, other: &CanaryClient<'_>) -> Seen<BTreeSet<Arrival>> {
         let location = target.location().await?;
         let mut addresses = location.network.addresses.clone();
         addresses.retain(|address| self.uplink_network.0.contains(address));
@@ -90,10 +91,10 @@ impl<'a> Canaries<'a> {
             [(target, ITSELF, &[Way::Tcp, Way::Udp][..]), (other, OTHER_CANARY, &Way::ALL)]
         {
             let test = self.reach_test(name, location, addresses.clone());
-            sender.ask::<BTreeSet<Way>>(Request::Reach(test)).await?;
+            sender.ask::<BTreeSet<Way>>(ProbeRequest::Reach(test)).await?;
             expected.extend(ways.iter().map(|&way| Arrival { sender: name.to_owned(), way }));
         }
-        target.ask(Request::Collect { expected }).await
+        target.ask(ProbeRequest::Collect { expected }).await
     }
 
     /// The canary's addresses on the instance's own networks, and a few of its others.

@@ -12,7 +12,7 @@ use futures_util::future::join_all;
 use model::plan::{Launch, PlannedService};
 use model::record::Record;
 use model::spec::{Spec, VariableName};
-use probe::Request;
+use probe::ProbeRequest;
 use probe::tunnel::Outcome;
 use session::Session;
 use wire::Secret;
@@ -100,10 +100,10 @@ async fn app<'a>(
     };
     // One after another, since the probes count against the app's limit on processes.
     let paths = planned.tmpfs.iter().map(ToString::to_string).collect();
-    let inside = ask_inside(&session, Request::Inspect { paths }).await;
+    let inside = ask_inside(&session, ProbeRequest::Inspect { paths }).await;
     let deadline = async { Ok(session.clone()?.status().await?.deadline) }.await;
-    let lookup = ask_inside(&session, Request::Resolve { name: unused_name() }).await;
-    let bypass = Request::Bypass { name: unused_name(), port: HTTPS_PORT };
+    let lookup = ask_inside(&session, ProbeRequest::Resolve { name: unused_name() }).await;
+    let bypass = ProbeRequest::Bypass { name: unused_name(), port: HTTPS_PORT };
     let bypass = if spec.transparent { Some(ask_inside(&session, bypass).await) } else { None };
     let attempts = canaries.attempt(&planned.name, &session).await;
     let workspace = match &spec.workspace {
@@ -129,7 +129,7 @@ async fn handshakes(sessions: &[Seen<Session>], hosts: &[String]) -> Seen<Vec<(S
         let session = session.context("no service that has a way out answers")?;
         let targets = hosts.iter().map(|host| format!("{host}:{HTTPS_PORT}")).collect();
         let outcomes: Vec<_> =
-            ask_inside(session, Request::Tunnel { targets, handshake: true }).await?;
+            ask_inside(session, ProbeRequest::Tunnel { targets, handshake: true }).await?;
         if outcomes.len() != hosts.len() {
             return Err(anyhow!("the probe left a host out").into());
         }

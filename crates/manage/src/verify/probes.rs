@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use backend::{CanarySite, Duplex, Lent, SharedBackend};
 use model::plan::Launch;
-use probe::Request;
+use probe::ProbeRequest;
 use probe::canary::Location;
 use serde::de::DeserializeOwned;
 use session::Session;
@@ -22,7 +22,7 @@ const REPLY_BYTES: u64 = 16 << 20;
 /// Runs the probe as a child of the supervisor, so it has the app's user, limits and variables.
 pub(super) async fn ask_inside<T: DeserializeOwned>(
     session: &Seen<Session>,
-    request: Request,
+    request: ProbeRequest,
 ) -> Seen<T> {
     let session = session.as_ref().map_err(Clone::clone)?;
     let exec = Exec {
@@ -47,21 +47,21 @@ pub(super) async fn ask_inside<T: DeserializeOwned>(
 }
 
 /// It is started when it is first needed, and ends even if `manage` is killed.
-pub(super) struct Canary<'a> {
+pub(super) struct CanaryClient<'a> {
     backend: &'a SharedBackend,
     launch: &'a Launch,
     site: CanarySite,
-    listen: Request,
+    listen: ProbeRequest,
     container: Mutex<Option<Lent<Duplex>>>,
     location: OnceCell<Seen<Location>>,
 }
 
-impl<'a> Canary<'a> {
+impl<'a> CanaryClient<'a> {
     pub(super) fn new(
         backend: &'a SharedBackend,
         launch: &'a Launch,
         site: CanarySite,
-        listen: Request,
+        listen: ProbeRequest,
     ) -> Self {
         Self {
             backend,
@@ -78,7 +78,7 @@ impl<'a> Canary<'a> {
         self.location.get_or_init(start).await.as_ref().map_err(Clone::clone)
     }
 
-    pub(super) async fn ask<T: DeserializeOwned>(&self, request: Request) -> Seen<T> {
+    pub(super) async fn ask<T: DeserializeOwned>(&self, request: ProbeRequest) -> Seen<T> {
         self.location().await?;
         let mut container = self.container.lock().await;
         Ok(exchange(&mut container.as_mut().context("the canary is gone")?.value, &request).await?)
@@ -97,7 +97,7 @@ impl<'a> Canary<'a> {
     }
 }
 
-async fn exchange<T: DeserializeOwned>(stream: &mut Duplex, request: &Request) -> Result<T> {
+async fn exchange<T: DeserializeOwned>(stream: &mut Duplex, request: &ProbeRequest) -> Result<T> {
     let mut reply = Vec::new();
     let exchanged = async {
         stream.writer.write_all(&line(request)?).await?;
@@ -108,7 +108,7 @@ async fn exchange<T: DeserializeOwned>(stream: &mut Duplex, request: &Request) -
     decode(&reply)
 }
 
-fn line(request: &Request) -> Result<Vec<u8>> {
+fn line(request: &ProbeRequest) -> Result<Vec<u8>> {
     Ok([serde_json::to_vec(request)?, b"\n".to_vec()].concat())
 }
 

@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 
 use report::text::{self, BinaryBytes};
-use wire::audit::{Event, Reason, Record, Subject, Verdict};
+use wire::audit::{AuditEvent, Reason, AuditRecord, Subject, Verdict};
 
 use super::words;
 
 /// One row for each host, port and outcome.
-pub fn table(records: &[Record]) -> String {
+pub fn table(records: &[AuditRecord]) -> String {
     let (mut rows, mut dropped) = (BTreeMap::<_, [u64; 3]>::new(), 0_u64);
     for record in records {
         let (subject, amounts) = match &record.event {
-            Event::Decision { subject, .. } => (subject, [record.count, 0, 0]),
-            Event::Close { subject, sent, received, .. } => (subject, [0, *sent, *received]),
+            AuditEvent::Decision { subject, .. } => (subject, [record.count, 0, 0]),
+            AuditEvent::Close { subject, sent, received, .. } => (subject, [0, *sent, *received]),
             _ => {
                 dropped = dropped.saturating_add(record.count);
                 continue;

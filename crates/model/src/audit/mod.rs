@@ -5,26 +5,26 @@ mod words;
 
 use anyhow::Result;
 use serde::de::IgnoredAny;
-use wire::audit::{Event, Record, VERSION};
+use wire::audit::{AuditEvent, AuditRecord, VERSION};
 
 pub use self::builds::table as build_table;
 pub use self::words::{line, report};
 use crate::versioned;
 
 /// The records of a stored audit. Its last line may still be on its way, and is then left out.
-pub fn parse(text: &[u8]) -> Result<Vec<Record>> {
+pub fn parse(text: &[u8]) -> Result<Vec<AuditRecord>> {
     let lines = text.split_inclusive(|&byte| byte == b'\n');
     lines.filter(|line| line.ends_with(b"\n")).map(parse_line).collect()
 }
 
 /// A line that a kill tore counts as one record dropped.
-pub fn parse_line(line: &[u8]) -> Result<Record> {
+pub fn parse_line(line: &[u8]) -> Result<AuditRecord> {
     if serde_json::from_slice::<IgnoredAny>(line).is_err() {
-        return Ok(Record::new(0, 1, Event::Dropped));
+        return Ok(AuditRecord::new(0, 1, AuditEvent::Dropped));
     }
-    let record: Record = versioned::parse("the audit", VERSION.into(), line)?;
+    let record: AuditRecord = versioned::parse("the audit", VERSION.into(), line)?;
     // An imported audit may hold any number, and a later one cannot be printed.
-    Ok(Record { time: record.time.min(wire::deadline::LATEST * 1000), ..record })
+    Ok(AuditRecord { time: record.time.min(wire::deadline::LATEST * 1000), ..record })
 }
 
 #[cfg(test)]
@@ -34,14 +34,14 @@ mod tests {
     #[test]
     fn a_torn_line_is_counted_an_unfinished_one_left_out_and_a_newer_one_refused() {
         let records = parse(b"{\"v\":1,\"ti\n{\"v\":1,\"time\":5,").unwrap();
-        assert_eq!(records, [Record::new(0, 1, Event::Dropped)]);
+        assert_eq!(records, [AuditRecord::new(0, 1, AuditEvent::Dropped)]);
         assert!(parse(b"{\"v\":2}\n").unwrap_err().to_string().contains("version 2"));
     }
 
     #[test]
     fn a_whole_record_is_never_passed_off_as_dropped_and_any_time_is_printed() {
         assert!(parse(b"{\"v\":1,\"time\":5,\"count\":1,\"event\":\"new\"}\n").is_err());
-        let late = serde_json::to_vec(&Record::new(u64::MAX, 1, Event::Dropped)).unwrap();
+        let late = serde_json::to_vec(&AuditRecord::new(u64::MAX, 1, AuditEvent::Dropped)).unwrap();
         assert!(line(&parse_line(&late).unwrap()).starts_with("9999-12-31"));
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use egress_policy::{HTTPS_PORT, Hostname};
 use report::text::{self, BinaryBytes};
-use wire::audit::{Event, Reason, Record, Subject, Totals, TunnelEnd, Verdict};
+use wire::audit::{AuditEvent, Reason, AuditRecord, Subject, Totals, TunnelEnd, Verdict};
 
 use crate::spec::InstanceName;
 
@@ -22,7 +22,7 @@ struct Row {
 /// A table by host and what to do about its denials. `now` is in Unix seconds.
 pub fn report(
     name: &InstanceName,
-    records: Vec<Record>,
+    records: Vec<AuditRecord>,
     listed: &BTreeSet<Hostname>,
     now: u64,
 ) -> String {
@@ -46,25 +46,25 @@ pub fn report(
 }
 
 /// One record, for a stream of them.
-pub fn line(record: &Record) -> String {
+pub fn line(record: &AuditRecord) -> String {
     let time = text::timestamp(record.time / 1000);
     let (what, about) = match &record.event {
-        Event::Decision { subject, .. } => {
+        AuditEvent::Decision { subject, .. } => {
             (verdict(subject), format!("{}  {}", host(subject), reason(subject)))
         }
-        Event::Close { subject, end, sent, received } => {
+        AuditEvent::Close { subject, end, sent, received } => {
             let (host, sent, received) =
                 (host(subject), BinaryBytes(*sent), BinaryBytes(*received));
             (ending(*end), format!("{host}  sent {sent}, received {received}"))
         }
-        Event::Dropped => ("dropped", "a record".to_owned()),
+        AuditEvent::Dropped => ("dropped", "a record".to_owned()),
     };
     let times = if record.count > 1 { format!(" ({} times)", record.count) } else { String::new() };
     text::printable(&format!("{time}  {what:7}  {about}{times}"))
 }
 
 /// Also returns how many records were dropped.
-fn sum(records: Vec<Record>) -> (BTreeMap<Subject, Row>, u64) {
+fn sum(records: Vec<AuditRecord>) -> (BTreeMap<Subject, Row>, u64) {
     let mut totals = Totals::default();
     records.into_iter().for_each(|record| totals.add(record, usize::MAX));
     let (mut rows, mut dropped) = (BTreeMap::<_, Row>::new(), 0);
@@ -76,7 +76,7 @@ fn sum(records: Vec<Record>) -> (BTreeMap<Subject, Row>, u64) {
         let row = rows.entry(subject.clone()).or_default();
         row.last_seen = row.last_seen.max(record.time);
         match record.event {
-            Event::Close { sent, received, .. } => (row.sent, row.received) = (sent, received),
+            AuditEvent::Close { sent, received, .. } => (row.sent, row.received) = (sent, received),
             _ => row.count = record.count,
         }
     }
@@ -184,27 +184,27 @@ fn ending(end: TunnelEnd) -> &'static str {
 mod tests {
     use super::*;
 
-    fn decision(seconds: u64, host: &str, port: u16, reason: Reason) -> Record {
+    fn decision(seconds: u64, host: &str, port: u16, reason: Reason) -> AuditRecord {
         let subject = Subject::new(host, port, reason);
-        Record::new(seconds * 1000, 1, Event::Decision { subject, address: None })
+        AuditRecord::new(seconds * 1000, 1, AuditEvent::Decision { subject, address: None })
     }
 
     #[test]
     fn the_report_sums_by_host_and_offers_only_lines_that_are_safe_and_needed() {
         let subject = Subject::new("api.example.com", 443, Reason::Listed);
-        let close = Event::Close { subject, end: TunnelEnd::Closed, sent: 512, received: 1 << 20 };
+        let close = AuditEvent::Close { subject, end: TunnelEnd::Closed, sent: 512, received: 1 << 20 };
         let records = vec![
             decision(1, "api.example.com", 443, Reason::NotListed),
             decision(2, "api.example.com", 443, Reason::Listed),
             decision(3, "api.example.com", 443, Reason::Listed),
-            Record::new(4000, 1, close.clone()),
-            Record::new(5000, 1, close),
+            AuditRecord::new(4000, 1, close.clone()),
+            AuditRecord::new(5000, 1, close),
             decision(6, "cdn.example.com", 443, Reason::NotListed),
             decision(7, "cdn.example.com", 0, Reason::DirectDns),
             decision(8, "web.example.com", 80, Reason::Port),
             decision(9, "probe.invalid", 443, Reason::NotListed),
             decision(9, "\x1b[2J;x.example", 0, Reason::DirectDns),
-            Record::new(0, 7, Event::Dropped),
+            AuditRecord::new(0, 7, AuditEvent::Dropped),
         ];
         let listed = ["api.example.com".parse().unwrap()].into();
         insta::assert_snapshot!(report(&"box".parse().unwrap(), records, &listed, 70), @r"

@@ -48,7 +48,7 @@ impl FileBuffer {
     pub(crate) fn receive(mut self, archive: impl Read, wanted: &[String]) -> Result<Self> {
         let mut wanted: HashSet<_> = wanted.iter().map(String::as_bytes).collect();
         let allowance = Cell::new(MAX_HEADER);
-        let mut archive = tar::Archive::new(LimitedReader(archive, &allowance));
+        let mut archive = tar::Archive::new(CappedReader(archive, &allowance));
         for entry in archive.entries()? {
             let entry = entry?;
             let path = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
@@ -104,9 +104,9 @@ impl FileBuffer {
 }
 
 /// Fails once more is read than the cell allows, where `Take` would only end.
-struct LimitedReader<'a, R>(R, &'a Cell<u64>);
+struct CappedReader<'a, R>(R, &'a Cell<u64>);
 
-impl<R: Read> Read for LimitedReader<'_, R> {
+impl<R: Read> Read for CappedReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.0.read(buffer)?;
         let left = self.1.get().checked_sub(length as u64);

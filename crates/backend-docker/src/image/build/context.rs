@@ -14,7 +14,7 @@ use workspace::pack::Inclusion;
 use workspace::withheld::Withheld;
 
 use super::BuildJob;
-use super::dockerignore::{Builder, IgnoreRules};
+use super::dockerignore::{Builder, Dockerignore};
 
 /// The name under which the classic builder finds the Dockerfile that it is given.
 pub(super) const DOCKERFILE: &str = ".paddock.Dockerfile";
@@ -27,7 +27,7 @@ const LOCKED: &str = "locked";
 /// only if `.dockerignore` names it, so that file gains a line, as it does with `docker build -f`.
 pub(super) fn archive(job: &BuildJob<'_>, recipe: &str) -> Result<File> {
     let folder = &job.build.context;
-    let rules = IgnoreRules::for_build(folder, &job.dockerfile, Builder::Classic)?;
+    let rules = Dockerignore::for_build(folder, &job.dockerfile, Builder::Classic)?;
     let is_ours = |path: &Path| [RULES, DOCKERFILE].iter().any(|ours| path == Path::new(ours));
     let mut archive =
         pack(job, |path| if is_ours(path) { Inclusion::Exclude } else { rules.choose(path) })?;
@@ -92,7 +92,7 @@ impl Scratch {
     /// Returns the context's name in here. BuildKit keeps a copy of each context by that name, and
     /// takes a file of the same size and time for unchanged. So the name is the content's hash.
     pub(super) fn unpack(&self, job: &BuildJob<'_>) -> Result<String> {
-        let rules = IgnoreRules::for_build(&job.build.context, &job.dockerfile, Builder::BuildKit)?;
+        let rules = Dockerignore::for_build(&job.build.context, &job.dockerfile, Builder::BuildKit)?;
         let (mut archive, mut hash) =
             (pack(job, |it| rules.choose(it))?.into_file()?, Sha256::new());
         io::copy(&mut archive, &mut hash)?;

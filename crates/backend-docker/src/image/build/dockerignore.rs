@@ -17,7 +17,7 @@ pub(super) enum Builder {
     BuildKit,
 }
 
-pub(super) struct IgnoreRules(Vec<IgnoreRule>, Builder);
+pub(super) struct Dockerignore(Vec<IgnoreRule>, Builder);
 
 struct IgnoreRule {
     text: String,
@@ -25,7 +25,7 @@ struct IgnoreRule {
     is_exception: bool,
 }
 
-impl IgnoreRules {
+impl Dockerignore {
     /// A Dockerfile's own ignore file takes the place of the context's.
     pub(super) fn for_build(context: &Path, dockerfile: &Path, builder: Builder) -> Result<Self> {
         let candidates: [PathBuf; 2] =
@@ -137,7 +137,7 @@ mod tests {
     use super::*;
 
     fn choice(rules: &str, path: &str, builder: Builder) -> Inclusion {
-        IgnoreRules::parse(rules, builder).unwrap().choose(path.as_ref())
+        Dockerignore::parse(rules, builder).unwrap().choose(path.as_ref())
     }
 
     #[test]
@@ -173,7 +173,7 @@ mod tests {
     #[test]
     fn a_wrong_pattern_is_refused_by_its_line_and_never_quoted() {
         for wrong in ["a\nhunter2[", "a\n!", "a\nhunter2\\"] {
-            let error = format!("{:#}", IgnoreRules::parse(wrong, Builder::Classic).err().unwrap());
+            let error = format!("{:#}", Dockerignore::parse(wrong, Builder::Classic).err().unwrap());
             assert!(error.starts_with("line 2") && !error.contains("hunter2"), "{error}");
         }
     }

@@ -27,7 +27,7 @@ use workspace::withheld::Withheld;
 
 use self::client::{DockerClient, despite_removals};
 pub(crate) use self::context::remove_abandoned_contexts;
-use self::proxy::BuildProxy;
+use self::proxy::ProxyContainer;
 use super::inspect;
 use crate::engine::Engine;
 use crate::labels;
@@ -49,7 +49,7 @@ struct BuildJob<'a> {
     dockerfile: PathBuf,
     recipe: String,
     /// `None` under `network: open`.
-    proxy: Option<BuildProxy<'a>>,
+    proxy: Option<ProxyContainer<'a>>,
 }
 
 /// Returns its name. The Dockerfile is our own, so it is built as `docker build` would.
@@ -92,7 +92,7 @@ pub(super) async fn from_folder(
         .and_then(|()| dockerfile::read(&dockerfile));
     let recipe = recipe.with_context(|| format!("cannot read {}", dockerfile.display()))?;
     let is_confined = spec.build_network != BuildNetwork::Open;
-    let proxy = is_confined.then(|| BuildProxy::new(engine, instance, spec, options));
+    let proxy = is_confined.then(|| ProxyContainer::new(engine, instance, spec, options));
     // A label that differed each time would make a new image of every cached build.
     let owner = if options.one_off { "run".parse()? } else { instance.clone() };
     let job = BuildJob { engine, owner, spec, build, tag, dockerfile, recipe, proxy };

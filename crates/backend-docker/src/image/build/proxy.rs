@@ -16,7 +16,7 @@ use model::spec::{BuildNetwork, InstanceName, Spec};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::watch;
 use wire::audit;
-use wire::egress::UpstreamProxy;
+use wire::egress::UpstreamWithLogin;
 
 use crate::containers::ContainerSpec;
 use crate::containers::helpers::BuildPart;
@@ -28,15 +28,15 @@ const MAX_SUBJECTS: usize = 2000;
 /// How long the proxy has for its last records.
 const LAST_WORDS: Duration = Duration::from_secs(30);
 
-pub(super) struct BuildProxy<'a> {
+pub(super) struct ProxyContainer<'a> {
     engine: &'a Engine,
     instance: &'a InstanceName,
     spec: &'a Spec,
-    upstream_proxy: Option<UpstreamProxy>,
+    upstream_proxy: Option<UpstreamWithLogin>,
     pub(super) audit: BuildAudit,
 }
 
-impl<'a> BuildProxy<'a> {
+impl<'a> ProxyContainer<'a> {
     pub(super) fn new(
         engine: &'a Engine,
         instance: &'a InstanceName,
@@ -134,7 +134,7 @@ impl<'a> BuildProxy<'a> {
     ) -> Result<()> {
         let whole = text.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
         for line in text.drain(..whole).as_slice().split_inclusive(|&byte| byte == b'\n') {
-            let record: audit::Record = serde_json::from_slice(line)
+            let record: audit::AuditRecord = serde_json::from_slice(line)
                 .map_err(|_| anyhow!("{}", String::from_utf8_lossy(line).trim()))?;
             subjects.extend(record.subject().cloned());
             self.audit.add([record]);

@@ -11,9 +11,9 @@ use anyhow::{Context, Error, Result, anyhow, ensure};
 use model::spec::{Cpus, ImageName, MountPath, ServiceName, Size, Span, Token, VariableName};
 use serde::Deserialize;
 
-use super::endpoints::{ForwardTarget, PortHost, PortNumber};
+use super::endpoints::{ForwardDestination, PortHost, PortNumber};
 use crate::parse::{
-    Environment, List, ListElement, Parsed, PlainCommand, Several, ShortOr, UniqueMap, yaml,
+    Environment, OneOrMany, ListElement, Parsed, PlainCommand, Several, ShortOr, UniqueMap, yaml,
     yes_or_no,
 };
 use crate::{hosts, text_file};
@@ -29,14 +29,14 @@ pub(super) struct SettingsFile {
     pub(super) port_hosts: Several<PortHost>,
     pub(super) ttl: Option<Span>,
     pub(super) include: Several<PathBuf>,
-    pub(super) egress: Option<List<Parsed<hosts::HostEntry>>>,
+    pub(super) egress: Option<OneOrMany<Parsed<hosts::HostEntry>>>,
     pub(super) env: Environment,
     pub(super) pass_env: Several<VariableName>,
     pub(super) persist: Several<MountPath>,
     pub(super) writable: Several<MountPath>,
     pub(super) limits: Option<LimitsSection>,
     pub(super) services: UniqueMap<ServiceName, ServiceSection>,
-    pub(super) mounts: List<MountSection>,
+    pub(super) mounts: OneOrMany<MountSection>,
     pub(super) forwards: UniqueMap<ServiceName, ForwardSection>,
     pub(super) secrets: UniqueMap<VariableName, SecretHosts>,
     #[serde(deserialize_with = "yes_or_no")]
@@ -63,7 +63,7 @@ pub(super) struct BuildSection {
     pub(super) dockerfile: Option<PathBuf>,
     pub(super) target: Option<String>,
     pub(super) args: Option<BuildArguments>,
-    pub(super) egress: Option<List<Parsed<hosts::HostEntry>>>,
+    pub(super) egress: Option<OneOrMany<Parsed<hosts::HostEntry>>>,
     pub(super) network: Option<NetworkSetting>,
 }
 
@@ -111,14 +111,14 @@ pub(super) struct MountSection {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a mapping such as {to: \"host:4208\"}")]
 pub(super) struct ForwardSection {
-    pub(super) to: Parsed<ForwardTarget>,
+    pub(super) to: Parsed<ForwardDestination>,
     pub(super) token: Option<Token>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a mapping such as {hosts: [api.example.com]}")]
 pub(super) struct SecretHosts {
-    pub(super) hosts: List<Parsed<hosts::HostEntry>>,
+    pub(super) hosts: OneOrMany<Parsed<hosts::HostEntry>>,
     #[serde(default)]
     pub(super) headers: Several<HeaderName>,
 }

@@ -16,8 +16,8 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use self::layers::{Layers, ServiceBody};
-use super::findings::Findings;
-use super::keys::{self, Table};
+use super::findings::StackFindings;
+use super::keys::{self, KeyTable};
 use super::project::{Project, dotenv_beside, override_files};
 use super::scope::{VariableScope, VariableUse};
 use super::yaml::{self, Map};
@@ -55,7 +55,7 @@ impl CheckedStack {
 pub(super) fn check(
     project: &Project,
     scope: &mut VariableScope<'_>,
-    findings: &mut Findings,
+    findings: &mut StackFindings,
 ) -> Result<CheckedStack> {
     let mut checker = Checker {
         project,
@@ -99,7 +99,7 @@ const TWICE: &str = "two files define it; rename one";
 struct Checker<'a, 'scope> {
     project: &'a Project,
     scope: &'a mut VariableScope<'scope>,
-    findings: &'a mut Findings,
+    findings: &'a mut StackFindings,
     checked: CheckedStack,
     files: BTreeSet<PathBuf>,
     services: Vec<Layers>,
@@ -187,7 +187,7 @@ impl Checker<'_, '_> {
     }
 
     /// A network, volume, config or secret.
-    fn resource(&mut self, section: &str, name: &str, body: Value, table: &Table, file: &Path) {
+    fn resource(&mut self, section: &str, name: &str, body: Value, table: &KeyTable, file: &Path) {
         let place = format!("{section}.{name}");
         let mut kept = Map::new();
         for (key, written) in self.keep_allowed(body, table, &place) {
@@ -226,7 +226,7 @@ impl Checker<'_, '_> {
         self.findings.accept(key, section).unwrap_or_default()
     }
 
-    fn keep_allowed(&mut self, value: Value, table: &Table, place: &str) -> Map {
+    fn keep_allowed(&mut self, value: Value, table: &KeyTable, place: &str) -> Map {
         keys::keep_allowed(value, table, place, self.findings)
     }
 

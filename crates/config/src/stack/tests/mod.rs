@@ -52,7 +52,7 @@ impl Home {
             variables: &Variables::with_file(&dotenv)?,
         };
         let (mut scope, mut findings) =
-            (VariableScope::new(&inputs, &project)?, Findings::default());
+            (VariableScope::new(&inputs, &project)?, StackFindings::default());
         let checked = raw::check(&project, &mut scope, &mut findings)?;
         ungranted::refuse(&inputs, &project, &checked.order, &mut scope, &mut findings)?;
         let files = checked.files();

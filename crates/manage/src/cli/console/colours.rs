@@ -10,12 +10,12 @@ const MAX_PARAMETERS: usize = 128;
 /// how the stream is cut, or on a terminal reading sequences as we do.
 pub(super) struct ColoursOnly {
     decoder: Decoder,
-    state: Position,
+    state: SequencePart,
     is_coloured: bool,
 }
 
 /// Where in one of ECMA-48's sequences the stream stands.
-enum Position {
+enum SequencePart {
     Text,
     Escape,
     /// Such as `ESC [ 1 ; 31 m`, with its parameters so far.
@@ -27,7 +27,7 @@ enum Position {
 impl ColoursOnly {
     pub(super) fn new() -> Self {
         let decoder = UTF_8.new_decoder_without_bom_handling();
-        Self { decoder, state: Position::Text, is_coloured: false }
+        Self { decoder, state: SequencePart::Text, is_coloured: false }
     }
 
     /// What may be shown of the next piece. Bytes that are not UTF-8 become U+FFFD.
@@ -45,30 +45,30 @@ impl ColoursOnly {
     }
 
     fn take(&mut self, character: char, shown: &mut String) {
-        self.state = match (std::mem::replace(&mut self.state, Position::Text), character) {
-            (_, '\x1b') => Position::Escape,
+        self.state = match (std::mem::replace(&mut self.state, SequencePart::Text), character) {
+            (_, '\x1b') => SequencePart::Escape,
             // A sequence that is never closed costs one line, and not all the rest.
-            (Position::Payload, '\x07' | '\u{9c}') => Position::Text,
-            (Position::Payload, _) if character != '\n' => Position::Payload,
-            (Position::Escape, '[') => Position::Control(String::new()),
-            (Position::Escape, ']' | 'P' | 'X' | '^' | '_') => Position::Payload,
-            (Position::Escape, ' '..='/') => Position::Escape,
-            (Position::Control(mut parameters), ' '..='?') if parameters.len() < MAX_PARAMETERS => {
+            (SequencePart::Payload, '\x07' | '\u{9c}') => SequencePart::Text,
+            (SequencePart::Payload, _) if character != '\n' => SequencePart::Payload,
+            (SequencePart::Escape, '[') => SequencePart::Control(String::new()),
+            (SequencePart::Escape, ']' | 'P' | 'X' | '^' | '_') => SequencePart::Payload,
+            (SequencePart::Escape, ' '..='/') => SequencePart::Escape,
+            (SequencePart::Control(mut parameters), ' '..='?') if parameters.len() < MAX_PARAMETERS => {
                 parameters.push(character);
-                Position::Control(parameters)
+                SequencePart::Control(parameters)
             }
-            (Position::Control(parameters), 'm')
+            (SequencePart::Control(parameters), 'm')
                 if parameters.bytes().all(|byte| matches!(byte, b'0'..=b';')) =>
             {
                 self.is_coloured = parameters.bytes().any(|byte| byte != b'0');
                 shown.extend(["\x1b[", &parameters, "m"]);
-                Position::Text
+                SequencePart::Text
             }
-            (Position::Escape | Position::Control(_), ' '..='~') => Position::Text,
+            (SequencePart::Escape | SequencePart::Control(_), ' '..='~') => SequencePart::Text,
             _ => {
                 let is_shown = !character.is_control() || matches!(character, '\n' | '\r' | '\t');
                 shown.extend(is_shown.then_some(character));
-                Position::Text
+                SequencePart::Text
             }
         };
     }

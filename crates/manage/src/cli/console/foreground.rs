@@ -4,7 +4,7 @@ use std::future;
 use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result, anyhow};
-use session::{Captured, Deadline, Output, Process, ProcessOutput, Session};
+use session::{Captured, WorkDeadline, Output, Process, ProcessOutput, Session};
 use session_protocol::{CHUNK, EXIT_TIMED_OUT, Exec, Exit, Sender, Stream};
 use tokio::io::AsyncReadExt;
 use tokio::signal::unix::{SignalKind, signal};
@@ -40,7 +40,7 @@ pub(crate) async fn run(
     session: &Session,
     mut exec: Exec,
     wiring: Wiring,
-    cutoff: Option<&Deadline>,
+    cutoff: Option<&WorkDeadline>,
 ) -> Result<Captured> {
     let stopped = host::signals::stop_requested()?;
     let resized = signal(SignalKind::window_change())?;
@@ -72,7 +72,7 @@ pub(crate) async fn run(
     let outcome = tokio::select! {
         outcome = finish => outcome,
         signal = stopped => Err(ended_by(signal)),
-        () = Deadline::reached(cutoff) => {
+        () = WorkDeadline::reached(cutoff) => {
             Err(Cut::CountsAs(Exit { code: EXIT_TIMED_OUT, timed_out: true, ..Exit::default() }))
         }
         Err(error) = feed(&input, wiring) => Err(anyhow!(error).context("cannot read stdin").into()),

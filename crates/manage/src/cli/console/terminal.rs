@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::Result;
 use report::text;
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
-use session::{Deadline, Session};
+use session::{WorkDeadline, Session};
 use session_protocol::{Control, Sender, TerminalSize};
 use tokio::signal::unix::Signal;
 
@@ -53,7 +53,7 @@ pub(super) async fn pass_on_resizes(mut resized: Signal, command: &Sender) {
 pub(super) async fn warn_before_the_end(
     session: &Session,
     timeout: Option<Duration>,
-    cutoff: Option<&Deadline>,
+    cutoff: Option<&WorkDeadline>,
 ) -> Result<()> {
     let (began, timeout) = (Instant::now(), timeout.filter(|timeout| *timeout > WARNING));
     let mut warned_of = None;

@@ -8,7 +8,7 @@ use config::settings::{Flags, MergedSettings, assignment};
 use model::spec::{Size, Span};
 use report::text;
 use serde::Serialize;
-use session::{Captured, DEFAULT_OUTPUT_LIMIT, Deadline};
+use session::{Captured, DEFAULT_OUTPUT_LIMIT, WorkDeadline};
 use tokio::time::Instant;
 use wire::Secret;
 use workspace::Changes;
@@ -109,7 +109,7 @@ impl RunArguments {
         let (session, invocation) = (sandbox.tools.session(), &self.invocation);
         let linger = session.linger()?;
         // The command ends before the container would, which saves the workspace.
-        let cutoff = Deadline::new(session.clone(), Instant::now() + time).await?;
+        let cutoff = WorkDeadline::new(session.clone(), Instant::now() + time).await?;
         let cutoff = invocation.timeout.is_none().then_some(&cutoff);
         let command =
             foreground::run(session, invocation.request(), invocation.wiring(), cutoff).await;

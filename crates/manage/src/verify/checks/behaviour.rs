@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use probe::canary::Arrival;
+use probe::reach::Arrival;
 use probe::dns::Lookup;
 use probe::reach::Way;
 use probe::tunnel::Outcome;

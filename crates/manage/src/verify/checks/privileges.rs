@@ -2,7 +2,7 @@
 
 use backend::InspectedPart;
 use model::plan::EGRESS;
-use probe::inside::Process;
+use probe::inside::SeenProcess;
 use report::text::listed;
 use wire::layout::{PADDOCK_UID, SUPERVISOR};
 
@@ -18,7 +18,7 @@ pub(super) fn user(_: &Evidence, app: &AppEvidence, findings: &mut Findings) -> 
     findings
         .require(![0, PADDOCK_UID].contains(&owner.uid), format!("uid {} is reserved", owner.uid));
     findings.declared(&app.declared.user);
-    for Process { uids, gids, .. } in processes(app, findings)? {
+    for SeenProcess { uids, gids, .. } in processes(app, findings)? {
         findings.forbid("runs as uid", uids.iter().find(|&&uid| uid != owner.uid));
         findings.forbid("is in group", gids.iter().find(|&&gid| gid != owner.gid));
     }
@@ -31,7 +31,7 @@ pub(super) fn capabilities(
     findings: &mut Findings,
 ) -> Option<String> {
     findings.declared(&app.declared.capabilities);
-    for Process { capabilities, .. } in processes(app, findings)? {
+    for SeenProcess { capabilities, .. } in processes(app, findings)? {
         findings.require(*capabilities == 0, format!("the kernel grants {capabilities:#x}"));
     }
     Some("none in any set".to_owned())
@@ -83,6 +83,6 @@ pub(super) fn hardening(
     Some(format!("uid {PADDOCK_UID}, no capabilities, read-only, limited, {network}"))
 }
 
-fn processes<'a>(app: &'a AppEvidence, findings: &mut Findings) -> Option<[&'a Process; 2]> {
+fn processes<'a>(app: &'a AppEvidence, findings: &mut Findings) -> Option<[&'a SeenProcess; 2]> {
     findings.need(&app.inside).map(|inside| [&inside.own, &inside.init])
 }

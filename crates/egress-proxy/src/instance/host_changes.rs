@@ -3,9 +3,9 @@
 use anyhow::{Context, Result};
 use egress_policy::Allowlist;
 
-use super::Instance;
+use super::Egress;
 
-impl Instance {
+impl Egress {
     /// Nothing is granted that is not stored.
     pub(super) async fn allow(&self, named: Allowlist) -> Result<()> {
         let mut changes = self.store.read_changes()?;
