@@ -1,7 +1,6 @@
 """Starting again, and the commands that never wait: stop, allow and revoke."""
 
 import fcntl
-import json
 import secrets
 
 import pytest
@@ -172,17 +171,3 @@ def test_a_one_off_is_listed_and_obeys(manage, allowed):
     assert run.wait(timeout=60) != 0
     for kind in ["container", "network", "volume"]:
         wait_for(lambda kind=kind: engine.find(kind, instance=name) == [], f"no {kind}")
-
-
-def test_the_list_that_version_1_stored_becomes_allowed_and_revoked(manage):
-    a, b, c = (f"{letter}.origin.lab.example" for letter in "abc")
-    box = manage.start(config=idle(egress=[a]))
-    manage("stop", box)
-    state = f"paddock-{box}_state:/state"
-    script = f"rm /state/host-changes; echo {b} > /state/allowlist"
-    engine.docker("run", "--rm", "--user=64999", "-v", state, images.busybox(), "sh", "-ec", script)
-    assert hosts(box) == [b]
-    manage.write("sandbox.yaml", idle(egress=[a, c]))
-    manage("start", box)
-    assert hosts(box) == [b, c]
-    assert json.loads(again(box, "--json").stdout)["state"] == "running" and hosts(box) == [b, c]

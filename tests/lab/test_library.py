@@ -1,4 +1,4 @@
-"""The `manage` crate as a library."""
+"""The `manage` crate as a library, and the seam below it."""
 
 from harness import images
 from harness.manage import BINARY
@@ -9,3 +9,8 @@ def test_the_example_uses_every_tool(manage):
     box = manage.start("--image", images.debian(), "--", "sleep", "600")
     run(*manage.prefix, BINARY.parent / "examples/library", box, env=manage.env)
     assert box.sh("cat /tmp/example/copy").stdout == "echo hello $WHO; cat"
+
+
+def test_docker_passes_the_suite_of_every_back_end(manage):
+    suite = run(*manage.prefix, BINARY.parent / "examples/backend_suite", env=manage.env, timeout=600)
+    assert suite.stdout.count("ok ") == 9

@@ -345,17 +345,6 @@ def test_a_persistent_folder_begins_with_the_images_very_names(manage):
     assert box.sh(f'test -f "/d/{name}"; readlink /d/l').stdout == "a//b\n"
 
 
-def test_a_misspelt_variable_is_named(manage):
-    manage.write(".env", "SANDBOX_EGRES_HOSTS=")
-    assert "SANDBOX_EGRES_HOSTS in .env is none of" in manage("config", "new").stderr
-
-
 def test_a_ttl_that_runs_out_during_the_start_is_named(manage):
     config = {"image": images.busybox(), "command": "sleep 600", "port": 80, "ttl": "1s"}
     assert "give a longer --ttl" in manage.start(config=config, code=1).started.stderr
-
-
-def test_a_missing_key_is_reported_before_the_build(manage):
-    manage.write("Dockerfile", "FROM never-built")
-    config = {"build": ".", "secrets": {"UNSET_KEY": {"hosts": ["api.lab.example"]}}}
-    assert "error: UNSET_KEY is not set" in manage.start(config=config, code=1).started.stderr

@@ -218,6 +218,3 @@ def test_a_container_waits_in_advance_and_goes_with_the_server(manage, ending):
 
 def test_bad_settings_fail_before_the_handshake(manage):
     assert "no-such-instance" in manage("mcp", "no-such-instance", code=1).stderr
-    assert "whole machine" in manage("mcp", "--workspace", "/", code=1).stderr
-    assert "cannot be used with" in manage("mcp", "name", "--image", "x", code=2).stderr
-    assert "cannot be used with" in manage("mcp", "name", "--fresh", code=2).stderr

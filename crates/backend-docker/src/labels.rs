@@ -31,7 +31,7 @@ pub(crate) const IN_LEDGER: &str = "paddock.in-ledger";
 /// `true` on every resource of a `run` or `mcp` container. These hold no data.
 pub(crate) const ONE_OFF: &str = "paddock.one-off";
 /// On images: the hash of the programs that they hold.
-pub(crate) const RUNTIME: &str = "paddock.runtime";
+pub(crate) const PROGRAMS: &str = "paddock.runtime";
 
 pub(crate) type Labels = BTreeMap<String, String>;
 

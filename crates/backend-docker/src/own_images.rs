@@ -8,7 +8,7 @@ use model::Owner;
 use model::spec::InstanceName;
 use tarball::Archive;
 use wire::layout::{
-    CONTROL_DIR, EGRESS_PROXY, FORWARD_DIR, PROBE, RUNTIME_DIR, STATE_DIR, SUPERVISOR,
+    CONTROL_DIR, EGRESS_PROXY, FORWARD_DIR, PROBE, PROGRAMS_DIR, STATE_DIR, SUPERVISOR,
 };
 
 use crate::containers::helpers::Helpers;
@@ -56,12 +56,12 @@ impl OwnImage {
 
     async fn load(self, engine: &Engine) -> Result<()> {
         let programs = &engine.programs;
-        let mut changes = vec![format!("LABEL {}={}", labels::RUNTIME, programs.hash)];
+        let mut changes = vec![format!("LABEL {}={}", labels::PROGRAMS, programs.hash)];
         let mut root = Archive::new()?;
         match self {
             Self::Egress => {
                 root.file(EGRESS_PROXY, Owner::ROOT, 0o755, &(programs.egress_proxy)())?;
-                root.folder(RUNTIME_DIR, Owner::ROOT, 0o755)?;
+                root.folder(PROGRAMS_DIR, Owner::ROOT, 0o755)?;
                 // An empty volume takes the owner of the folder that it is mounted on.
                 for (folder, mode) in
                     [(STATE_DIR, 0o700), (CONTROL_DIR, 0o755), (FORWARD_DIR, 0o700)]
@@ -95,7 +95,7 @@ impl OwnImage {
 /// Adds the folder that every app container gets.
 pub(crate) fn add_supervisor(archive: &mut Archive, programs: &Programs) -> Result<()> {
     let [supervisor, probe] = (programs.supervisor_and_probe)();
-    archive.folder(RUNTIME_DIR, Owner::ROOT, 0o755)?;
+    archive.folder(PROGRAMS_DIR, Owner::ROOT, 0o755)?;
     archive.file(SUPERVISOR, Owner::ROOT, 0o755, &supervisor)?;
     archive.file(PROBE, Owner::ROOT, 0o755, &probe)
 }

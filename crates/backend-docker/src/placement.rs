@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use wire::layout::GATE_FILE;
 
 /// The name of a service's start gate in its volume of files. See `launch::gate`.
+/// Running containers of earlier releases bind it by this name.
 pub(crate) const GATE: &str = "ticket";
 
 #[derive(Debug, Default, Serialize, Deserialize)]

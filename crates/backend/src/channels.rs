@@ -1,12 +1,11 @@
 //! Ways into and out of single containers.
 
-
 use anyhow::Result;
 use async_trait::async_trait;
 use model::spec::InstanceName;
 use session::Session;
 
-use crate::{Container, ControlChannel, ByteStream};
+use crate::{ByteStream, Container, ControlChannel};
 
 #[async_trait]
 pub trait Channels: Send + Sync {
@@ -26,8 +25,6 @@ pub trait Channels: Send + Sync {
     fn logs(&self, container: &Container, query: LogQuery) -> ByteStream;
 }
 
-
-
 /// What the platform knows of a container's end, beside its exit code.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Termination {
@@ -42,4 +39,3 @@ pub struct LogQuery {
     pub last_lines: Option<u32>,
     pub stdout_only: bool,
 }
-

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result, ensure};
 use report::Hint;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
-use wire::egress::{Description, Reply, ControlRequest, UNREADABLE};
+use wire::egress::{ControlRequest, Description, Reply, UNREADABLE};
 
 use crate::streams::Duplex;
 

@@ -1,7 +1,7 @@
 //! What `verify` needs of a back end. It judges the kernel's side itself.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::{Display, self};
+use std::fmt::{self, Display};
 
 use anyhow::Result;
 use async_trait::async_trait;

@@ -6,13 +6,13 @@
 
 mod channels;
 mod control;
-mod streams;
 mod images;
 mod inspection;
 mod instances;
 mod locks;
 mod platform;
 mod snapshot;
+mod streams;
 mod volumes;
 
 use std::sync::Arc;
@@ -20,8 +20,13 @@ use std::sync::Arc;
 pub use self::channels::{Channels, LogQuery, Termination};
 pub use self::control::ControlChannel;
 pub use self::images::{BuildAudit, ImageOptions, Images, Programs, add_to_listing};
-pub use self::inspection::{CanarySite, Faults, InspectedApp, InspectedNetwork, InspectedPart, Inspection, Inspector, PlannedMount};
-pub use self::instances::{Instances, Parts, PlacementRequest, PortRefused, Predecessor, Reservation, Unreleased};
+pub use self::inspection::{
+    CanarySite, Faults, InspectedApp, InspectedNetwork, InspectedPart, Inspection, Inspector,
+    PlannedMount,
+};
+pub use self::instances::{
+    Instances, Parts, PlacementRequest, PortRefused, Predecessor, Reservation, Unreleased,
+};
 pub use self::locks::{Lock, Locks};
 pub use self::platform::{DiskFull, Platform, shortage};
 pub use self::snapshot::{Container, Role, Snapshot, State, VolumeInfo};

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 /// What word processors and chat programs put in place of quotes.
-pub const CURLY_QUOTES: [char; 5] = ['“', '”', '„', '‘', '’'];
+pub(crate) const CURLY_QUOTES: [char; 5] = ['“', '”', '„', '‘', '’'];
 const MAX_BYTES: u64 = 1 << 20;
 
 /// The file as text with `\n` line ends. A byte order mark chooses the encoding; UTF-8 otherwise.

@@ -120,7 +120,7 @@ impl Variables {
 
 pub(crate) const HOSTS: &str = "SANDBOX_EGRESS_HOSTS";
 
-pub const PORT_VARIABLE: &str = "SANDBOX_PORT";
+pub(crate) const PORT_VARIABLE: &str = "SANDBOX_PORT";
 
 /// Each with the key of its setting.
 pub(crate) const VARIABLES: [(&str, &str); 4] = [
@@ -130,10 +130,10 @@ pub(crate) const VARIABLES: [(&str, &str); 4] = [
     (HOSTS, "egress"),
 ];
 
-pub fn is_setting(name: &str) -> bool {
+pub(crate) fn is_setting(name: &str) -> bool {
     VARIABLES.iter().any(|(ours, _)| ours.eq_ignore_ascii_case(name))
 }
 
-pub fn is_settable(name: &str) -> bool {
+pub(crate) fn is_settable(name: &str) -> bool {
     !model::plan::PROXY_VARIABLES.contains(&name.to_ascii_uppercase().as_str())
 }

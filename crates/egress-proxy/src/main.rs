@@ -10,7 +10,7 @@ use clap::{Args, Parser, Subcommand, value_parser};
 use egress_policy::{Allowlist, ListItem};
 use egress_proxy::audit::{Audit, AuditFile};
 use egress_proxy::{
-    Direct, Ended, Hosts, ProxyLimits, Proxy, Resolver, Server, build, instance, listen, sidecar,
+    Direct, Ended, Hosts, Proxy, ProxyLimits, Resolver, Server, build, instance, listen, sidecar,
     stop_requested,
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -95,7 +95,12 @@ fn run(cli: ProxyCli) -> Result<Ended> {
     let root = Path::new("/");
     match cli.part {
         None => serve(Audit::new(vec![Box::new(io::stdout())])?, async |audit| {
-            alone(cli.listen, ProxyLimits { tunnels: cli.max_tunnels, ..ProxyLimits::default() }, audit).await
+            alone(
+                cli.listen,
+                ProxyLimits { tunnels: cli.max_tunnels, ..ProxyLimits::default() },
+                audit,
+            )
+            .await
         }),
         Some(ProxyPart::Instance(ProxyLifetime { until, attached })) => {
             let file = AuditFile::open(Path::new(AUDIT_FILE))
@@ -109,9 +114,11 @@ fn run(cli: ProxyCli) -> Result<Ended> {
                 sidecar::run(root, until, &ports, stop_requested(attached)?).await
             })
         }
-        Some(ProxyPart::BuildProxy) => serve(Audit::new(vec![Box::new(io::stderr())])?, async |audit| {
-            build::run(calls(), tokio::io::stdout(), audit).await.map(|()| Ended::Stopped)
-        }),
+        Some(ProxyPart::BuildProxy) => {
+            serve(Audit::new(vec![Box::new(io::stderr())])?, async |audit| {
+                build::run(calls(), tokio::io::stdout(), audit).await.map(|()| Ended::Stopped)
+            })
+        }
         Some(ProxyPart::BuildDoor) => serve(Audit::new(Vec::new())?, async |_| {
             build::door::beside_the_steps(calls(), tokio::io::stdout())
                 .await
@@ -121,8 +128,10 @@ fn run(cli: ProxyCli) -> Result<Ended> {
             writeln!(io::stdout(), "{}", serde_json::json!(build::own_addresses()?))?;
             Ok(Ended::Stopped)
         }
-        Some(ProxyPart::Control) => instance::control::relay(root, io::stdin().lock(), io::stdout())
-            .map(|()| Ended::Stopped),
+        Some(ProxyPart::Control) => {
+            instance::control::relay(root, io::stdin().lock(), io::stdout())
+                .map(|()| Ended::Stopped)
+        }
     }
 }
 

@@ -27,7 +27,10 @@ pub struct Head {
 }
 
 /// `None` if the client left without asking, as a health check does.
-pub async fn read_head(client: &mut TcpStream, limits: &ProxyLimits) -> Result<Option<Head>, Refusal> {
+pub async fn read_head(
+    client: &mut TcpStream,
+    limits: &ProxyLimits,
+) -> Result<Option<Head>, Refusal> {
     let line = OnceLock::new();
     let service = service_fn(|request: Request<_>| {
         let (head, _) = request.into_parts();

@@ -13,7 +13,7 @@ use wire::audit::{Reason, Subject};
 
 use crate::audit::Audit;
 use crate::refusal::{ClientProtocol, Refusal};
-use crate::{ProxyLimits, Proxy, dns_sink};
+use crate::{Proxy, ProxyLimits, dns_sink};
 
 const BACKLOG: u32 = 4096;
 /// Clients past the bound that are told so. Any more are just closed.

@@ -50,3 +50,18 @@ fn without_an_engine_nothing_runs_and_the_remedy_is_given() {
         ["start demo", "ls", "run -- true", "exec demo -- true"].map(manage).concat()
     );
 }
+
+#[test]
+fn bad_settings_of_mcp_fail_before_the_engine_is_needed() {
+    for (line, code, said) in [
+        ("mcp --workspace /", 1, "whole machine"),
+        ("mcp name --image x", 2, "cannot be used with"),
+        ("mcp name --fresh", 2, "cannot be used with"),
+    ] {
+        let outcome = manage(line);
+        assert!(
+            outcome.contains(&format!("exit code {code}")) && outcome.contains(said),
+            "{outcome}"
+        );
+    }
+}

@@ -32,8 +32,6 @@ pub struct Location {
     pub filtering: BTreeSet<String>,
 }
 
-
-
 const MESSAGE_BYTES: usize = 512;
 const PATIENCE: Duration = Duration::from_secs(1);
 
@@ -53,7 +51,7 @@ impl Canary {
     pub fn location(&self) -> io::Result<Location> {
         Ok(Location {
             ports: self.ports,
-            network: network::survey()?,
+            network: network::look()?,
             namespace: crate::inside::namespaces()?["net"],
             filtering: filtering()?,
         })
@@ -119,6 +117,7 @@ fn filtering() -> io::Result<BTreeSet<String>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::reach::Way;
 
     #[test]
     fn only_a_message_with_the_nonce_is_an_arrival() {

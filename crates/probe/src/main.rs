@@ -27,7 +27,9 @@ fn answer(request: &str, canary: &mut Option<Canary>) -> io::Result<Value> {
     Ok(match serde_json::from_str(request)? {
         ProbeRequest::Inspect { paths } => to_value(inside::inspect(paths)?)?,
         ProbeRequest::Resolve { name } => to_value(dns::look_up(&name)?)?,
-        ProbeRequest::Tunnel { targets, handshake } => to_value(tunnel::try_all(&targets, handshake)?)?,
+        ProbeRequest::Tunnel { targets, handshake } => {
+            to_value(tunnel::try_all(&targets, handshake)?)?
+        }
         ProbeRequest::Bypass { name, port } => to_value(tunnel::bypass(&name, port))?,
         ProbeRequest::Reach(test) => to_value(test.run()?)?,
         ProbeRequest::Listen { port, nonce } => {

@@ -27,7 +27,7 @@ const NOT_STORAGE: [&str; 2] = ["proc", "devpts"];
 /// How many places to try on one mount.
 const SEARCH_LIMIT: usize = 5000;
 
-pub(crate) fn survey() -> io::Result<Vec<SeenMount>> {
+pub(crate) fn look() -> io::Result<Vec<SeenMount>> {
     let mut visible = BTreeMap::new();
     for line in read("/proc/self/mountinfo")?.lines() {
         let mount = parse(line).ok_or_else(|| unreadable("/proc/self/mountinfo"))?;
@@ -37,7 +37,10 @@ pub(crate) fn survey() -> io::Result<Vec<SeenMount>> {
     let tried = visible.iter().map(|(path, mount)| {
         let is_storage = !NOT_STORAGE.contains(&mount.file_system.as_str());
         let written = is_storage.then(|| find_writable(path, |path| visible.contains_key(path)));
-        SeenMount { written: written.flatten().map(|path| path.display().to_string()), ..mount.clone() }
+        SeenMount {
+            written: written.flatten().map(|path| path.display().to_string()),
+            ..mount.clone()
+        }
     });
     Ok(tried.collect())
 }
@@ -85,10 +88,10 @@ fn try_writing(path: &Path) -> io::Result<()> {
     if !kind.is_dir() {
         return Err(ErrorKind::Unsupported.into());
     }
-    let trial = path.join(format!(".paddock-verify-{}", process::id()));
-    File::create_new(&trial)?;
+    let file = path.join(format!(".paddock-verify-{}", process::id()));
+    File::create_new(&file)?;
     // The app may have removed it first, and the write has succeeded either way.
-    fs::remove_file(trial).or(Ok(()))
+    fs::remove_file(file).or(Ok(()))
 }
 
 #[cfg(test)]

@@ -32,7 +32,7 @@ impl Route {
     }
 }
 
-pub(crate) fn survey() -> io::Result<SeenNetwork> {
+pub(crate) fn look() -> io::Result<SeenNetwork> {
     let ipv6 = match read("/proc/net/if_inet6") {
         Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
         other => other?,

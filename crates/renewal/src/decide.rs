@@ -9,7 +9,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use crate::apply::{Action, STAGING, MergeStep};
+use crate::apply::{Action, MergeStep, STAGING};
 use crate::look::FoundInVolume;
 use crate::{Item, Job, Listing, Name, Report, Winner};
 

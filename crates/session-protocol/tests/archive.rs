@@ -32,7 +32,7 @@ fn file(name: &str) -> Vec<u8> {
 }
 
 /// Each path with its mode, links, time, and content or target.
-fn survey(root: &Path) -> Vec<(PathBuf, u32, u64, i64, Vec<u8>)> {
+fn contents(root: &Path) -> Vec<(PathBuf, u32, u64, i64, Vec<u8>)> {
     let entries = WalkDir::new(root).sort_by_file_name().into_iter().map(Result::unwrap);
     entries
         .map(|entry| {
@@ -64,7 +64,7 @@ fn a_folder_survives_with_its_modes_times_links_and_long_names() {
     pack(from.path(), None, &mut archive).unwrap();
     let root = to.path().join("new");
     assert_eq!(unpack(&root, &archive[..]).unwrap().count, 0);
-    assert_eq!(survey(&root), survey(from.path()));
+    assert_eq!(contents(&root), contents(from.path()));
 }
 
 #[test]
@@ -144,7 +144,7 @@ proptest! {
         fs::write(outside.join("secret"), "secret")?;
         symlink(&outside, root.join("planted"))?;
         let around = || {
-            let mut all = survey(scratch.path());
+            let mut all = contents(scratch.path());
             all.retain(|(path, ..)| !path.starts_with("1/2/3/root"));
             all
         };

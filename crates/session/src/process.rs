@@ -92,11 +92,13 @@ impl ProcessOutput {
 }
 
 impl Captured {
+    #[doc(hidden)]
     pub fn ended(self, Exit { code, timed_out, truncated, out_of_memory }: Exit) -> Self {
         let truncated = truncated || self.truncated;
         Self { exit_code: code.into(), timed_out, truncated, out_of_memory, ..self }
     }
 
+    #[doc(hidden)]
     pub fn add(&mut self, stream: Stream, data: &[u8], limit: u64) {
         let kept = if stream == Stream::Stderr { &mut self.stderr } else { &mut self.stdout };
         let room = limit.saturating_sub(kept.len() as u64).min(data.len() as u64) as usize;

@@ -128,7 +128,9 @@ impl AuditRecord {
 
     pub fn subject(&self) -> Option<&Subject> {
         match &self.event {
-            AuditEvent::Decision { subject, .. } | AuditEvent::Close { subject, .. } => Some(subject),
+            AuditEvent::Decision { subject, .. } | AuditEvent::Close { subject, .. } => {
+                Some(subject)
+            }
             AuditEvent::Dropped => None,
         }
     }
@@ -137,7 +139,8 @@ impl AuditRecord {
         self.time = self.time.max(earlier.time);
         self.count = self.count.saturating_add(earlier.count);
         if let AuditEvent::Close { sent, received, .. } = &mut self.event
-            && let AuditEvent::Close { sent: more_sent, received: more_received, .. } = earlier.event
+            && let AuditEvent::Close { sent: more_sent, received: more_received, .. } =
+                earlier.event
         {
             *sent = sent.saturating_add(more_sent);
             *received = received.saturating_add(more_received);

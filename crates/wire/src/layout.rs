@@ -10,7 +10,7 @@ pub const DATA_DIR: &str = "/home/agent";
 pub const WORKSPACE_DIR: &str = "/home/agent/workspace";
 
 /// Our programs in an app's container lie under this read-only folder.
-pub const RUNTIME_DIR: &str = "/.paddock";
+pub const PROGRAMS_DIR: &str = "/.paddock";
 pub const SUPERVISOR: &str = "/.paddock/supervisor";
 pub const PROBE: &str = "/.paddock/probe";
 pub const EGRESS_PROXY: &str = "/egress-proxy";

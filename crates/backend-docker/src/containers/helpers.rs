@@ -47,7 +47,7 @@ impl Helpers {
         ContainerSpec {
             read_only: false,
             volumes: mounts(volumes),
-            ..self.plain("holder", &["hold"])
+            ..self.plain("volumes", &["hold"])
         }
     }
 

@@ -3,7 +3,7 @@
 //! For some causes the engine and its tools give only a sentence. Those are read here and in
 //! `image::build::client`, and leave as types.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use backend::{DiskFull, PortRefused};
 use bollard::errors::Error as EngineError;
 

@@ -15,7 +15,7 @@ use serde::Serialize;
 use session_protocol::archive::append_symlink;
 use tar::EntryType;
 use tarball::{Archive, TarEntry};
-use wire::layout::{CONTROL_DIR, GATE_FILE, RUNTIME_DIR, WORKSPACE_DIR};
+use wire::layout::{CONTROL_DIR, GATE_FILE, PROGRAMS_DIR, WORKSPACE_DIR};
 
 use super::accounts::Accounts;
 use super::reader::ImageReader;
@@ -74,7 +74,7 @@ pub(super) async fn assemble(
     settings: &LayerSettings,
 ) -> Result<(Archive, ImageLayout)> {
     let mut image = ImageReader { engine, container, seen: BTreeMap::new() };
-    ensure!(image.stat(Path::new(RUNTIME_DIR)).await?.is_none(), "it has its own {RUNTIME_DIR}");
+    ensure!(image.stat(Path::new(PROGRAMS_DIR)).await?.is_none(), "it has its own {PROGRAMS_DIR}");
     let mut layer = Archive::new()?;
     own_images::add_supervisor(&mut layer, &engine.programs)?;
     layer.folder(CONTROL_DIR, Owner::ROOT, 0o755)?;
@@ -145,7 +145,7 @@ async fn add_user(
     }
     accounts.enrol(owner, own_home.as_ref().map(MountPath::as_str));
     for (path, text) in [(passwd_path, accounts.passwd), (group_path, accounts.group)] {
-        ensure!(!path.starts_with(RUNTIME_DIR), "its account files lead into {RUNTIME_DIR}");
+        ensure!(!path.starts_with(PROGRAMS_DIR), "its account files lead into {PROGRAMS_DIR}");
         layer.file(path, Owner::ROOT, 0o644, text.as_bytes())?;
     }
     Ok((owner, own_home))

@@ -97,7 +97,7 @@ async fn commit(
         // The layer is shared between instances, so it must not pass for this one's.
         let mut labels: std::collections::HashMap<_, _> =
             draft.labels.keys().map(|key| (key.clone(), String::new())).collect();
-        labels.insert(labels::RUNTIME.to_owned(), engine.programs.hash.to_owned());
+        labels.insert(labels::PROGRAMS.to_owned(), engine.programs.hash.to_owned());
         labels.insert(LAYOUT_LABEL.to_owned(), serde_json::to_string(&layout)?);
         let options = CommitContainerOptions {
             container: Some(container.clone()),

@@ -10,7 +10,7 @@ use crate::labels;
 
 pub(super) async fn remove(engine: &Engine) -> Result<Vec<String>> {
     let options =
-        ListImagesOptions { filters: labels::filter(labels::RUNTIME), ..Default::default() };
+        ListImagesOptions { filters: labels::filter(labels::PROGRAMS), ..Default::default() };
     let mut images = engine.docker.list_images(Some(options)).await?;
     // A prepared image must go before the one that it was made from can.
     images.sort_by_key(|summary| !prepare::is_prepared(summary));
@@ -32,7 +32,7 @@ async fn is_obsolete(engine: &Engine, summary: &ImageSummary) -> Result<bool> {
         return Ok(false);
     }
     let is_current =
-        summary.labels.get(labels::RUNTIME).is_some_and(|hash| hash == engine.programs.hash);
+        summary.labels.get(labels::PROGRAMS).is_some_and(|hash| hash == engine.programs.hash);
     Ok(!is_current
         || tags(summary).next().is_none()
         || prepare::has_lost_its_source(engine, summary).await?)

@@ -175,7 +175,11 @@ async fn start_what_is_down(
 }
 
 /// Each container ends with its stream to us.
-async fn start_attached(engine: &Engine, plan: &Plan, project: ComposeProject) -> Result<Unreleased> {
+async fn start_attached(
+    engine: &Engine,
+    plan: &Plan,
+    project: ComposeProject,
+) -> Result<Unreleased> {
     let (service, mut ours) = (&plan.services[0], project.services);
     let app = ours.remove(service.name.as_str()).context("the plan has no app")?.for_one_session();
     let session = async {

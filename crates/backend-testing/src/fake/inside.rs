@@ -3,18 +3,20 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure, Context};
+use anyhow::{Context, Result, bail, ensure};
 use async_trait::async_trait;
-use backend::{ByteStream, Channels, Duplex, LogQuery, Termination, ControlChannel, Container};
-use egress_policy::{Hostname, HostChanges};
-use futures_util::{stream, StreamExt};
+use backend::{ByteStream, Channels, Container, ControlChannel, Duplex, LogQuery, Termination};
+use egress_policy::{HostChanges, Hostname};
+use futures_util::{StreamExt, stream};
 use model::plan::EGRESS;
 use model::spec::{InstanceName, MountPath};
 use serde_json::{Value, json};
 use session::Session;
-use session_protocol::{CallEvent, Failure, FailureKind, FileOperation, Incoming, Release, Request, Status, Stream};
+use session_protocol::{
+    CallEvent, Failure, FailureKind, FileOperation, Incoming, Release, Request, Status, Stream,
+};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, DuplexStream};
-use wire::egress::{Description, self};
+use wire::egress::{self, Description};
 use wire::layout::{HOST_CHANGES_FILE, RECORD_FILE};
 
 use super::Fake;
@@ -40,7 +42,12 @@ impl Channels for Fake {
     }
 
     async fn termination(&self, container: &Container) -> Result<Option<Termination>> {
-        Ok(self.call("termination").await?.containers.get(&container.id).map(|_| Termination::default()))
+        Ok(self
+            .call("termination")
+            .await?
+            .containers
+            .get(&container.id)
+            .map(|_| Termination::default()))
     }
 
     fn logs(&self, container: &Container, _: LogQuery) -> ByteStream {
@@ -61,15 +68,24 @@ impl Fake {
         Session::open(reader, writer).await
     }
 
-    pub(super) fn serve_control(&self, instance: &InstanceName, is_attached: bool) -> Result<Duplex> {
+    pub(super) fn serve_control(
+        &self,
+        instance: &InstanceName,
+        is_attached: bool,
+    ) -> Result<Duplex> {
         let (fake, name) = (self.clone(), instance.clone());
         self.connect(instance.resource(EGRESS), is_attached, |far| async move {
             let (reader, mut writer) = tokio::io::split(far);
             let mut lines = BufReader::new(reader).lines();
             while let Ok(Some(line)) = lines.next_line().await {
                 let request = serde_json::from_str(&line).expect("manage sends only requests");
-                let call = if matches!(request, egress::ControlRequest::Provision(_)) { "provision" } else { "control" };
-                let reply = fake.call(call).await.and_then(|mut world| control(&mut world, &name, request));
+                let call = if matches!(request, egress::ControlRequest::Provision(_)) {
+                    "provision"
+                } else {
+                    "control"
+                };
+                let reply =
+                    fake.call(call).await.and_then(|mut world| control(&mut world, &name, request));
                 let reply = format!("{}\n", json!(reply.map_err(|error| error.to_string())));
                 let _client_has_left = writer.write_all(reply.as_bytes()).await;
             }
@@ -77,7 +93,12 @@ impl Fake {
     }
 
     /// A stream to `serve`, which is cut when the container ends.
-    fn connect<Served: Future + Send + 'static>(&self, id: String, is_attached: bool, serve: impl FnOnce(DuplexStream) -> Served) -> Result<Duplex> {
+    fn connect<Served: Future + Send + 'static>(
+        &self,
+        id: String,
+        is_attached: bool,
+        serve: impl FnOnce(DuplexStream) -> Served,
+    ) -> Result<Duplex> {
         let (fake, life) = (self.clone(), self.world().running(&id)?.life.clone());
         let (near, far) = tokio::io::duplex(1 << 16);
         let served = serve(far);
@@ -91,7 +112,8 @@ impl Fake {
 
     async fn answer(self, id: String, mut call: Incoming) {
         let reply = self.perform(&id, &mut call).await;
-        call.output.reply(reply.map_err(|error| Failure::new(FailureKind::Other, error.to_string())));
+        call.output
+            .reply(reply.map_err(|error| Failure::new(FailureKind::Other, error.to_string())));
     }
 
     async fn perform(&self, id: &str, call: &mut Incoming) -> Result<Value> {
@@ -101,10 +123,17 @@ impl Fake {
                 let mut world = self.world();
                 let container = world.running(id)?;
                 let (released, deadline) = (container.release.is_some(), container.deadline);
-                return Ok(json!(Status { released, deadline, listening: Vec::new(), oom_kills: 0, pids_limit_hits: 0 }));
+                return Ok(json!(Status {
+                    released,
+                    deadline,
+                    listening: Vec::new(),
+                    oom_kills: 0,
+                    pids_limit_hits: 0
+                }));
             }
             Request::WaitPort(_) => {
-                if self.world().running(id)?.release.as_ref().is_none_or(|it| it.argv != ["/demo"]) {
+                if self.world().running(id)?.release.as_ref().is_none_or(|it| it.argv != ["/demo"])
+                {
                     call.controls.recv().await;
                 }
             }
@@ -132,14 +161,17 @@ impl Fake {
     /// The volume that holds `path`, and the path in there.
     fn locate(&self, id: &str, path: &str) -> Result<(String, PathBuf)> {
         let volumes = self.world().running(id)?.volumes.clone();
-        let within = |(at, name): (MountPath, String)| Some((name, Path::new(path).strip_prefix(at.as_str()).ok()?.into()));
+        let within = |(at, name): (MountPath, String)| {
+            Some((name, Path::new(path).strip_prefix(at.as_str()).ok()?.into()))
+        };
         volumes.into_iter().find_map(within).context("read-only file system")
     }
 }
 
 fn run(world: &mut World, id: &str, release: Release) -> Result<()> {
     let instance = world.running(id)?.instance.clone();
-    let is_unprovisioned = world.running(&instance.resource(EGRESS)).is_ok_and(|egress| egress.hosts.is_none());
+    let is_unprovisioned =
+        world.running(&instance.resource(EGRESS)).is_ok_and(|egress| egress.hosts.is_none());
     ensure!(!is_unprovisioned, "an app was released before egress was provisioned");
     let container = world.running(id)?;
     if container.release.is_some() {
@@ -155,9 +187,15 @@ fn run(world: &mut World, id: &str, release: Release) -> Result<()> {
     Ok(())
 }
 
-fn control(world: &mut World, name: &InstanceName, request: egress::ControlRequest) -> Result<Description> {
+fn control(
+    world: &mut World,
+    name: &InstanceName,
+    request: egress::ControlRequest,
+) -> Result<Description> {
     let text = |bytes: Option<Vec<u8>>| bytes.map(String::from_utf8).transpose();
-    let parse = |hosts: &[String]| hosts.iter().map(|host| host.parse()).collect::<Result<BTreeSet<Hostname>, _>>();
+    let parse = |hosts: &[String]| {
+        hosts.iter().map(|host| host.parse()).collect::<Result<BTreeSet<Hostname>, _>>()
+    };
     let stored = text(world.read_state(name, HOST_CHANGES_FILE)?)?;
     let mut changes: HostChanges = stored.map(|text| text.parse()).transpose()?.unwrap_or_default();
     let mut hosts = world.running(&name.resource(EGRESS))?.hosts.clone();
@@ -174,10 +212,12 @@ fn control(world: &mut World, name: &InstanceName, request: egress::ControlReque
         }
         egress::ControlRequest::Describe => {}
     }
-    if !matches!(request, egress::ControlRequest::Describe | egress::ControlRequest::Extend { .. }) {
+    if !matches!(request, egress::ControlRequest::Describe | egress::ControlRequest::Extend { .. })
+    {
         world.write_state(name, HOST_CHANGES_FILE, changes.to_string().as_bytes())?;
     }
-    let (record, egress) = (text(world.read_state(name, RECORD_FILE)?)?, world.running(&name.resource(EGRESS))?);
+    let (record, egress) =
+        (text(world.read_state(name, RECORD_FILE)?)?, world.running(&name.resource(EGRESS))?);
     egress.hosts = hosts.map(|hosts| changes.over(&hosts).iter().cloned().collect());
     Ok(Description {
         provisioned: egress.hosts.is_some(),

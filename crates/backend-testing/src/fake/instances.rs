@@ -4,8 +4,11 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
 use async_trait::async_trait;
-use backend::{ControlChannel, Instances, Parts, PlacementRequest, PortRefused, Predecessor, Reservation, Unreleased, Container, Role, Snapshot, VolumeInfo};
-use model::plan::{Plan, Launch, Placement, Subnet, EGRESS};
+use backend::{
+    Container, ControlChannel, Instances, Parts, PlacementRequest, PortRefused, Predecessor,
+    Reservation, Role, Snapshot, Unreleased, VolumeInfo,
+};
+use model::plan::{EGRESS, Launch, Placement, Plan, Subnet};
 use model::spec::InstanceName;
 
 use super::Fake;
@@ -18,7 +21,8 @@ impl Instances for Fake {
     async fn list(&self) -> Result<Vec<Snapshot>> {
         let world = self.call("list").await?;
         let names = world.containers.values().map(|it| &it.instance);
-        let names: BTreeSet<_> = names.chain(world.volumes.values().map(|it| &it.instance)).collect();
+        let names: BTreeSet<_> =
+            names.chain(world.volumes.values().map(|it| &it.instance)).collect();
         Ok(names.into_iter().map(|name| world.snapshot(name, Parts::All)).collect())
     }
 
@@ -55,12 +59,16 @@ impl Instances for Fake {
         for service in &plan.services {
             let id = plan.name.resource(&service.name);
             if self.world().running(&id).is_ok() {
-                unreleased.sessions.insert(service.name.clone(), self.supervise(id, plan.one_off).await?);
+                unreleased
+                    .sessions
+                    .insert(service.name.clone(), self.supervise(id, plan.one_off).await?);
             }
         }
         if plan.has_egress() {
             unreleased.control = Some(ControlChannel::new(self.serve_control(&plan.name, false)?));
-            unreleased.attached.extend(plan.one_off.then(|| self.serve_control(&plan.name, true)).transpose()?);
+            unreleased
+                .attached
+                .extend(plan.one_off.then(|| self.serve_control(&plan.name, true)).transpose()?);
         }
         Ok(unreleased)
     }
@@ -74,7 +82,9 @@ impl Instances for Fake {
     async fn tidy(&self, instance: &Snapshot) -> Result<()> {
         let mut world = self.call("tidy").await?;
         world.remove_containers(instance);
-        world.volumes.retain(|name, _| !instance.volume(name).is_some_and(VolumeInfo::is_transient));
+        world
+            .volumes
+            .retain(|name, _| !instance.volume(name).is_some_and(VolumeInfo::is_transient));
         Ok(())
     }
 
@@ -100,12 +110,18 @@ fn host_ports(world: &World, plan: &Plan, request: PlacementRequest<'_>) -> Resu
         Predecessor::Ended(launch) | Predecessor::Running(launch) => &launch.placement.host_ports,
     };
     let others = world.containers.values().filter(|it| it.info.running && it.instance != plan.name);
-    let mut used: Vec<u16> = others.flat_map(|it| &it.info.host_ports).chain(request.refused_ports).copied().collect();
+    let mut used: Vec<u16> =
+        others.flat_map(|it| &it.info.host_ports).chain(request.refused_ports).copied().collect();
     for index in 0..plan.ports.len() {
         let port = match request.host_port.filter(|_| index == 0) {
             Some(port) if used.contains(&port) => bail!("{}", PortRefused(port)),
             Some(port) => Some(port),
-            None => earlier.get(index).copied().into_iter().chain(FIRST_PORT..).find(|port| !used.contains(port)),
+            None => earlier
+                .get(index)
+                .copied()
+                .into_iter()
+                .chain(FIRST_PORT..)
+                .find(|port| !used.contains(port)),
         };
         used.extend(port);
     }
@@ -123,16 +139,25 @@ fn start_what_is_down(world: &mut World, Launch { plan, placement }: &Launch) ->
         ..Container::default()
     };
     let apps = plan.services.iter().map(|service| {
-        let info = Container { image: service.image_name.clone(), ..planned(Role::App, service.name.as_str()) };
-        let volumes = service.volumes.iter().map(|it| (it.path.clone(), it.volume.clone())).collect();
+        let info = Container {
+            image: service.image_name.clone(),
+            ..planned(Role::App, service.name.as_str())
+        };
+        let volumes =
+            service.volumes.iter().map(|it| (it.path.clone(), it.volume.clone())).collect();
         FakeContainer { volumes, ..FakeContainer::new(&plan.name, info, deadline) }
     });
-    let egress = Container { host_ports: placement.host_ports.clone(), ..planned(Role::Egress, EGRESS) };
-    for container in apps.chain(plan.has_egress().then(|| FakeContainer::new(&plan.name, egress, deadline))) {
+    let egress =
+        Container { host_ports: placement.host_ports.clone(), ..planned(Role::Egress, EGRESS) };
+    for container in
+        apps.chain(plan.has_egress().then(|| FakeContainer::new(&plan.name, egress, deadline)))
+    {
         if world.containers.get(&container.info.id).is_some_and(|old| !old.info.is_down()) {
             continue;
         }
-        if let Some(&port) = container.info.host_ports.iter().find(|port| world.taken_ports.contains(port)) {
+        if let Some(&port) =
+            container.info.host_ports.iter().find(|port| world.taken_ports.contains(port))
+        {
             bail!(PortRefused(port));
         }
         world.containers.insert(container.info.id.clone(), container);

@@ -13,7 +13,7 @@ mod platform;
 mod volumes;
 mod world;
 
-use std::sync::{Mutex, MutexGuard, Arc};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Result, bail};
 use backend::SharedBackend;
@@ -50,7 +50,8 @@ impl Fake {
 
     /// Lets `spared` more calls pass, and has the next meet the mishap.
     pub fn arrange(&self, spared: usize, mishap: Mishap) {
-        *self.mishap.lock().expect("no test panicked") = Some((self.world().calls.len() + spared, mishap));
+        *self.mishap.lock().expect("no test panicked") =
+            Some((self.world().calls.len() + spared, mishap));
     }
 
     /// Moves the clock, and ends the containers whose deadline it passes.

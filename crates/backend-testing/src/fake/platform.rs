@@ -5,10 +5,12 @@ use std::convert::Infallible;
 
 use anyhow::{Result, bail};
 use async_trait::async_trait;
-use backend::{Duplex, Lent, ImageOptions, Images, CanarySite, Inspection, Inspector, Lock, Platform, Locks};
+use backend::{
+    CanarySite, Duplex, ImageOptions, Images, Inspection, Inspector, Lent, Lock, Locks, Platform,
+};
 use model::Owner;
-use model::plan::{ImageLayout, Launch, Purpose, ImageFacts, ImageDefaults};
-use model::spec::{Spec, InstanceName, MountPath};
+use model::plan::{ImageDefaults, ImageFacts, ImageLayout, Launch, Purpose};
+use model::spec::{InstanceName, MountPath, Spec};
 use renewal::Listing;
 use tokio_util::sync::CancellationToken;
 use wire::disk::{Amount, Disk};
@@ -88,12 +90,21 @@ impl Drop for FakeLock {
 
 #[async_trait]
 impl Images for Fake {
-    async fn prepare_images(&self, _: &InstanceName, spec: &Spec, _: &ImageOptions) -> Result<Vec<ImageFacts>> {
+    async fn prepare_images(
+        &self,
+        _: &InstanceName,
+        spec: &Spec,
+        _: &ImageOptions,
+    ) -> Result<Vec<ImageFacts>> {
         self.call("prepare_images").await.map(drop)?;
         let facts = |image: String| ImageFacts {
             prepared: image.clone(),
             content: image.clone(),
-            defaults: ImageDefaults { command: vec!["/demo".to_owned()], exposed: vec![DEMO_PORT], ..ImageDefaults::default() },
+            defaults: ImageDefaults {
+                command: vec!["/demo".to_owned()],
+                exposed: vec![DEMO_PORT],
+                ..ImageDefaults::default()
+            },
             layout: ImageLayout {
                 source: image,
                 owner: Owner { uid: 1000, gid: 1000 },
@@ -106,7 +117,12 @@ impl Images for Fake {
         Ok(spec.services.iter().map(|service| facts(service.image.to_string())).collect())
     }
 
-    async fn list_image(&self, _: &InstanceName, _: &str, _: &MountPath) -> Result<Option<Listing>> {
+    async fn list_image(
+        &self,
+        _: &InstanceName,
+        _: &str,
+        _: &MountPath,
+    ) -> Result<Option<Listing>> {
         Ok(None)
     }
 

@@ -4,9 +4,11 @@ use futures_util::TryStreamExt;
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Result, bail, Context};
+use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
-use backend::{ByteStream, Lent, Container, Role, Snapshot, VolumeInfo, MergeRequest, Volumes, volume_path};
+use backend::{
+    ByteStream, Container, Lent, MergeRequest, Role, Snapshot, VolumeInfo, Volumes, volume_path,
+};
 use futures_util::StreamExt;
 use host::random;
 use model::Owner;
@@ -46,12 +48,19 @@ impl Volumes for Fake {
         Ok(Lent { value: archive.into_stream()?.boxed(), give_back: Box::pin(async { Ok(()) }) })
     }
 
-    async fn write_volumes(&self, _: &InstanceName, names: &[String], tar: ByteStream) -> Result<()> {
+    async fn write_volumes(
+        &self,
+        _: &InstanceName,
+        names: &[String],
+        tar: ByteStream,
+    ) -> Result<()> {
         let tar = tar.try_collect::<Vec<_>>().await?.concat();
         let mut world = self.call("write_volumes").await?;
         tarball::walk(&tar[..], |entry, input: &mut dyn Read| {
             let (path, mut content) = (Path::new("/").join(entry.path), Vec::new());
-            let found = names.iter().find_map(|name| Some((name, path.strip_prefix(volume_path(name)).ok()?)));
+            let found = names
+                .iter()
+                .find_map(|name| Some((name, path.strip_prefix(volume_path(name)).ok()?)));
             let (name, path) = found.context("an entry lies in none of the volumes")?;
             input.read_to_end(&mut content)?;
             world.volume(name)?.entries.insert(path.to_owned(), (entry.kind, content));
@@ -59,7 +68,11 @@ impl Volumes for Fake {
         })
     }
 
-    async fn read_state(&self, instance: &Snapshot, files: &[&str]) -> Result<Vec<Option<Vec<u8>>>> {
+    async fn read_state(
+        &self,
+        instance: &Snapshot,
+        files: &[&str],
+    ) -> Result<Vec<Option<Vec<u8>>>> {
         let mut world = self.call("read_state").await?;
         files.iter().map(|file| world.read_state(&instance.name, file)).collect()
     }
@@ -68,10 +81,18 @@ impl Volumes for Fake {
         self.call("write_state").await?.write_state(&instance.name, file, content)
     }
 
-    async fn open_files(&self, instance: &InstanceName, _: Owner, volumes: &[(MountPath, String)]) -> Result<(Session, Vec<MountPath>)> {
+    async fn open_files(
+        &self,
+        instance: &InstanceName,
+        _: Owner,
+        volumes: &[(MountPath, String)],
+    ) -> Result<(Session, Vec<MountPath>)> {
         let id = instance.resource(format!("_files-{}", random::suffix()));
         let info = Container { id: id.clone(), role: Some(Role::Helper), ..Container::default() };
-        let helper = FakeContainer { volumes: volumes.to_vec(), ..FakeContainer::new(instance, info, u64::MAX) };
+        let helper = FakeContainer {
+            volumes: volumes.to_vec(),
+            ..FakeContainer::new(instance, info, u64::MAX)
+        };
         self.call("open_files").await?.containers.insert(id.clone(), helper);
         Ok((self.supervise(id, true).await?, Vec::new()))
     }

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, Context};
-use backend::{Parts, Container, Snapshot, VolumeInfo};
+use anyhow::{Context, Result};
+use backend::{Container, Parts, Snapshot, VolumeInfo};
 use egress_policy::Hostname;
-use model::plan::{VolumeKind, EGRESS};
+use model::plan::{EGRESS, VolumeKind};
 use model::spec::{InstanceName, MountPath};
 use serde_json::json;
 use session_protocol::Release;
@@ -53,7 +53,8 @@ pub(super) struct FakeVolume {
 impl World {
     pub(super) fn snapshot(&self, name: &InstanceName, parts: Parts) -> Snapshot {
         let containers = self.containers.values().filter(|it| it.instance == *name);
-        let volumes = self.volumes.values().filter(|it| it.instance == *name && parts == Parts::All);
+        let volumes =
+            self.volumes.values().filter(|it| it.instance == *name && parts == Parts::All);
         Snapshot {
             containers: containers.map(|it| it.info.clone()).collect(),
             volumes: volumes.map(|it| it.info.clone()).collect(),
@@ -62,19 +63,24 @@ impl World {
     }
 
     pub(super) fn running(&mut self, id: &str) -> Result<&mut FakeContainer> {
-        self.containers.get_mut(id).filter(|it| it.info.running).with_context(|| format!("{id} does not run"))
+        self.containers
+            .get_mut(id)
+            .filter(|it| it.info.running)
+            .with_context(|| format!("{id} does not run"))
     }
 
     pub(super) fn end(&mut self, id: &str, code: i64) {
         let Ok(container) = self.running(id) else { return };
         (container.info.running, container.info.exit_code) = (false, Some(code));
         container.life.cancel();
-        let (instance, is_egress, one_off) = (container.instance.clone(), container.info.service == EGRESS, container.info.one_off);
+        let (instance, is_egress, one_off) =
+            (container.instance.clone(), container.info.service == EGRESS, container.info.one_off);
         if one_off {
             self.containers.remove(id);
         } else if is_egress {
             let ending = json!(Ending { expired: code == i64::from(EXIT_EXPIRED), at: self.now });
-            let _volume_is_gone = self.write_state(&instance, ENDING_FILE, ending.to_string().as_bytes());
+            let _volume_is_gone =
+                self.write_state(&instance, ENDING_FILE, ending.to_string().as_bytes());
         }
     }
 
@@ -88,7 +94,11 @@ impl World {
     pub(super) fn create_volume(&mut self, instance: &InstanceName, volume: &VolumeInfo) {
         let info = VolumeInfo { created: format!("{:09}", self.calls.len()), ..volume.clone() };
         let entries = [(PathBuf::new(), (EntryType::Directory, Vec::new()))].into();
-        self.volumes.entry(volume.name.clone()).or_insert(FakeVolume { instance: instance.clone(), info, entries });
+        self.volumes.entry(volume.name.clone()).or_insert(FakeVolume {
+            instance: instance.clone(),
+            info,
+            entries,
+        });
     }
 
     pub(super) fn volume(&mut self, name: &str) -> Result<&mut FakeVolume> {
@@ -100,16 +110,31 @@ impl World {
     }
 
     pub(super) fn write(&mut self, volume: &str, path: &Path, content: &[u8]) -> Result<()> {
-        self.volume(volume)?.entries.insert(path.to_owned(), (EntryType::Regular, content.to_vec()));
+        self.volume(volume)?
+            .entries
+            .insert(path.to_owned(), (EntryType::Regular, content.to_vec()));
         Ok(())
     }
 
-    pub(super) fn read_state(&mut self, instance: &InstanceName, file: &str) -> Result<Option<Vec<u8>>> {
+    pub(super) fn read_state(
+        &mut self,
+        instance: &InstanceName,
+        file: &str,
+    ) -> Result<Option<Vec<u8>>> {
         self.read(&VolumeKind::State.of(instance), Path::new(file).strip_prefix(STATE_DIR)?)
     }
 
-    pub(super) fn write_state(&mut self, instance: &InstanceName, file: &str, content: &[u8]) -> Result<()> {
-        self.write(&VolumeKind::State.of(instance), Path::new(file).strip_prefix(STATE_DIR)?, content)
+    pub(super) fn write_state(
+        &mut self,
+        instance: &InstanceName,
+        file: &str,
+        content: &[u8],
+    ) -> Result<()> {
+        self.write(
+            &VolumeKind::State.of(instance),
+            Path::new(file).strip_prefix(STATE_DIR)?,
+            content,
+        )
     }
 }
 

@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, Context};
-use backend::{SharedBackend, ImageOptions, Parts, PlacementRequest, Predecessor, Reservation, Unreleased, Snapshot};
-use model::plan::{Plan, Launch, Purpose};
-use model::spec::{Image, Service, Spec, InstanceName, ServiceName};
+use anyhow::{Context, Result};
+use backend::{
+    ImageOptions, Parts, PlacementRequest, Predecessor, Reservation, SharedBackend, Snapshot,
+    Unreleased,
+};
+use model::plan::{Launch, Plan, Purpose};
+use model::spec::{Image, InstanceName, Service, ServiceName, Spec};
 use session::Session;
 use session_protocol::Release;
-use wire::egress::{Provision, ControlRequest};
+use wire::egress::{ControlRequest, Provision};
 
 pub(super) const APP: &str = "app";
 
@@ -22,7 +25,8 @@ impl TestInstance<'_> {
         let spec = Spec::instance(vec![Service::new(ServiceName::app(), Image::Demo)]);
         self.backend.require_protections(purpose).await?;
         let spec = self.backend.fit(spec).await?;
-        let options = ImageOptions { one_off: purpose == Purpose::OneOff, ..ImageOptions::default() };
+        let options =
+            ImageOptions { one_off: purpose == Purpose::OneOff, ..ImageOptions::default() };
         let images = self.backend.prepare_images(&self.name, &spec, &options).await?;
         Plan::new(&self.name, purpose, &spec, &images)
     }
@@ -30,10 +34,19 @@ impl TestInstance<'_> {
     /// For a launch that outlasts any case.
     pub(super) async fn request(&self) -> Result<PlacementRequest<'static>> {
         let deadline = self.backend.now().await? + 600;
-        Ok(PlacementRequest { deadline, host_port: None, refused_ports: &[], predecessor: Predecessor::None })
+        Ok(PlacementRequest {
+            deadline,
+            host_port: None,
+            refused_ports: &[],
+            predecessor: Predecessor::None,
+        })
     }
 
-    pub(super) async fn bring_up(&self, plan: &Plan, request: PlacementRequest<'_>) -> Result<(Launch, Unreleased)> {
+    pub(super) async fn bring_up(
+        &self,
+        plan: &Plan,
+        request: PlacementRequest<'_>,
+    ) -> Result<(Launch, Unreleased)> {
         let Reservation { placement, locks: _locks } = self.backend.place(plan, request).await?;
         let launch = Launch { plan: plan.clone(), placement };
         let unreleased = self.backend.ensure(&launch).await?;
@@ -42,7 +55,8 @@ impl TestInstance<'_> {
 
     /// Provisions `egress` with the record `stored`, and releases the app with `argv`.
     pub(super) async fn start(&self, argv: &[&str]) -> Result<(Launch, Session)> {
-        let (launch, mut unreleased) = self.bring_up(&self.plan(Purpose::Instance).await?, self.request().await?).await?;
+        let (launch, mut unreleased) =
+            self.bring_up(&self.plan(Purpose::Instance).await?, self.request().await?).await?;
         let uplink = launch.placement.uplink.context("there is no uplink")?;
         let provision = Provision {
             record: "stored".to_owned(),
@@ -62,10 +76,14 @@ impl TestInstance<'_> {
         };
         let control = unreleased.control.as_mut().context("there is no way to egress")?;
         control.ask(&ControlRequest::Provision(provision.into())).await?;
-        let session = unreleased.sessions.remove(&ServiceName::app()).context("there is no way to the app")?;
+        let session = unreleased
+            .sessions
+            .remove(&ServiceName::app())
+            .context("there is no way to the app")?;
         let argv = argv.iter().map(ToString::to_string).collect();
         // An app that ends at once may take its supervisor's answer along.
-        let _answer = session.release(Release { argv, cwd: "/".to_owned(), ..Release::default() }).await;
+        let _answer =
+            session.release(Release { argv, cwd: "/".to_owned(), ..Release::default() }).await;
         Ok((launch, session))
     }
 
@@ -79,7 +97,8 @@ impl TestInstance<'_> {
 
     /// Whether `egress` is provisioned, and whether the app is released.
     pub(super) async fn is_at_work(&self) -> Result<(bool, bool)> {
-        let egress = self.backend.open_control(&self.name).await?.ask(&ControlRequest::Describe).await?;
+        let egress =
+            self.backend.open_control(&self.name).await?.ask(&ControlRequest::Describe).await?;
         let app = self.backend.open_session(&self.name, APP).await?.status().await?;
         Ok((egress.provisioned, app.released))
     }

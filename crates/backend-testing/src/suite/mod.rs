@@ -4,21 +4,24 @@
 
 mod instance;
 
-use std::io::{Read, self};
+use std::io::{self, Read};
 use std::slice;
 use std::time::Duration;
 
-use anyhow::{Result, Context};
-use backend::{State, SharedBackend, Lent, LogQuery, PlacementRequest, PortRefused, Predecessor, VolumeInfo, volume_path};
+use anyhow::{Context, Result};
+use backend::{
+    Lent, LogQuery, PlacementRequest, PortRefused, Predecessor, SharedBackend, State, VolumeInfo,
+    volume_path,
+};
 use futures_util::future::LocalBoxFuture;
 use futures_util::{StreamExt, TryStreamExt};
 use host::random;
 use model::Owner;
-use model::plan::{Purpose, PlannedVolume, VolumeKind, EGRESS};
-use model::spec::{ServiceName, MountPath};
+use model::plan::{EGRESS, PlannedVolume, Purpose, VolumeKind};
+use model::spec::{MountPath, ServiceName};
 use tarball::Archive;
 use tokio_util::sync::CancellationToken;
-use wire::layout::{RECORD_FILE, EXIT_EXPIRED, SUPERVISOR};
+use wire::layout::{EXIT_EXPIRED, RECORD_FILE, SUPERVISOR};
 
 use self::instance::{APP, TestInstance, read};
 
@@ -78,14 +81,21 @@ async fn nothing_runs_until_it_is_released(it: &TestInstance<'_>, _: &dyn Fn(u64
     assert!(!found.is_one_off() && it.has_networks().await?);
     for planned in &plan.volumes {
         let found = found.volume(&planned.name).context("a volume is missing")?;
-        assert_eq!(VolumeInfo { created: String::new(), ..found.clone() }, VolumeInfo::planned(&plan, planned));
+        assert_eq!(
+            VolumeInfo { created: String::new(), ..found.clone() },
+            VolumeInfo::planned(&plan, planned)
+        );
     }
     Ok(())
 }
 
-async fn ensure_leaves_what_runs_and_starts_the_rest_unreleased(it: &TestInstance<'_>, _: &dyn Fn(u64)) -> Result<()> {
+async fn ensure_leaves_what_runs_and_starts_the_rest_unreleased(
+    it: &TestInstance<'_>,
+    _: &dyn Fn(u64),
+) -> Result<()> {
     let (launch, _session) = it.start(&["/demo"]).await?;
-    let again = PlacementRequest { predecessor: Predecessor::Running(&launch), ..it.request().await? };
+    let again =
+        PlacementRequest { predecessor: Predecessor::Running(&launch), ..it.request().await? };
     it.bring_up(&launch.plan, again).await?;
     assert_eq!(it.is_at_work().await?, (true, true));
 
@@ -99,7 +109,10 @@ async fn ensure_leaves_what_runs_and_starts_the_rest_unreleased(it: &TestInstanc
     Ok(())
 }
 
-async fn a_stop_keeps_the_data_the_state_and_the_port(it: &TestInstance<'_>, _: &dyn Fn(u64)) -> Result<()> {
+async fn a_stop_keeps_the_data_the_state_and_the_port(
+    it: &TestInstance<'_>,
+    _: &dyn Fn(u64),
+) -> Result<()> {
     let (launch, session) = it.start(&[]).await?;
     session.write(NOTE, &b"kept"[..]).await?;
     it.backend.write_state(&it.observe().await?, "/state/first", b"1").await?;
@@ -109,22 +122,31 @@ async fn a_stop_keeps_the_data_the_state_and_the_port(it: &TestInstance<'_>, _: 
     assert_eq!((it.state().await?, it.has_networks().await?), (State::Stopped, false));
     assert!(stopped.exists() && !stopped.volumes.iter().any(VolumeInfo::is_transient));
     it.backend.write_state(&stopped, "/state/second", b"2").await?;
-    let files = it.backend.read_state(&stopped, &[RECORD_FILE, "/state/first", "/state/second", "/state/none"]).await?;
+    let files = it
+        .backend
+        .read_state(&stopped, &[RECORD_FILE, "/state/first", "/state/second", "/state/none"])
+        .await?;
     assert_eq!(files, [Some("stored"), Some("1"), Some("2"), None].map(|it| it.map(Vec::from)));
 
-    let (home, owner) = (PlannedVolume::home_of(&it.name, &ServiceName::app()), launch.plan.services[0].owner);
+    let (home, owner) =
+        (PlannedVolume::home_of(&it.name, &ServiceName::app()), launch.plan.services[0].owner);
     assert!(it.backend.measure(&it.name, owner, slice::from_ref(&home)).await? >= 4);
-    let (files, gaps) = it.backend.open_files(&it.name, owner, &[(MountPath::data_dir(), home)]).await?;
+    let (files, gaps) =
+        it.backend.open_files(&it.name, owner, &[(MountPath::data_dir(), home)]).await?;
     assert_eq!((read(&files, NOTE).await?, gaps), ("kept".to_owned(), Vec::new()));
 
-    let request = PlacementRequest { predecessor: Predecessor::Ended(&launch), ..it.request().await? };
+    let request =
+        PlacementRequest { predecessor: Predecessor::Ended(&launch), ..it.request().await? };
     let (again, unreleased) = it.bring_up(&launch.plan, request).await?;
     assert_eq!(again.placement.host_ports, launch.placement.host_ports);
     assert_eq!(read(&unreleased.sessions[&ServiceName::app()], NOTE).await?, "kept");
     Ok(())
 }
 
-async fn an_app_that_ends_leaves_its_code_and_its_output(it: &TestInstance<'_>, _: &dyn Fn(u64)) -> Result<()> {
+async fn an_app_that_ends_leaves_its_code_and_its_output(
+    it: &TestInstance<'_>,
+    _: &dyn Fn(u64),
+) -> Result<()> {
     // With no arguments, it only says how it is used.
     it.start(&[SUPERVISOR]).await?;
     let code = it.backend.wait(&it.name, APP).await?;
@@ -141,10 +163,14 @@ async fn an_app_that_ends_leaves_its_code_and_its_output(it: &TestInstance<'_>, 
     Ok(())
 }
 
-async fn the_deadline_ends_every_container(it: &TestInstance<'_>, hurry: &dyn Fn(u64)) -> Result<()> {
+async fn the_deadline_ends_every_container(
+    it: &TestInstance<'_>,
+    hurry: &dyn Fn(u64),
+) -> Result<()> {
     const SECONDS: u64 = 20;
     let plan = it.plan(Purpose::Instance).await?;
-    let request = PlacementRequest { deadline: it.backend.now().await? + SECONDS, ..it.request().await? };
+    let request =
+        PlacementRequest { deadline: it.backend.now().await? + SECONDS, ..it.request().await? };
     it.bring_up(&plan, request).await?;
     hurry(SECONDS);
     for service in [APP, EGRESS] {
@@ -154,13 +180,20 @@ async fn the_deadline_ends_every_container(it: &TestInstance<'_>, hurry: &dyn Fn
     Ok(())
 }
 
-async fn a_refused_port_is_avoided_unless_it_was_chosen(it: &TestInstance<'_>, _: &dyn Fn(u64)) -> Result<()> {
+async fn a_refused_port_is_avoided_unless_it_was_chosen(
+    it: &TestInstance<'_>,
+    _: &dyn Fn(u64),
+) -> Result<()> {
     let (plan, request) = (it.plan(Purpose::Instance).await?, it.request().await?);
     let first = it.backend.place(&plan, request).await?.placement.host_ports;
     let refused = PlacementRequest { refused_ports: &first, ..request };
     assert_ne!(it.backend.place(&plan, refused).await?.placement.host_ports, first);
-    let chosen = it.backend.place(&plan, PlacementRequest { host_port: Some(first[0]), ..refused }).await;
-    assert_eq!(chosen.err().map(|error| error.to_string()), Some(PortRefused(first[0]).to_string()));
+    let chosen =
+        it.backend.place(&plan, PlacementRequest { host_port: Some(first[0]), ..refused }).await;
+    assert_eq!(
+        chosen.err().map(|error| error.to_string()),
+        Some(PortRefused(first[0]).to_string())
+    );
     Ok(())
 }
 
@@ -188,7 +221,8 @@ async fn volumes_go_in_and_out_as_tar(it: &TestInstance<'_>, _: &dyn Fn(u64)) ->
 }
 
 async fn a_one_off_ends_with_its_session(it: &TestInstance<'_>, _: &dyn Fn(u64)) -> Result<()> {
-    let (_, unreleased) = it.bring_up(&it.plan(Purpose::OneOff).await?, it.request().await?).await?;
+    let (_, unreleased) =
+        it.bring_up(&it.plan(Purpose::OneOff).await?, it.request().await?).await?;
     assert!(it.observe().await?.is_one_off() && unreleased.control.is_none());
     assert!(!unreleased.sessions[&ServiceName::app()].status().await?.released);
     drop(unreleased);
@@ -198,7 +232,10 @@ async fn a_one_off_ends_with_its_session(it: &TestInstance<'_>, _: &dyn Fn(u64))
     Ok(())
 }
 
-async fn a_lock_has_one_holder_who_can_be_asked_to_give_way(it: &TestInstance<'_>, _: &dyn Fn(u64)) -> Result<()> {
+async fn a_lock_has_one_holder_who_can_be_asked_to_give_way(
+    it: &TestInstance<'_>,
+    _: &dyn Fn(u64),
+) -> Result<()> {
     let (subject, work) = (it.name.project(), CancellationToken::new());
     assert!(!it.backend.ask_to_give_way(&subject).await?);
     let lock = it.backend.lock(&subject).await?;

@@ -8,7 +8,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-pub use self::syntax::{Statement, raw_statements, statements};
+pub(crate) use self::syntax::{Statement, raw_statements, statements};
 use self::syntax::{SyntaxError, name_in, statement, unquoted, wrong};
 use crate::hosts;
 use crate::interpolate::{self, Expanded, Required, Unset};

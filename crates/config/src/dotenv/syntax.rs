@@ -19,7 +19,7 @@ pub struct Statement<'a> {
 }
 
 /// For a stack's `env_file`, all of which is used.
-pub fn statements(text: &str) -> Result<Vec<Statement<'_>>, SyntaxError> {
+pub(crate) fn statements(text: &str) -> Result<Vec<Statement<'_>>, SyntaxError> {
     let (mut all, mut rest, mut line) = (Vec::new(), text, 1);
     while !rest.is_empty() {
         let (found, after) = statement(rest, line).map_err(|problem| wrong(line, problem))?;
@@ -31,7 +31,7 @@ pub fn statements(text: &str) -> Result<Vec<Statement<'_>>, SyntaxError> {
 }
 
 /// For Compose's `format: raw`, in which a value is the rest of its line.
-pub fn raw_statements(text: &str) -> Result<Vec<Statement<'_>>, SyntaxError> {
+pub(crate) fn raw_statements(text: &str) -> Result<Vec<Statement<'_>>, SyntaxError> {
     let lines = (1..).zip(text.lines().map(str::trim_start));
     let lines = lines.filter(|(_, text)| !text.is_empty() && !text.starts_with('#'));
     let statements = lines.map(|(line, text)| {

@@ -106,13 +106,13 @@ impl SecretValues {
     }
 
     /// The placeholder for what is known to be a password, and so may be short.
-    pub fn stand_in_for(&self, password: &str) -> Option<&str> {
+    pub(crate) fn stand_in_for(&self, password: &str) -> Option<&str> {
         let mut pairs = self.0.iter().filter_map(|key| Some((key, key.placeholder.as_deref()?)));
         let found = pairs.find(|(key, it)| key.value.expose() == password || *it == password);
         found.map(|(_, placeholder)| placeholder)
     }
 
-    pub fn has_placeholder(&self, text: &str) -> bool {
+    pub(crate) fn has_placeholder(&self, text: &str) -> bool {
         self.0.iter().filter_map(|key| key.placeholder.as_deref()).any(|it| text.contains(it))
     }
 

@@ -34,7 +34,7 @@ pub struct UniqueMap<K, V>(pub BTreeMap<K, V>);
 pub use model::spec::Parsed;
 
 /// A switch, also as older YAML spells it.
-pub fn yes_or_no<'de, D: Deserializer<'de>>(from: D) -> Result<bool, D::Error> {
+pub(crate) fn yes_or_no<'de, D: Deserializer<'de>>(from: D) -> Result<bool, D::Error> {
     Parsed::<Switch>::deserialize(from).map(|Parsed(Switch(is_on))| is_on)
 }
 

@@ -50,11 +50,12 @@ fn describe(key: &str, old: Option<&Value>, new: Option<&Value>) -> String {
         let gone = old.iter().filter(|item| !new.contains(item)).map(|it| format!("-{}", text(it)));
         return added.chain(gone).collect::<Vec<_>>().join(" ");
     }
+    let is_removed = new.is_none();
     let [old, new] = [old, new].map(|value| text(value.unwrap_or(&Value::Null)));
     // People do put keys in `env`, and this line ends up in logs.
     let is_variable = key.split('.').rev().nth(1) == Some("env");
     if is_variable || old.len().max(new.len()) > LONGEST {
-        return if new == "none" { "removed" } else { "set anew" }.to_owned();
+        return if is_removed { "removed" } else { "set anew" }.to_owned();
     }
     format!("{new}, was {old}")
 }
@@ -64,5 +65,23 @@ fn text(value: &Value) -> String {
         Value::String(text) => text.clone(),
         Value::Null => "none".to_owned(),
         other => other.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use model::spec::{Image, Service, ServiceName};
+
+    use super::*;
+
+    #[test]
+    fn a_variable_is_removed_only_if_it_is_gone() {
+        let with = |value: Option<&str>| {
+            let mut app = Service::new(ServiceName::app(), Image::Demo);
+            app.env.extend(value.map(|value| ("MODE".to_owned(), value.into())));
+            Spec::instance(vec![app])
+        };
+        let change = |value| differences(&with(Some("a")), &with(value)).remove(0)[1].clone();
+        assert_eq!([change(Some("none")), change(None)], ["set anew", "removed"]);
     }
 }

@@ -67,7 +67,8 @@ pub type ComposeReader =
 pub async fn load(inputs: &Inputs<'_>, compose: ComposeReader) -> Result<Stack> {
     let file = inputs.file;
     let project = Project::new(file, inputs.project, Homes::find()?)?;
-    let (mut scope, mut findings) = (VariableScope::new(inputs, &project)?, StackFindings::default());
+    let (mut scope, mut findings) =
+        (VariableScope::new(inputs, &project)?, StackFindings::default());
 
     let checked = raw::check(&project, &mut scope, &mut findings)?;
     ungranted::refuse(inputs, &project, &checked.order, &mut scope, &mut findings)?;

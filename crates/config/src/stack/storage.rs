@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::findings::StackFindings;
 use super::project::{BindSource, Project};
-use super::resolved::{Grant, ComposeMountKind, ResolvedFile, ResolvedMount};
+use super::resolved::{ComposeMountKind, Grant, ResolvedFile, ResolvedMount};
 
 pub(super) fn add_volumes(
     project: &Project,
@@ -28,7 +28,11 @@ pub(super) fn add_volumes(
 }
 
 /// Mounts that work, but not as they do under Compose.
-pub(super) fn mention_surprises(project: &Project, services: &[Service], findings: &mut StackFindings) {
+pub(super) fn mention_surprises(
+    project: &Project,
+    services: &[Service],
+    findings: &mut StackFindings,
+) {
     let volumes = services.iter().flat_map(|service| &service.volumes);
     let seeds: BTreeSet<_> = volumes.filter_map(|volume| volume.seed.as_deref()).collect();
     for inner in &seeds {
@@ -66,7 +70,9 @@ fn add_mount(project: &Project, mount: &ResolvedMount, to: &mut Service) -> Resu
             add(derived_name(&format!("{}:{}", to.name, path()?))?, volume.nocopy, None)?;
             return Ok(Some(format!("{target} is a volume of the instance")));
         }
-        (ComposeMountKind::Bind, source) => Path::new(source.as_ref().context("a bind needs a source")?),
+        (ComposeMountKind::Bind, source) => {
+            Path::new(source.as_ref().context("a bind needs a source")?)
+        }
     };
 
     let label = project.short(source);

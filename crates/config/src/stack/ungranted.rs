@@ -77,8 +77,8 @@ pub(super) fn refuse(
 /// An `env_file: .env` also holds Paddock's and Compose's own variables, and keys that no app may
 /// get. The stack does not miss those.
 fn is_for_stack(name: &str, inputs: &Inputs<'_>, scope: &VariableScope<'_>) -> bool {
-    let steers = variables::is_setting(name) || name.starts_with("COMPOSE_");
-    (!steers || scope.was_asked_for(name))
+    let is_for_the_tools = variables::is_setting(name) || name.starts_with("COMPOSE_");
+    (!is_for_the_tools || scope.was_asked_for(name))
         && inputs.withheld.iter().all(|withheld| withheld.as_str() != name)
 }
 

@@ -49,7 +49,8 @@ impl Tokens {
     ) -> Result<()> {
         let mut renewed = BTreeMap::<_, Arc<ForwardToken>>::new();
         for (forward, token) in tokens {
-            let token = ForwardToken::parse(token.expose().as_bytes()).context("a token is malformed")?;
+            let token =
+                ForwardToken::parse(token.expose().as_bytes()).context("a token is malformed")?;
             ensure!(token.expiry >= deadline, "a token would expire before the deadline");
             renewed.insert(forward.clone(), Arc::new(token));
         }

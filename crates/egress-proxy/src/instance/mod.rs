@@ -2,8 +2,8 @@
 //! `manage` has provisioned it.
 
 pub mod control;
-mod listeners;
 mod host_changes;
+mod listeners;
 mod store;
 
 use std::collections::BTreeSet;
@@ -15,7 +15,7 @@ use egress_intercept::{Interceptor, Keyring};
 use egress_policy::{Allowlist, Hostname};
 use tokio::sync::Mutex;
 use wire::Secret;
-use wire::egress::{Description, Ending, Provision, ControlRequest};
+use wire::egress::{ControlRequest, Description, Ending, Provision};
 use wire::layout::{CONTROL_DIR, FORWARD_DIR, STATE_DIR};
 
 use self::listeners::Listeners;
@@ -24,7 +24,7 @@ use crate::audit::Audit;
 use crate::deadline::{Alarm, DeadlineFile};
 use crate::forward::Tokens;
 use crate::upstream::Upstream;
-use crate::{Dial, Direct, Ended, Hosts, ProxyLimits, Proxy, Resolver, Server, lock, unix_time};
+use crate::{Dial, Direct, Ended, Hosts, Proxy, ProxyLimits, Resolver, Server, lock, unix_time};
 
 /// `root` is `/` in a container.
 pub async fn run(

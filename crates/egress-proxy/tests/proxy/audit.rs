@@ -4,7 +4,7 @@ use std::path::Path;
 
 use egress_proxy::audit::AuditFile;
 use serde_json::{Value, json};
-use wire::audit::{AuditEvent, Reason, AuditRecord, Subject, TunnelEnd};
+use wire::audit::{AuditEvent, AuditRecord, Reason, Subject, TunnelEnd};
 
 use crate::rig::{HOST, Rig, connect, eventually, pass};
 use crate::tls::hello;
@@ -14,7 +14,10 @@ fn line(event: AuditEvent) -> String {
 }
 
 fn denial(host: &str) -> String {
-    line(AuditEvent::Decision { subject: Subject::new(host, 443, Reason::NotListed), address: None })
+    line(AuditEvent::Decision {
+        subject: Subject::new(host, 443, Reason::NotListed),
+        address: None,
+    })
 }
 
 fn stored(path: &Path) -> Vec<AuditRecord> {
@@ -125,8 +128,9 @@ fn the_file_stays_bounded_and_keeps_the_totals_of_what_came_first() {
     assert_eq!(total(&records), 2 + 30 * 1001);
     assert!(records.iter().any(|record| record.event == AuditEvent::Dropped));
     assert!(records.iter().filter_map(AuditRecord::subject).any(|it| it.host == "first.example"));
-    let sent =
-        |record: &AuditRecord| if let AuditEvent::Close { sent, .. } = record.event { sent } else { 0 };
+    let sent = |record: &AuditRecord| {
+        if let AuditEvent::Close { sent, .. } = record.event { sent } else { 0 }
+    };
     assert_eq!(records.iter().map(sent).sum::<u64>(), 31 * 7);
 }
 

@@ -56,8 +56,11 @@ async fn a_silent_dns_server_is_given_up_on() {
 
 #[tokio::test]
 async fn dead_addresses_do_not_use_up_the_time_of_a_live_one() {
-    let rig =
-        Rig::with(HOST, ProxyLimits { connect: Duration::from_secs(3600), ..ProxyLimits::default() }).await;
+    let rig = Rig::with(
+        HOST,
+        ProxyLimits { connect: Duration::from_secs(3600), ..ProxyLimits::default() },
+    )
+    .await;
     rig.zone.point(HOST, &[SILENT, REFUSING, ALIVE]);
     rig.tunnel(HOST).await;
     assert_eq!(rig.dialled(), [SILENT, REFUSING, ALIVE]);

@@ -5,10 +5,10 @@ mod binary;
 mod bounds;
 mod checks;
 mod dns;
+mod host_changes;
 mod instance;
 mod relay;
 mod rig;
-mod steering;
 #[path = "../../../egress-policy/tests/policy/tls.rs"]
 mod tls;
 mod zone;

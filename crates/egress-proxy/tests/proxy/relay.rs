@@ -80,7 +80,9 @@ async fn after_either_side_half_closes_the_other_direction_runs_on() {
 
 #[tokio::test]
 async fn a_silent_origin_does_not_hold_a_closed_clients_tunnel() {
-    let rig = Rig::with(HOST, ProxyLimits { tunnels: 1, half_closed: SHORT, ..ProxyLimits::default() }).await;
+    let rig =
+        Rig::with(HOST, ProxyLimits { tunnels: 1, half_closed: SHORT, ..ProxyLimits::default() })
+            .await;
     let (client, _origin) = rig.tunnel(HOST).await;
     drop(client);
     assert_eq!(rig.log.closing().await.0, TunnelEnd::Idle);
@@ -90,7 +92,8 @@ async fn a_silent_origin_does_not_hold_a_closed_clients_tunnel() {
 #[tokio::test]
 async fn a_one_way_trickle_outlasts_the_idle_limit_and_silence_does_not() {
     let idle = Duration::from_secs(1);
-    let rig = Rig::with(HOST, ProxyLimits { idle, half_closed: idle, ..ProxyLimits::default() }).await;
+    let rig =
+        Rig::with(HOST, ProxyLimits { idle, half_closed: idle, ..ProxyLimits::default() }).await;
     let (mut client, mut origin) = rig.tunnel(HOST).await;
     for round in 0..60 {
         if round == 30 {

@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use egress_policy::PublicAddress;
 use egress_proxy::audit::Audit;
-use egress_proxy::{Dial, Dialling, Hosts, ProxyLimits, Proxy, Resolver, Server, listen};
+use egress_proxy::{Dial, Dialling, Hosts, Proxy, ProxyLimits, Resolver, Server, listen};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
-use wire::audit::{AuditEvent, Reason, AuditRecord, TunnelEnd};
+use wire::audit::{AuditEvent, AuditRecord, Reason, TunnelEnd};
 
 use crate::tls::hello;
 use crate::zone::Zone;

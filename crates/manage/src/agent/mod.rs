@@ -9,9 +9,9 @@ mod synced;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use report::events;
-use session::{WorkDeadline, Linger};
+use session::{Linger, WorkDeadline};
 use session_protocol::End;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;

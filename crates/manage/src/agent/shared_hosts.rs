@@ -51,7 +51,9 @@ impl SharedHosts {
         let Alignment { hosts, proxies } = &mut *self.0.lock().await;
         let mut revoked = HostNames::new();
         for mut proxy in std::mem::take(proxies) {
-            let Ok(described) = proxy.control.ask(&ControlRequest::Describe).await else { continue };
+            let Ok(described) = proxy.control.ask(&ControlRequest::Describe).await else {
+                continue;
+            };
             let before = std::mem::replace(&mut proxy.hosts, HostNames::from_iter(described.hosts));
             hosts.extend(&proxy.hosts - &before);
             revoked.extend(&before - &proxy.hosts);
@@ -70,7 +72,9 @@ impl WatchedProxy {
         let revoke = ControlRequest::Revoke { hosts: Vec::from_iter(&self.hosts - hosts) };
         self.control.ask(&revoke).await?;
         self.hosts.retain(|host| hosts.contains(host));
-        self.control.ask(&ControlRequest::Allow { hosts: Vec::from_iter(hosts - &self.hosts) }).await?;
+        self.control
+            .ask(&ControlRequest::Allow { hosts: Vec::from_iter(hosts - &self.hosts) })
+            .await?;
         self.hosts.clone_from(hosts);
         Ok(())
     }

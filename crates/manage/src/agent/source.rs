@@ -1,5 +1,6 @@
 //! Where sandboxes come from: a running instance, or settings from which to start one-offs.
 
+use crate::backends;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -41,11 +42,8 @@ pub(crate) struct OneOffs {
 }
 
 impl SandboxSource {
-    pub(crate) async fn instance(
-        backend: SharedBackend,
-        name: InstanceName,
-        service: Option<ServiceName>,
-    ) -> Result<Self> {
+    pub(crate) async fn instance(name: InstanceName, service: Option<ServiceName>) -> Result<Self> {
+        let backend = backends::connect().await?;
         let instance = Instance::find(&backend, &name).await?;
         if !instance.app(service.as_ref())?.running {
             return Err(instance.not_running());
@@ -53,10 +51,10 @@ impl SandboxSource {
         Ok(Self::Instance(backend, name, service))
     }
 
-    pub(crate) fn one_offs(backend: SharedBackend, settings: MergedSettings) -> Result<Self> {
+    pub(crate) async fn one_offs(settings: MergedSettings) -> Result<Self> {
         settings.spec.workspace.as_deref().map(workspace::check).transpose()?;
         Ok(Self::OneOffs(Box::new(OneOffs {
-            backend,
+            backend: backends::connect().await?,
             settings,
             template: OnceCell::new(),
             lost: LostChanges::default(),

@@ -78,12 +78,12 @@ impl AgentCommand {
 impl InstanceOrFlags {
     async fn source(self, default_ttl: Option<Span>) -> Result<SandboxSource> {
         if let Some(name) = self.name {
-            return SandboxSource::instance(backends::connect().await?, name, self.service).await;
+            return SandboxSource::instance(name, self.service).await;
         }
         let mut settings = MergedSettings::for_one_off(&self.flags, backends::READ_COMPOSE).await?;
         if let Some(ttl) = default_ttl.filter(|_| !settings.is_stated("ttl")) {
             settings.spec.ttl = ttl;
         }
-        SandboxSource::one_offs(backends::connect().await?, settings)
+        SandboxSource::one_offs(settings).await
     }
 }

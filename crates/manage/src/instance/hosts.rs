@@ -26,7 +26,11 @@ pub(crate) enum HostAction {
 impl Instance {
     /// Allows or revokes hosts, whether or not it runs. Returns the list as it was.
     /// `self` need hold only the containers.
-    pub(crate) async fn change_hosts(&self, named: &HostSet, action: HostAction) -> Result<HostSet> {
+    pub(crate) async fn change_hosts(
+        &self,
+        named: &HostSet,
+        action: HostAction,
+    ) -> Result<HostSet> {
         let mut failure = None;
         if self.has_running_egress() {
             match self.change_running(named, action).await {

@@ -18,7 +18,7 @@ use model::plan::VolumeKind;
 use model::spec::{InstanceName, ServiceName};
 use report::Hint;
 use session::Session;
-use wire::egress::{Description, ControlRequest};
+use wire::egress::{ControlRequest, Description};
 
 pub(crate) use self::build_audit::FILE as BUILD_AUDIT_FILE;
 pub(crate) use self::hosts::HostAction;

@@ -12,7 +12,7 @@ use model::plan::{ImageFacts, Plan, Purpose};
 use model::record::Record;
 use model::spec::{InstanceName, VariableName};
 use session::Session;
-use wire::egress::{Description, ControlRequest};
+use wire::egress::{ControlRequest, Description};
 
 use super::sequence::{Occasion, Sequence};
 use super::values::LaunchValues;

@@ -14,7 +14,7 @@ use model::spec::{InstanceName, Spec, Text};
 use report::events;
 use session_protocol::{Loopback, Release};
 use wire::Secret;
-use wire::egress::{ForwardRule, Ingress, Provision, ControlRequest, UpstreamWithLogin};
+use wire::egress::{ControlRequest, ForwardRule, Ingress, Provision, UpstreamWithLogin};
 
 use crate::credentials::{self, Issued};
 
@@ -52,7 +52,11 @@ impl LaunchValues {
         })
     }
 
-    pub(super) fn provision(&self, record: &Record, hosts: &BTreeSet<Hostname>) -> Result<ControlRequest> {
+    pub(super) fn provision(
+        &self,
+        record: &Record,
+        hosts: &BTreeSet<Hostname>,
+    ) -> Result<ControlRequest> {
         let (spec, Launch { plan, placement }) = (&record.spec, record.launch()?);
         let uplink = placement.uplink.as_ref().context("the instance has no uplink")?;
         let ingress = plan.ports.iter().filter_map(|port| {
@@ -139,7 +143,10 @@ impl LaunchValues {
 }
 
 /// The spec's, with its login.
-pub(super) fn upstream_proxy(spec: &Spec, variables: &Variables) -> Result<Option<UpstreamWithLogin>> {
+pub(super) fn upstream_proxy(
+    spec: &Spec,
+    variables: &Variables,
+) -> Result<Option<UpstreamWithLogin>> {
     let Some(proxy) = &spec.upstream_proxy else { return Ok(None) };
     let credentials = settings::proxy_credentials(proxy, variables)?;
     Ok(Some(UpstreamWithLogin { host: proxy.host.clone(), port: proxy.port, credentials }))

@@ -63,12 +63,16 @@ async fn gc_leaves_what_runs() {
 #[tokio::test]
 async fn a_fork_and_an_import_have_the_data_and_never_overwrite_a_name() {
     let mut scene = Scene::started("image: a").await;
-    let (backend, source, file) = (scene.backend.clone(), scene.name.clone(), scene.folder.path().join("export.tar"));
+    let (backend, source, file) =
+        (scene.backend.clone(), scene.name.clone(), scene.folder.path().join("export.tar"));
     let [forked, imported] = ["forked", "imported"].map(|name| name.parse().unwrap());
     data::fork(&backend, &source, &forked).await.unwrap();
     data::export(&backend, &source, &file).await.unwrap();
     data::import(&backend, &imported, &file, None).await.unwrap();
-    for taken in [data::fork(&backend, &source, &forked).await.err(), data::import(&backend, &forked, &file, None).await.err()] {
+    for taken in [
+        data::fork(&backend, &source, &forked).await.err(),
+        data::import(&backend, &forked, &file, None).await.err(),
+    ] {
         assert_eq!(taken.unwrap().to_string(), "forked already exists");
     }
     for copy in [forked, imported] {

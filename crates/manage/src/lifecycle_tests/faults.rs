@@ -1,10 +1,10 @@
 //! A failure, an interruption or a kill at each step of a start.
 
-use futures_util::FutureExt;
 use anyhow::anyhow;
-use tokio_util::sync::CancellationToken;
-use model::plan::EGRESS;
 use backend_testing::Mishap;
+use futures_util::FutureExt;
+use model::plan::EGRESS;
+use tokio_util::sync::CancellationToken;
 
 use super::*;
 use crate::upkeep::gc;
@@ -25,7 +25,11 @@ async fn scene(before: Before) -> Scene {
     }
     let scene = Scene::started(YAML).await;
     scene.change_hosts(HostAction::Revoke, "a.example.com").await;
-    if before == Before::Stopped { scene.stop().await } else { scene.fake.kill(&scene.name, EGRESS) }
+    if before == Before::Stopped {
+        scene.stop().await
+    } else {
+        scene.fake.kill(&scene.name, EGRESS)
+    }
     scene
 }
 
@@ -63,7 +67,8 @@ async fn after_a_failure_at_any_step_nothing_new_runs_and_nothing_is_lost() {
         scene.fake.arrange(number, Mishap::Fail);
         if scene.start().await.is_err() && before != Before::EgressDown {
             assert_eq!(scene.now().await.members().count(), 0, "{before:?} {number} {call}");
-            let may_have_data = before == Before::Stopped || scene.fake.calls().contains(&"release");
+            let may_have_data =
+                before == Before::Stopped || scene.fake.calls().contains(&"release");
             assert_eq!(scene.is_gone().await, !may_have_data, "{before:?} {number} {call}");
         }
         assert_a_start_recovers(&scene, before).await;
@@ -89,14 +94,17 @@ async fn after_a_kill_at_any_step_the_next_start_recovers_with_or_without_gc() {
 #[tokio::test]
 async fn an_interruption_leaves_nothing_running() {
     for (before, number, call) in every_step().await {
-        if before == Before::EgressDown || !["prepare_images", "provision", "release"].contains(&call) {
+        if before == Before::EgressDown
+            || !["prepare_images", "provision", "release"].contains(&call)
+        {
             continue;
         }
         let (scene, hung) = (scene(before).await, CancellationToken::new());
         scene.fake.arrange(number, Mishap::Hang(hung.clone()));
         let interrupted = hung.cancelled().map(|()| anyhow!("interrupted"));
         let (request, wait) = (scene.request(), Span::from_secs(3600));
-        let error = launch::start(&scene.backend, &scene.name, &request, wait, interrupted).await.err();
+        let error =
+            launch::start(&scene.backend, &scene.name, &request, wait, interrupted).await.err();
         assert_eq!(error.unwrap().to_string(), "interrupted");
         assert_eq!(scene.now().await.members().count(), 0, "{before:?} {call}");
     }
@@ -105,7 +113,10 @@ async fn an_interruption_leaves_nothing_running() {
 #[tokio::test]
 async fn an_app_that_fails_is_quoted_and_its_data_stays() {
     let scene = Scene::new("image: a\ncommand: broken");
-    assert_eq!(scene.refusal().await, "error: app exited with code 1. Its last output:\n  | this is broken");
+    assert_eq!(
+        scene.refusal().await,
+        "error: app exited with code 1. Its last output:\n  | this is broken"
+    );
     assert_eq!(scene.state().await, State::Stopped);
     assert!(scene.now().await.exists());
 }
@@ -114,7 +125,10 @@ async fn an_app_that_fails_is_quoted_and_its_data_stays() {
 async fn an_app_that_never_answers_is_given_up() {
     let scene = Scene::new("image: a\ncommand: sleep\nport: 80");
     let refusal = scene.refusal().await;
-    assert!(refusal.contains("did not answer on port 80 within 1s") && refusal.contains("raise --wait"), "{refusal}");
+    assert!(
+        refusal.contains("did not answer on port 80 within 1s") && refusal.contains("raise --wait"),
+        "{refusal}"
+    );
     assert!(scene.fake.apps_running().is_empty());
 }
 

@@ -7,15 +7,15 @@ mod starting;
 use std::{fs, future};
 
 use anyhow::Result;
-use backend::{State, SharedBackend};
+use backend::{SharedBackend, State};
 use backend_testing::Fake;
 use config::settings::StartRequest;
 use model::spec::{InstanceName, Span};
-use report::events::{Event, self};
-use serde_json::{json, Value};
+use report::events::{self, Event};
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::instance::{HostAction, Instance, self};
+use crate::instance::{self, HostAction, Instance};
 use crate::{launch, status};
 
 const NOTE: &str = "/home/agent/note";
@@ -39,7 +39,16 @@ impl Scene {
     /// It runs, and has written [`NOTE`].
     async fn started(yaml: &str) -> Self {
         let scene = Self::new(yaml);
-        scene.start().await.unwrap().session(None).await.unwrap().write(NOTE, &b"work"[..]).await.unwrap();
+        scene
+            .start()
+            .await
+            .unwrap()
+            .session(None)
+            .await
+            .unwrap()
+            .write(NOTE, &b"work"[..])
+            .await
+            .unwrap();
         scene
     }
 
@@ -58,7 +67,8 @@ impl Scene {
     }
 
     async fn start_with(&self, request: StartRequest) -> Result<Instance> {
-        launch::start(&self.backend, &self.name, &request, Span::from_secs(1), future::pending()).await
+        launch::start(&self.backend, &self.name, &request, Span::from_secs(1), future::pending())
+            .await
     }
 
     async fn refusal(&self) -> String {
@@ -93,7 +103,8 @@ impl Scene {
     }
 
     async fn is_gone(&self) -> bool {
-        self.backend.list().await.unwrap().is_empty() && self.backend.networks().await.unwrap().is_empty()
+        self.backend.list().await.unwrap().is_empty()
+            && self.backend.networks().await.unwrap().is_empty()
     }
 }
 

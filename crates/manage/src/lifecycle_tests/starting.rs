@@ -1,9 +1,9 @@
 //! First starts, restarts, repairs and one-offs.
 
 use backend::VolumeInfo;
+use config::settings::MergedSettings;
 use model::plan::{EGRESS, VolumeKind};
 use std::time::Duration;
-use config::settings::MergedSettings;
 use wire::layout::{ALLOWLIST_FILE, HOST_CHANGES_FILE, RECORD_FILE};
 
 use super::*;
@@ -13,7 +13,10 @@ use crate::launch::OneOffTemplate;
 async fn a_start_places_ensures_provisions_and_only_then_releases() {
     let scene = Scene::started("image: a").await;
     let steps = ["prepare_images", "place", "ensure", "provision", "release"];
-    assert_eq!(Vec::from_iter(scene.fake.calls().into_iter().filter(|it| steps.contains(it))), steps);
+    assert_eq!(
+        Vec::from_iter(scene.fake.calls().into_iter().filter(|it| steps.contains(it))),
+        steps
+    );
     assert_eq!(scene.fake.apps_running(), [["/demo"]]);
     assert_eq!(scene.status().await["urls"], json!(["http://127.0.0.1:15173"]));
 }
@@ -22,7 +25,10 @@ async fn a_start_places_ensures_provisions_and_only_then_releases() {
 async fn a_restart_keeps_the_data_and_the_flags_and_says_what_differs() {
     let scene = Scene::started("image: a\negress: [a.example.com]").await;
     scene.stop().await;
-    scene.start_with(StartRequest { ttl: Some(Span::from_secs(77)), ..scene.request() }).await.unwrap();
+    scene
+        .start_with(StartRequest { ttl: Some(Span::from_secs(77)), ..scene.request() })
+        .await
+        .unwrap();
     scene.stop().await;
     scene.write("sandbox.yaml", "image: a\negress: [b.example.com]");
     let said = said(scene.start_with(StartRequest::default())).await;
@@ -128,7 +134,8 @@ async fn a_misspelt_variable_is_named() {
 #[tokio::test]
 async fn a_one_off_is_provisioned_before_its_release_and_leaves_nothing() {
     let scene = Scene::new("image: a\negress: [a.example.com]");
-    let settings = MergedSettings::for_one_off(&scene.request().flags, crate::backends::READ_COMPOSE).await;
+    let settings =
+        MergedSettings::for_one_off(&scene.request().flags, crate::backends::READ_COMPOSE).await;
     let template = OneOffTemplate::new(&scene.backend, settings.unwrap()).await.unwrap();
     let mut one_off = template.start(Duration::from_secs(60)).await.unwrap();
     assert!(one_off.session.status().await.unwrap().released);

@@ -82,7 +82,11 @@ impl<'a> Canaries<'a> {
         tokio::try_join!(self.host.remove(), self.uplink.remove()).map(drop)
     }
 
-    async fn control(&self, target: &CanaryClient<'_>, other: &CanaryClient<'_>) -> Seen<BTreeSet<Arrival>> {
+    async fn control(
+        &self,
+        target: &CanaryClient<'_>,
+        other: &CanaryClient<'_>,
+    ) -> Seen<BTreeSet<Arrival>> {
         let location = target.location().await?;
         let mut addresses = location.network.addresses.clone();
         addresses.retain(|address| self.uplink_network.0.contains(address));

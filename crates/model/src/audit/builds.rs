@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use report::text::{self, BinaryBytes};
-use wire::audit::{AuditEvent, Reason, AuditRecord, Subject, Verdict};
+use wire::audit::{AuditEvent, AuditRecord, Reason, Subject, Verdict};
 
 use super::words;
 

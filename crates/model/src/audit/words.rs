@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use egress_policy::{HTTPS_PORT, Hostname};
 use report::text::{self, BinaryBytes};
-use wire::audit::{AuditEvent, Reason, AuditRecord, Subject, Totals, TunnelEnd, Verdict};
+use wire::audit::{AuditEvent, AuditRecord, Reason, Subject, Totals, TunnelEnd, Verdict};
 
 use crate::spec::InstanceName;
 
@@ -192,7 +192,8 @@ mod tests {
     #[test]
     fn the_report_sums_by_host_and_offers_only_lines_that_are_safe_and_needed() {
         let subject = Subject::new("api.example.com", 443, Reason::Listed);
-        let close = AuditEvent::Close { subject, end: TunnelEnd::Closed, sent: 512, received: 1 << 20 };
+        let close =
+            AuditEvent::Close { subject, end: TunnelEnd::Closed, sent: 512, received: 1 << 20 };
         let records = vec![
             decision(1, "api.example.com", 443, Reason::NotListed),
             decision(2, "api.example.com", 443, Reason::Listed),

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use anyhow::{Error, Result, ensure};
-use wire::layout::{DATA_DIR, GATE_FILE, RUNTIME_DIR};
+use wire::layout::{DATA_DIR, GATE_FILE, PROGRAMS_DIR};
 
 use super::text_form::serde_as_text;
 
@@ -150,7 +150,7 @@ fn mount_path(text: &str) -> Result<String> {
         "{text:?} must not hold `..`, `:` or control characters"
     );
     let path = format!("/{}", parts.join("/"));
-    let reserved = ["/proc", "/sys", "/dev", RUNTIME_DIR, GATE_FILE];
+    let reserved = ["/proc", "/sys", "/dev", PROGRAMS_DIR, GATE_FILE];
     ensure!(
         !parts.is_empty() && !reserved.iter().any(|folder| Path::new(&path).starts_with(folder)),
         "nothing can be mounted at {path}: name a folder of the app's own"

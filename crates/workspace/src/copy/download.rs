@@ -21,7 +21,7 @@ use crate::tree::listing::{Node, NodeKind, TreeListing};
 use crate::tree::selection::Selection;
 
 /// Copies what the sandbox's folder holds into the existing folder `to`.
-pub async fn folder_out(
+pub(crate) async fn folder_out(
     session: &Session,
     from: &str,
     to: &Path,
@@ -48,7 +48,7 @@ pub async fn folder_out(
 }
 
 /// The user has named this one file, so no rule keeps it back.
-pub async fn file_out(
+pub(crate) async fn file_out(
     session: &Session,
     from: &str,
     source: &Entry,

@@ -19,7 +19,7 @@ use crate::receive::fetch::PIPE;
 use crate::tree::listing::{Stamp, TreeListing};
 use crate::tree::times::{self, ArrivingFile};
 
-pub async fn folder_in(
+pub(crate) async fn folder_in(
     session: &Session,
     from: &Path,
     to: &str,

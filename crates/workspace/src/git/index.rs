@@ -23,7 +23,7 @@ impl Index {
     }
 
     /// Whether `path` is tracked, or is a folder that holds what is.
-    pub fn tracks(&self, path: &str) -> bool {
+    pub(crate) fn tracks(&self, path: &str) -> bool {
         let below = format!("{path}/");
         let mut later = self.0.range::<str, _>((Bound::Included(below.as_str()), Bound::Unbounded));
         self.0.contains(path) || later.next().is_some_and(|next| next.starts_with(&below))

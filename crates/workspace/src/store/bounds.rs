@@ -5,7 +5,7 @@ use std::fmt;
 const MAX_AGE: i64 = 30 * 24 * 3600 * 1_000_000_000;
 const MAX_TOTAL: u64 = 6 << 30;
 /// The most of the host's files that one transfer replaces or deletes.
-pub const MAX_SAVED: u64 = 3 << 30;
+pub(crate) const MAX_SAVED: u64 = 3 << 30;
 /// What a file or a folder takes on a disk at least.
 const BLOCK: u64 = 4096;
 

@@ -67,7 +67,7 @@ impl UndoEntry {
     }
 
     /// Whether either version is a file or a link.
-    pub fn has_file_or_link(&self) -> bool {
+    pub(crate) fn has_file_or_link(&self) -> bool {
         self.content().into_iter().chain(&self.instead).any(|it| *it != Content::Folder)
     }
 }

@@ -92,7 +92,8 @@ impl Scratch {
     /// Returns the context's name in here. BuildKit keeps a copy of each context by that name, and
     /// takes a file of the same size and time for unchanged. So the name is the content's hash.
     pub(super) fn unpack(&self, job: &BuildJob<'_>) -> Result<String> {
-        let rules = Dockerignore::for_build(&job.build.context, &job.dockerfile, Builder::BuildKit)?;
+        let rules =
+            Dockerignore::for_build(&job.build.context, &job.dockerfile, Builder::BuildKit)?;
         let (mut archive, mut hash) =
             (pack(job, |it| rules.choose(it))?.into_file()?, Sha256::new());
         io::copy(&mut archive, &mut hash)?;

@@ -173,7 +173,8 @@ mod tests {
     #[test]
     fn a_wrong_pattern_is_refused_by_its_line_and_never_quoted() {
         for wrong in ["a\nhunter2[", "a\n!", "a\nhunter2\\"] {
-            let error = format!("{:#}", Dockerignore::parse(wrong, Builder::Classic).err().unwrap());
+            let error =
+                format!("{:#}", Dockerignore::parse(wrong, Builder::Classic).err().unwrap());
             assert!(error.starts_with("line 2") && !error.contains("hunter2"), "{error}");
         }
     }

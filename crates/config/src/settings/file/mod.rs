@@ -13,7 +13,7 @@ use serde::Deserialize;
 
 use super::endpoints::{ForwardDestination, PortHost, PortNumber};
 use crate::parse::{
-    Environment, OneOrMany, ListElement, Parsed, PlainCommand, Several, ShortOr, UniqueMap, yaml,
+    Environment, ListElement, OneOrMany, Parsed, PlainCommand, Several, ShortOr, UniqueMap, yaml,
     yes_or_no,
 };
 use crate::{hosts, text_file};

@@ -53,7 +53,9 @@ impl ColoursOnly {
             (SequencePart::Escape, '[') => SequencePart::Control(String::new()),
             (SequencePart::Escape, ']' | 'P' | 'X' | '^' | '_') => SequencePart::Payload,
             (SequencePart::Escape, ' '..='/') => SequencePart::Escape,
-            (SequencePart::Control(mut parameters), ' '..='?') if parameters.len() < MAX_PARAMETERS => {
+            (SequencePart::Control(mut parameters), ' '..='?')
+                if parameters.len() < MAX_PARAMETERS =>
+            {
                 parameters.push(character);
                 SequencePart::Control(parameters)
             }

@@ -4,7 +4,7 @@ use std::future;
 use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result, anyhow};
-use session::{Captured, WorkDeadline, Output, Process, ProcessOutput, Session};
+use session::{Captured, Output, Process, ProcessOutput, Session, WorkDeadline};
 use session_protocol::{CHUNK, EXIT_TIMED_OUT, Exec, Exit, Sender, Stream};
 use tokio::io::AsyncReadExt;
 use tokio::signal::unix::{SignalKind, signal};

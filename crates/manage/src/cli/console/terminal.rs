@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::Result;
 use report::text;
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
-use session::{WorkDeadline, Session};
+use session::{Session, WorkDeadline};
 use session_protocol::{Control, Sender, TerminalSize};
 use tokio::signal::unix::Signal;
 

@@ -97,7 +97,7 @@ impl RunArguments {
     pub(super) async fn run(self) -> Result<ExitCode> {
         let settings = MergedSettings::for_one_off(&self.settings, backends::READ_COMPOSE).await?;
         let time = self.invocation.timeout.unwrap_or(settings.spec.ttl).duration();
-        let source = SandboxSource::one_offs(backends::connect().await?, settings)?;
+        let source = SandboxSource::one_offs(settings).await?;
         let sandbox = source.open_for(time + TIME_TO_COPY).await?;
         let outcome = self.run_in(&sandbox, time).await;
         let removed = sandbox.remove().await;

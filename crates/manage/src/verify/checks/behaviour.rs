@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use probe::reach::Arrival;
 use probe::dns::Lookup;
+use probe::reach::Arrival;
 use probe::reach::Way;
 use probe::tunnel::Outcome;
 use report::text::listed;

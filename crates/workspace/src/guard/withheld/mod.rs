@@ -16,7 +16,7 @@ use config::settings::password_files;
 use model::spec::Spec;
 use walkdir::WalkDir;
 
-pub const WHY_WITHHELD: &str =
+pub(crate) const WHY_WITHHELD: &str =
     "holds your variables or a password, and those never enter a sandbox";
 const A_LOGIN: &str = "holds a login, and those never enter a sandbox unasked";
 const A_PRIVATE_KEY: &str = "holds a private key, and those never enter a sandbox unasked";
@@ -71,16 +71,16 @@ impl Withheld {
         self
     }
 
-    pub fn with_keys(self, keys: SecretValues) -> Self {
+    pub(crate) fn with_keys(self, keys: SecretValues) -> Self {
         Self { keys, ..self }
     }
 
-    pub fn searching_up_to(self, max_searched: u64) -> Self {
+    pub(crate) fn searching_up_to(self, max_searched: u64) -> Self {
         Self { max_searched, ..self }
     }
 
     /// Learns the other names of the credentials at any depth. `enters` is given relative paths.
-    pub fn and_below(self, folder: &Path, enters: impl Fn(&Path) -> bool) -> Self {
+    pub(crate) fn and_below(self, folder: &Path, enters: impl Fn(&Path) -> bool) -> Self {
         let entries = WalkDir::new(folder).min_depth(1).into_iter().filter_entry(|entry| {
             !entry.file_type().is_dir() || entry.path().strip_prefix(folder).is_ok_and(&enters)
         });
@@ -121,12 +121,12 @@ impl Withheld {
     }
 
     /// The same for a file that is open, whose position stays.
-    pub fn judge_open(&self, path: &Path, file: &File) -> io::Result<FileVerdict> {
+    pub(crate) fn judge_open(&self, path: &Path, file: &File) -> io::Result<FileVerdict> {
         self.judge_by(path, &file.metadata()?, |at, length| part(file, at, length))
     }
 
     /// Whether a file with this path and content would not have gone in as it is.
-    pub fn objects_to(&self, path: &Path, mode: u32, content: &[u8]) -> bool {
+    pub(crate) fn objects_to(&self, path: &Path, mode: u32, content: &[u8]) -> bool {
         !self.asked.contains(path)
             && (names::is_private_key(mode, content)
                 || self.kind_by_name(path).is_some_and(|kind| {
@@ -206,7 +206,7 @@ impl Withheld {
 }
 
 /// The files with secret values that the settings name, or that lie beside them unread.
-pub fn of_spec(spec: &Spec) -> Vec<PathBuf> {
+pub(crate) fn of_spec(spec: &Spec) -> Vec<PathBuf> {
     let credentials = spec.upstream_proxy.iter().flat_map(|proxy| &proxy.credentials_in);
     let named = spec.env_file.iter().chain(&spec.stack_env_files).chain(credentials).cloned();
     let folders: HashSet<_> = spec.policy_files.iter().filter_map(|file| file.parent()).collect();
