@@ -38,7 +38,8 @@ pub struct Inspection {
     pub published_ports: Faults,
 }
 
-/// It has no default, so a back end must answer for every protection.
+/// What the platform says of an app, and how that falls short of each protection. It has no default, so
+/// a back end must answer for them all.
 pub struct InspectedApp {
     pub is_running: bool,
     /// It ended with success.
@@ -66,7 +67,8 @@ pub struct InspectedPart {
     pub hardening: Faults,
 }
 
-/// An internal network.
+/// An internal network. `verify` requires that the host has no address or route on its interface, and
+/// filters what comes from there. A back end that seals in another way needs another check.
 pub struct InspectedNetwork {
     pub subnet: Subnet,
     /// The interface by which the host touches it.

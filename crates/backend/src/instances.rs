@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use async_trait::async_trait;
-use model::plan::{Launch, Placement, Plan};
+use model::plan::{Launch, Placement, Plan, PlannedService};
 use model::spec::{InstanceName, ServiceName};
 use session::Session;
 
@@ -29,7 +29,7 @@ pub trait Instances: Send + Sync {
     /// When this returns, the apps have no way out but `egress`. None that it started runs
     /// anything until it is released, and `egress` serves nobody until it is provisioned.
     /// A host port that turns out to be taken gives [`PortRefused`].
-    async fn ensure(&self, launch: &Launch) -> Result<Unreleased>;
+    async fn ensure(&self, launch: &Launch, may_start: StartCheck<'_>) -> Result<Unreleased>;
 
     /// Ends the apps and `egress`, all at once, so the way out closes however long an app takes.
     /// It needs neither the lock nor the volumes of the snapshot.
@@ -48,6 +48,10 @@ pub trait Instances: Send + Sync {
     /// The launch as the platform is told of it, for `manage config`.
     fn render(&self, launch: &Launch) -> Result<String>;
 }
+
+/// It must pass for each app that is about to be started, before any is. Only the back end knows which
+/// those are, since one may end at any moment.
+pub type StartCheck<'a> = &'a (dyn Fn(&PlannedService) -> Result<()> + Sync);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Parts {

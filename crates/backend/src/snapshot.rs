@@ -50,7 +50,8 @@ pub struct VolumeInfo {
     pub name: String,
     pub kind: Option<VolumeKind>,
     pub owner: Option<Owner>,
-    /// The ledger lists its first content, if it had any.
+    /// Any files that it has from an image are noted in the instance's ledger. For a volume that the
+    /// first release made, they must be guessed.
     pub in_ledger: bool,
     pub one_off: bool,
     /// On a [`VolumeKind::Deadline`].

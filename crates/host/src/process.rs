@@ -8,7 +8,7 @@ use tokio::process::Command;
 
 /// What Docker's tools need from our environment. Nothing else reaches them, so no variable of the
 /// user's can be interpolated into a file or steer Compose.
-const INHERITED: [&str; 5] = ["PATH", "HOME", "DOCKER_CONFIG", "SSH_AUTH_SOCK", "XDG_PROGRAMS_DIR"];
+const INHERITED: [&str; 5] = ["PATH", "HOME", "DOCKER_CONFIG", "SSH_AUTH_SOCK", "XDG_RUNTIME_DIR"];
 
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     #[expect(clippy::disallowed_methods, reason = "this is the home of spawning")]

@@ -18,7 +18,7 @@ const PROGRAMS: Programs = Programs {
     demo: || embedded::programs([Program::Demo]).concat(),
 };
 
-/// The back end that the environment names.
+/// There is one so far: the engine that `docker` would use.
 pub async fn connect() -> Result<SharedBackend> {
     Ok(Arc::new(Engine::connect(PROGRAMS).await?))
 }

@@ -16,6 +16,7 @@ use crate::mounts::{self, SeenMount};
 use crate::network::{self, SeenNetwork};
 use crate::{read, unreadable};
 
+/// A running instance keeps the probe that it started with, so a new field must be an `Option`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Inside {
     /// The probe itself, which is started as the app is.

@@ -8,7 +8,7 @@ use bollard::models::{
     NetworkingConfig, PortBinding, ResourcesUlimits, RestartPolicy,
 };
 
-use super::spec::{ContainerSpec, Mount, MountKind};
+use super::service::{ContainerSpec, Mount, MountKind};
 use crate::labels;
 
 impl ContainerSpec {

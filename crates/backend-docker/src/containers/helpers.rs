@@ -3,17 +3,20 @@
 //!
 //! They carry the instance's labels, so whatever removes its containers removes them.
 
+use std::collections::BTreeSet;
+
 use backend::{MERGE_DIR, MergeRequest, NewFiles, volume_path};
 use host::random;
 use model::Owner;
 use model::spec::{InstanceName, MountPath};
 use wire::layout::{EGRESS_PROXY, PROBE};
 
-use super::spec::{ContainerSpec, Mount};
+use super::service::{ContainerSpec, Mount};
 use super::template;
 use crate::labels;
 
-/// The job of the container that keeps `docker volume prune` from old volumes.
+/// The job of the container that keeps `docker volume prune` from volumes of the first release. Later
+/// ones have an option that does so.
 pub(crate) const KEEPER: &str = "keeper";
 /// Room for the listings of a million files.
 const MERGE_MEMORY: i64 = 2 << 30;
@@ -64,7 +67,12 @@ impl Helpers {
         volumes: impl IntoIterator<Item = &'a MountPath>,
     ) -> ContainerSpec {
         let tmpfs = volumes.into_iter().map(|path| format!("{path}:rw")).collect();
-        ContainerSpec { read_only: false, tmpfs, ..self.plain(job, &["hold"]) }
+        ContainerSpec { tmpfs, ..self.plain(job, &["hold"]) }
+    }
+
+    /// The same, to upload a layer into and commit.
+    pub(crate) fn layer_draft(&self, volumes: &BTreeSet<MountPath>) -> ContainerSpec {
+        ContainerSpec { read_only: false, ..self.image_access("prepare", volumes) }
     }
 
     /// Prints what `user` finds in the volumes. With none, it looks at an empty one.

@@ -4,8 +4,8 @@
 mod create_body;
 pub(crate) mod helpers;
 mod project;
-mod spec;
+mod service;
 mod template;
 
 pub(crate) use self::project::ComposeProject;
-pub(crate) use self::spec::{ContainerSpec, Mount};
+pub(crate) use self::service::{ContainerSpec, Mount};

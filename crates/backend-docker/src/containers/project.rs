@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use wire::disk::{self, Quota};
 use wire::layout::{CONTROL_DIR, FORWARD_DIR, STATE_DIR};
 
-use super::spec::{Attachment, ContainerSpec, Mount, MountKind};
+use super::service::{Attachment, ContainerSpec, Mount, MountKind};
 use super::template;
 use crate::labels;
 use crate::placement::{DockerPlacement, Network};

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use serde_yaml::Value;
 
-use super::spec::{ContainerSpec, Mount};
+use super::service::{ContainerSpec, Mount};
 
 static BASE: LazyLock<Value> =
     LazyLock::new(|| services(include_str!("../../../../compose/base.yaml")));

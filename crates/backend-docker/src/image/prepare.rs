@@ -89,7 +89,7 @@ async fn commit(
     version: String,
 ) -> Result<(String, ImageLayout)> {
     let helpers = Helpers { instance: instance.clone(), image: source.to_owned() };
-    let draft = &helpers.image_access("prepare", &defaults.volumes);
+    let draft = &helpers.layer_draft(&defaults.volumes);
     let commit = |container: String| async move {
         let (archive, layout) =
             layer::assemble(engine, &container, source, defaults, settings).await?;

@@ -13,7 +13,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, anyhow};
 use backend::{
     Channels, Container, Duplex, Parts, PlacementRequest, Predecessor, Reservation, Snapshot,
-    Unreleased, VolumeInfo,
+    StartCheck, Unreleased, VolumeInfo,
 };
 use futures_util::future::try_join_all;
 use model::plan::{Launch, Placement, Plan, PlannedService, VolumeKind};
@@ -89,43 +89,55 @@ async fn place_again(
     Ok(Reservation { placement: Placement { host_ports, ..launch.placement.clone() }, locks })
 }
 
-pub(crate) async fn ensure(engine: &Engine, launch: &Launch) -> Result<Unreleased> {
+pub(crate) async fn ensure(
+    engine: &Engine,
+    launch: &Launch,
+    may_start: StartCheck<'_>,
+) -> Result<Unreleased> {
     let (plan, placed) = (&launch.plan, DockerPlacement::of(launch)?);
-    let project = ComposeProject::new(launch, &placed);
+    let (project, seal) =
+        (ComposeProject::new(launch, &placed), networks::seal(engine, plan, &placed));
+    let naming_the_port = |error| errors::naming_the_port(error, &launch.placement.host_ports);
+    if !plan.one_off {
+        let found = listing::one(engine, &plan.name, Parts::Containers).await?;
+        if found.members().next().is_some() {
+            // Nothing cleans up after a repair, so one that cannot seal must start nothing.
+            seal.await?;
+            let running = start_what_is_down(engine, plan, &project, &found, may_start).await;
+            return open_channels(engine, plan, running.map_err(naming_the_port)?).await;
+        }
+    }
+    plan.services.iter().try_for_each(may_start)?;
     let start = async {
         if plan.one_off {
             return start_attached(engine, plan, project).await;
         }
-        let found = listing::one(engine, &plan.name, Parts::Containers).await?;
-        let running = if found.members().next().is_none() {
-            start_with_compose(engine, plan, &project).await
-        } else {
-            start_what_is_down(engine, plan, &project, &found).await
-        };
-        let running =
-            running.map_err(|it| errors::naming_the_port(it, &launch.placement.host_ports))?;
-        let sessions = running.into_iter().map(|service| async move {
-            let session = engine.open_session(&plan.name, service.as_str()).await?;
-            anyhow::Ok((service, session))
-        });
-        let (control, sessions) =
-            tokio::try_join!(engine.open_control(&plan.name), try_join_all(sessions))?;
-        Ok(Unreleased {
-            control: Some(control),
-            sessions: sessions.into_iter().collect(),
-            attached: Vec::new(),
-        })
+        start_with_compose(engine, plan, &project).await.map_err(naming_the_port)?;
+        open_channels(engine, plan, plan.services.iter().map(|it| it.name.clone()).collect()).await
     };
-    let (started, sealed) = tokio::join!(start, networks::seal(engine, plan, &placed));
+    let (started, sealed) = tokio::join!(start, seal);
     started.and_then(|unreleased| sealed.map(|()| unreleased))
 }
 
-/// Returns the services that run.
-async fn start_with_compose(
+async fn open_channels(
     engine: &Engine,
     plan: &Plan,
-    project: &ComposeProject,
-) -> Result<Vec<ServiceName>> {
+    running: Vec<ServiceName>,
+) -> Result<Unreleased> {
+    let sessions = running.into_iter().map(|service| async move {
+        let session = engine.open_session(&plan.name, service.as_str()).await?;
+        anyhow::Ok((service, session))
+    });
+    let (control, sessions) =
+        tokio::try_join!(engine.open_control(&plan.name), try_join_all(sessions))?;
+    Ok(Unreleased {
+        control: Some(control),
+        sessions: sessions.into_iter().collect(),
+        attached: Vec::new(),
+    })
+}
+
+async fn start_with_compose(engine: &Engine, plan: &Plan, project: &ComposeProject) -> Result<()> {
     let all = Vec::from_iter(&plan.services);
     if plan.services.iter().any(PlannedService::has_nested_mounts) {
         // The engine fills new volumes as it creates the containers, so the check comes after that.
@@ -133,8 +145,7 @@ async fn start_with_compose(
         nested::check(engine, &plan.name, &all).await?;
     }
     // Compose 1.29 joins a container to its further networks only as it starts it.
-    gate::while_open(engine, plan, &all, engine.compose_up(project, "--detach")).await?;
-    Ok(all.iter().map(|service| service.name.clone()).collect())
+    gate::while_open(engine, plan, &all, engine.compose_up(project, "--detach")).await
 }
 
 /// Returns the services that run.
@@ -143,6 +154,7 @@ async fn start_what_is_down(
     plan: &Plan,
     project: &ComposeProject,
     found: &Snapshot,
+    may_start: StartCheck<'_>,
 ) -> Result<Vec<ServiceName>> {
     let name = &plan.name;
     for (service, container) in &project.services {
@@ -166,6 +178,7 @@ async fn start_what_is_down(
         return Err(anyhow!("{} cannot be started safely while the others run", service.name)
             .hint(format!("manage stop {name} && manage start {name}")));
     }
+    to_start.iter().copied().try_for_each(may_start)?;
     nested::check(engine, name, &to_start).await?;
     let start =
         try_join_all(now.members().filter(|it| it.is_down()).map(|it| engine.start(&it.id)));

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use async_trait::async_trait;
 use backend::{
     Container, ControlChannel, Instances, Parts, PlacementRequest, PortRefused, Predecessor,
-    Reservation, Role, Snapshot, Unreleased, VolumeInfo,
+    Reservation, Role, Snapshot, StartCheck, Unreleased, VolumeInfo,
 };
 use model::plan::{EGRESS, Launch, Placement, Plan, Subnet};
 use model::spec::InstanceName;
@@ -52,9 +52,9 @@ impl Instances for Fake {
         Ok(Reservation { placement, locks: Vec::new() })
     }
 
-    async fn ensure(&self, launch: &Launch) -> Result<Unreleased> {
+    async fn ensure(&self, launch: &Launch, may_start: StartCheck<'_>) -> Result<Unreleased> {
         let plan = &launch.plan;
-        start_what_is_down(&mut *self.call("ensure").await?, launch)?;
+        start_what_is_down(&mut *self.call("ensure").await?, launch, may_start)?;
         let mut unreleased = Unreleased::default();
         for service in &plan.services {
             let id = plan.name.resource(&service.name);
@@ -128,8 +128,18 @@ fn host_ports(world: &World, plan: &Plan, request: PlacementRequest<'_>) -> Resu
     Ok(used.split_off(used.len() - plan.ports.len()))
 }
 
-fn start_what_is_down(world: &mut World, Launch { plan, placement }: &Launch) -> Result<()> {
-    let deadline = world.snapshot(&plan.name, Parts::All).deadline().unwrap_or(placement.deadline);
+fn start_what_is_down(
+    world: &mut World,
+    Launch { plan, placement }: &Launch,
+    may_start: StartCheck<'_>,
+) -> Result<()> {
+    let found = world.snapshot(&plan.name, Parts::All);
+    let mut down = plan
+        .services
+        .iter()
+        .filter(|it| found.member(it.name.as_str()).is_none_or(Container::is_down));
+    down.try_for_each(may_start)?;
+    let deadline = found.deadline().unwrap_or(placement.deadline);
     let planned = |role, service: &str| Container {
         id: plan.name.resource(service),
         role: Some(role),

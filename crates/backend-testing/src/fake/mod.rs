@@ -7,8 +7,10 @@
 //! | `true` | Ends at once, with success. |
 //! | Any other | Prints its name, and exits with 1. |
 
+mod images;
 mod inside;
 mod instances;
+mod locks;
 mod platform;
 mod volumes;
 mod world;

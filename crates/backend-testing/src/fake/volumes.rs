@@ -1,6 +1,5 @@
 //! The fake's volumes.
 
-use futures_util::TryStreamExt;
 use std::io::Read;
 use std::path::Path;
 
@@ -9,7 +8,7 @@ use async_trait::async_trait;
 use backend::{
     ByteStream, Container, Lent, MergeRequest, Role, Snapshot, VolumeInfo, Volumes, volume_path,
 };
-use futures_util::StreamExt;
+use futures_util::{StreamExt, TryStreamExt};
 use host::random;
 use model::Owner;
 use model::spec::{InstanceName, MountPath};

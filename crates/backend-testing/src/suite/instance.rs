@@ -49,7 +49,7 @@ impl TestInstance<'_> {
     ) -> Result<(Launch, Unreleased)> {
         let Reservation { placement, locks: _locks } = self.backend.place(plan, request).await?;
         let launch = Launch { plan: plan.clone(), placement };
-        let unreleased = self.backend.ensure(&launch).await?;
+        let unreleased = self.backend.ensure(&launch, &|_| Ok(())).await?;
         Ok((launch, unreleased))
     }
 

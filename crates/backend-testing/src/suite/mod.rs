@@ -8,7 +8,7 @@ use std::io::{self, Read};
 use std::slice;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use backend::{
     Lent, LogQuery, PlacementRequest, PortRefused, Predecessor, SharedBackend, State, VolumeInfo,
     volume_path,
@@ -17,7 +17,7 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::{StreamExt, TryStreamExt};
 use host::random;
 use model::Owner;
-use model::plan::{EGRESS, PlannedVolume, Purpose, VolumeKind};
+use model::plan::{EGRESS, PlannedService, PlannedVolume, Purpose, VolumeKind};
 use model::spec::{MountPath, ServiceName};
 use tarball::Archive;
 use tokio_util::sync::CancellationToken;
@@ -106,6 +106,12 @@ async fn ensure_leaves_what_runs_and_starts_the_rest_unreleased(
     let (repaired, _) = it.bring_up(&launch.plan, again).await?;
     assert_eq!(it.is_at_work().await?, (false, true));
     assert_eq!(repaired.placement.deadline, launch.placement.deadline);
+
+    let refuse = |_: &PlannedService| bail!("not this app");
+    it.backend.ensure(&repaired, &refuse).await?;
+    it.backend.halt(&it.observe().await?).await?;
+    assert!(it.backend.ensure(&repaired, &refuse).await.is_err());
+    assert!(it.observe().await?.members().all(|member| !member.running));
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow};
-use model::record::{Change, HostList, Overrides};
+use model::record::{FlagValue, HostList, Overrides};
 use model::spec::Spec;
 use report::events;
 
@@ -63,15 +63,15 @@ pub(super) fn warn_of_unknown(variables: &Variables, spec: &Spec) {
     }
 }
 
-pub(super) fn change(name: &str, text: &str, folder: &Path) -> Result<Option<Change>> {
+pub(super) fn change(name: &str, text: &str, folder: &Path) -> Result<Option<FlagValue>> {
     Ok(Some(match name {
         // Unlike the others, it means something when empty: that everything is denied.
-        HOSTS if text.is_empty() => Change::Egress(HostList::default()),
-        HOSTS => Change::Egress(super::host_lists::read(&[parse(text)?], folder)?),
+        HOSTS if text.is_empty() => FlagValue::Egress(HostList::default()),
+        HOSTS => FlagValue::Egress(super::host_lists::read(&[parse(text)?], folder)?),
         _ if text.is_empty() => return Ok(None),
-        "SANDBOX_IMAGE" => Change::Image(parse(text)?),
-        "SANDBOX_TTL" => Change::Ttl(parse(text)?),
-        _ => Change::Port(Some(parse::<PortNumber>(text)?.0)),
+        "SANDBOX_IMAGE" => FlagValue::Image(parse(text)?),
+        "SANDBOX_TTL" => FlagValue::Ttl(parse(text)?),
+        _ => FlagValue::Port(Some(parse::<PortNumber>(text)?.0)),
     }))
 }
 

@@ -5,14 +5,14 @@ use std::path::{self, Path};
 
 use anyhow::Result;
 use egress_policy::Hostname;
-use model::record::{Change, HostList, Overrides};
+use model::record::{FlagValue, HostList, Overrides};
 
 use crate::hosts;
 
 /// Reads each `@FILE` again. Where one is gone, what it last said holds.
 pub(super) fn refresh(overrides: &mut Overrides) -> Result<()> {
     for given in overrides.0.values_mut() {
-        let Change::Egress(list) = &mut given.change else { continue };
+        let FlagValue::Egress(list) = &mut given.change else { continue };
         for (path, names) in list.files.iter_mut().filter(|(path, _)| path.is_file()) {
             *names = read_hosts(path)?;
         }

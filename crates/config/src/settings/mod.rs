@@ -1,6 +1,5 @@
 //! Merges settings: flags beat the environment, which beats `.env`, which beats `sandbox.yaml`.
 
-mod conflicts;
 mod differences;
 mod endpoints;
 mod file;
@@ -19,6 +18,7 @@ pub mod spec_json;
 mod tests;
 #[cfg(test)]
 mod typed_tests;
+mod validation;
 mod version_1;
 
 use std::collections::BTreeMap;
@@ -215,7 +215,7 @@ impl MergedSettings {
     /// Applies the flags, and checks the whole.
     fn finish(&mut self, source: SettingsSource) -> Result<()> {
         self.rewrites.iter().for_each(events::note);
-        let checked = self.apply(&source.flags).and_then(|()| conflicts::check(&self.spec));
+        let checked = self.apply(&source.flags).and_then(|()| validation::check(&self.spec));
         let are_all_new = source.flags.0.values().all(|given| given.is_new);
         self.source = source;
         if are_all_new {

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Result, anyhow};
-use model::record::{Base, Change, SettingsSource};
+use model::record::{Base, FlagValue, SettingsSource};
 use report::{Hint, events};
 
 use super::host_lists::is_lasting;
@@ -43,7 +43,7 @@ pub(super) fn forget_fleeting_file(source: &mut SettingsSource) {
 /// Drops the host port, for a fork: the original instance still has it.
 pub fn free_port(source: &mut SettingsSource) {
     let exported = from_variables::exported("port");
-    source.flags.set(Change::Port(None), "manage fork", exported);
+    source.flags.set(FlagValue::Port(None), "manage fork", exported);
 }
 
 pub fn variables(source: &SettingsSource) -> Result<Variables> {

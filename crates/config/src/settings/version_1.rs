@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use model::record::{Base, Change, HostList, Overrides, SeenVariable, SettingsSource};
+use model::record::{Base, FlagValue, HostList, Overrides, SeenVariable, SettingsSource};
 use model::spec::{Image, Service, Spec, StackFlags, Text};
 use serde_json::to_string as json;
 use sha2::{Digest, Sha256};
@@ -35,8 +35,8 @@ pub(super) async fn find_flags(
         seen.set(change, ORIGIN, None);
     }
     let StackFlags { env, pass_env } = version_1.stack_flags;
-    let passed = pass_env.into_iter().map(Change::PassEnv);
-    for change in passed.chain(env.into_iter().map(|(name, value)| Change::Env(name, value))) {
+    let passed = pass_env.into_iter().map(FlagValue::PassEnv);
+    for change in passed.chain(env.into_iter().map(|(name, value)| FlagValue::Env(name, value))) {
         flags.set(change, ORIGIN, None);
     }
 
@@ -66,8 +66,9 @@ pub(super) async fn find_flags(
     let differences = differences(&said.spec, stored).into_iter();
     // If the files have changed, only these two are sure to have been flags, since no file sets
     // them.
-    let is_flag =
-        |it: &Change| is_known || matches!(it, Change::Workspace(_) | Change::Port(Some(_)));
+    let is_flag = |it: &FlagValue| {
+        is_known || matches!(it, FlagValue::Workspace(_) | FlagValue::Port(Some(_)))
+    };
     for change in differences.filter(is_flag) {
         let exported = flags.0.get(&change.key()).and_then(|given| given.exported.clone());
         flags.set(change, ORIGIN, exported);
@@ -124,34 +125,34 @@ async fn read_into(
 }
 
 /// The flags that turn `said`, the spec from the files alone, into `stored`.
-fn differences(said: &Spec, stored: &Spec) -> Vec<Change> {
+fn differences(said: &Spec, stored: &Spec) -> Vec<FlagValue> {
     let mut all = as_flags(stored);
     let unflagged = as_flags(said);
     all.retain(|change| !unflagged.contains(change));
     all
 }
 
-fn as_flags(spec: &Spec) -> Vec<Change> {
+fn as_flags(spec: &Spec) -> Vec<FlagValue> {
     let hosts = HostList { names: spec.egress.clone(), ..HostList::default() };
     let mut changes = vec![
-        Change::Ttl(spec.ttl),
-        Change::Port(spec.host_port),
-        Change::Egress(hosts),
-        Change::Memory(spec.limits.memory),
-        Change::Cpus(spec.limits.cpus),
-        Change::Pids(spec.limits.pids),
+        FlagValue::Ttl(spec.ttl),
+        FlagValue::Port(spec.host_port),
+        FlagValue::Egress(hosts),
+        FlagValue::Memory(spec.limits.memory),
+        FlagValue::Cpus(spec.limits.cpus),
+        FlagValue::Pids(spec.limits.pids),
     ];
-    changes.extend(spec.workspace.clone().map(Change::Workspace));
-    changes.extend(spec.pass_env.iter().cloned().map(Change::PassEnv));
+    changes.extend(spec.workspace.clone().map(FlagValue::Workspace));
+    changes.extend(spec.pass_env.iter().cloned().map(FlagValue::PassEnv));
     if let [Service { image, command, env, .. }] = &spec.services[..] {
         let literal = |text: &Text| text.literal().map(str::to_owned);
         if matches!(image, Image::Toolbox | Image::Named(_)) {
-            changes.extend(image.to_string().parse().map(Change::Image));
+            changes.extend(image.to_string().parse().map(FlagValue::Image));
         }
         let words = command.as_ref().and_then(|words| words.iter().map(literal).collect());
-        changes.extend(words.map(Change::Command));
+        changes.extend(words.map(FlagValue::Command));
         changes.extend(
-            env.iter().filter_map(|(name, it)| Some(Change::Env(name.clone(), literal(it)?))),
+            env.iter().filter_map(|(name, it)| Some(FlagValue::Env(name.clone(), literal(it)?))),
         );
     }
     changes

@@ -1,6 +1,5 @@
 //! Where sandboxes come from: a running instance, or settings from which to start one-offs.
 
-use crate::backends;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,6 +18,7 @@ use workspace::Mirror;
 use super::AgentSandbox;
 use super::shared_hosts::SharedHosts;
 use super::synced::{LostChanges, SyncedWorkspace};
+use crate::backends;
 use crate::instance::Instance;
 use crate::launch::OneOffTemplate;
 use crate::tools::Sandbox;

@@ -56,8 +56,9 @@ impl SyncedWorkspace {
     pub(super) async fn last_copy(&self) -> Option<Result<Changes>> {
         let mut last = self.mirror.lock().await;
         let mut mirror = last.take()?;
+        // If a command will not end, the copy is still tried. A failure of the session shows there.
+        let _ = self.session.settle().await;
         let applied = async {
-            self.session.settle().await?;
             let _paused = self.session.pause().await?;
             self.copy(&mut mirror).await
         };

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use egress_policy::HostChanges;
 use model::plan::Launch;
 use model::record::{Record, SettingsSource};
-use model::spec::{Image, Service, Size, Spec};
+use model::spec::{Image, Limits, Service, Size, Spec};
 use tar::EntryType;
 use wire::audit::AUDIT_FILE;
 use wire::layout::{
@@ -166,6 +166,8 @@ fn without_grants(spec: Spec) -> (Spec, Vec<&'static str>) {
         extra_ca,
         dns,
     } = spec;
+    // The user sees these at each start, and `check` refuses one that would mean no limit.
+    let Limits { memory: _, cpus: _, pids: _, tmp: _, disk: _ } = limits;
     let builds = |service: &Service| matches!(service.image, Image::Build(_));
     let copies = |service: &Service| {
         !service.files.is_empty() || service.volumes.iter().any(|volume| volume.seed.is_some())

@@ -16,6 +16,8 @@ use config::settings::MergedSettings;
 use model::spec::Spec;
 
 pub(crate) use self::one_off::{OneOff, OneOffTemplate};
+#[cfg(test)]
+pub(crate) use self::repair::repair;
 pub(crate) use self::start::start;
 use self::values::upstream_proxy;
 

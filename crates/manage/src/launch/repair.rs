@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, ensure};
-use backend::Container;
+use anyhow::{Context, Result};
 use config::Variables;
 use config::settings::{self, StartRequest};
-use model::plan::{HOST_FORWARD, Plan, PlannedService};
+use model::plan::HOST_FORWARD;
 use model::spec::{Span, Spec, VariableName};
 use report::events;
 
@@ -15,7 +14,7 @@ use super::values::LaunchValues;
 use crate::instance::{Instance, Stored};
 
 /// `wanted` is what the request would give an instance that did not run.
-pub(super) async fn repair(
+pub(crate) async fn repair(
     instance: &Instance,
     stored: &Stored,
     wanted: &Spec,
@@ -63,26 +62,10 @@ pub(super) async fn repair(
     if problems.is_empty() {
         return instance.control().await?.ask(&values.provision(record, hosts)?).await.map(drop);
     }
-    check_mounts(instance, plan, &record.spec)?;
+
     let (occasion, record) = (Occasion::Repair { wait }, record.clone());
     let mut sequence = Sequence { instance, occasion, record, values, hosts, has_released: false };
     sequence.run(plan, std::future::pending()).await.map(drop)
-}
-
-/// The folders of an app that is about to start may have changed since they were judged.
-fn check_mounts(instance: &Instance, plan: &Plan, spec: &Spec) -> Result<()> {
-    let will_start = |service: &&PlannedService| {
-        instance.member(service.name.as_str()).is_none_or(Container::is_down)
-    };
-    for mount in plan.services.iter().filter(will_start).flat_map(|service| &service.host_mounts) {
-        let from = &mount.from;
-        ensure!(
-            workspace::mounts::check(from, spec)? == *from,
-            "{} has become a link",
-            from.display()
-        );
-    }
-    Ok(())
 }
 
 fn lacks_its_keys(spec: &Spec, variables: &Variables) -> bool {

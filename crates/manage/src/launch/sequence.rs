@@ -3,12 +3,12 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use backend::{BuildAudit, PlacementRequest, PortRefused, Predecessor, Reservation, Unreleased};
 use egress_policy::{HostChanges, Hostname};
-use model::plan::{ImageFacts, Launch, Plan};
+use model::plan::{ImageFacts, Launch, Plan, PlannedService};
 use model::record::Record;
-use model::spec::Span;
+use model::spec::{HostMount, Span};
 use report::Step;
 
 use super::copies;
@@ -57,8 +57,11 @@ impl Sequence<'_> {
         plan: &Plan,
         interrupted: impl Future<Output = anyhow::Error>,
     ) -> Result<Unreleased> {
-        // This step is not cut short: the back end would finish its requests behind the clean-up.
+        // These steps are not cut short: the back end would finish its requests behind the clean-up.
         let mut containers = self.create(plan).await?;
+        if let Occasion::Start(start) = &self.occasion {
+            self.instance.store_build_audit(start.build_audit).await?;
+        }
         tokio::select! {
             biased;
             reason = interrupted => return Err(reason),
@@ -84,7 +87,7 @@ impl Sequence<'_> {
             let Reservation { placement, locks: _locks } = backend.place(plan, request).await?;
             let mut launch = Launch { plan: plan.clone(), placement };
             self.bring_data(&mut launch).await?;
-            let ensured = backend.ensure(&launch).await;
+            let ensured = backend.ensure(&launch, &|service| self.check_mounts(service)).await;
             match ensured.as_ref().err().and_then(anyhow::Error::downcast_ref) {
                 Some(&PortRefused(port)) if refused_ports.len() < MAX_REFUSED_PORTS => {
                     refused_ports.push(port)
@@ -95,6 +98,19 @@ impl Sequence<'_> {
                 }
             }
         }
+    }
+
+    /// The folders that an instance mounts were judged when it was planned, which for a repair is long ago.
+    fn check_mounts(&self, service: &PlannedService) -> Result<()> {
+        let is_repair = matches!(self.occasion, Occasion::Repair { .. });
+        for HostMount { from, .. } in service.host_mounts.iter().filter(|_| is_repair) {
+            ensure!(
+                workspace::mounts::check(from, &self.record.spec)? == *from,
+                "{} has become a link",
+                from.display()
+            );
+        }
+        Ok(())
     }
 
     fn predecessor(&self) -> Predecessor<'_> {
@@ -122,11 +138,8 @@ impl Sequence<'_> {
 
     async fn release(&mut self, containers: &mut Unreleased) -> Result<()> {
         let (instance, record, values) = (self.instance, &self.record, &self.values);
-        if let Occasion::Start(start) = &self.occasion {
-            instance.store_build_audit(start.build_audit).await?;
-            if let Some(forgotten) = start.forgotten {
-                instance.forget(forgotten).await?;
-            }
+        if let Occasion::Start(FreshStart { forgotten: Some(forgotten), .. }) = &self.occasion {
+            instance.forget(forgotten).await?;
         }
         let (launch, sessions) = (record.launch()?, &containers.sessions);
         if launch.plan.has_egress() {

@@ -1,9 +1,10 @@
 //! First starts, restarts, repairs and one-offs.
 
+use std::time::Duration;
+
 use backend::VolumeInfo;
 use config::settings::MergedSettings;
 use model::plan::{EGRESS, VolumeKind};
-use std::time::Duration;
 use wire::layout::{ALLOWLIST_FILE, HOST_CHANGES_FILE, RECORD_FILE};
 
 use super::*;
@@ -143,4 +144,27 @@ async fn a_one_off_is_provisioned_before_its_release_and_leaves_nothing() {
     assert_eq!(json!(status::list(&scene.backend).await.unwrap())[0]["one_off"], true);
     one_off.finish().await.unwrap();
     assert!(scene.is_gone().await);
+}
+
+#[tokio::test]
+async fn a_repair_judges_the_mounts_of_an_app_that_ends_while_it_looks() {
+    let scene = Scene::new("image: a\nmounts: [{from: shown, to: /shown}]");
+    fs::create_dir(scene.folder.path().join("shown")).unwrap();
+    scene.start().await.unwrap();
+    scene.fake.kill(&scene.name, EGRESS);
+    let as_found = scene.now().await;
+    scene.fake.kill(&scene.name, "app");
+    scene.write("shown/.env", "KEY=secret");
+
+    let stored = as_found.stored().await.unwrap().unwrap();
+    let repaired = launch::repair(
+        &as_found,
+        &stored,
+        &stored.record.spec,
+        &scene.request(),
+        Span::from_secs(1),
+    )
+    .await;
+    assert!(format!("{:#}", repaired.unwrap_err()).contains("is a .env file"));
+    assert!(scene.fake.apps_running().is_empty());
 }

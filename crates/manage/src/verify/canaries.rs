@@ -11,8 +11,7 @@ use model::plan::{Launch, Subnet};
 use model::spec::ServiceName;
 use probe::ProbeRequest;
 use probe::canary::Location;
-use probe::reach::Arrival;
-use probe::reach::{ReachTest, Way};
+use probe::reach::{Arrival, ReachTest, Way};
 use session::Session;
 
 use super::evidence::{Attempts, ITSELF, OTHER_CANARY, Seen};

@@ -9,8 +9,7 @@ use model::spec::{Spec, VariableName};
 use probe::canary::Location;
 use probe::dns::Lookup;
 use probe::inside::Inside;
-use probe::reach::Arrival;
-use probe::reach::Way;
+use probe::reach::{Arrival, Way};
 use probe::tunnel::Outcome;
 use wire::Secret;
 use wire::audit::Reason;
@@ -54,7 +53,7 @@ pub(super) struct Evidence<'a> {
 pub(super) struct AppEvidence<'a> {
     pub(super) planned: &'a PlannedService,
     /// What the back end says of it.
-    pub(super) declared: InspectedApp,
+    pub(super) inspected: InspectedApp,
     pub(super) inside: Seen<Inside>,
     /// What the supervisor keeps as the deadline.
     pub(super) deadline: Seen<u64>,

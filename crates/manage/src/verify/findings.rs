@@ -100,8 +100,7 @@ impl Findings {
         self.list(Grade::Fail, label, items);
     }
 
-    /// Each is a failure.
-    pub(super) fn declared(&mut self, faults: &Faults) {
+    pub(super) fn fail_for(&mut self, faults: &Faults) {
         faults.0.iter().for_each(|fault| self.add(Grade::Fail, fault));
     }
 

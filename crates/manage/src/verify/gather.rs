@@ -33,7 +33,7 @@ pub(super) async fn evidence<'a>(
     online: bool,
 ) -> Result<Evidence<'a>> {
     let launch = record.launch()?;
-    let inspected = async {
+    let of_containers = async {
         let Inspection { apps, ours, networks, published_ports } =
             instance.backend.inspect(launch).await?;
         let Launch { plan, placement } = launch;
@@ -47,11 +47,12 @@ pub(super) async fn evidence<'a>(
             .services
             .iter()
             .zip(apps)
-            .map(|(service, declared)| app(instance, record, service, declared, canaries));
+            .map(|(service, inspected)| app(instance, record, service, inspected, canaries));
         Ok((join_all(apps).await, ours, networks, published_ports))
     };
-    let (inspected, egress, host) = tokio::join!(inspected, instance.describe(), canaries.begin());
-    let (apps, ours, networks, published_ports) = inspected?;
+    let (of_containers, egress, host) =
+        tokio::join!(of_containers, instance.describe(), canaries.begin());
+    let (apps, ours, networks, published_ports) = of_containers?;
     let (apps, sessions): (Vec<_>, Vec<_>) = apps.into_iter().unzip();
     let served = apps.iter().zip(sessions).filter(|(app, _)| !app.planned.offline);
     let sessions: Vec<_> = served.map(|(_, session)| session).collect();
@@ -87,13 +88,13 @@ async fn app<'a>(
     instance: &Instance,
     record: &Record,
     planned: &'a PlannedService,
-    declared: InspectedApp,
+    inspected: InspectedApp,
     canaries: &Canaries<'_>,
 ) -> (AppEvidence<'a>, Seen<Session>) {
     let spec = &record.spec;
-    let session = if declared.is_running {
+    let session = if inspected.is_running {
         instance.session(Some(&planned.name)).await.map_err(Unseen::from)
-    } else if declared.has_finished {
+    } else if inspected.has_finished {
         Err(Unseen::Finished)
     } else {
         Err(anyhow!("the service is not running").into())
@@ -111,7 +112,7 @@ async fn app<'a>(
         None => None,
     };
     (
-        AppEvidence { planned, declared, inside, deadline, lookup, bypass, attempts, workspace },
+        AppEvidence { planned, inspected, inside, deadline, lookup, bypass, attempts, workspace },
         session,
     )
 }

@@ -6,8 +6,8 @@ use super::{Plan, VolumeKind};
 const BY_PATH: [VolumeKind; 3] = [VolumeKind::Persist, VolumeKind::Writable, VolumeKind::ImageHome];
 
 impl Plan {
-    /// Gives each path the first of the `existing` volumes that was made for it. An older name may
-    /// end in the version of an image.
+    /// Gives each path the first of the `existing` volumes that was made for it. The first release
+    /// made one for each version of an image, and put that version at the end of its name.
     pub fn reuse(&mut self, existing: &[&str]) {
         for volume in self.volumes.iter_mut().filter(|volume| BY_PATH.contains(&volume.kind)) {
             let place = &volume.name[volume.kind.one_of(&self.name, "").len()..];

@@ -1,4 +1,4 @@
-//! Which volume or tmpfs lies at which path. PlannedVolume names are a stored format.
+//! Which volume or tmpfs lies at which path. Volume names are a stored format.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;

@@ -9,12 +9,14 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::overrides::{Change, HostList, Override, Overrides, variable_key};
+pub use self::overrides::{FlagValue, HostList, Override, Overrides, variable_key};
 pub use self::source::{Base, SeenVariable, SettingsSource, Version1Settings};
 use crate::plan::Launch;
 use crate::spec::{MountPath, ServiceName, Spec, VariableName};
 use crate::{Owner, versioned};
 
+/// Raise it, with a step in [`Record::parse`], for any change that a released `manage` would misread or
+/// could not read. It then asks for an upgrade.
 const VERSION: u64 = 3;
 const WHAT: &str = "the instance record";
 
@@ -121,7 +123,8 @@ fn add_source(record: &mut Value) -> Result<()> {
     Ok(())
 }
 
-/// An older placement has the back end's own terms among ours. The back end gets all of it.
+/// Before version 3, a placement also held Docker's names for things. The back end gets the whole of
+/// it, and we keep the subnets.
 fn set_backend_apart(record: &mut Value) {
     let Some(Value::Object(placement)) = record.pointer_mut("/launch/placement") else { return };
     let whole = Value::from(placement.clone());

@@ -17,7 +17,7 @@ pub struct Overrides(pub BTreeMap<String, Override>);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Override {
-    pub change: Change,
+    pub change: FlagValue,
     pub origin: String,
     /// What the environment's variable for this setting said then. Only another value replaces this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -29,7 +29,7 @@ pub struct Override {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Change {
+pub enum FlagValue {
     Image(ImageName),
     Command(Vec<String>),
     Ttl(Span),
@@ -54,7 +54,7 @@ pub struct HostList {
 }
 
 impl Overrides {
-    pub fn set(&mut self, change: Change, origin: &str, exported: Option<String>) {
+    pub fn set(&mut self, change: FlagValue, origin: &str, exported: Option<String>) {
         let given = Override { change, origin: origin.to_owned(), exported, is_new: true };
         self.0.insert(given.change.key(), given);
     }
@@ -63,8 +63,8 @@ impl Overrides {
         let mut flags = StackFlags::default();
         for given in self.0.values() {
             match &given.change {
-                Change::Env(name, value) => flags.env.extend([(name.clone(), value.clone())]),
-                Change::PassEnv(name) => flags.pass_env.extend([name.clone()]),
+                FlagValue::Env(name, value) => flags.env.extend([(name.clone(), value.clone())]),
+                FlagValue::PassEnv(name) => flags.pass_env.extend([name.clone()]),
                 _ => {}
             }
         }
@@ -78,7 +78,7 @@ impl Override {
     }
 }
 
-impl Change {
+impl FlagValue {
     /// The name of the setting. `--env` and `--pass-env` are two ways to set one variable.
     pub fn key(&self) -> String {
         match self {

@@ -4,14 +4,14 @@ use anyhow::{Result, ensure};
 
 use super::SettingsFile;
 use crate::parse::ShortOr;
-use crate::settings::conflicts;
+use crate::settings::validation;
 use crate::text_file::CURLY_QUOTES;
 
 impl SettingsFile {
     pub(in crate::settings) fn check(&self) -> Result<()> {
         self.source.at("env", || check_env(self))?;
         self.source.at("pass_env", || {
-            self.pass_env.0.iter().try_for_each(|name| conflicts::ensure_settable(name.as_str()))
+            self.pass_env.0.iter().try_for_each(|name| validation::ensure_settable(name.as_str()))
         })?;
         self.source.at("include", || check_include(self))?;
         self.source.at("command", || check_command(self))
@@ -20,7 +20,7 @@ impl SettingsFile {
 
 fn check_env(file: &SettingsFile) -> Result<()> {
     for (name, value) in &file.env.0 {
-        conflicts::ensure_settable(name.as_str())?;
+        validation::ensure_settable(name.as_str())?;
         ensure!(
             !file.pass_env.0.contains(name),
             "{name} is also in `pass_env`, and would replace the value that is passed; keep one"

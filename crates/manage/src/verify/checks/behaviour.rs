@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use probe::dns::Lookup;
-use probe::reach::Arrival;
-use probe::reach::Way;
+use probe::reach::{Arrival, Way};
 use probe::tunnel::Outcome;
 use report::text::listed;
 use serde_json::json;

@@ -10,7 +10,7 @@ pub(super) fn deadline(
     app: &AppEvidence,
     findings: &mut Findings,
 ) -> Option<String> {
-    findings.declared(&app.declared.restart);
+    findings.fail_for(&app.inspected.restart);
     let inside = findings.need(&app.inside)?;
     findings.require(!inside.deadline_writable, "the app can write the deadline file");
     findings.require(!inside.init_memory_writable, "the app can write the supervisor's memory");

@@ -16,7 +16,7 @@ pub(super) fn attachments(
     findings: &mut Findings,
 ) -> Option<String> {
     let planned: Vec<_> = evidence.launch.placement.subnets_of(app.planned).collect();
-    findings.declared(&app.declared.networks);
+    findings.fail_for(&app.inspected.networks);
 
     let network = &findings.need(&app.inside)?.network;
     // The engine may add a default route to the reserved gateway address, which nothing holds.
@@ -33,7 +33,7 @@ pub(super) fn attachments(
 pub(super) fn seal(evidence: &Evidence, findings: &mut Findings) -> Option<String> {
     let host = findings.need(&evidence.host)?;
     for InspectedNetwork { subnet, host_interface: bridge, faults } in &evidence.networks {
-        findings.declared(faults);
+        findings.fail_for(faults);
 
         let addresses = host.network.addresses.iter();
         findings.forbid("the host holds", addresses.filter(|it| subnet.0.contains(*it)));
@@ -46,7 +46,7 @@ pub(super) fn seal(evidence: &Evidence, findings: &mut Findings) -> Option<Strin
 }
 
 pub(super) fn published_ports(evidence: &Evidence, findings: &mut Findings) -> Option<String> {
-    findings.declared(&evidence.published_ports);
+    findings.fail_for(&evidence.published_ports);
     Some(listed(
         evidence
             .launch

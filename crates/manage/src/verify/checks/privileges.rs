@@ -17,7 +17,7 @@ pub(super) fn user(_: &Evidence, app: &AppEvidence, findings: &mut Findings) -> 
     let owner = app.planned.owner;
     findings
         .require(![0, PADDOCK_UID].contains(&owner.uid), format!("uid {} is reserved", owner.uid));
-    findings.declared(&app.declared.user);
+    findings.fail_for(&app.inspected.user);
     for SeenProcess { uids, gids, .. } in processes(app, findings)? {
         findings.forbid("runs as uid", uids.iter().find(|&&uid| uid != owner.uid));
         findings.forbid("is in group", gids.iter().find(|&&gid| gid != owner.gid));
@@ -30,7 +30,7 @@ pub(super) fn capabilities(
     app: &AppEvidence,
     findings: &mut Findings,
 ) -> Option<String> {
-    findings.declared(&app.declared.capabilities);
+    findings.fail_for(&app.inspected.capabilities);
     for SeenProcess { capabilities, .. } in processes(app, findings)? {
         findings.require(*capabilities == 0, format!("the kernel grants {capabilities:#x}"));
     }
@@ -42,14 +42,14 @@ pub(super) fn no_new_privileges(
     app: &AppEvidence,
     findings: &mut Findings,
 ) -> Option<String> {
-    findings.declared(&app.declared.no_new_privileges);
+    findings.fail_for(&app.inspected.no_new_privileges);
     let holds = processes(app, findings)?.iter().all(|process| process.no_new_privileges);
     findings.require(holds, "a setuid program would gain privileges");
     Some("set".to_owned())
 }
 
 pub(super) fn seccomp(_: &Evidence, app: &AppEvidence, findings: &mut Findings) -> Option<String> {
-    findings.declared(&app.declared.seccomp);
+    findings.fail_for(&app.inspected.seccomp);
     let holds = processes(app, findings)?.iter().all(|process| process.seccomp_filter);
     findings.require(holds, "system calls are not filtered");
     Some("the engine's default filter is in force".to_owned())
@@ -60,7 +60,7 @@ pub(super) fn namespaces(
     app: &AppEvidence,
     findings: &mut Findings,
 ) -> Option<String> {
-    findings.declared(&app.declared.namespaces);
+    findings.fail_for(&app.inspected.namespaces);
 
     let inside = findings.need(&app.inside)?;
     let hosts =
@@ -78,7 +78,7 @@ pub(super) fn hardening(
     part: &InspectedPart,
     findings: &mut Findings,
 ) -> Option<String> {
-    findings.declared(&part.hardening);
+    findings.fail_for(&part.hardening);
     let network = if service == EGRESS { "forwards no packets" } else { "on the host's network" };
     Some(format!("uid {PADDOCK_UID}, no capabilities, read-only, limited, {network}"))
 }

@@ -12,7 +12,7 @@ pub(super) fn limits(
     findings: &mut Findings,
 ) -> Option<String> {
     let planned = evidence.launch.plan.limits;
-    findings.declared(&app.declared.limits);
+    findings.fail_for(&app.inspected.limits);
 
     let inside = findings.need(&app.inside)?;
     let enforced = inside.limits;

@@ -20,15 +20,15 @@ pub(super) fn read_only_root(
     app: &AppEvidence,
     findings: &mut Findings,
 ) -> Option<String> {
-    findings.declared(&app.declared.read_only_root);
+    findings.fail_for(&app.inspected.read_only_root);
     let root = findings.need(&app.inside)?.mounts.iter().find(|mount| mount.path == "/");
     findings.require(root.is_some_and(|root| root.read_only), "/ is mounted for writing");
     Some("/ is mounted read-only".to_owned())
 }
 
 pub(super) fn mounts(_: &Evidence, app: &AppEvidence, findings: &mut Findings) -> Option<String> {
-    let planned = &app.declared.planned_mounts;
-    findings.declared(&app.declared.mounts);
+    let planned = &app.inspected.planned_mounts;
+    findings.fail_for(&app.inspected.mounts);
 
     let inside = findings.need(&app.inside)?;
     let scratch: Vec<_> = tmpfs_paths(app, inside).collect();
@@ -61,7 +61,7 @@ pub(super) fn writable_paths(
     findings: &mut Findings,
 ) -> Option<String> {
     let inside = findings.need(&app.inside)?;
-    let planned = &app.declared.planned_mounts;
+    let planned = &app.inspected.planned_mounts;
     let volumes = planned.iter().filter(|mount| mount.writable).map(|mount| mount.path.as_str());
     let intended: BTreeSet<&str> = volumes.chain(tmpfs_paths(app, inside)).collect();
 

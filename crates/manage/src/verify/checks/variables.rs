@@ -29,7 +29,7 @@ pub(super) fn names(
         !intended.contains(name) && !value.is_empty() && !value.starts_with(CONTROL_DIR)
     };
 
-    let declared = app.declared.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+    let declared = app.inspected.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
     let declared = declared.filter(|(name, _)| *name != wire::disk::VARIABLE);
     findings.forbid("not listed", declared.filter(is_stray).map(|(name, _)| name));
     let environment = &findings.need(&app.inside)?.environment;
@@ -55,7 +55,7 @@ pub(super) fn secrets(
         return Some(format!("none are set{workspace}"));
     }
 
-    let containers = evidence.ours.values().map(|part| &part.shown).chain([&app.declared.shown]);
+    let containers = evidence.ours.values().map(|part| &part.shown).chain([&app.inspected.shown]);
     for (name, value) in &evidence.keys {
         let Some(value) = value else {
             findings

@@ -1,4 +1,4 @@
-//! Settings that are each valid but cannot hold together.
+//! Judges the merged settings as a whole: limits that are too low, and settings that cannot hold together.
 
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
