@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use bollard::query_parameters::CreateImageOptions;
+use embedded::Program;
 use futures_util::TryStreamExt;
 use wire::layout::{
     CONTROL_DIR, EGRESS_PROXY, FORWARD_DIR, PROBE, RUNTIME_DIR, STATE_DIR, SUPERVISOR,
@@ -13,19 +14,8 @@ use crate::owner::Owner;
 use crate::tarball::Archive;
 
 /// Changes whenever one of the programs does.
-pub(crate) const HASH: &str = env!("PADDOCK_RUNTIME_HASH");
+pub(crate) const HASH: &str = embedded::HASH;
 pub(crate) const ARCHITECTURE: &str = std::env::consts::ARCH;
-
-macro_rules! program {
-    ($name:literal) => {
-        include_bytes!(concat!(env!("PADDOCK_RUNTIME_DIR"), "/", $name))
-    };
-}
-
-static EGRESS_PROGRAM: &[u8] = program!("egress-proxy");
-static SUPERVISOR_PROGRAM: &[u8] = program!("supervisor");
-static PROBE_PROGRAM: &[u8] = program!("probe");
-static DEMO_PROGRAM: &[u8] = program!("demo");
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Image {
@@ -63,7 +53,8 @@ impl Image {
         let mut root = Archive::new()?;
         match self {
             Self::Egress => {
-                root.file(EGRESS_PROXY, Owner::ROOT, 0o755, EGRESS_PROGRAM)?;
+                let [proxy] = embedded::programs([Program::EgressProxy]);
+                root.file(EGRESS_PROXY, Owner::ROOT, 0o755, &proxy)?;
                 root.folder(RUNTIME_DIR, Owner::ROOT, 0o755)?;
                 // An empty volume takes the owner of the folder that it is mounted on.
                 for (folder, mode) in
@@ -78,7 +69,8 @@ impl Image {
                 root.folder(Holder::ROOT, Owner::ROOT, 0o755)?;
             }
             Self::Demo => {
-                root.file("/demo", Owner::ROOT, 0o755, DEMO_PROGRAM)?;
+                let [demo] = embedded::programs([Program::Demo]);
+                root.file("/demo", Owner::ROOT, 0o755, &demo)?;
                 changes.extend([r#"CMD ["/demo"]"#, "EXPOSE 5173"].map(String::from));
             }
         }
@@ -97,7 +89,8 @@ impl Image {
 
 /// Adds the folder that every app container gets.
 pub(crate) fn add_supervisor(archive: &mut Archive) -> Result<()> {
+    let [supervisor, probe] = embedded::programs([Program::Supervisor, Program::Probe]);
     archive.folder(RUNTIME_DIR, Owner::ROOT, 0o755)?;
-    archive.file(SUPERVISOR, Owner::ROOT, 0o755, SUPERVISOR_PROGRAM)?;
-    archive.file(PROBE, Owner::ROOT, 0o755, PROBE_PROGRAM)
+    archive.file(SUPERVISOR, Owner::ROOT, 0o755, &supervisor)?;
+    archive.file(PROBE, Owner::ROOT, 0o755, &probe)
 }
