@@ -15,6 +15,7 @@ use bollard::query_parameters::ListVolumesOptions;
 use model::Owner;
 use model::plan::{EGRESS, HOST_FORWARD, Launch, Plan, PlannedService, VolumeKind};
 use model::spec::{MountPath, ServiceName};
+use serde::Deserialize;
 use wire::layout::{CONTROL_DIR, FORWARD_DIR, STATE_DIR};
 
 use self::answers::{ContainerAnswer, NetworkAnswer};
@@ -57,7 +58,7 @@ impl Inspector for Engine {
             networks.push(expected.network(
                 name,
                 network,
-                serde_json::from_value(serde_json::to_value(answer)?)?,
+                NetworkAnswer::deserialize(&serde_json::to_value(answer)?)?,
             ));
         }
         Ok(Inspection { apps, ours, networks, published_ports })

@@ -35,12 +35,13 @@ pub(crate) async fn start(
         )?;
         let stopped = CancellationToken::new();
         tokio::select! {
-            started = start_locked(&before, request, wait, interrupted, &stopped) => {
-                // A `stop` ends the containers at once, which may be noticed first.
-                started.map_err(|error| if stopped.is_cancelled() { was_stopped() } else { error })?;
-            }
-            Err(error) = lock.give_way_when_asked(&stopped) => return Err(error),
-        }
+                    // Its state is large, and every caller would otherwise copy it about on the stack.
+        started = Box::pin(start_locked(&before, request, wait, interrupted, &stopped)) => {
+                        // A `stop` ends the containers at once, which may be noticed first.
+                        started.map_err(|error| if stopped.is_cancelled() { was_stopped() } else { error })?;
+                    }
+                    Err(error) = lock.give_way_when_asked(&stopped) => return Err(error),
+                }
         before.refresh().await
     };
     disk::blaming(backend, started).await

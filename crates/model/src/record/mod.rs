@@ -99,7 +99,7 @@ impl Record {
             if version < 3 {
                 set_backend_apart(&mut record);
             }
-            anyhow::Ok(Self { version: VERSION, ..Self::deserialize(record)? })
+            anyhow::Ok(Self { version: VERSION, ..Self::deserialize(&record)? })
         };
         migrated().with_context(|| format!("{WHAT} is damaged"))
     }
