@@ -1,6 +1,7 @@
 """Fails if modules of a crate depend on each other in a circle. Cargo sees to the crates.
 
-A module may use what its parent defines. Two modules in one folder may not use each other, at any remove.
+A module may use what its parent defines. Two modules in one folder may not use each other, at any
+remove. Only paths are read, so a call of a method that a sibling implements is not seen.
 """
 
 import re

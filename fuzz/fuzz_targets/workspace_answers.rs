@@ -4,10 +4,10 @@
 
 #[path = "../../crates/workspace/src/tree/baseline.rs"]
 mod baseline;
-#[path = "../../crates/workspace/src/tree/listing.rs"]
-mod listing;
 #[path = "../../crates/workspace/src/tree/buffer.rs"]
 mod buffer;
+#[path = "../../crates/workspace/src/tree/listing.rs"]
+mod listing;
 mod tar_input;
 
 use std::io;

@@ -12,5 +12,6 @@ def test_the_example_uses_every_tool(manage):
 
 
 def test_docker_passes_the_suite_of_every_back_end(manage):
-    suite = run(*manage.prefix, BINARY.parent / "examples/backend_suite", env=manage.env, timeout=600)
+    program = BINARY.parent / "examples/backend_suite"
+    suite = run(*manage.prefix, program, env=manage.env, timeout=600)
     assert suite.stdout.count("ok ") == 9
