@@ -32,7 +32,7 @@ impl ComposeProject {
         if launch.plan.has_egress() {
             services.insert(EGRESS.to_owned(), egress(launch, placed));
         }
-        if !launch.plan.host_forwards().is_empty() {
+        if launch.plan.forwards_to_host() {
             services.insert(HOST_FORWARD.to_owned(), host_forward(launch, placed));
         }
         Self { name: launch.plan.name.project(), services }
@@ -129,7 +129,7 @@ fn egress(launch: &Launch, placed: &DockerPlacement) -> ContainerSpec {
     container.image = placed.egress_image.clone();
     container.volumes.push(Mount::volume(&VolumeKind::State.of(&plan.name), STATE_DIR));
     container.volumes.push(Mount::volume(&VolumeKind::Control.of(&plan.name), CONTROL_DIR));
-    if !plan.host_forwards().is_empty() {
+    if plan.forwards_to_host() {
         container.volumes.push(Mount::volume(&VolumeKind::Forward.of(&plan.name), FORWARD_DIR));
     }
     let attach = |network: &Network, aliases| {

@@ -45,7 +45,7 @@ impl Inspector for Engine {
         let egress = container(self, plan, EGRESS).await?;
         let published_ports = expected.published_ports(&egress);
         let mut ours = BTreeMap::from([(EGRESS, expected.part(EGRESS, egress))]);
-        if !plan.host_forwards().is_empty() {
+        if plan.forwards_to_host() {
             ours.insert(
                 HOST_FORWARD,
                 expected.part(HOST_FORWARD, container(self, plan, HOST_FORWARD).await?),
@@ -138,7 +138,7 @@ impl Expected<'_> {
         let volumes = [
             (VolumeKind::Control, CONTROL_DIR, Some(is_egress)),
             (VolumeKind::State, STATE_DIR, is_egress.then_some(true)),
-            (VolumeKind::Forward, FORWARD_DIR, (!plan.host_forwards().is_empty()).then_some(true)),
+            (VolumeKind::Forward, FORWARD_DIR, plan.forwards_to_host().then_some(true)),
         ];
         let mounts = volumes.into_iter().filter_map(|(kind, path, writable)| {
             Some(PlannedMount::new(kind.of(&plan.name), path, writable?))

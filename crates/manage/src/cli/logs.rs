@@ -9,7 +9,7 @@ use model::spec::ServiceName;
 use report::text;
 
 use crate::cli::ui;
-use crate::instance::{Instance, choose_service};
+use crate::instance::Instance;
 
 pub(super) async fn show(
     instance: &Instance,
@@ -39,11 +39,11 @@ pub(super) async fn show(
 /// What was saved when the containers were last removed.
 pub(super) async fn show_saved(instance: &Instance, service: Option<&ServiceName>) -> Result<()> {
     let record = instance.record().await?;
-    let mut services: Vec<_> = record.layouts.keys().map(ServiceName::as_str).collect();
-    if service.is_some() {
-        services = vec![choose_service(&instance.name, &services, service)?];
-    }
-    for service in &services {
+    let services = match service {
+        Some(_) => vec![instance.recorded_service(&record, service)?],
+        None => record.layouts.into_keys().collect(),
+    };
+    for service in services.iter().map(ServiceName::as_str) {
         let (prefix, log) = (prefix(service, services.len()), instance.saved_log(service).await?);
         let lines = log.split_inclusive(|byte| *byte == b'\n');
         let mut text =

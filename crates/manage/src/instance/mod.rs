@@ -15,6 +15,7 @@ use std::ops::Deref;
 use anyhow::{Context, Result, anyhow};
 use backend::{Container, ControlChannel, Lock, Parts, SharedBackend, Snapshot};
 use model::plan::VolumeKind;
+use model::record::Record;
 use model::spec::{InstanceName, ServiceName};
 use report::Hint;
 use session::Session;
@@ -126,6 +127,16 @@ impl Instance {
         self.apps().find(|app| app.service == name).context("the service is gone")
     }
 
+    /// The same choice among the services of the record, which need not have containers.
+    pub(crate) fn recorded_service(
+        &self,
+        record: &Record,
+        wanted: Option<&ServiceName>,
+    ) -> Result<ServiceName> {
+        let names: Vec<_> = record.layouts.keys().map(ServiceName::as_str).collect();
+        choose_service(&self.name, &names, wanted)?.parse()
+    }
+
     pub(crate) async fn session(&self, service: Option<&ServiceName>) -> Result<Session> {
         let app = self.app(service)?;
         if !app.running {
@@ -175,7 +186,7 @@ async fn take_turn(backend: &SharedBackend, name: &InstanceName) -> Result<Box<d
 }
 
 /// The one of `names` that the user means.
-pub(crate) fn choose_service<'a>(
+fn choose_service<'a>(
     instance: &InstanceName,
     names: &[&'a str],
     wanted: Option<&ServiceName>,

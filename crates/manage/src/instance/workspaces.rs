@@ -12,7 +12,6 @@ use session_protocol::Release;
 use wire::Secret;
 use workspace::{Changes, InstanceWorkspace, Pull, SavedWorkspace};
 
-use super::choose_service;
 use crate::instance::Instance;
 
 /// A pull that has not been made yet.
@@ -117,15 +116,6 @@ impl Instance {
     async fn save_workspace(&self, file: &str, saved: &SavedWorkspace) -> Result<()> {
         let written = self.write_state(file, &serde_json::to_vec(saved)?).await;
         written.context("cannot store the workspace's baseline")
-    }
-
-    fn recorded_service(
-        &self,
-        record: &Record,
-        wanted: Option<&ServiceName>,
-    ) -> Result<ServiceName> {
-        let names: Vec<_> = record.layouts.keys().map(ServiceName::as_str).collect();
-        choose_service(&self.name, &names, wanted)?.parse()
     }
 
     fn is_running(&self, service: Option<&ServiceName>) -> bool {

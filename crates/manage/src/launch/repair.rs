@@ -24,7 +24,7 @@ pub(crate) async fn repair(
     let (name, Stored { record, hosts, .. }) = (&instance.name, stored);
     let plan = &record.launch()?.plan;
     let mut problems = instance.problems().await?;
-    let sidecar = (!plan.host_forwards().is_empty()).then_some(HOST_FORWARD);
+    let sidecar = plan.forwards_to_host().then_some(HOST_FORWARD);
     let planned: BTreeSet<_> =
         plan.services.iter().map(|it| it.name.as_str()).chain(sidecar).collect();
     let missing = planned.into_iter().filter(|service| instance.member(service).is_none());

@@ -37,7 +37,7 @@ pub(super) async fn evidence<'a>(
         let Inspection { apps, ours, networks, published_ports } =
             instance.backend.inspect(launch).await?;
         let Launch { plan, placement } = launch;
-        let parts = 1 + usize::from(!plan.host_forwards().is_empty());
+        let parts = 1 + usize::from(plan.forwards_to_host());
         let planned = (plan.services.len(), parts, placement.internal.len());
         ensure!(
             (apps.len(), ours.len(), networks.len()) == planned,

@@ -174,6 +174,10 @@ impl Plan {
         to_host.map(|forward| forward.port).collect()
     }
 
+    pub fn forwards_to_host(&self) -> bool {
+        !self.host_forwards().is_empty()
+    }
+
     fn publish(&mut self, spec: &Spec, service: &spec::Service, image: &ImageFacts) -> Result<()> {
         // Under another command, the port that an image exposes may well have no listener.
         let trusts_image = service.command.is_none() || spec.host_port.is_some();

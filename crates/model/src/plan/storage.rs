@@ -161,7 +161,7 @@ pub(super) fn add_our_own(plan: &mut Plan) {
     let needed = [
         (VolumeKind::State, plan.has_egress()),
         (VolumeKind::Control, plan.has_egress()),
-        (VolumeKind::Forward, !plan.host_forwards().is_empty()),
+        (VolumeKind::Forward, plan.forwards_to_host()),
     ];
     for (kind, _) in needed.into_iter().filter(|(_, needed)| *needed) {
         plan.volumes.push(PlannedVolume {
