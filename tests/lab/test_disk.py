@@ -1,7 +1,9 @@
 """`limits.disk`, the floor of the engine's disk, and a disk that something else has filled."""
 
 import json
+import os
 import shutil
+import signal
 
 import pytest
 import small_disk
@@ -14,7 +16,7 @@ from small_disk import MIB, WRITER, filled
 
 pytestmark = pytest.mark.alone
 
-SIZE, INODES = 2048, 32768
+SIZE, INODES = 2048, 131072
 FLOOR = SIZE * MIB // 8
 OVER_LIMIT = "its data outgrew the disk limit"
 HOST = "disk.origin.lab.example"
@@ -194,10 +196,27 @@ def test_at_the_floor_the_writer_is_ended_and_its_neighbour_is_not(manage):
         assert "while the engine's disk was almost full" in status(writer)["problems"][0]
         manage("rm", writer, "--yes")
 
-    maker = ["run", "--image", images.debian(), "--", "python3", "-c", WRITER, "empty-files", 600]
+    # It takes about half of the floor and then waits, so no race with the watcher decides.
+    maker = ["run", "--image", images.debian(), "--", "python3", "-c", WRITER, "empty-files", 40]
     with filled(inodes_left=INODES // 8 + 2000):
         assert "almost out of inodes" in manage(*maker, code=125).stderr
     assert ((report := status(neighbour))["state"], report["problems"]) == ("running", [])
+
+
+def test_an_app_that_takes_the_whole_floor_between_two_looks_is_ended(manage):
+    box = idle(manage)
+    supervisor = engine.inspect(box.container())["State"]["Pid"]
+    with filled(inodes_left=INODES // 8 + 2000):
+        os.kill(supervisor, signal.SIGSTOP)
+        try:
+            script = f"cd /home/agent; seq {INODES // 4} | xargs touch"
+            engine.docker("exec", box.container(), "sh", "-c", script, code=None)
+            assert small_disk.free_inodes() == 0
+        finally:
+            os.kill(supervisor, signal.SIGCONT)
+        await_end(box)
+    assert "almost out of inodes" in status(box)["problems"][0]
+    manage("rm", box, "--yes")
 
 
 def test_a_busy_app_is_not_charged_for_what_others_write(manage):

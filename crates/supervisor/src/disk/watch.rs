@@ -99,6 +99,8 @@ impl Watch {
 
     fn measure(&mut self) -> ControlFlow<Excess, Tally> {
         let Self { quota, devices, books } = self;
+        books.bytes.start_measuring();
+        books.files.start_measuring();
         let (mut tally, mut breaks) = (Tally::default(), 0);
         let mut last_look = Instant::now();
         let mut pause = || {

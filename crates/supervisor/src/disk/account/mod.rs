@@ -34,9 +34,13 @@ pub struct Account {
     /// What the app held when all of that was last known, and the reading at that time.
     known: (i64, Reading),
     now: Reading,
-    /// Every fall in free space since the last measurement, whoever caused it.
+    /// Every fall in free space since the last measurement began, whoever caused it.
     fallen: i64,
-    /// What the app was first found to hold since the disk went below the floor.
+    /// The part of that which came before the measurement that is under way.
+    fallen_before_measuring: i64,
+    /// The last reading that was not below the floor, or else the first.
+    above_floor: Reading,
+    /// What the app held when the disk went below the floor.
     held_at_floor: Option<i64>,
     /// The last reading before the disk went below half the floor.
     at_half_floor: Option<Reading>,
@@ -51,6 +55,8 @@ impl Account {
             known: (0, now),
             now,
             fallen: 0,
+            fallen_before_measuring: 0,
+            above_floor: now,
             held_at_floor: None,
             at_half_floor: None,
         }
@@ -58,7 +64,9 @@ impl Account {
 
     pub fn read(&mut self, now: Reading) {
         self.fallen += (self.now.free - now.free).max(0);
-        self.held_at_floor.take_if(|_| now.free >= now.floor);
+        if now.free >= now.floor {
+            (self.above_floor, self.held_at_floor) = (now, None);
+        }
         self.at_half_floor =
             self.at_half_floor.or(Some(self.now)).filter(|_| now.free < now.floor / 2);
         self.now = now;
@@ -69,21 +77,28 @@ impl Account {
         if found > self.limit {
             self.ceiling = found + self.limit / GRACE_SHARE;
         }
+        self.held = found;
         self.measure(found, false);
+    }
+
+    /// What is written from now on may be missed, and so counts towards the next measurement.
+    pub fn start_measuring(&mut self) {
+        self.fallen_before_measuring = self.fallen;
     }
 
     /// With gaps, the app is charged what the disk has lost, as far as it can have taken that.
     pub fn measure(&mut self, found: i64, has_gaps: bool) {
-        self.held = if has_gaps { found.max(self.guess()) } else { found };
+        let held = if has_gaps { found.max(self.guess()) } else { found };
+        if self.is_below_floor() && self.held_at_floor.is_none() {
+            self.held_at_floor = Some(held - self.part_below_floor(held - self.held));
+        }
+        self.held = held;
         if self.held == found {
             self.known = (found, self.now);
         }
-        self.fallen = 0;
+        self.fallen -= std::mem::take(&mut self.fallen_before_measuring);
         let least = if self.held > self.limit { self.held + self.limit / GRACE_SHARE } else { 0 };
         self.ceiling = self.ceiling.min(least).max(self.limit);
-        if self.is_below_floor() {
-            self.held_at_floor.get_or_insert(self.held);
-        }
     }
 
     pub fn breach(&self) -> Option<Breach> {
@@ -145,6 +160,15 @@ impl Account {
         let (held, then) = self.known;
         let effort = (self.now.effort - then.effort).max(self.now.late_effort - then.late_effort);
         held + (then.free - self.now.free).min(effort)
+    }
+
+    /// How much of its growth since the last measurement the app must have taken below the floor.
+    /// A quick writer can have taken the whole floor before the first look that finds it there.
+    fn part_below_floor(&self, growth: i64) -> i64 {
+        let fallen_below = self.above_floor.free.min(self.now.floor) - self.now.free;
+        let fallen_above = self.fallen - fallen_below;
+        let effort = self.now.effort - self.above_floor.effort;
+        (growth - fallen_above).min(fallen_below).min(effort).max(0)
     }
 
     /// How far the app could grow from its last measurement.

@@ -23,12 +23,21 @@ impl Model {
     }
 
     fn others_take(&mut self, amount: i64) -> Option<Breach> {
-        self.reading.free = (self.reading.free - amount).max(0);
+        self.look_after(amount);
+        self.measure_if_asked();
+        self.account.breach().or(self.account.is_draining().then_some(Breach::Floor))
+    }
+
+    fn look_after(&mut self, fall: i64) {
+        self.reading.free = (self.reading.free - fall).max(0);
         self.account.read(self.reading);
+    }
+
+    fn measure_if_asked(&mut self) {
         if self.account.wants_measuring() || self.account.needs_measuring() {
+            self.account.start_measuring();
             self.account.measure(self.visible, self.hidden > 0);
         }
-        self.account.breach().or(self.account.is_draining().then_some(Breach::Floor))
     }
 
     fn write(&mut self, amount: i64, hides: bool) -> Option<Breach> {
@@ -66,6 +75,48 @@ proptest! {
             prop_assert_eq!(app.write(1, hides), None);
             prop_assert_eq!(app.others_take(amount), None);
         }
+    }
+
+    /// `is_draining` is left out, as it is for files.
+    #[test]
+    fn a_burst_counts_from_the_floor_however_late_it_is_seen(
+        above in 0..500_i64,
+        below in 1..1100_i64,
+    ) {
+        let mut app = Model::new(FLOOR + above, 0);
+        app.write(above + below, false);
+        let is_too_much = below > (FLOOR - below) / FREE_SHARE;
+        prop_assert_eq!(app.account.breach(), is_too_much.then_some(Breach::Floor));
+    }
+}
+
+#[test]
+fn what_a_measurement_misses_asks_for_the_next() {
+    for (free, burst, breach) in
+        [(100_000, 2 * LIMIT, Breach::Limit), (FLOOR - 1, 1000, Breach::Floor)]
+    {
+        let mut app = Model::new(free, 0);
+        app.account.start_measuring();
+        app.reading.effort += burst;
+        app.look_after(burst);
+        app.account.measure(0, false);
+        app.visible = burst;
+        app.measure_if_asked();
+        assert_eq!(app.account.breach(), Some(breach));
+    }
+}
+
+#[test]
+fn growth_above_the_floor_is_not_charged_when_another_takes_the_rest() {
+    // The second app's growth never shows, as another frees as much meanwhile.
+    for (fall, effort_later) in [(700, 5000), (0, 0)] {
+        let mut app = Model::new(FLOOR + fall + 10, 0);
+        (app.visible, app.reading.effort) = (700, 700);
+        app.look_after(fall);
+        app.reading.effort += effort_later;
+        app.look_after(FLOOR);
+        app.measure_if_asked();
+        assert_eq!(app.account.breach(), None);
     }
 }
 
