@@ -123,8 +123,10 @@ impl Account {
         })
     }
 
+    /// Also as the floor comes near, or what others took on the way would excuse as much below it.
     pub fn wants_measuring(&self) -> bool {
-        self.fallen > self.room() / 2
+        let to_floor = (self.now.free - self.now.floor).max(0);
+        self.fallen > (self.room() / 2).min(to_floor + self.share())
     }
 
     /// The same, but so much that the cost of measuring is no reason to wait.

@@ -91,6 +91,17 @@ proptest! {
 }
 
 #[test]
+fn a_burst_counts_when_others_have_brought_the_disk_near_the_floor() {
+    let mut app = Model::new(FLOOR + 50_100, 0);
+    app.account = Account::new(1_000_000, app.reading);
+    for _ in 0..500 {
+        assert_eq!(app.others_take(100), None);
+    }
+    app.write(100 + FLOOR, false);
+    assert_eq!(app.account.breach(), Some(Breach::Floor));
+}
+
+#[test]
 fn what_a_measurement_misses_asks_for_the_next() {
     for (free, burst, breach) in
         [(100_000, 2 * LIMIT, Breach::Limit), (FLOOR - 1, 1000, Breach::Floor)]
