@@ -1,8 +1,9 @@
 //! A two-way byte stream to a program of ours in a container.
 
-use std::io;
+use std::future::ready;
 use std::pin::Pin;
 use std::time::Duration;
+use std::{io, mem};
 
 use anyhow::{Context, Result, anyhow, bail};
 use backend::Duplex;
@@ -11,8 +12,9 @@ use bollard::errors::Error as EngineError;
 use bollard::exec::StartExecResults;
 use bollard::models::ExecConfig;
 use bollard::query_parameters::AttachContainerOptions;
-use futures_util::StreamExt;
-use futures_util::stream::BoxStream;
+use bytes::Bytes;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{Stream, StreamExt};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio_util::io::StreamReader;
@@ -21,6 +23,9 @@ use wire::layout::PADDOCK_UID;
 use super::Engine;
 use super::containers::Lifetime;
 use crate::containers::ContainerSpec;
+
+/// No more of a program's stderr is held while its line has no end.
+const MAX_REASON: usize = 4096;
 
 impl Engine {
     /// Runs `argv` in the container as Paddock's own user.
@@ -94,11 +99,57 @@ fn duplex(
     output: BoxStream<'static, Result<LogOutput, EngineError>>,
     writer: Pin<Box<dyn AsyncWrite + Send>>,
 ) -> Duplex {
-    let chunks = output.map(|chunk| match chunk {
-        Ok(LogOutput::StdErr { message }) => {
-            Err(io::Error::other(String::from_utf8_lossy(&message).trim().to_owned()))
+    Duplex { reader: Box::pin(StreamReader::new(stdout_of(output))), writer }
+}
+
+/// A line on stderr is the program's reason to give up, and fails the stream. The engine passes
+/// on each write by itself, so the line can come in pieces.
+fn stdout_of(
+    output: impl Stream<Item = Result<LogOutput, EngineError>>,
+) -> impl Stream<Item = io::Result<Bytes>> {
+    let mut reason = Vec::new();
+    output.map(Some).chain(stream::iter([None])).filter_map(move |chunk| {
+        match chunk {
+            Some(Ok(LogOutput::StdErr { message })) => {
+                reason.extend(message);
+                if !reason.ends_with(b"\n") && reason.len() < MAX_REASON {
+                    return ready(None);
+                }
+            }
+            Some(other) => {
+                return ready(Some(other.map(LogOutput::into_bytes).map_err(io::Error::other)));
+            }
+            None if reason.is_empty() => return ready(None),
+            None => {}
         }
-        other => other.map(LogOutput::into_bytes).map_err(io::Error::other),
-    });
-    Duplex { reader: Box::pin(StreamReader::new(chunks)), writer }
+        let reason = String::from_utf8_lossy(&mem::take(&mut reason)).trim().to_owned();
+        ready(Some(Err(io::Error::other(reason))))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What the reader gets for these writes to stderr, which follow one to stdout.
+    async fn read(writes: &[&str]) -> Vec<Result<Bytes, String>> {
+        let stdout = LogOutput::StdOut { message: "answer".into() };
+        let stderr = writes.iter().map(|it| LogOutput::StdErr { message: it.to_string().into() });
+        let output = stream::iter([stdout].into_iter().chain(stderr).map(Ok));
+        stdout_of(output).map(|chunk| chunk.map_err(|error| error.to_string())).collect().await
+    }
+
+    #[tokio::test]
+    async fn a_reason_arrives_whole_however_it_was_written() {
+        let expected = [Ok("answer".into()), Err("paddock: no room".to_owned())];
+        assert_eq!(read(&["paddock: no room\n"]).await, expected);
+        assert_eq!(read(&["paddock: ", "no room", "\n"]).await, expected);
+        assert_eq!(read(&["paddock: ", "no room"]).await, expected);
+        assert_eq!(read(&[]).await, expected[..1]);
+    }
+
+    #[tokio::test]
+    async fn a_reason_without_an_end_is_cut_off() {
+        assert_eq!(read(&["x"; 3 * MAX_REASON]).await[1], Err("x".repeat(MAX_REASON)));
+    }
 }
