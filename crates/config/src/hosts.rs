@@ -45,6 +45,12 @@ pub fn files<'a>(
     files.flat_map(|file| std::path::absolute(folder.join(file))).collect()
 }
 
+/// One host, as a user types it.
+pub(crate) fn one(text: &str) -> Result<Hostname> {
+    check_meaning(text.trim())?;
+    Ok(Hostname::typed(text.trim())?)
+}
+
 /// A list that a user wrote, in which `#` starts a comment.
 fn from_file(path: &Path) -> Result<BTreeSet<Hostname>> {
     let mut hosts = BTreeSet::new();

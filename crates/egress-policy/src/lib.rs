@@ -9,6 +9,7 @@ mod build;
 mod changes;
 mod client_hello;
 mod hostname;
+mod rules;
 mod verdict;
 
 pub use address::{PublicAddress, Reserved};
@@ -17,4 +18,5 @@ pub use build::{BuildPolicy, HTTP_PORT};
 pub use changes::{ChangesError, HostChanges};
 pub use client_hello::{HelloError, HelloReader, MAX_HELLO_BYTES};
 pub use hostname::{Hostname, HostnameError};
+pub use rules::{Rule, RuleError};
 pub use verdict::{Denial, HTTPS_PORT, Listed, Permit, Target};

@@ -89,6 +89,9 @@ pub struct Provision {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub tokens: BTreeMap<String, Secret>,
     pub transparent: bool,
+    /// A connection to an unlisted host waits for `allow` or `revoke`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ask: bool,
     /// Resolvers to ask in place of the container's own.
     pub dns: Vec<Ipv4Addr>,
     pub upstream_proxy: Option<UpstreamWithLogin>,
@@ -132,6 +135,9 @@ pub struct UpstreamWithLogin {
 #[serde(deny_unknown_fields)]
 pub struct Interception {
     pub keys: Vec<Key>,
+    /// By host, the only requests that it is sent, as `egress_policy::Rule` writes them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub rules: BTreeMap<String, Vec<String>>,
     /// PEM roots that origins may chain to, beside the public ones.
     pub extra_ca: Option<String>,
 }

@@ -69,6 +69,7 @@ impl TestInstance<'_> {
             forwards: Vec::new(),
             tokens: BTreeMap::new(),
             transparent: false,
+            ask: false,
             dns: Vec::new(),
             upstream_proxy: None,
             interception: None,

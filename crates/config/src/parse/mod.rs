@@ -38,7 +38,7 @@ pub(crate) fn yes_or_no<'de, D: Deserializer<'de>>(from: D) -> Result<bool, D::E
     Parsed::<Switch>::deserialize(from).map(|Parsed(Switch(is_on))| is_on)
 }
 
-struct Switch(bool);
+pub(crate) struct Switch(pub(crate) bool);
 
 impl FromStr for Switch {
     type Err = String;

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use clap::builder::BoolishValueParser;
 use model::spec::{Cpus, ImageName, ServiceName, Size, VariableName, WritablePath};
 
 use crate::hosts;
@@ -25,6 +26,12 @@ pub struct Flags {
     /// Allow HTTPS to this exact host, or to those listed in @FILE (repeatable)
     #[arg(long, value_name = "HOST")]
     pub allow: Vec<hosts::HostEntry>,
+    /// Hold a connection to an unlisted host until `allow` or `revoke` answers
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub ask: Option<bool>,
+    /// Keep this key of yours outside, and fill it into requests to these hosts (repeatable)
+    #[arg(long, value_name = "NAME=HOST[,HOST]")]
+    pub secret: Vec<String>,
     /// Copy this folder's files to /home/agent/workspace
     #[arg(long, value_name = "DIR")]
     pub workspace: Option<PathBuf>,

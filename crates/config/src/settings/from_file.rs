@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use egress_policy::HTTPS_PORT;
 use host::Homes;
 use model::spec::{
     Build, BuildNetwork, Forward, HostMount, Image, Port, Service, Spec, Text, UpstreamProxy,
@@ -94,7 +95,17 @@ pub(super) fn apply(
         }
         spec.secrets.insert(name, hosts);
     }
-    spec.transparent = file.transparent;
+    for (file::RuledHost(host), rules) in file.rules.0 {
+        source.at("rules", || {
+            ensure!(!rules.0.is_empty(), "list the requests that {host} may get, or leave it out");
+            Ok(())
+        })?;
+        spec.rules.insert(host, rules.0);
+    }
+    spec.ask = file.ask;
+    // `egress` has one port 443.
+    let is_port_free = spec.forwards.values().all(|forward| forward.port != HTTPS_PORT);
+    spec.transparent = file.transparent.map_or(is_port_free, |stated| stated.0.0);
     let url = source.at("upstream_proxy", || proxy_url(file.upstream_proxy, variables))?;
     spec.upstream_proxy = url.map(|url| UpstreamProxy {
         host: url.host,

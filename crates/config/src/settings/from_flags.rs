@@ -1,12 +1,17 @@
 //! The settings that a command line gives.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::env;
 use std::path::{self, Path};
 
 use anyhow::{Context, Result};
+use egress_policy::Hostname;
 use model::record::{FlagValue, NamedStack};
 use model::spec::VariableName;
+use report::Hint;
 
 use super::{Flags, StartRequest, validation};
+use crate::hosts;
 
 impl StartRequest {
     pub(super) fn names_files(&self) -> bool {
@@ -21,6 +26,8 @@ impl StartRequest {
             compose,
             pass_dotenv,
             allow,
+            ask,
+            secret,
             workspace,
             include,
             env,
@@ -48,6 +55,7 @@ impl StartRequest {
             (self.ttl.map(FlagValue::Ttl), "--ttl"),
             (self.port.map(|port| FlagValue::Port(Some(port))), "--port"),
             (hosts.map(FlagValue::Egress), "--allow"),
+            (ask.map(FlagValue::Ask), "--ask"),
             (memory.map(FlagValue::Memory), "--memory"),
             (cpus.map(FlagValue::Cpus), "--cpus"),
             (pids.map(|pids| FlagValue::Pids(pids.0)), "--pids"),
@@ -63,6 +71,9 @@ impl StartRequest {
             validation::ensure_settable(name.as_str())?;
             changes.push((FlagValue::PassEnv(name), "--pass-env"));
         }
+        for (name, hosts) in secrets(secret)? {
+            changes.push((FlagValue::Secret(name, hosts), "--secret"));
+        }
         for (service, path) in writable {
             changes.push((FlagValue::Writable(service.clone(), path.clone()), "--writable"));
         }
@@ -73,4 +84,22 @@ impl StartRequest {
         changes.extend(self.answers.iter().map(|answer| (answer.clone(), "your answer")));
         Ok(changes)
     }
+}
+
+/// No error quotes the text, since it may be the key itself.
+fn secrets(flags: &[String]) -> Result<BTreeMap<VariableName, BTreeSet<Hostname>>> {
+    let read = |text: &str| {
+        let (name, listed) = text.split_once('=')?;
+        let is_the_key = env::var(name).is_ok_and(|key| key == listed);
+        let listed = listed.split(',').map(|host| hosts::one(host).ok().filter(|_| !is_the_key));
+        Some((name.parse().ok()?, listed.collect::<Option<Vec<_>>>()?))
+    };
+    let mut all = BTreeMap::<_, BTreeSet<_>>::new();
+    for text in flags {
+        let (name, hosts) = read(text)
+            .context("--secret takes a variable's name and the exact hosts that may receive it")
+            .hint("export the key, and write --secret API_KEY=api.example.com")?;
+        all.entry(name).or_default().extend(hosts);
+    }
+    Ok(all)
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use egress_policy::Hostname;
-use model::record::{FlagValue, variable_key};
+use model::record::{FlagValue, secret_key, variable_key};
 use model::spec::{BuildNetwork, DotenvName, Image, Limits, Service, WritablePath};
 use report::text;
 
@@ -152,12 +152,17 @@ impl Grants<'_> {
         let spec = &self.settings.spec;
         let configured = spec.hosts();
         for host in hosts {
-            let origin = match (spec.egress.contains(host), configured.contains(host)) {
-                (true, _) => self.settings.origin("egress"),
-                (false, true) => self.settings.origin("secrets"),
-                (false, false) => "manage allow",
+            let secret = spec.secrets.iter().find(|(_, hosts)| hosts.contains(host));
+            let origin = match secret {
+                _ if spec.egress.contains(host) => self.settings.origin("egress"),
+                Some((name, _)) => self.settings.origin(&secret_key(name)),
+                None if configured.contains(host) => self.settings.origin("rules"),
+                None => "manage allow",
             };
             self.add_from("egress", format!("{host}:443"), origin);
+            for rule in spec.rules.get(host).into_iter().flatten() {
+                self.add("rules", format!("{host}: {rule}"));
+            }
         }
         for host in configured.difference(hosts) {
             self.add_from("egress", format!("not {host}"), "manage revoke");
@@ -171,8 +176,11 @@ impl Grants<'_> {
                 forward.token.as_ref().map(|token| format!(", with a token in {}", token.env));
             self.add("forward", format!("{name}:{port} to {host}{}", token.unwrap_or_default()));
         }
-        if spec.transparent {
-            self.add("transparent", "clients that ignore the proxy get the same checks");
+        if spec.ask {
+            self.add("ask", "any other host waits for `manage allow` or `manage revoke`");
+        }
+        if !spec.transparent {
+            self.add("transparent", "off: only clients that use the proxy get out");
         }
         if let Some(proxy) = &spec.upstream_proxy {
             self.add("upstream_proxy", format!("{}:{}", proxy.host, proxy.port));
@@ -202,7 +210,7 @@ impl Grants<'_> {
             self.add_from(
                 "secret",
                 format!("{name} for {hosts}{headers}"),
-                &origins("secrets", name.as_str()),
+                &origins(&secret_key(name), name.as_str()),
             );
         }
     }

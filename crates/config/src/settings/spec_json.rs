@@ -25,6 +25,8 @@ pub fn of(spec: &Spec) -> Value {
         "mounts": spec.mounts,
         "forwards": forwards.collect::<BTreeMap<_, _>>(),
         "secrets": secrets.collect::<BTreeMap<_, _>>(),
+        "rules": spec.rules,
+        "ask": spec.ask,
         "transparent": spec.transparent,
         "upstream_proxy": spec.upstream_proxy.as_ref().map(|proxy| format!("http://{}:{}", proxy.host, proxy.port)),
         "extra_ca": spec.extra_ca,

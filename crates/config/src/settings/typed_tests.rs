@@ -57,7 +57,7 @@ async fn a_plain_meaning_is_taken() {
         ("port_hosts: http://A.example.com:8080/", "port_hosts: [a.example.com]"),
         ("limits: {cpus: 500m}", "limits: {cpus: 0.5}"),
         ("transparent: yes", "transparent: true"),
-        ("transparent: Off\nttl: 2h", "ttl: 2h"),
+        ("transparent: Off", "transparent: false"),
         ("env:\n  A: b\n\t\n\t# note\n  C: d", "env: {A: b, C: d}"),
         ("egress: none\nttl: 2h", "ttl: 2h"),
         ("egress: false\nttl: 2h", "ttl: 2h"),

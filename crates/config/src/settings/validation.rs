@@ -62,7 +62,7 @@ pub(super) fn ensure_settable(name: &str) -> Result<()> {
 /// Refuses variables that name trusted roots, which Paddock overwrites. Those in a stack's file are
 /// overwritten silently, as the user may not be able to change it.
 fn check_trust(spec: &Spec) -> Result<()> {
-    if spec.secrets.is_empty() && spec.extra_ca.is_none() {
+    if !spec.has_own_roots() {
         return Ok(());
     }
     let lone_app = spec
@@ -73,7 +73,7 @@ fn check_trust(spec: &Spec) -> Result<()> {
         ensure!(
             spec.pass_env.iter().all(|passed| passed.as_str() != name)
                 && lone_app.is_none_or(|app| !app.env.contains_key(&name)),
-            "with `secrets` or `extra_ca`, {name} names the sandbox's own roots; add yours with `extra_ca`"
+            "with `secrets`, `rules` or `extra_ca`, {name} names the sandbox's own roots; add yours with `extra_ca`"
         );
     }
     Ok(())

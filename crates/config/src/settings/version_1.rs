@@ -57,6 +57,8 @@ pub(super) async fn find_flags(
         said = defaults.clone();
         is_known = read_into(source, &mut said, &flags, stack, compose).await.is_ok();
         is_known &= said.apply(&seen).is_ok();
+        // Its default was the other one, and no flag sets it.
+        said.spec.transparent = stored.transparent;
         said.spec.policy_files.retain(|file| stored.policy_files.contains(file));
         is_known &= source.base == Base::Defaults || digest(&said)? == version_1.sources;
         if is_known || !said.is_stack {

@@ -68,7 +68,7 @@ impl Rig {
             headers: vec!["a".into(), "b".into()],
         };
         let keys = vec![key("$api", api_key, API), key("$git", "ghp", GIT)];
-        let interception = Interception { keys, extra_ca: self.extra_ca.clone() };
+        let interception = Interception { keys, rules: [].into(), extra_ca: self.extra_ca.clone() };
         let mut files = BTreeMap::from([("roots.pem".to_owned(), String::new())]);
         let (state, control) = (self.state.path(), self.control.path());
         self.interceptor.install(Keyring::new(&interception, state, control, &mut files).unwrap());

@@ -94,12 +94,19 @@ pub(crate) fn issue(
     }
 
     let mut published_files = BTreeMap::new();
-    if !keys.is_empty() || spec.extra_ca.is_some() {
+    if spec.has_own_roots() {
         published_files = trust::files(spec.extra_ca.as_deref().unwrap_or_default());
         env.extend(trust::variables());
     }
-    let interception =
-        (!keys.is_empty()).then(|| Interception { keys, extra_ca: spec.extra_ca.clone() });
+    let rules = spec
+        .rules
+        .iter()
+        .map(|(host, rules)| (host.to_string(), rules.iter().map(ToString::to_string).collect()));
+    let interception = spec.intercepted_hosts().next().map(|_| Interception {
+        keys,
+        rules: rules.collect(),
+        extra_ca: spec.extra_ca.clone(),
+    });
     Ok(Issued { env, tokens, interception, published_files })
 }
 

@@ -147,6 +147,8 @@ fn without_grants(spec: Spec) -> (Spec, Vec<&'static str>) {
         ttl,
         egress: _,
         limits,
+        rules,
+        ask,
         transparent,
         host_port: _,
         settings_file: _,
@@ -198,7 +200,7 @@ fn without_grants(spec: Spec) -> (Spec, Vec<&'static str>) {
         service.files.clear();
         service.volumes.iter_mut().for_each(|volume| volume.seed = None);
     }
-    let spec = Spec { ttl, egress, limits, transparent, ..Spec::instance(services) };
+    let spec = Spec { ttl, egress, limits, rules, ask, transparent, ..Spec::instance(services) };
     (spec, withheld.into_iter().filter_map(|(name, used)| used.then_some(name)).collect())
 }
 

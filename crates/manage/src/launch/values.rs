@@ -93,6 +93,7 @@ impl LaunchValues {
             forwards: forwards.collect(),
             tokens: if was_extended { self.issued.tokens.clone() } else { BTreeMap::new() },
             transparent: spec.transparent,
+            ask: spec.ask,
             dns: spec.dns.clone(),
             upstream_proxy: self.upstream_proxy.clone(),
             interception: self.issued.interception.clone(),

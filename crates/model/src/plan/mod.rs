@@ -124,7 +124,8 @@ impl Plan {
         images: &[ImageFacts],
     ) -> Result<Self> {
         let one_off = purpose == Purpose::OneOff;
-        let connected = !one_off || !spec.hosts().is_empty() || !spec.forwards.is_empty();
+        let connected =
+            !one_off || spec.ask || !spec.hosts().is_empty() || !spec.forwards.is_empty();
         let mut plan = Self {
             name: name.clone(),
             one_off,

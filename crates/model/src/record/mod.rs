@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::overrides::{
-    DotenvConsent, FlagValue, HostList, NamedStack, Override, Overrides, variable_key,
+    DotenvConsent, FlagValue, HostList, NamedStack, Override, Overrides, secret_key, variable_key,
 };
 pub use self::source::{
     Base, FoundApp, SeenVariable, SettingsSource, StackPlace, Version1Settings,

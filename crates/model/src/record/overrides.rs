@@ -45,6 +45,8 @@ pub enum FlagValue {
     Include(BTreeSet<PathBuf>),
     Env(String, String),
     PassEnv(VariableName),
+    Secret(VariableName, BTreeSet<Hostname>),
+    Ask(bool),
     /// `None` is the only service.
     Writable(Option<ServiceName>, WritablePath),
     Compose(NamedStack),
@@ -139,6 +141,8 @@ impl FlagValue {
             Self::Compose(_) => "compose",
             Self::PassDotenv(_) => "pass_dotenv",
             Self::Seen(_) => "seen",
+            Self::Ask(_) => "ask",
+            Self::Secret(name, _) => return secret_key(name),
             Self::Writable(None, path) => return format!("writable {path}"),
             Self::Writable(Some(service), path) => return format!("writable {service}:{path}"),
             Self::Env(name, _) => return variable_key(name),
@@ -169,6 +173,8 @@ impl FlagValue {
                 spec.egress = names.iter().chain(files.values().flatten()).cloned().collect();
                 spec.policy_files.extend(files.into_keys());
             }
+            (Self::Secret(name, hosts), _) => spec.secrets.extend([(name, hosts)]),
+            (Self::Ask(asks), _) => spec.ask = asks,
             (Self::Memory(size), _) => spec.limits.memory = size,
             (Self::Cpus(cpus), _) => spec.limits.cpus = cpus,
             (Self::Pids(count), _) => spec.limits.pids = count,
@@ -202,6 +208,10 @@ impl FlagValue {
         }
         Ok(())
     }
+}
+
+pub fn secret_key(name: &VariableName) -> String {
+    format!("secret {name}")
 }
 
 pub fn variable_key(name: &str) -> String {

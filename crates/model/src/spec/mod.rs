@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
-use egress_policy::Hostname;
+use egress_policy::{Hostname, Rule};
 use serde::{Deserialize, Serialize};
 
 pub use self::names::{ImageName, InstanceName, MountPath, ServiceName, VariableName};
@@ -65,6 +65,12 @@ pub struct Spec {
     /// Headers that a secret is filled into, beside those that carry credentials. In lower case.
     #[serde(default)]
     pub secret_headers: BTreeMap<VariableName, BTreeSet<String>>,
+    /// The only requests that these hosts are sent.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub rules: BTreeMap<Hostname, Vec<Rule>>,
+    /// A connection to an unlisted host waits for `allow` or `revoke`.
+    #[serde(default)]
+    pub ask: bool,
     pub transparent: bool,
     pub upstream_proxy: Option<UpstreamProxy>,
     /// PEM certificates.
@@ -181,7 +187,9 @@ impl Spec {
             forwards: BTreeMap::new(),
             secrets: BTreeMap::new(),
             secret_headers: BTreeMap::new(),
-            transparent: false,
+            rules: BTreeMap::new(),
+            ask: false,
+            transparent: true,
             upstream_proxy: None,
             extra_ca: None,
             dns: Vec::new(),
@@ -209,8 +217,18 @@ impl Spec {
         self.secrets.keys().chain(self.tokens().map(|token| &token.key))
     }
 
-    /// Every host that is granted at the outset: a host that gets a secret is allowed too.
+    /// Every host that is granted at the outset: one with a secret or rules is allowed too.
     pub fn hosts(&self) -> BTreeSet<Hostname> {
-        self.egress.iter().chain(self.secrets.values().flatten()).cloned().collect()
+        self.egress.iter().chain(self.intercepted_hosts()).cloned().collect()
+    }
+
+    /// Those for which `egress` ends TLS.
+    pub fn intercepted_hosts(&self) -> impl Iterator<Item = &Hostname> {
+        self.secrets.values().flatten().chain(self.rules.keys())
+    }
+
+    /// Whether the app must trust more than its image's roots.
+    pub fn has_own_roots(&self) -> bool {
+        self.extra_ca.is_some() || self.intercepted_hosts().next().is_some()
     }
 }

@@ -3,11 +3,13 @@
 mod checks;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
+use egress_policy::{Hostname, Rule};
 use model::spec::{
     Cpus, ImageName, MountPath, ServiceName, Size, Span, Token, VariableName, WritablePath,
 };
@@ -15,8 +17,8 @@ use serde::Deserialize;
 
 use super::endpoints::{ForwardDestination, PortHost, PortNumber};
 use crate::parse::{
-    Environment, ListElement, OneOrMany, Parsed, PlainCommand, Several, ShortOr, UniqueMap, yaml,
-    yes_or_no,
+    Environment, ListElement, OneOrMany, Parsed, PlainCommand, Several, ShortOr, Switch, UniqueMap,
+    yaml, yes_or_no,
 };
 use crate::{hosts, text_file};
 
@@ -43,8 +45,10 @@ pub(super) struct SettingsFile {
     pub(super) mounts: OneOrMany<MountSection>,
     pub(super) forwards: UniqueMap<ServiceName, ForwardSection>,
     pub(super) secrets: UniqueMap<VariableName, SecretHosts>,
+    pub(super) rules: UniqueMap<RuledHost, Several<Rule>>,
     #[serde(deserialize_with = "yes_or_no")]
-    pub(super) transparent: bool,
+    pub(super) ask: bool,
+    pub(super) transparent: Option<Parsed<Switch>>,
     /// Read as plain text, since a complaint about it must not quote its password.
     pub(super) upstream_proxy: Option<String>,
     pub(super) extra_ca: Option<PathBuf>,
@@ -127,6 +131,11 @@ pub(super) struct SecretHosts {
     pub(super) headers: Several<HeaderName>,
 }
 
+/// A key of `rules`.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+pub(super) struct RuledHost(pub(super) Hostname);
+
 /// In lower case.
 #[derive(Debug)]
 pub(super) struct HeaderName(pub(super) String);
@@ -198,6 +207,26 @@ impl SourceText {
             let line = names.position(|name| name == key).map(|index| format!(":{}", index + 1));
             format!("{}{}: `{key}` is wrong", self.path.display(), line.unwrap_or_default())
         })
+    }
+}
+
+impl TryFrom<String> for RuledHost {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        hosts::one(&text).map(Self)
+    }
+}
+
+impl fmt::Display for RuledHost {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+impl ListElement for Rule {
+    fn begins(_rest: &str) -> bool {
+        false
     }
 }
 
