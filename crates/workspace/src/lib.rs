@@ -34,6 +34,7 @@ mod tree;
 mod undo;
 
 pub use self::changes::Changes;
+pub use self::git::identity::{GitIdentity, git_identity};
 pub use self::guard::root::check;
 pub use self::guard::{mounts, withheld};
 pub use self::inspect::{Exposure, inspect};

@@ -4,6 +4,7 @@
 //! repository may be as unreviewed as the app. The tests compare each reader with git.
 
 mod config;
+pub(super) mod identity;
 mod patterns;
 
 use std::collections::BTreeSet;

@@ -90,3 +90,15 @@ async fn a_git_file_cannot_fetch_another_repository_of_the_users() {
         assert_eq!(pair.run("true").await, ["skipped .git"], "{script}");
     }
 }
+
+#[test]
+fn the_identity_is_the_one_that_git_finds_from_a_folder_below_the_top() {
+    let scratch = tempfile::tempdir().unwrap();
+    let script = "git init -q; mkdir below; git config user.name 'A \"B\" C'
+        git config user.email first@example.com; git config include.path more
+        git config -f .git/more user.email second@example.com
+        unset GIT_CONFIG_PARAMETERS; cd below; git config user.name; git config user.email";
+    let expected = super::shell(scratch.path(), script);
+    let found = crate::git_identity(&scratch.path().join("below")).unwrap();
+    assert_eq!(format!("{}\n{}", found.name.unwrap(), found.email.unwrap()), expected);
+}
