@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use wire::Secret;
 
-use crate::{Health, Restarts, Supervision};
+use crate::{Health, JobStatus, Restarts, Supervision};
 
 /// Opens a call. The reply is a `Result` of the type named here, `()` if none is, and a
 /// [`Failure`](crate::Failure). Lists arrive on [`Stdout`](crate::Stream::Stdout), an item a line.
@@ -31,6 +31,11 @@ pub enum Request {
     Linger,
     /// Replies [`Exit`]. At its timeout, or if the call is cancelled, it gets TERM and then KILL.
     Exec(Exec),
+    /// Starts the job, unless one runs. If `attached`, it goes on as [`Attach`](Self::Attach).
+    Begin { command: Exec, attached: bool },
+    /// Takes the job from any other client, and replies a [`Parting`](crate::Parting). With a size
+    /// it sends the job's screen and takes keys, and with none it sends what goes to the log.
+    Attach(Option<TerminalSize>),
     /// A relative path starts at the working directory of the release.
     File { path: String, operation: FileOperation },
 }
@@ -125,6 +130,12 @@ pub struct Status {
     /// `None` if it has no check.
     #[serde(default)]
     pub health: Option<Health>,
+    /// The last one that was begun.
+    #[serde(default)]
+    pub job: Option<JobStatus>,
+    /// No process runs but the supervisor.
+    #[serde(default)]
+    pub is_idle: bool,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

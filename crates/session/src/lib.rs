@@ -2,6 +2,7 @@
 
 mod deadline;
 mod files;
+mod job;
 mod process;
 
 use std::time::Duration;
@@ -16,6 +17,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use self::deadline::WorkDeadline;
 pub use self::files::Found;
+pub use self::job::{Attachment, JobOutput};
 pub use self::process::{Captured, DEFAULT_OUTPUT_LIMIT, Output, Process, ProcessOutput};
 
 /// How long the supervisor may take over what it answers at once, on a host that is very busy.

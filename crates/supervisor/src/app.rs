@@ -1,7 +1,7 @@
 //! The release: the moment from which the container runs anything.
 
 use std::cell::RefCell;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 use std::rc::Rc;
@@ -10,7 +10,7 @@ use std::time::Instant;
 use rustix::process::getrlimit;
 use session_protocol::{At, CappedLimits, End, Failure, FailureKind, Release};
 use tokio::task::JoinSet;
-use wire::layout::DEADLINE_FILE;
+use wire::layout::{DEADLINE_FILE, TEMP_DIR};
 
 use crate::ports::LoopbackRelay;
 use crate::runs::Runs;
@@ -34,6 +34,11 @@ pub fn release(init: &Rc<Init>, release: Release) -> Result<Option<CappedLimits>
     }
     if release.expects_root {
         as_root::pretend().at("the filter for images that expect root")?;
+    }
+    if release.env.get("TMPDIR").is_some_and(|folder| folder.expose() == TEMP_DIR) {
+        // If this fails, programs fall back on /tmp.
+        let _ = fs::remove_dir_all(TEMP_DIR);
+        let _ = fs::create_dir(TEMP_DIR);
     }
     let relays = release.loopback.iter().map(|it| LoopbackRelay::bind(*it, &release.egress));
     let relays = relays.collect::<Result<Vec<_>, _>>()?;

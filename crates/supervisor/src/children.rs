@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::process::Command;
 use std::{fs, io};
 
-use rustix::process::{Pid, WaitOptions, WaitStatus, wait};
+use rustix::process::{Pid, WaitId, WaitIdOptions, WaitOptions, WaitStatus, wait, waitid};
 use session_protocol::{Failure, FailureKind};
 use tokio::sync::{oneshot, watch};
 
@@ -39,6 +39,12 @@ impl Children {
         let (sender, exited) = oneshot::channel();
         self.awaited.borrow_mut().insert(pid, sender);
         Ok((pid, exited))
+    }
+
+    /// Orphans are children too.
+    pub fn are_none() -> bool {
+        let only_look = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        waitid(WaitId::All, only_look).is_err()
     }
 
     pub fn pause(&self) {

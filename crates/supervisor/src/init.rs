@@ -1,6 +1,6 @@
 //! PID 1 from its start to its exit.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::Duration;
@@ -51,6 +51,7 @@ pub fn run(until: u64, sessions: Sessions) -> Result<()> {
         children: Children::default(),
         shutdown: Shutdown::default(),
         app: OnceCell::new(),
+        job: RefCell::default(),
     });
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let code = LocalSet::new().block_on(&runtime.context("cannot start")?, serve(init, signals))?;

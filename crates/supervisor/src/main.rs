@@ -11,6 +11,7 @@ mod families;
 mod files;
 mod health;
 mod init;
+mod job;
 mod ports;
 mod priority;
 mod relay;

@@ -11,6 +11,8 @@ use rustix::stdio::{dup2_stdin, dup2_stdout, stderr, stdin, stdout};
 use session_protocol::{Incoming, Request, Status, Stream};
 use tokio::net::unix::pipe;
 
+use crate::children::Children;
+use crate::job::{self, Call};
 use crate::state::Init;
 use crate::{app, exec, files, ports};
 
@@ -56,6 +58,14 @@ async fn answer(init: Rc<Init>, Incoming { request, input, output, mut controls 
             let exit = exec::run(&init, request, input, &output, controls).await;
             output.reply(exit);
         }
+        Request::Begin { command, attached } => {
+            let call = attached.then(|| Call { input, output: output.clone(), controls });
+            output.reply(job::begin(&init, command, call).await);
+        }
+        Request::Attach(size) => {
+            let call = Call { input, output: output.clone(), controls };
+            output.reply(job::attach(&init, size, call).await);
+        }
         Request::File { path, operation } => {
             let path = Path::new(&path);
             let path = init.app.get().map_or(Path::new("/").join(path), |app| app.locate(path));
@@ -79,6 +89,8 @@ fn status(init: &Init) -> Status {
         oom_kills: init.cgroup.oom_kills(),
         pids_limit_hits: init.cgroup.pids_limit_hits(),
         restarts: app.and_then(|app| app.runs.borrow().report(Instant::now())),
+        job: init.job.borrow().as_ref().map(|job| job.status()),
+        is_idle: Children::are_none(),
         health: app
             .and_then(|app| app.supervision.check.as_ref().map(|_| app.health.borrow().clone())),
     }

@@ -19,6 +19,7 @@ use crate::children::Children;
 use crate::deadline::Deadline;
 use crate::disk::DiskGuard;
 use crate::families::Families;
+use crate::job::Job;
 use crate::runs::Runs;
 use crate::shutdown::Shutdown;
 use crate::sys::Setup;
@@ -44,6 +45,7 @@ pub struct Init {
     pub shutdown: Shutdown,
     /// Set by the release.
     pub app: OnceCell<App>,
+    pub job: RefCell<Option<Rc<Job>>>,
 }
 
 pub struct App {
@@ -70,6 +72,11 @@ pub struct Run {
 }
 
 impl Init {
+    pub fn released(&self) -> Result<&App, Failure> {
+        let not_yet = || Failure::new(FailureKind::Other, "the sandbox has not been started");
+        self.app.get().ok_or_else(not_yet)
+    }
+
     /// From then on nothing is started for the app.
     pub fn is_ending(&self) -> bool {
         self.shutdown.cause().is_some() || self.deadline.is_expiring() || self.disk.is_ending()

@@ -8,6 +8,8 @@ pub const PADDOCK_UID: u32 = 64_999;
 /// Where the data volume is mounted.
 pub const DATA_DIR: &str = "/home/agent";
 pub const WORKSPACE_DIR: &str = "/home/agent/workspace";
+/// A `TMPDIR` on disk. Each release that names it begins with it empty.
+pub const TEMP_DIR: &str = "/home/agent/.paddock-tmp";
 
 /// Our programs in an app's container lie under this read-only folder.
 pub const PROGRAMS_DIR: &str = "/.paddock";

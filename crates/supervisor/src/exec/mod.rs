@@ -1,7 +1,7 @@
 //! One command, from its start until it has ended and its output is delivered.
 
-mod output;
-mod stdio;
+pub mod output;
+pub mod stdio;
 
 use std::io::ErrorKind;
 use std::pin::pin;
@@ -20,7 +20,7 @@ use crate::state::Init;
 use crate::{children, shutdown, sys};
 
 /// How long output may still come from a background process, such as the `tee` in `a > >(tee b)`.
-const LINGER: Duration = Duration::from_millis(100);
+pub const LINGER: Duration = Duration::from_millis(100);
 /// From TERM to KILL, for a command that timed out or was cancelled.
 const GRACE: Duration = Duration::from_secs(2);
 
@@ -31,9 +31,7 @@ pub async fn run(
     sender: &Sender,
     controls: mpsc::UnboundedReceiver<Control>,
 ) -> Result<Exit, Failure> {
-    let Some(app) = init.app.get() else {
-        return Err(Failure::new(FailureKind::Other, "the sandbox has not been started"));
-    };
+    let app = init.released()?;
     let family = init.families.begin(sender).await;
     ensure_not_ending(init)?;
     let witness = init.disk.witness()?;
@@ -79,7 +77,7 @@ pub async fn run(
     Ok(Exit { code, timed_out, truncated, out_of_memory })
 }
 
-fn ensure_not_ending(init: &Init) -> Result<(), Failure> {
+pub fn ensure_not_ending(init: &Init) -> Result<(), Failure> {
     let cause = init.shutdown.cause().or(init.deadline.is_expiring().then_some(End::Expired));
     cause.map_or(Ok(()), |cause| Err(shutdown::failure(cause)))
 }

@@ -1,4 +1,4 @@
-//! Carries a command's output to the client.
+//! Carries a command's output to where it is wanted.
 
 use std::future::poll_fn;
 use std::os::fd::OwnedFd;
@@ -13,6 +13,17 @@ use tokio::io::unix::AsyncFd;
 /// The most that an unprivileged process can make a pipe hold.
 const LARGEST_PIPE: usize = 1 << 20;
 
+pub trait Sink {
+    async fn take(&self, stream: Stream, data: &[u8]);
+}
+
+impl Sink for Sender {
+    async fn take(&self, stream: Stream, data: &[u8]) {
+        // This fails only if the client has gone, and then the command is being killed.
+        let _ = self.send(stream, data).await;
+    }
+}
+
 pub struct Source {
     stream: Stream,
     end: AsyncFd<OwnedFd>,
@@ -24,7 +35,7 @@ pub struct Source {
 /// buffered. Returns whether any was dropped for the limit.
 pub async fn deliver(
     mut sources: Vec<Source>,
-    sender: &Sender,
+    sink: &impl Sink,
     limit: Option<u64>,
     cutoff: impl Future<Output = ()>,
 ) -> bool {
@@ -39,13 +50,13 @@ pub async fn deliver(
         };
         if sources[index].stream == Stream::Results {
             for earlier in sources.iter_mut().filter(|it| it.stream != Stream::Results) {
-                earlier.send_buffered(sender, limit).await;
+                earlier.send_buffered(sink, limit).await;
             }
         }
-        sources[index].send(&chunk, sender, limit).await;
+        sources[index].send(&chunk, sink, limit).await;
     }
     for source in &mut sources {
-        source.send_buffered(sender, limit).await;
+        source.send_buffered(sink, limit).await;
     }
     let truncated = sources.iter().any(|source| source.seen > limit);
     // A server left in the background would die of SIGPIPE if nobody read on.
@@ -86,21 +97,20 @@ impl Source {
         Poll::Ready(chunk)
     }
 
-    async fn send_buffered(&mut self, sender: &Sender, limit: u64) {
+    async fn send_buffered(&mut self, sink: &impl Sink, limit: u64) {
         let mut sent = 0;
         while sent < LARGEST_PIPE && !self.closed {
             let Some(chunk) = read_now(self.end.get_ref()) else { return };
             self.closed = chunk.is_empty();
             sent += chunk.len();
-            self.send(&chunk, sender, limit).await;
+            self.send(&chunk, sink, limit).await;
         }
     }
 
-    async fn send(&mut self, chunk: &[u8], sender: &Sender, limit: u64) {
+    async fn send(&mut self, chunk: &[u8], sink: &impl Sink, limit: u64) {
         let wanted = limit.saturating_sub(self.seen).min(chunk.len() as u64) as usize;
         self.seen += chunk.len() as u64;
-        // This fails only if the client has gone, and then the command is being killed.
-        let _ = sender.send(self.stream, &chunk[..wanted]).await;
+        sink.take(self.stream, &chunk[..wanted]).await;
     }
 }
 

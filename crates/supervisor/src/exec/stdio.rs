@@ -63,7 +63,7 @@ impl Stdin {
         }
     }
 
-    async fn write(&self, mut data: &[u8]) -> io::Result<()> {
+    pub async fn write(&self, mut data: &[u8]) -> io::Result<()> {
         while !data.is_empty() {
             let mut ready = self.end.ready(Interest::WRITABLE).await?;
             if ready.ready().is_write_closed() {
@@ -80,6 +80,11 @@ impl Stdin {
 pub struct Terminal(OwnedFd);
 
 impl Terminal {
+    /// Never waits: what does not fit is dropped.
+    pub fn type_in(&self, keys: &[u8]) {
+        let _ = rustix::io::write(&self.0, keys);
+    }
+
     pub fn resize(&self, TerminalSize { rows, columns }: TerminalSize) {
         let size = Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
         let _ = tcsetwinsize(&self.0, size);
