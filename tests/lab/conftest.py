@@ -22,8 +22,9 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _undo_store(tmp_path_factory: pytest.TempPathFactory) -> None:
-    """Keeps what transfers save out of the home of whoever runs the tests."""
+def _own_folders(tmp_path_factory: pytest.TempPathFactory) -> None:
+    """Keeps the undo store and the agents' settings out of the home of whoever runs the tests."""
+    os.environ["XDG_CONFIG_HOME"] = str(tmp_path_factory.mktemp("config"))
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from harness import images, lab
 from harness.shell import run
+from makers import wheels
 from toolbox import toolbox
 
 PACKAGES = [
@@ -31,5 +32,5 @@ def sdks() -> str:
 
 
 if __name__ == "__main__":
-    for make in (toolbox, servers, sdks):
+    for make in (toolbox, servers, sdks, wheels):
         make()

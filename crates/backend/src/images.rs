@@ -50,6 +50,8 @@ pub trait Images: Send + Sync {
 pub struct ImageOptions {
     /// Build again even if an earlier build is there.
     pub rebuild: bool,
+    /// Install the agent again, though its image is there.
+    pub reinstall: bool,
     /// Who owns each service's existing data. It must go on running as that user.
     pub owners: BTreeMap<ServiceName, Owner>,
     /// For each service that has run, whether its home was `/root`.

@@ -7,6 +7,7 @@ pub mod hosts;
 pub mod interpolate;
 pub mod logins;
 mod parse;
+pub mod preset;
 pub mod settings;
 pub mod stack;
 pub mod text_file;

@@ -1,6 +1,6 @@
 //! The roots that the app trusts, as files in the control volume and variables that point to them.
 //!
-//! `egress` appends the instance's own CA to each file before it publishes them.
+//! `egress` adds the instance's own CA to each `*.pem` before it publishes them.
 
 use std::collections::BTreeMap;
 
@@ -12,8 +12,11 @@ use wire::layout::CONTROL_DIR;
 const ALL_ROOTS: &str = "ca-bundle.pem";
 /// For clients that add a file to their own roots.
 const ADDED_ROOTS: &str = "ca-extra.pem";
+/// Settings that name those, for the clients that have no variable for a file of roots.
+const FOR_WGET: &str = "wgetrc";
+const FOR_APT: &str = "apt.conf";
 
-const VARIABLES: [(&str, &str); 7] = [
+const VARIABLES: [(&str, &str); 12] = [
     // OpenSSL, and so Python's ssl; also httpx, Go and uv.
     ("SSL_CERT_FILE", ALL_ROOTS),
     ("CURL_CA_BUNDLE", ALL_ROOTS),
@@ -21,7 +24,12 @@ const VARIABLES: [(&str, &str); 7] = [
     ("REQUESTS_CA_BUNDLE", ALL_ROOTS),
     ("PIP_CERT", ALL_ROOTS),
     ("AWS_CA_BUNDLE", ALL_ROOTS),
+    ("CARGO_HTTP_CAINFO", ALL_ROOTS),
+    ("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", ALL_ROOTS),
+    ("HTTPLIB2_CA_CERTS", ALL_ROOTS),
     ("NODE_EXTRA_CA_CERTS", ADDED_ROOTS),
+    ("SYSTEM_WGETRC", FOR_WGET),
+    ("APT_CONFIG", FOR_APT),
 ];
 
 pub fn files(extra_ca: &str) -> BTreeMap<String, String> {
@@ -30,6 +38,8 @@ pub fn files(extra_ca: &str) -> BTreeMap<String, String> {
     BTreeMap::from([
         (ALL_ROOTS.to_owned(), public + extra_ca),
         (ADDED_ROOTS.to_owned(), extra_ca.to_owned()),
+        (FOR_WGET.to_owned(), format!("ca_certificate = {CONTROL_DIR}/{ALL_ROOTS}\n")),
+        (FOR_APT.to_owned(), format!("Acquire::https::CAInfo \"{CONTROL_DIR}/{ALL_ROOTS}\";\n")),
     ])
 }
 

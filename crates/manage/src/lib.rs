@@ -5,6 +5,8 @@
 mod agent;
 mod backends;
 mod cli;
+mod coding_agent;
+mod complaints;
 mod credentials;
 mod data;
 mod disk;

@@ -45,7 +45,8 @@ def hide_the_machine() -> None:
 
 
 def lay_cables() -> None:
-    public = [lab.ROUTER_IP, lab.DNS_IP, lab.ORIGIN_IP, *(f"100.128.0.{n}" for n in lab.SITES)]
+    public = [lab.ROUTER_IP, lab.DNS_IP, lab.ORIGIN_IP, lab.MAKERS_IP]
+    public += (f"100.128.0.{n}" for n in lab.SITES)
     private = [lab.PRIVATE_IP, *(f"10.99.0.{n}" for n in lab.SITES)]
     host = [
         "netns add world",
@@ -109,6 +110,7 @@ def start_dns() -> None:
         *("--bind-interfaces", f"--listen-address={lab.DNS_IP}", "--local=/#/", "--local-ttl=30"),
         *("--log-queries", f"--log-facility={lab.DIR}/dns.log"),
         *(f"--host-record={name}.lab.example,{address}" for name, address in records),
+        *(f"--host-record={name},{lab.MAKERS_IP}" for name in lab.MAKERS),
         f"--address=/origin.lab.example/{lab.ORIGIN_IP}",
         "--cname=alias.lab.example,api.lab.example",
         "--cname=alias-private.lab.example,private.lab.example",

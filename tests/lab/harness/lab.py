@@ -31,10 +31,16 @@ ROUTER_IP = "100.128.0.1"
 HOST_IP = "100.128.0.2"
 NEIGHBOUR_IP = "100.128.0.3"
 ORIGIN_IP = "100.128.0.10"
+MAKERS_IP = "100.128.0.20"
 DNS_IP = "100.128.0.53"
 PRIVATE_IP = "10.99.0.10"
 REMOTE_DOCKER_HOST = f"tcp://{HOST_IP}:2375"
 SITES = range(100, 164)
+#: The hosts that the agents' presets name, and an index of packages. All lead to `MAKERS_IP`.
+MAKERS = [
+    *("api.anthropic.com", "api.openai.com", "auth.openai.com", "chatgpt.com"),
+    "index.lab.example",
+]
 
 Place = Literal["world", "neighbour"]
 

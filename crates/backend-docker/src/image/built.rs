@@ -11,8 +11,9 @@ use crate::labels;
 
 const REPOSITORY: &str = "paddock-build";
 const ONE_OFFS: &str = "paddock-run:";
-/// The images in these hold the files of one project.
-pub(super) const PRIVATE: [&str; 3] = ["paddock-build:", ONE_OFFS, "paddock-prepared:"];
+pub(super) const AGENTS: &str = "paddock-agent:";
+/// The images in these may hold the files of one project.
+pub(super) const PRIVATE: [&str; 4] = ["paddock-build:", ONE_OFFS, AGENTS, "paddock-prepared:"];
 /// As `docker images` shows an ID.
 const SHORT_ID: usize = 12;
 

@@ -140,6 +140,12 @@ async fn draft(
     let mounted = || volumes.keys().chain(&other_mounts);
     let closed = survey.closed.iter().filter_map(|path| path.parse::<MountPath>().ok());
     let closed = closed.filter(|path| !mounted().any(|mount| path.is_within(mount))).collect();
+    let tmp: MountPath = "/var/tmp".parse()?;
+    let is_spare = !settings.writable_root
+        && !mounted().any(|mount| tmp.is_within(mount) || mount.is_within(&tmp))
+        && image.resolve(tmp.as_str()).await? == Path::new(tmp.as_str())
+        && image.is_folder(&tmp).await?;
+    layout.spare_tmp = is_spare.then_some(tmp);
     (layout.own_folders, layout.left_out) = (own.taken, own.left_out);
     Ok(Draft { layout, accounts, volumes, other_mounts, closed })
 }

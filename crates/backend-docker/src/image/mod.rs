@@ -5,6 +5,7 @@ mod build;
 mod built;
 mod defaults;
 mod hand_over;
+mod installed;
 mod layer;
 mod layer_settings;
 mod own_folders;
@@ -137,6 +138,7 @@ async fn prepare_all(
             _ => None,
         };
         let source = source(engine, instance, spec, service, options).await?;
+        let source = installed::onto(engine, instance, spec, source, options).await?;
         let settings = LayerSettings::new(spec, service, options.one_off);
         let facts = prepare::prepared(engine, instance, &source, &settings).await?;
         all.push((source, settings, facts));

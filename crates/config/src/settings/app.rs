@@ -153,7 +153,7 @@ impl MergedSettings {
         self.source.first_place = Some(first_place);
         self.spec = Spec { services, dotenv, stack_env_files: env_files, ..self.spec.clone() };
         self.spec.policy_files.extend(files);
-        self.stack_files.clone_from(&location.files);
+        self.spec.compose_files.clone_from(&location.files);
         (self.changes, self.question, self.stack_variables) = (changes, question, variables);
         Ok(())
     }

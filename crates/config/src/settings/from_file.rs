@@ -1,7 +1,7 @@
 //! Turns `sandbox.yaml` into a spec. Relative paths start at the file's folder.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{self, Path};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use egress_policy::HTTPS_PORT;
@@ -23,12 +23,12 @@ use crate::{hosts, text_file, trust};
 pub(super) fn image(file: &SettingsFile) -> Result<Option<Image>> {
     file.source.at(if file.build.is_some() { "build" } else { "compose" }, || {
         ensure!(file.apps_named() <= 1, "give only one of `image`, `build` and `compose`");
-        let built = file.built().map(|it| build(it, file.folder())).transpose()?;
+        let built = file.built().map(|it| build(it, file)).transpose()?;
         Ok(built.map(Image::Build).or(file.image.clone().map(Image::named)))
     })
 }
 
-fn build(stated: &ShortOr<file::BuildSection>, folder: &Path) -> Result<Build> {
+fn build(stated: &ShortOr<file::BuildSection>, file: &SettingsFile) -> Result<Build> {
     let build = match stated {
         ShortOr::Short(context) => Build { context: context.into(), ..Build::default() },
         ShortOr::Long(long) => Build {
@@ -36,12 +36,17 @@ fn build(stated: &ShortOr<file::BuildSection>, folder: &Path) -> Result<Build> {
             dockerfile: long.dockerfile.clone(),
             inline: None,
             target: long.target.clone(),
-            args: long.args.as_ref().map(build_arguments).transpose()?.unwrap_or_default(),
+            args: stated_arguments(file)?,
         },
     };
-    let context = folder.join(&build.context);
+    let context = file.folder().join(&build.context);
     let context = context.canonicalize().with_context(|| context.display().to_string())?;
     Ok(Build { context, ..build })
+}
+
+pub(super) fn stated_arguments(file: &SettingsFile) -> Result<BTreeMap<String, String>> {
+    let stated = file.build_options().and_then(|build| build.args.as_ref());
+    Ok(stated.map(build_arguments).transpose()?.unwrap_or_default())
 }
 
 fn build_network(file: &SettingsFile, folder: &Path) -> Result<BuildNetwork> {
@@ -71,6 +76,10 @@ pub(super) fn apply(
     spec.settings_file = Some(path.to_owned());
     spec.build_network = file.source.at("build", || build_network(&file, folder))?;
     let proxy_variables = proxy_variables(&file, variables);
+    if let Some(stated) = &file.workspace {
+        let whole = || Ok(path::absolute(folder.join(Homes::find()?.expand(stated)?))?);
+        spec.workspace = Some(file.source.at("workspace", whole)?);
+    }
     spec.include = file.include.0.into_iter().collect();
     spec.port_hosts = file.port_hosts.0.into_iter().map(|host| host.0).collect();
     let egress = file.egress.unwrap_or_default();
@@ -113,8 +122,7 @@ pub(super) fn apply(
         secret_variables: url.credentials.iter().flat_map(|_| proxy_variables.clone()).collect(),
         credentials_in: url.credentials.map(|_| path.to_owned()),
     });
-    let roots =
-        file.extra_ca.map(|name| source.at("extra_ca", || certificates(&folder.join(name))));
+    let roots = file.extra_ca.map(|stated| source.at("extra_ca", || certificates(stated, folder)));
     spec.extra_ca = roots.transpose()?;
     spec.dns = file.dns.0;
     Ok(())
@@ -221,14 +229,18 @@ fn proxy_url(text: Option<String>, variables: &Variables) -> Result<Option<Proxy
 }
 
 /// Only the certificates, so that a private key in the same file is not stored or shown to the app.
-fn certificates(path: &Path) -> Result<String> {
+fn certificates(stated: String, folder: &Path) -> Result<String> {
     let remedy = "extra_ca takes PEM; `openssl x509 -inform der -in FILE` converts from DER";
-    let blocks = pem::parse_many(text_file::read(path).hint(remedy)?);
-    let blocks = blocks.with_context(|| format!("{} is damaged", path.display()))?;
+    let path = folder.join(&stated);
+    let (what, text) = match file::is_pem(&stated) {
+        true => ("it".to_owned(), stated),
+        false => (path.display().to_string(), text_file::read(&path).hint(remedy)?),
+    };
+    let blocks = pem::parse_many(text).with_context(|| format!("{what} is damaged"))?;
     let certificates = blocks.iter().filter(|block| block.tag() == "CERTIFICATE");
     let text: String = certificates.map(|block| trust::pem(block.contents())).collect();
     if text.is_empty() {
-        return Err(anyhow!("{} holds no certificate", path.display()).hint(remedy));
+        return Err(anyhow!("{what} holds no certificate").hint(remedy));
     }
     Ok(text)
 }

@@ -16,12 +16,15 @@ const MAX_NAMES: usize = 9;
 pub fn table(settings: &MergedSettings, hosts: &BTreeSet<Hostname>) -> String {
     let spec = &settings.spec;
     let mut grants = Grants { settings, rows: Vec::new() };
-    for file in &settings.stack_files {
+    for file in spec.compose_files.iter().filter(|_| settings.is_stack) {
         grants.add_from(
             "compose",
             file.display(),
             settings.origin(if settings.is_stated("compose") { "compose" } else { "image" }),
         );
+    }
+    if let Some(agent) = &spec.agent {
+        grants.add("agent", &agent.preset);
     }
     for service in &spec.services {
         grants.service(service);
@@ -133,7 +136,8 @@ impl Grants<'_> {
 
     fn builds(&mut self) {
         let spec = &self.settings.spec;
-        if !spec.services.iter().any(|service| matches!(service.image, Image::Build(_))) {
+        let installs = spec.agent.as_ref().is_some_and(|agent| agent.install.is_some());
+        if !installs && !spec.services.iter().any(|it| matches!(it.image, Image::Build(_))) {
             return;
         }
         match &spec.build_network {

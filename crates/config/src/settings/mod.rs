@@ -1,5 +1,6 @@
 //! Merges settings: flags beat the environment, which beats `.env`, which beats `sandbox.yaml`.
 
+mod agent;
 mod app;
 mod differences;
 mod endpoints;
@@ -17,6 +18,7 @@ mod in_folder;
 mod restart_tests;
 mod source;
 pub mod spec_json;
+pub mod spec_yaml;
 #[cfg(test)]
 mod tests;
 #[cfg(test)]
@@ -25,13 +27,14 @@ mod validation;
 mod version_1;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use model::record::{Base, FlagValue, FoundApp, Overrides, Record, SettingsSource};
 use model::spec::{Image, Service, ServiceName, Span, Spec};
 use report::{Hint, events};
 
+pub use self::agent::AgentRequest;
 use self::app::App;
 pub use self::differences::differences;
 pub use self::endpoints::PortNumber;
@@ -54,6 +57,7 @@ pub struct StartRequest {
     pub reset: bool,
     /// What the user has said yes to, from a [`ConsentNeeded`].
     pub answers: Vec<FlagValue>,
+    pub agent: Option<AgentRequest>,
 }
 
 #[derive(Clone)]
@@ -71,7 +75,6 @@ pub struct MergedSettings {
     is_stack: bool,
     changes: StackChanges,
     question: Option<ConsentNeeded>,
-    stack_files: Vec<PathBuf>,
     /// The names that a stack looks up.
     stack_variables: BTreeSet<String>,
 }
@@ -167,7 +170,6 @@ impl MergedSettings {
             is_stack: false,
             changes: StackChanges::default(),
             question: None,
-            stack_files: Vec::new(),
             stack_variables: BTreeSet::new(),
         }
     }
@@ -185,6 +187,10 @@ impl MergedSettings {
         source.first_place = record.and_then(|record| record.source.first_place.clone());
         source::adjust(&mut source, request)?;
         from_variables::add_exported(&mut source.flags)?;
+        request.agent.iter().try_for_each(|agent| agent.adjust(&mut source))?;
+        if let Some(preset) = source.agent.as_ref().map(|agent| agent.preset.clone()) {
+            return Self::for_agent(source, preset, remembered, compose).await;
+        }
 
         let is_stored = source.base == Base::Stored
             || (source::lost(&source).is_some() && !request.names_files());

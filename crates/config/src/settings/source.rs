@@ -16,7 +16,7 @@ use crate::stack;
 /// For a new instance: the current folder's files, unless the request names others or none.
 pub(super) fn new(request: &StartRequest) -> Result<SettingsSource> {
     let mut source = SettingsSource { base: Base::Defaults, ..SettingsSource::default() };
-    if request.flags.file.is_none() && !request.no_config {
+    if request.flags.file.is_none() && !request.no_config && request.agent.is_none() {
         source.env_file = Some(path::absolute(".env")?);
         source.base = find_file(&path::absolute(".")?)?.map_or(Base::Defaults, Base::File);
     }

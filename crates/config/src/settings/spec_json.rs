@@ -18,6 +18,7 @@ pub fn of(spec: &Spec) -> Value {
     });
     let limits = spec.limits;
     let mut all = json!({
+        "agent": spec.agent.as_ref().map(|agent| &agent.preset),
         "ttl": spec.ttl,
         "egress": spec.egress,
         "pass_env": spec.pass_env,
@@ -43,15 +44,20 @@ pub fn of(spec: &Spec) -> Value {
             all["services"] = json!(services.collect::<BTreeMap<_, _>>());
         }
     }
-    match &spec.build_network {
-        BuildNetwork::Public => {}
-        BuildNetwork::Listed(hosts) => all["build"]["egress"] = json!(hosts),
-        BuildNetwork::Open => all["build"]["network"] = json!("open"),
-    }
+    build_network(spec).into_iter().for_each(|(key, value)| all["build"][key] = value);
     all
 }
 
-fn service(service: &Service) -> BTreeMap<&'static str, Value> {
+/// The key of `build` that says what it reaches, unless that is the default.
+pub(super) fn build_network(spec: &Spec) -> Option<(&'static str, Value)> {
+    match &spec.build_network {
+        BuildNetwork::Public => None,
+        BuildNetwork::Listed(hosts) => Some(("egress", json!(hosts))),
+        BuildNetwork::Open => Some(("network", json!("open"))),
+    }
+}
+
+pub(super) fn service(service: &Service) -> BTreeMap<&'static str, Value> {
     let source = match &service.image {
         Image::Demo => ("image", Value::Null),
         Image::Build(build) => ("build", json!(build)),

@@ -95,7 +95,8 @@ async fn start(backend: &SharedBackend, arguments: StartArguments) -> Result<()>
     let StartArguments { name, ttl, port, wait, no_config, reset, json, command, flags } =
         arguments;
     let (port, answers) = (port.map(|port| port.0), Vec::new());
-    let mut request = StartRequest { flags, ttl, port, command, no_config, reset, answers };
+    let mut request =
+        StartRequest { flags, ttl, port, command, no_config, reset, answers, agent: None };
     let instance = loop {
         match launch::start(backend, &name, &request, wait, interrupted()).await {
             Ok(instance) => break instance,
@@ -113,7 +114,7 @@ async fn start(backend: &SharedBackend, arguments: StartArguments) -> Result<()>
     if json { ui::json(&summary) } else { summary.urls.iter().try_for_each(ui::out) }
 }
 
-async fn interrupted() -> Error {
+pub(super) async fn interrupted() -> Error {
     match host::signals::stop_requested() {
         Ok(signalled) => signalled.map(|_| anyhow!("interrupted")).await,
         Err(error) => error.into(),

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod agent;
+mod coding_agent;
 mod console;
 mod data;
 mod egress;
@@ -36,6 +37,8 @@ struct Cli {
 enum AnyCommand {
     #[command(flatten)]
     Lifecycle(lifecycle::LifecycleCommand),
+    #[command(flatten)]
+    CodingAgent(coding_agent::CodingAgentCommand),
     #[command(flatten)]
     Verify(verify::VerifyCommand),
     #[command(flatten)]
@@ -81,6 +84,7 @@ impl AnyCommand {
     async fn run(self) -> Result<ExitCode> {
         match self {
             Self::Lifecycle(command) => command.run().await,
+            Self::CodingAgent(command) => command.run().await,
             Self::Verify(command) => command.run().await,
             Self::Reports(command) => command.run().await,
             Self::Data(command) => command.run().await,

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use backend::SharedBackend;
-use config::settings::MergedSettings;
+use config::settings::{MergedSettings, spec_json, spec_yaml};
 use model::spec::{InstanceName, ServiceName};
 use report::{Hint, text};
 
@@ -42,7 +42,7 @@ pub(super) enum ReportCommand {
         #[arg(long, value_name = "S")]
         service: Option<ServiceName>,
     },
-    /// Print an instance's settings, or for a new name those that `start` would use here
+    /// Print an instance's settings as a sandbox.yaml, or for a new name those that `start` would use here
     Config {
         /// The instance
         name: InstanceName,
@@ -113,10 +113,9 @@ async fn config(instance: &Instance, compose: bool, json: bool) -> Result<()> {
             settings.spec
         }
     };
-    let shown = config::settings::spec_json::of(&spec);
     if json {
-        ui::json(&shown)
+        ui::json(&spec_json::of(&spec))
     } else {
-        ui::out(text::printable_lines(serde_yaml::to_string(&shown)?.trim_end()))
+        ui::out(text::printable_lines(spec_yaml::of(&spec)?.trim_end()))
     }
 }

@@ -1,5 +1,6 @@
 //! Splits the operator's keys into what the app may hold and what only `egress` may.
 
+pub(crate) mod placeholder;
 mod token;
 
 use std::collections::BTreeMap;
@@ -7,13 +8,10 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, anyhow, ensure};
 use config::logins::holds;
 use config::{Variables, trust};
-use host::random;
 use model::spec::{InstanceName, Spec, Token, VariableName};
 use report::{Hint, events};
 use wire::Secret;
 use wire::egress::{Interception, Key};
-
-const PLACEHOLDER: &str = "paddock-placeholder-";
 
 /// A shorter value is likely to turn up in unrelated text by chance.
 const MASKABLE_BYTES: usize = 8;
@@ -29,18 +27,12 @@ pub(crate) struct Issued {
 }
 
 /// A new one for each of the spec's secrets.
-pub(crate) fn placeholders(spec: &Spec) -> BTreeMap<VariableName, String> {
-    spec.secrets.keys().map(|name| (name.clone(), placeholder())).collect()
-}
-
-/// Random, so that it occurs in no request by chance. It is worthless outside its instance.
-pub(crate) fn placeholder() -> String {
-    format!("{PLACEHOLDER}{}", [(); 4].map(|()| random::suffix()).concat())
-}
-
-pub(crate) fn is_placeholder(text: &str) -> bool {
-    let digits = text.strip_prefix(PLACEHOLDER).unwrap_or_default();
-    digits.len() == 32 && digits.bytes().all(|digit| digit.is_ascii_hexdigit())
+pub(crate) fn placeholders(spec: &Spec, variables: &Variables) -> BTreeMap<VariableName, String> {
+    let new = |name: &VariableName| {
+        let key = variables.get(name.as_str());
+        (name.clone(), placeholder::new(key.as_ref().map_or("", |it| it.value.expose())))
+    };
+    spec.secrets.keys().map(new).collect()
 }
 
 /// `deadline` is in Unix seconds. `placeholders` has one for each of `spec.secrets`.
@@ -175,7 +167,8 @@ mod tests {
     fn issued(spec: &Spec, dotenv: &str) -> Result<Issued> {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, dotenv).unwrap();
-        issue(spec, &"a".parse()?, 1, &placeholders(spec), &Variables::with_file(file.path())?)
+        let variables = Variables::with_file(file.path())?;
+        issue(spec, &"a".parse()?, 1, &placeholders(spec, &variables), &variables)
     }
 
     #[test]
@@ -199,7 +192,8 @@ mod tests {
         assert!(company.interception.is_none() && company.env.contains_key("SSL_CERT_FILE"));
         for path in company.env.values() {
             let (_, file) = path.expose().rsplit_once('/').unwrap();
-            assert!(company.published_files[file].ends_with("the company's root\n"));
+            let text = &company.published_files[file];
+            assert!(text.ends_with("the company's root\n") || text.contains("/ca-bundle.pem"));
         }
     }
 

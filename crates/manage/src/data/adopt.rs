@@ -116,7 +116,7 @@ fn adopt(
     let withheld;
     (record.spec, withheld) = without_grants(record.spec.clone());
     record.source = SettingsSource::default();
-    record.placeholders.retain(|_, text| credentials::is_placeholder(text));
+    record.placeholders.retain(|_, text| credentials::placeholder::is_one(text));
     record.needs_settings |= !withheld.is_empty();
     // What its maker allowed must go when its settings do.
     record.spec.egress.extend(changes.take_allowed());
@@ -144,6 +144,8 @@ fn without_grants(spec: Spec) -> (Spec, Vec<&'static str>) {
     let egress = spec.hosts();
     let Spec {
         mut services,
+        compose_files: _,
+        agent,
         ttl,
         egress: _,
         limits,
@@ -176,6 +178,7 @@ fn without_grants(spec: Spec) -> (Spec, Vec<&'static str>) {
         !service.files.is_empty() || service.volumes.iter().any(|volume| volume.seed.is_some())
     };
     let withheld = [
+        ("agent", agent.is_some()),
         ("build", services.iter().any(builds)),
         ("a stack's files", services.iter().any(copies)),
         ("pass_env", !pass_env.is_empty()),
@@ -250,7 +253,7 @@ mod tests {
             ..Spec::instance(vec![service])
         };
         let mut record = Record::new(spec);
-        record.placeholders = credentials::placeholders(&record.spec);
+        record.placeholders = credentials::placeholders(&record.spec, &Default::default());
         record
     }
 
@@ -262,7 +265,7 @@ mod tests {
     #[test]
     fn a_foreign_record_keeps_nothing_of_this_machine() {
         let mut record = reaching_record();
-        let kept = [("KEY".parse().unwrap(), credentials::placeholder())];
+        let kept = [("KEY".parse().unwrap(), credentials::placeholder::new("sk-1"))];
         record.placeholders.values_mut().for_each(|text| *text = "Bearer".to_owned());
         record.placeholders.extend(kept.clone());
         let record = adopted(&record, Provenance::Foreign).unwrap();

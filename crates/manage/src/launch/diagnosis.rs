@@ -7,6 +7,7 @@ use session_protocol::Status;
 use wire::disk::Excess;
 use wire::layout::{LAST_WORDS_MEMORY, LAST_WORDS_PROCESSES};
 
+use crate::complaints::Complaints;
 use crate::unwritable::Unwritable;
 
 const IN_ITS_FILE: &str = "in the Compose file";
@@ -30,6 +31,7 @@ impl Symptoms<'_> {
             self.memory(),
             self.processes(),
             self.space(),
+            Complaints::in_text(self.output).namespace_hint(),
             self.disk(),
             self.port(),
             self.hosts(),
@@ -73,8 +75,7 @@ impl Symptoms<'_> {
     }
 
     fn space(&self) -> Option<String> {
-        let is_full = self.output.to_lowercase().contains("no space left on device");
-        is_full.then(|| {
+        Complaints::in_text(self.output).of_space.then(|| {
             format!(
                 "/tmp holds {}; raise it with `limits: {{tmp: 1g}}`",
                 self.launch.plan.limits.tmp

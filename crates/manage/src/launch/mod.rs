@@ -21,6 +21,7 @@ use model::spec::{BuildNetwork, Spec};
 pub(crate) use self::one_off::{OneOff, OneOffTemplate};
 #[cfg(test)]
 pub(crate) use self::repair::repair;
+pub(crate) use self::repair::warn_if_kept;
 pub(crate) use self::start::start;
 use self::values::upstream_proxy;
 

@@ -73,7 +73,7 @@ impl OneOffTemplate {
     async fn launch(&self, plan: &Plan, deadline: u64) -> Result<OneOff> {
         let (backend, name, spec) = (self.backend.clone(), plan.name.clone(), &self.settings.spec);
         let mut record = Record::new(spec.clone());
-        record.placeholders = credentials::placeholders(spec);
+        record.placeholders = credentials::placeholders(spec, &self.settings.variables);
         let values = LaunchValues::gather(&record, &name, deadline, &self.settings.variables)?;
         // Until a container runs, only this tells `gc` that the networks and volumes are in use.
         let _lock = backend.try_lock(&name.project()).await?;

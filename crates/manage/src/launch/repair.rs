@@ -7,7 +7,7 @@ use backend::{Container, Snapshot};
 use config::Variables;
 use config::settings::{self, StartRequest};
 use model::plan::HOST_FORWARD;
-use model::spec::{Span, Spec, VariableName};
+use model::spec::{InstanceName, Span, Spec, VariableName};
 use report::events;
 
 use super::sequence::{Occasion, Sequence};
@@ -39,12 +39,7 @@ pub(crate) async fn repair(
     } else {
         events::note(format!("Repairing {name}: {}", problems.join("; ")));
     }
-    let env_file = record.spec.env_file.clone();
-    if (Spec { env_file, ..wanted.clone() }) != record.spec || request.reset {
-        events::warn(format!(
-            "it keeps the settings that it has; `manage stop {name}` first to apply others"
-        ));
-    }
+    warn_if_kept(name, wanted, &record.spec, request);
     let has_keys = !record.spec.secrets.is_empty() || record.spec.upstream_proxy.is_some();
     if problems.is_empty() && !has_keys {
         return Ok(());
@@ -74,6 +69,17 @@ pub(crate) async fn repair(
     let (occasion, record) = (Occasion::Repair { wait }, record.clone());
     let mut sequence = Sequence { instance, occasion, record, values, hosts, has_released: false };
     sequence.run(plan, std::future::pending()).await.map(drop)
+}
+
+/// A running instance takes no new settings.
+pub(crate) fn warn_if_kept(name: &InstanceName, wanted: &Spec, has: &Spec, request: &StartRequest) {
+    let Spec { env_file, compose_files, .. } = has.clone();
+    let updates = request.agent.as_ref().is_some_and(|agent| agent.update);
+    if (Spec { env_file, compose_files, ..wanted.clone() }) != *has || request.reset || updates {
+        events::warn(format!(
+            "it keeps the settings that it has; `manage stop {name}` first to apply others"
+        ));
+    }
 }
 
 /// The apps that fail again and again. Their containers hold the old copies of their files.

@@ -151,18 +151,22 @@ impl Sequence<'_> {
             let control = containers.control.as_mut().context("there is no way to egress")?;
             control.ask(&values.provision(record, self.hosts)?).await?;
         }
+        let release_idle = async {
+            let service = &launch.plan.services[0];
+            let session = sessions.get(&service.name).context("there is no way to the app")?;
+            session.release(values.release(launch, service)).await.map(drop)
+        };
         let (filled, wait) = match &self.occasion {
             Occasion::Start(start) => (Some(start.earlier.filled()), start.wait),
             Occasion::Repair { wait } => (None, *wait),
-            Occasion::OneOff => {
-                let service = &launch.plan.services[0];
-                let session = sessions.get(&service.name).context("there is no way to the app")?;
-                return session.release(values.release(launch, service)).await.map(drop);
-            }
+            Occasion::OneOff => return release_idle.await,
         };
         let is_new = |volume: &str| filled.as_ref().is_some_and(|filled| !filled.contains(volume));
         instance.fill_workspaces(record, sessions, is_new).await?;
         self.has_released = true;
+        if record.spec.agent.is_some() {
+            return release_idle.await;
+        }
         let is_repair = matches!(self.occasion, Occasion::Repair { .. });
         let readiness = Readiness { instance, launch, values, is_repair, sessions };
         if launch.plan.is_single_app() {

@@ -1,6 +1,7 @@
 //! `manage start`, and the clean-up if it fails.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use anyhow::{Context, Error, Result, anyhow};
 use backend::{BuildAudit, ImageOptions, SharedBackend};
@@ -68,7 +69,11 @@ async fn start_locked(
     };
     let (stored, record) = (stored.as_ref(), stored.as_ref().map(|it| &it.record));
     let settings = MergedSettings::for_instance(request, record, backends::READ_COMPOSE).await?;
-    request.flags.workspace.as_deref().map(workspace::check).transpose()?;
+    let is_new = |folder: &&Path| {
+        request.flags.workspace.is_some()
+            || record.is_none_or(|it| it.spec.workspace.as_deref() != Some(folder))
+    };
+    settings.spec.workspace.as_deref().filter(is_new).map(workspace::check).transpose()?;
 
     if let Some(stored) = stored.filter(|it| is_alive && before.is_described_by(&it.record)) {
         let repaired = repair(before, stored, &settings.spec, request, wait);
@@ -95,8 +100,14 @@ async fn start_locked(
         }
     };
     let earlier = Earlier { instance: before, record };
-    let mut attempt =
-        StartAttempt { earlier, settings, build_audit: BuildAudit::default(), has_released: false };
+    let reinstall = request.agent.as_ref().is_some_and(|agent| agent.update);
+    let mut attempt = StartAttempt {
+        earlier,
+        settings,
+        reinstall,
+        build_audit: BuildAudit::default(),
+        has_released: false,
+    };
     let outcome = attempt.launch(&hosts, forgotten, wait, interrupted).await;
     if outcome.is_err()
         && let Err(error) = attempt.clean_up().await
@@ -112,6 +123,7 @@ async fn start_locked(
 struct StartAttempt<'a> {
     earlier: Earlier<'a>,
     settings: MergedSettings,
+    reinstall: bool,
     build_audit: BuildAudit,
     has_released: bool,
 }
@@ -139,7 +151,7 @@ impl StartAttempt<'_> {
         earlier.tell_of_gaps(&plan);
 
         let mut record = Record::of(spec, source);
-        record.placeholders = credentials::placeholders(spec);
+        record.placeholders = credentials::placeholders(spec, variables);
         // Apps save their placeholders, in a git remote or a database, so these must not change.
         record.placeholders.extend(earlier.record.iter().flat_map(|it| it.placeholders.clone()));
         let deadline = instance.backend.now().await? + spec.ttl.seconds();
@@ -177,6 +189,7 @@ impl StartAttempt<'_> {
         let layouts = self.earlier.record.iter().flat_map(|record| &record.layouts);
         let options = ImageOptions {
             rebuild: self.settings.has_file,
+            reinstall: self.reinstall,
             owners: owners.collect(),
             live_in_root: layouts.map(|(name, it)| (name.clone(), it.lives_in_root)).collect(),
             audit: self.build_audit.clone(),

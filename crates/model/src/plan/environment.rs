@@ -11,6 +11,8 @@ use crate::spec::{Forward, Part, Service, ServiceName, Spec, Text};
 /// Clients also read them in lower case.
 pub const PROXY_VARIABLES: [&str; 2] = ["HTTPS_PROXY", "HTTP_PROXY"];
 const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
+/// Without it, Maven 3.9 takes a proxy only from its own settings.
+const MAVEN: &str = "-Daether.connector.http.useSystemProperties=true";
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 pub(super) fn of(
@@ -20,6 +22,7 @@ pub(super) fn of(
     connected: bool,
 ) -> BTreeMap<String, Text> {
     let mut env = BTreeMap::from([("PATH".to_owned(), Text::from(DEFAULT_PATH))]);
+    env.insert("HOSTNAME".to_owned(), service.host_name().as_str().into());
     env.extend(image.defaults.env.iter().map(|(name, value)| (name.clone(), value.into())));
     env.retain(|name, _| !spec.pass_env.iter().any(|passed| passed.as_str() == name));
     env.insert("HOME".to_owned(), image.layout.home().as_str().into());
@@ -66,11 +69,13 @@ pub fn is_in_stack(host: &str, stack: &[Service]) -> bool {
 
 /// A proxy of the stack's own stays, as it may be a filter.
 fn add_proxy(env: &mut BTreeMap<String, Text>, spec: &Spec, service: &Service) {
-    let mut direct = ["localhost", "127.0.0.1", "::1"].map(String::from).to_vec();
+    let mut direct = ["localhost", "127.0.0.1", "::1", "0.0.0.0"].map(String::from).to_vec();
     for service in &spec.services {
         direct.push(service.name.to_string());
         direct.extend(service.aliases.iter().cloned());
     }
+    let own = service.host_name().to_string();
+    direct.extend((!direct.contains(&own)).then_some(own));
     direct.extend(egress_names(&spec.forwards).into_iter().filter(|name| name != EGRESS));
 
     let url = format!("http://{EGRESS}:{PROXY_PORT}");
@@ -92,7 +97,7 @@ fn add_proxy(env: &mut BTreeMap<String, Text>, spec: &Spec, service: &Service) {
 
     let java = ["https", "http"]
         .map(|scheme| format!("-D{scheme}.proxyHost={EGRESS} -D{scheme}.proxyPort={PROXY_PORT}"));
-    let java = format!("{} -Dhttp.nonProxyHosts={}", java.join(" "), direct.join("|"));
+    let java = format!("{} {MAVEN} -Dhttp.nonProxyHosts={}", java.join(" "), direct.join("|"));
     let own = env.remove(JAVA_OPTIONS).or_else(|| passed(spec, JAVA_OPTIONS));
     env.insert(JAVA_OPTIONS.to_owned(), join(own.unwrap_or("".into()), " ", java.into()));
 }

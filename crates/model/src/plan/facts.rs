@@ -57,6 +57,9 @@ pub struct ImageLayout {
     /// Those that would be among them, if they were fewer or smaller.
     #[serde(default)]
     pub left_out: BTreeSet<MountPath>,
+    /// `/var/tmp`, if it is a real folder that would otherwise be read-only.
+    #[serde(default)]
+    pub spare_tmp: Option<MountPath>,
 }
 
 impl ImageFacts {
@@ -78,6 +81,7 @@ impl ImageLayout {
             expects_root: false,
             own_folders: BTreeSet::new(),
             left_out: BTreeSet::new(),
+            spare_tmp: None,
         }
     }
 

@@ -17,7 +17,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
-use wire::layout::{FIRST_RELAY_PORT, WORKSPACE_DIR};
+use wire::layout::{FIRST_RELAY_PORT, TEMP_DIR, WORKSPACE_DIR};
 
 pub use self::environment::{
     PROXY_VARIABLES, egress_names, is_in_stack, proxy_host, replaced_proxies,
@@ -145,6 +145,10 @@ impl Plan {
             service.not_passed = passing::kept_from(spec, wanted);
             let its_spec = Spec { pass_env: &spec.pass_env - &service.not_passed, ..spec.clone() };
             service.env = environment::of(&its_spec, wanted, image, connected);
+            if one_off && !its_spec.pass_env.iter().any(|name| name.as_str() == "TMPDIR") {
+                // Its `/tmp` is small, and its data goes with it.
+                service.env.entry("TMPDIR".to_owned()).or_insert_with(|| TEMP_DIR.into());
+            }
             storage::assign(&mut plan, &mut service, spec, wanted, image)?;
             if one_off {
                 service.argv.clear();
@@ -254,7 +258,7 @@ impl PlannedService {
             offline: wanted.offline,
             lives_in_root: image.layout.home() == MountPath::roots_home(),
             aliases: wanted.aliases.clone(),
-            hostname: wanted.hostname.clone(),
+            hostname: Some(wanted.host_name()),
             depends_on: wanted.depends_on.clone(),
             healthcheck: Some(own_check.over(images_check)).filter(|it| !it.words().is_empty()),
             running: wanted.running.clone(),

@@ -143,9 +143,8 @@ pub(super) fn assign(
     layout.own_home.iter().for_each(|path| claims.volume(VolumeKind::ImageHome, path));
     layout.own_folders.iter().for_each(|path| claims.volume(VolumeKind::Writable, path));
     MountPath::scratch_dirs().iter().for_each(|path| claims.tmpfs(path));
-    if one_off {
-        claims.tmpfs(&format!("{}/.cache", layout.home()).parse()?);
-    } else {
+    layout.spare_tmp.iter().for_each(|path| claims.tmpfs(path));
+    if !one_off {
         layout.run_folders.iter().for_each(|path| claims.tmpfs(path));
     }
     if !wanted.files.is_empty() || claims.service.needs_start_gate() {

@@ -13,7 +13,7 @@ pub use self::overrides::{
     DotenvConsent, FlagValue, HostList, NamedStack, Override, Overrides, secret_key, variable_key,
 };
 pub use self::source::{
-    Base, FoundApp, SeenVariable, SettingsSource, StackPlace, Version1Settings,
+    AgentSource, Base, FoundApp, SeenVariable, SettingsSource, StackPlace, Version1Settings,
 };
 use crate::plan::Launch;
 use crate::spec::{MountPath, ServiceName, Spec, VariableName};

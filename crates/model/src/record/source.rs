@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::overrides::{NamedStack, Overrides};
-use crate::spec::{Spec, StackFlags};
+use crate::spec::{InstanceName, Spec, StackFlags};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct SettingsSource {
@@ -22,6 +22,16 @@ pub struct SettingsSource {
     pub first_place: Option<StackPlace>,
     #[serde(default, alias = "unsorted", skip_serializing_if = "Option::is_none")]
     pub version_1: Option<Version1Settings>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<AgentSource>,
+}
+
+/// It marks an instance of `manage agent`, whose `.env` gives values and no settings.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct AgentSource {
+    pub preset: InstanceName,
+    /// Whether the user's own instructions and settings are copied in.
+    pub brings: bool,
 }
 
 /// What the `.env` and the flags are applied to.

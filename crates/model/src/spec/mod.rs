@@ -2,6 +2,7 @@
 //!
 //! This is a stored format (see [`record`](crate::record)). It holds the names of secrets, never values.
 
+mod agent;
 mod names;
 mod running;
 mod service;
@@ -17,6 +18,7 @@ use std::path::PathBuf;
 use egress_policy::{Hostname, Rule};
 use serde::{Deserialize, Serialize};
 
+pub use self::agent::{Agent, Install};
 pub use self::names::{ImageName, InstanceName, MountPath, ServiceName, VariableName};
 pub use self::running::{Restart, RunOptions, Ulimit};
 pub use self::service::{
@@ -31,6 +33,11 @@ pub use self::writable::WritablePath;
 pub struct Spec {
     /// One service named `app`, unless they came from a Compose file.
     pub services: Vec<Service>,
+    /// The files that a stack was read from, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub compose_files: Vec<PathBuf>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<Agent>,
     pub ttl: Span,
     /// The hosts as configured. What `allow` and `revoke` changed is stored apart.
     pub egress: BTreeSet<Hostname>,
@@ -163,6 +170,8 @@ impl Spec {
     pub fn instance(services: Vec<Service>) -> Self {
         Self {
             services,
+            compose_files: Vec::new(),
+            agent: None,
             ttl: Span::from_secs(3600),
             egress: BTreeSet::new(),
             host_port: None,

@@ -22,12 +22,12 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use self::screen::Screen;
 use self::watcher::Watcher;
+use crate::children;
 use crate::exec::output::{self, Sink, Source};
 use crate::exec::stdio::{self, Ends, Stdin, Terminal};
 use crate::exec::{LINGER, ensure_not_ending};
 use crate::state::Init;
 use crate::sys::{self, Setup};
-use crate::children;
 
 const LOOK: Duration = Duration::from_millis(500);
 const WARNING_SECONDS: u64 = 5 * 60;
@@ -67,7 +67,8 @@ pub async fn begin(
     let mut command = app.command(&request.argv, request.cwd.as_deref())?;
     command.envs(request.env.iter().map(|(name, value)| (name, value.expose())));
     let program = &request.argv[0];
-    let (Ends { stdin, sources, terminal }, _) = stdio::connect(&mut command, &request).at(program)?;
+    let (Ends { stdin, sources, terminal }, _) =
+        stdio::connect(&mut command, &request).at(program)?;
     let setup = Setup { terminal: terminal.is_some(), ..app.setup() };
     let (pid, exited) = init.children.spawn(command, setup).at(program)?;
 
@@ -86,7 +87,11 @@ pub async fn begin(
 }
 
 /// A client with a `size` gets the screen as it is, and any other the lines of the log.
-pub async fn attach(init: &Init, size: Option<TerminalSize>, call: Call) -> Result<Parting, Failure> {
+pub async fn attach(
+    init: &Init,
+    size: Option<TerminalSize>,
+    call: Call,
+) -> Result<Parting, Failure> {
     let job = init.job.borrow().clone();
     let job = job.ok_or_else(|| Failure::new(FailureKind::NotFound, "nothing is at work there"))?;
     init.children.unpaused().await;

@@ -132,7 +132,8 @@ mod tests {
 
     #[test]
     fn plain_output_is_logged_once_whole_and_in_order_however_it_is_paced() {
-        let line = |n: usize| ["ok".into(), String::new(), format!("{n} é界 {}", "long".repeat(n % 9))];
+        let line =
+            |n: usize| ["ok".into(), String::new(), format!("{n} é界 {}", "long".repeat(n % 9))];
         let lines = Vec::from_iter((0..900).flat_map(line).map(|it| it.trim_end().to_owned()));
         let turns = Vec::from_iter(lines.chunks(90).map(|some| some.join("\r\n") + "\r\n"));
         for looks in 0..3 {
@@ -143,14 +144,16 @@ mod tests {
 
     #[test]
     fn what_is_redrawn_is_logged_as_it_reads_and_a_spinner_not_at_all() {
-        let turns = ["\x1b[?1049h\x1b[1ma\x1b[Cb\x1b[3;1H1", "\r2", "\r3", "\x1b[Ha b\x1b[3;1Hdone"];
+        let turns =
+            ["\x1b[?1049h\x1b[1ma\x1b[Cb\x1b[3;1H1", "\r2", "\r3", "\x1b[Ha b\x1b[3;1Hdone"];
         assert_eq!(log(&turns, 1), "a b\n\ndone\n");
     }
 
     #[test]
     fn questions_are_answered_and_modes_restored() {
         let mut screen = Screen::new(SMALL);
-        let (_, answers) = screen.feed(b"\r\nab\x1b[6n\x1b[c\x1b[?2004;1004h\x1b[>1u\x1b[?1004l\x1b[?25l");
+        let (_, answers) =
+            screen.feed(b"\r\nab\x1b[6n\x1b[c\x1b[?2004;1004h\x1b[>1u\x1b[?1004l\x1b[?25l");
         assert_eq!(answers, "\x1b[2;3R\x1b[?62;22c");
         assert!(screen.picture().ends_with("\x1b[?25l\x1b[?1004l\x1b[?2004h\x1b[>1u\x1b[2;3H"));
     }

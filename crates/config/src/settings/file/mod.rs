@@ -32,6 +32,7 @@ pub(super) struct SettingsFile {
     pub(super) port: Option<Parsed<PortNumber>>,
     pub(super) port_hosts: Several<PortHost>,
     pub(super) ttl: Option<Span>,
+    pub(super) workspace: Option<String>,
     pub(super) include: Several<PathBuf>,
     pub(super) egress: Option<OneOrMany<Parsed<hosts::HostEntry>>>,
     pub(super) env: Environment,
@@ -51,10 +52,12 @@ pub(super) struct SettingsFile {
     pub(super) transparent: Option<Parsed<Switch>>,
     /// Read as plain text, since a complaint about it must not quote its password.
     pub(super) upstream_proxy: Option<String>,
-    pub(super) extra_ca: Option<PathBuf>,
+    pub(super) extra_ca: Option<String>,
     pub(super) dns: Several<Ipv4Addr>,
     #[serde(skip)]
     pub(super) source: SourceText,
+    #[serde(skip)]
+    pub(super) is_an_agents: bool,
 }
 
 /// For errors that are found only after the file was parsed.
@@ -151,13 +154,15 @@ impl SettingsFile {
         given.into_iter().filter(|given| *given).count()
     }
 
-    /// Beside `compose`, a `build` may say only what the stack's builds reach.
+    /// A `build` that names nothing to build says how a stack's builds or an agent's install go.
     pub(super) fn built(&self) -> Option<&ShortOr<BuildSection>> {
-        let only_confines = self.build_options().is_some_and(|build| {
+        let is_for_others = self.build_options().is_some_and(|build| {
             let BuildSection { context, dockerfile, target, args, egress: _, network: _ } = build;
-            *context == PathBuf::new() && dockerfile.is_none() && target.is_none() && args.is_none()
+            let names_nothing =
+                *context == PathBuf::new() && dockerfile.is_none() && target.is_none();
+            names_nothing && (self.is_an_agents || self.compose.is_some() && args.is_none())
         });
-        self.build.as_ref().filter(|_| !(only_confines && self.compose.is_some()))
+        self.build.as_ref().filter(|_| !is_for_others)
     }
 
     pub(super) fn build_options(&self) -> Option<&BuildSection> {
@@ -172,7 +177,7 @@ impl SettingsFile {
         let lists = self.secrets.0.values().map(|secret| &secret.hosts).chain(&self.egress);
         let lists = lists.chain(self.build_options().and_then(|build| build.egress.as_ref()));
         let mut files = hosts::files(lists.flat_map(|list| &list.0).map(|entry| &entry.0), folder);
-        files.extend(self.extra_ca.iter().map(|name| folder.join(name)));
+        files.extend(self.extra_ca.iter().filter(|it| !is_pem(it)).map(|name| folder.join(name)));
         files
     }
 
@@ -187,6 +192,11 @@ impl SettingsFile {
             yaml::from_str(&text).map_err(|error| anyhow!("{}:{error}", path.display()))?;
         Ok(Self { source: SourceText { path: path.to_owned(), text }, ..file.unwrap_or_default() })
     }
+}
+
+/// Whether `extra_ca` holds the certificates themselves, and not their file's name.
+pub(super) fn is_pem(text: &str) -> bool {
+    text.contains("-----BEGIN ")
 }
 
 impl SourceText {

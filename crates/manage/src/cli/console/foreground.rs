@@ -12,6 +12,8 @@ use wire::Secret;
 
 use super::screen::Screen;
 use super::terminal::{self, RawMode};
+use crate::cli::ui;
+use crate::complaints::Complaints;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Wiring {
@@ -51,19 +53,21 @@ pub(crate) async fn run(
     }
     exec.output_limit = wiring.capture;
     let timeout = exec.timeout;
-    let _raw = if wiring.terminal && wiring.interactive { RawMode::enter()? } else { None };
+    let raw = if wiring.terminal && wiring.interactive { RawMode::enter()? } else { None };
     let Process { input, output } = session.spawn(exec)?;
 
-    let mut captured = Captured::default();
+    let (mut captured, mut complaints) = (Captured::default(), Complaints::default());
     let finish = async {
         match wiring.capture {
             Some(limit) => output.capture(&mut captured, limit).await.map_err(Cut::from),
-            None => print(output, wiring.terminal).await,
+            None => print(output, wiring.terminal, &mut complaints).await,
         }
     };
     let attend = async {
         if wiring.terminal {
-            let warn = terminal::warn_before_the_end(session, timeout, cutoff);
+            let tell =
+                |left| ui::verbatim(&format!("\r\nwarning: this sandbox ends in {left}\r\n"));
+            let warn = terminal::warn_before_the_end(session, timeout, cutoff, tell);
             // If the session fails, the command's own ending says how.
             let _ = tokio::join!(terminal::pass_on_resizes(resized, &input), warn);
         }
@@ -75,21 +79,25 @@ pub(crate) async fn run(
         () = WorkDeadline::reached(cutoff) => {
             Err(Cut::CountsAs(Exit { code: EXIT_TIMED_OUT, timed_out: true, ..Exit::default() }))
         }
-        Err(error) = feed(&input, wiring) => Err(anyhow!(error).context("cannot read stdin").into()),
+        Err(error) = feed(&input, wiring.interactive) => Err(anyhow!(error).context("cannot read stdin").into()),
         never = attend => never,
     };
     if outcome.is_err() {
         // If the session has failed, the command is gone with it.
         let _ = session.settle().await;
     }
+    drop(raw);
+    // Some programs swallow a missing namespace, and exit with 0.
+    complaints.of_space &= outcome.as_ref().is_ok_and(|exit| exit.code != 0);
+    complaints.hints().for_each(|hint| ui::note(format!("hint: {hint}")));
     match outcome {
         Ok(exit) | Err(Cut::CountsAs(exit)) => Ok(captured.ended(exit)),
         Err(Cut::Failure(error)) => Err(error),
     }
 }
 
-async fn feed(command: &Sender, wiring: Wiring) -> io::Result<()> {
-    if wiring.interactive || !io::stdin().is_terminal() {
+pub(super) async fn feed(command: &Sender, is_interactive: bool) -> io::Result<()> {
+    if is_interactive || !io::stdin().is_terminal() {
         let (mut stdin, mut chunk) = (tokio::io::stdin(), Vec::with_capacity(CHUNK));
         while stdin.read_buf(&mut chunk).await? > 0
             && command.send(Stream::Stdin, &chunk).await.is_ok()
@@ -101,11 +109,21 @@ async fn feed(command: &Sender, wiring: Wiring) -> io::Result<()> {
     Ok(())
 }
 
-async fn print(mut output: ProcessOutput, has_terminal: bool) -> Result<Exit, Cut> {
+async fn print(
+    mut output: ProcessOutput,
+    has_terminal: bool,
+    complaints: &mut Complaints,
+) -> Result<Exit, Cut> {
     let mut stdout = if has_terminal { Screen::unfiltered() } else { Screen::stdout() };
     let mut stderr = Screen::stderr();
     loop {
-        let written = match output.next().await? {
+        let next = output.next().await?;
+        if let Output::Data(stream, data) = &next
+            && (has_terminal || *stream == Stream::Stderr)
+        {
+            complaints.read(data);
+        }
+        let written = match next {
             Output::Data(Stream::Stderr, data) => stderr.write(&data).await,
             Output::Data(_, data) => stdout.write(&data).await,
             Output::Exit(exit) => return Ok(exit),

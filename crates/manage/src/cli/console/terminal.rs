@@ -10,9 +10,8 @@ use session::{Session, WorkDeadline};
 use session_protocol::{Control, Sender, TerminalSize};
 use tokio::signal::unix::Signal;
 
-use crate::cli::ui;
-
 const WARNING: Duration = Duration::from_secs(5 * 60);
+const LAST_WARNING: Duration = Duration::from_secs(60);
 
 /// While this lives, every key goes to the sandbox as it is typed, Ctrl-C included.
 pub(super) struct RawMode(Termios);
@@ -49,11 +48,13 @@ pub(super) async fn pass_on_resizes(mut resized: Signal, command: &Sender) {
     }
 }
 
-/// Warns five minutes before the deadline or a long timeout, and again if the deadline was moved.
+/// Gives `warn` the time left: five minutes before the deadline or a long timeout, in the last
+/// minute, and again if the deadline was moved.
 pub(super) async fn warn_before_the_end(
     session: &Session,
     timeout: Option<Duration>,
     cutoff: Option<&WorkDeadline>,
+    warn: impl Fn(String),
 ) -> Result<()> {
     let (began, timeout) = (Instant::now(), timeout.filter(|timeout| *timeout > WARNING));
     let mut warned_of = None;
@@ -64,9 +65,9 @@ pub(super) async fn warn_before_the_end(
         if let Some(cutoff) = cutoff {
             left = left.min(cutoff.left_beyond(WARNING).await);
         }
-        if left <= WARNING && warned_of.replace(deadline) != Some(deadline) {
-            let left = text::duration(left.as_secs_f64().round() as u64);
-            ui::verbatim(&format!("\r\nwarning: this sandbox ends in {left}\r\n"));
+        let stage = (deadline, left <= LAST_WARNING);
+        if left <= WARNING && warned_of.replace(stage) != Some(stage) {
+            warn(text::duration(left.as_secs_f64().round() as u64));
         }
         let quiet = if left > WARNING { left - WARNING } else { WARNING / 10 };
         tokio::time::sleep(quiet).await;

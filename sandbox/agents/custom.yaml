@@ -1,0 +1,4 @@
+# Any command, or with none a shell. Give it keys with --secret and hosts with --allow.
+run: |
+  [ $# -gt 0 ] || set -- "${SHELL:-sh}"
+  exec "$@"

@@ -1,0 +1,42 @@
+"""`manage` in a real terminal emulator, whose screen a test can read."""
+
+import secrets
+import shlex
+from collections.abc import Mapping
+
+from harness.manage import Manage
+from harness.shell import run, wait_for
+
+
+class Tmux:
+    """The window stays when the command ends, and then shows `exit CODE`."""
+
+    def __init__(
+        self, manage: Manage, *arguments: object, env: Mapping[str, str] | None = None
+    ) -> None:
+        self._tmux = ["tmux", "-u", "-f", "/dev/null", "-L", secrets.token_hex(4)]
+        command = f'{shlex.join(manage.argv(*arguments))}; echo "exit $?"; sleep 600'
+        window = ["new-session", "-d", "-x", "120", "-y", "40", "sh", "-c", command]
+        run(*self._tmux, *window, cwd=manage.cwd, env={**manage.env, **(env or {})})
+        manage.cleanup.callback(self.close)
+
+    def __call__(self, *arguments: str) -> str:
+        return run(*self._tmux, *arguments).stdout
+
+    def screen(self, *options: str) -> str:
+        return self("capture-pane", "-p", *options).rstrip()
+
+    def expect(self, text: str, timeout: float = 120) -> None:
+        try:
+            wait_for(lambda: text in self.screen("-J"), text, timeout=timeout)
+        except AssertionError:
+            raise AssertionError(f"no {text!r} on:\n{self.screen('-S', '-40')}") from None
+
+    def enter(self, line: str) -> None:
+        """Waits for the echo, since an Enter that comes with the text passes for a paste."""
+        self("send-keys", "-l", line)
+        self.expect(line)
+        self("send-keys", "Enter")
+
+    def close(self) -> None:
+        run(*self._tmux, "kill-server", code=None)
