@@ -7,10 +7,6 @@ install: |
   python3 -m pip install --no-cache-dir --no-deps --target /opt/claude claude-agent-sdk
   ln -sf /opt/claude/claude_agent_sdk/_bundled/claude /usr/local/bin/claude
 
-env:
-  CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1"
-  DISABLE_INSTALLATION_CHECKS: "1"
-
 bring:
   - .claude/CLAUDE.md
   - .claude/settings.json
@@ -21,6 +17,8 @@ bring:
   - .claude/skills
 
 run: |
+  export CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1 CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL=1
+  export DISABLE_INSTALLATION_CHECKS=1
   mkdir -p ~/.claude
   python3 -I - <<'PYTHON'
   import contextlib, json, os, pathlib
@@ -44,11 +42,11 @@ run: |
       settings["env"] = {name: value for name, value in settings.get("env", {}).items() if value != ""}
   PYTHON
 
+  # Its own --continue passes over what was said with -p.
+  last=$(ls -t ~/.claude/projects/*/*.jsonl 2>/dev/null | xargs -r grep -l '"type":"user"' | head -n 1)
   case " $* " in
     *" -c "* | *" --continue "* | *" -r "* | *" --resume"* | *" --session-id"*) ;;
-    *) if [ "$PADDOCK_RESUME" ] && grep -qs '"type":"user"' ~/.claude/projects/*/*.jsonl; then
-         set -- --continue "$@"
-       fi ;;
+    *) [ -z "$PADDOCK_RESUME" ] || [ -z "$last" ] || set -- --resume "$(basename "$last" .jsonl)" "$@" ;;
   esac
   exec claude --dangerously-skip-permissions \
     --settings '{"sandbox": {"enabled": false}, "skipDangerousModePermissionPrompt": true}' "$@"

@@ -18,6 +18,11 @@ def servers() -> str:
     return images.debian_with("nginx-light", "postgresql", "redis-server")
 
 
+def clients() -> str:
+    python = ("python3-aiohttp", "python3-httplib2", "python3-urllib3")
+    return images.debian_with("bubblewrap", "wget", *python)
+
+
 def sdks() -> str:
     def pack(out: Path) -> None:
         folder = out.with_name("packages")
@@ -32,5 +37,5 @@ def sdks() -> str:
 
 
 if __name__ == "__main__":
-    for make in (toolbox, servers, sdks, wheels):
+    for make in (toolbox, servers, sdks, clients, wheels):
         make()

@@ -32,6 +32,26 @@ SETTINGS = {
 
 Json = dict[str, Any]
 
+#: What Codex asks about a subscription, by the end of the path.
+ACCOUNT: dict[str, Json] = {
+    "whoami": {
+        "email": "user@example.com",
+        "chatgpt_user_id": "user",
+        "chatgpt_account_id": "account",
+        "chatgpt_plan_type": "pro",
+        "chatgpt_account_is_fedramp": False,
+    },
+    "check": {
+        "accounts": [
+            {
+                "id": "account",
+                "workspace_backend_origin": "https://chatgpt.com",
+                "account_routing_override": "NO_CONSTRAINT",
+            }
+        ]
+    },
+}
+
 
 def wheels() -> Path:
     def download(folder: Path) -> None:
@@ -106,7 +126,8 @@ def _responses(conversation: list[Json], is_warm_up: bool) -> list[Json]:
 def _completion(body: Json) -> list[Json]:
     """Aider has no tools: its model answers `create NAME` with the file."""
     text = _turn(body["messages"], False)[1]
-    if asked := re.match(r"create (\S+)", str(body["messages"][-1]["content"])):
+    *_, last = (it["content"] for it in body["messages"] if it["role"] == "user")
+    if asked := re.match(r"create (\S+)", str(last)):
         text = f"{asked[1]}\n```\n<<<<<<< SEARCH\n=======\nmade\n>>>>>>> REPLACE\n```\n"
     content = {"role": "assistant", "content": text}
     choice = {"index": 0, "finish_reason": "stop", "delta": content, "message": content}
@@ -137,11 +158,8 @@ class _Handler(SimpleHTTPRequestHandler):
         if self.headers["Upgrade"] == "websocket":
             return self._converse()
         self._record({})
-        if not self.path.endswith("/whoami"):
-            return self._answer("{}", status=404)
-        account = {"chatgpt_user_id": "user", "chatgpt_account_id": "account"}
-        plan = {"chatgpt_plan_type": "pro", "chatgpt_account_is_fedramp": False}
-        self._answer(json.dumps({"email": "user@example.com", **account, **plan}))
+        about = ACCOUNT.get(self.path.rpartition("/")[2])
+        self._answer(json.dumps(about or {}), status=200 if about else 404)
 
     def do_POST(self) -> None:
         sent = self.rfile.read(int(self.headers["Content-Length"] or 0))

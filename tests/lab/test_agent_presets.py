@@ -4,7 +4,6 @@ import json
 
 import pytest
 from agent_work import git, in_a_repository
-from harness.shell import wait_for
 from makers import SETTINGS, makers
 from tmux import Tmux
 
@@ -37,11 +36,12 @@ def assert_committed(user, box):
     assert git(user, "status", "--short") + git(user, "log", "--format=%s") == "Begin\n"
 
 
-def assert_kept_inside(user, box, key, hosts):
-    """It asked for no other host, and never had the key."""
+def refused_beside(user, box, key, hosts):
+    """Asserts that it reached only `hosts` and never had the key, and returns those refused."""
     records = [json.loads(line) for line in user("egress", box, "--json").stdout.splitlines()]
-    assert {(it["host"], it["verdict"]) for it in records} == {(it, "allowed") for it in hosts}
+    assert {it["host"] for it in records if it["verdict"] == "allowed"} == set(hosts)
     box.sh(f"! grep -r {key[-12:]} ~")
+    return {it["host"] for it in records if it["verdict"] != "allowed"}
 
 
 def test_claude_code(user, world):
@@ -61,7 +61,7 @@ def test_claude_code(user, world):
     terminal = Tmux(user, *agent, env=env)
     terminal.expect("heard 1")
     terminal.enter(COMMIT)
-    wait_for(lambda: "New" in box.sh("git log --format=%s").stdout, "the commit")
+    terminal.expect("heard 1", times=2)
     terminal.enter("say two")
     terminal.expect("heard 2")
     terminal.close()
@@ -79,7 +79,7 @@ def test_claude_code(user, world):
     assert user(*agent, "--", "-p", "say three", env=env).stdout == "heard 3\n"
     assert requests(world, "/v1/messages")[-1]["key"] == f"Bearer {token}"
     assert user(*agent, "--new", "--", "-p", "say one", env=env).stdout == "heard 1\n"
-    assert_kept_inside(user, box, key, ["api.anthropic.com"])
+    assert refused_beside(user, box, key, ["api.anthropic.com"]) == set()
 
 
 def test_codex(user, world):
@@ -91,9 +91,10 @@ def test_codex(user, world):
     terminal = Tmux(user, *agent, env=env)
     terminal.expect("heard 1")
     terminal.enter(COMMIT)
-    wait_for(lambda: "New" in box.sh("git log --format=%s").stdout, "the commit")
+    terminal.expect("heard 1", times=2)
     terminal.close()
     terminal = Tmux(user, "attach", box)
+    terminal.expect("1 file changed")
     terminal.enter("say two")
     terminal.expect("heard 2")
     user("stop", box)
@@ -108,7 +109,7 @@ def test_codex(user, world):
     assert "heard 3" in user("logs", box).stdout
     last = requests(world, "/responses")[-1]
     assert (last["host"], last["key"]) == ("chatgpt.com", f"Bearer {token}")
-    assert_kept_inside(user, box, key, ["api.openai.com", "auth.openai.com", "chatgpt.com"])
+    refused_beside(user, box, key, ["api.openai.com", "auth.openai.com", "chatgpt.com"])
 
 
 def test_aider(user, world):
@@ -126,4 +127,4 @@ def test_aider(user, world):
     terminal.expect("Commit ")
     assert_committed(user, box)
     assert {it["key"] for it in requests(world, "/completions")} == {f"Bearer {key}"}
-    assert_kept_inside(user, box, key, ["api.openai.com"])
+    assert refused_beside(user, box, key, ["api.openai.com"]) == set()

@@ -7,48 +7,44 @@ import json
 import tarfile
 from http.server import BaseHTTPRequestHandler
 
+from agent_work import git, in_a_repository
 from harness import lab
-from harness.shell import run, wait_for
+from harness.shell import wait_for
 from toolbox import toolbox
-
-GIT = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com"]
 
 
 def test_a_coding_agent_on_a_repository(manage):
-    def git(*arguments):
-        return run(*GIT, *arguments, cwd=repository).stdout
+    user = in_a_repository(manage)
+    box = user.instance()
+    agent = ["agent", "custom", "--name", box, "--detach", "--", "sh", "-ec"]
+    user(*agent, "sed -i s/1/2/ app.py; git commit -qam Two; echo draft >notes.txt; sleep 600")
+    wait_for(lambda: box.sh("ls notes.txt", code=None).code == 0, "the agent's work")
+    user("extend", box, "2h")
 
-    repository = manage.write("repository/app.py", "print(1)\n").parent
-    git("init")
-    git("add", ".")
-    git("commit", "--message=Begin")
-    secrets = {"MODEL_API_KEY": {"hosts": ["api.lab.example"]}}
-    file = manage.write("agent.yaml", {"secrets": secrets, "extra_ca": str(lab.CA)})
-    settings = ["-f", file, "--image", toolbox(), "--workspace", ".", "--ttl", "4h"]
-    box = manage.start(*settings, env={"MODEL_API_KEY": "a-key-of-the-model"}, cwd=repository)
-    manage("verify", box)
+    user("pull", box)
+    assert git(user, "log", "--format=%s", f"HEAD..paddock/{box}") == "Two\n"
+    assert git(user, "status", "--short") == "?? notes.txt\n"
+    git(user, "merge", f"paddock/{box}")
 
-    agent = f"""
-        curl -sf -H "Authorization: Bearer $MODEL_API_KEY" https://api.lab.example
-        sed -i s/1/2/ app.py; {" ".join(GIT)} commit --all --message='Print two'
-    """
-    box.sh(agent)
-    wait_for(lambda: "api.lab.example" in manage("egress", box).stdout, "the audit")
-    manage("allow", box, "other.lab.example")
-    manage("extend", box, "1h")
-    patch = box.exec("git", "format-patch", "--stdout", git("rev-parse", "HEAD").strip()).stdout
+    user.write("app.py", "print(3)\n")
+    git(user, "commit", "--all", "--message=Three")
+    user("push", box)
+    assert box.sh("git log --format=%s; git status --short").stdout == (
+        "Three\nTwo\nBegin\n?? notes.txt\n"
+    )
 
-    assert "+1 -1  changed app.py" in manage("pull", box, "--stat").stdout
-    assert "-print(1)\n+print(2)\n" in manage("pull", box, "--dry-run").stdout
-    manage("stop", box)
-    assert "changed app.py" in manage("pull", box).stdout
-    assert git("status", "--short") == " M app.py\n"
-    assert git("log", "--format=%s") == "Begin\n"
-
-    manage("undo", cwd=repository)
-    git("am", manage.write("agent.patch", patch))
-    assert git("log", "--format=%s") == "Print two\nBegin\n"
-    manage("rm", box, "--yes")
+    user("stop", box)
+    user.write("other.py", "")
+    git(user, "add", "other.py")
+    git(user, "commit", "--message=Overnight")
+    user(*agent, "sed -i s/3/4/ app.py; git commit -qam Four")
+    user("attach", box)
+    user("stop", box)
+    user("pull", box)
+    git(user, "merge", "--ff-only", f"paddock/{box}")
+    assert git(user, "log", "--format=%s") == "Four\nOvernight\nThree\nTwo\nBegin\n"
+    assert git(user, "status", "--short") == "?? notes.txt\n"
+    user("rm", box, "--yes")
 
 
 def test_an_untrusted_build(manage, site):

@@ -20,7 +20,14 @@ def start_waiting(manage, *options):
     """Returns the client, and its container as the engine describes it."""
     script = "hostname; sleep 999"
     client = manage.spawn("run", "--image", images.busybox(), *options, "--", "sh", "-c", script)
-    return client, engine.inspect(client.stdout.readline().decode().strip())
+    return client, container_of(client)
+
+
+def container_of(client):
+    """By the host name that its command prints first."""
+    wanted = client.stdout.readline().decode().strip()
+    found = engine.docker("inspect", *engine.find("container", role="app"), code=None).json()
+    return next(it for it in found if it["Config"]["Hostname"] == wanted)
 
 
 def test_streams_and_the_exit_code_pass_through(manage):
@@ -37,7 +44,7 @@ def test_the_defaults_are_hardened(manage):
     script = """
         id -u; ls /sys/class/net; grep -E 'CapBnd|NoNewPrivs' /proc/self/status | cut -f2
         touch /etc/x 2>/dev/null || echo read-only
-        grep -E " (/tmp|$HOME/.cache) tmpfs" /proc/mounts | grep nosuid | grep -c size=65536k
+        grep -E " /tmp tmpfs" /proc/mounts | grep nosuid | grep -c size=65536k
     """
     assert run(manage, script=script).stdout.split() == [
         "1000",
@@ -45,7 +52,7 @@ def test_the_defaults_are_hardened(manage):
         "0" * 16,
         "1",
         "read-only",
-        "2",
+        "1",
     ]
 
 
@@ -155,7 +162,7 @@ def test_the_result_lists_the_hosts_allowed_and_denied(manage):
 def test_the_result_outlives_the_proxy(manage):
     options = ["--allow", "api.lab.example", "--image", images.busybox()]
     client = manage.spawn("run", *options, "--", "sh", "-c", "hostname; cat; exit 3")
-    labels = engine.inspect(client.stdout.readline().decode().strip())["Config"]["Labels"]
+    labels = container_of(client)["Config"]["Labels"]
     egress = engine.find("container", instance=labels["paddock.instance"], role="egress")
     engine.docker("kill", *egress)
     output, notes = client.communicate(b"done")
@@ -173,7 +180,7 @@ def test_a_passed_variable_beats_the_file_and_the_proxy_only_adds_to_it(manage):
     manage.write("sandbox.yaml", {"env": {"KEY": "dummy"}, "egress": ["api.lab.example"]})
     env = {"KEY": "real", "JAVA_TOOL_OPTIONS": "-Xmx1g"}
     flags = ["-f", "sandbox.yaml", "--env=NO_PROXY=mine", *(f"--pass-env={name}" for name in env)]
-    script = "echo $KEY $JAVA_TOOL_OPTIONS; echo $NO_PROXY; echo $no_proxy"
+    script = "echo $KEY $JAVA_TOOL_OPTIONS; echo $NO_PROXY; echo $no_proxy; hostname; hostname -i"
     shown, *direct = run(manage, *flags, script=script, env=env).stdout.splitlines()
     assert shown.startswith("real -Xmx1g -Dhttps.proxyHost=egress ")
-    assert direct == ["localhost,127.0.0.1,::1,app,mine"] * 2
+    assert direct[:2] == [f"localhost,127.0.0.1,::1,0.0.0.0,app,{direct[2]},mine,{direct[3]}"] * 2

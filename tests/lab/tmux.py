@@ -2,6 +2,7 @@
 
 import secrets
 import shlex
+import time
 from collections.abc import Mapping
 
 from harness.manage import Manage
@@ -26,16 +27,17 @@ class Tmux:
     def screen(self, *options: str) -> str:
         return self("capture-pane", "-p", *options).rstrip()
 
-    def expect(self, text: str, timeout: float = 120) -> None:
+    def expect(self, text: str, times: int = 1) -> None:
         try:
-            wait_for(lambda: text in self.screen("-J"), text, timeout=timeout)
+            wait_for(lambda: self.screen("-J").count(text) >= times, text, timeout=120)
         except AssertionError:
             raise AssertionError(f"no {text!r} on:\n{self.screen('-S', '-40')}") from None
 
     def enter(self, line: str) -> None:
-        """Waits for the echo, since an Enter that comes with the text passes for a paste."""
+        """An Enter that comes right after the text passes for part of a paste."""
         self("send-keys", "-l", line)
         self.expect(line)
+        time.sleep(0.5)
         self("send-keys", "Enter")
 
     def close(self) -> None:

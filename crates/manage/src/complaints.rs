@@ -1,8 +1,7 @@
 //! What programs print when they meet a wall of the sandbox, and what to do about it.
 
-const NO_NAMESPACES: [&str; 6] = [
-    "No permissions to create new namespace",
-    "No permissions to creating new namespace",
+const NO_NAMESPACES: [&str; 5] = [
+    "bwrap: No permissions to creat",
     "Creating new namespace failed",
     "Failed to move to new namespace",
     "No usable sandbox",
@@ -55,7 +54,7 @@ mod tests {
 
     #[test]
     fn a_complaint_is_found_however_the_stream_is_cut() {
-        let output = format!("{}bwrap: {}, likely\n", "é".repeat(99), NO_NAMESPACES[0]);
+        let output = format!("{}bwrap: No permissions to create a new namespace\n", "é".repeat(99));
         for piece in [1, 7, 500] {
             let mut found = Complaints::default();
             output.as_bytes().chunks(piece).for_each(|piece| found.read(piece));

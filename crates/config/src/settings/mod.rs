@@ -15,6 +15,8 @@ pub mod grants;
 mod host_lists;
 mod in_folder;
 #[cfg(test)]
+mod printing_tests;
+#[cfg(test)]
 mod restart_tests;
 mod source;
 pub mod spec_json;

@@ -183,6 +183,7 @@ async fn moved_version_1() -> (Project, Record) {
     project.write(".env", ENV_V1);
     let request = project.with_file(StartRequest { port: Some(2000), ..StartRequest::default() });
     let mut read = MergedSettings::for_instance(&request, None, first_file).await.unwrap();
+    read.spec.transparent = false;
     let (here, there) = (project.0.path().to_str().unwrap(), "/srv/example/app");
     let new_digest = version_1::digest(&read).unwrap();
     let spec = serde_json::to_string(&read.spec).unwrap().replace(here, there);
@@ -197,7 +198,7 @@ async fn moved_version_1() -> (Project, Record) {
 async fn the_flags_of_a_version_1_instance_are_found_and_outlast_an_edit() {
     let (project, stored) = moved_version_1().await;
     let first = again(&stored).await;
-    assert_eq!(first.spec, stored.spec);
+    assert_eq!(first.spec, Spec { transparent: true, ..stored.spec });
     project.write("sandbox.yaml", &YAML_V1.replace("99", "98").replace("demo", "edited"));
     project.write(".env", "");
     let env = json!({"EXTRA": "1", "MODE": "edited"});
@@ -220,7 +221,7 @@ async fn a_version_1_instance_without_a_file_keeps_its_flags_and_follows_its_env
     let text = include_str!("../../../manage/tests/formats/instance-v1-no-file.json");
     let text = text.replace("/srv/example/plain", project.0.path().to_str().unwrap());
     let stored = Record::parse(text.as_bytes()).unwrap();
-    assert_eq!(again(&stored).await.spec, stored.spec);
+    assert_eq!(again(&stored).await.spec, Spec { transparent: true, ..stored.spec.clone() });
     project.write(".env", "");
     let keys = ["image", "command", "ttl", "pass_env", "egress"];
     let expected = json!(["example-app:1", ["sleep", "600"], "4h", ["HOME"], []]);
@@ -291,4 +292,27 @@ async fn a_version_1_stack_keeps_its_flags_though_only_some_services_name_what_e
     let mut again = MergedSettings::over(MergedSettings::defaults(), Variables::default());
     again.apply(&source.flags).unwrap();
     assert_eq!(again.spec.ttl, stored.ttl);
+}
+
+#[tokio::test]
+async fn a_secret_and_ask_need_no_file_and_are_remembered() {
+    let project = Project::new("image: a");
+    let secret = vec!["KEY=https://a.example.com/, b.example.com".into()];
+    let first = project.first(flags(Flags { secret, ask: Some(true), ..Flags::default() })).await;
+    let expected = json!([["a.example.com", "b.example.com"], true]);
+    assert_eq!(said(&again(&first).await, &["secrets/KEY/hosts", "ask"]), expected);
+
+    for text in ["KEY", "KEY=", "KEY=sk-hunter2", "sk-hunter2", "KEY=*.hunter2.example.com"] {
+        let request = flags(Flags { secret: vec![text.into()], ..Flags::default() });
+        let message = report::error::render(&start(Some(&first), request).await.unwrap_err());
+        assert!(message.contains("--secret API_KEY=") && !message.contains("hunter2"), "{message}");
+    }
+}
+
+#[tokio::test]
+async fn transparent_is_the_default_unless_a_forward_has_its_port() {
+    for (yaml, expected) in [("image: a", true), ("forwards: {api: {to: 'host:443'}}", false)] {
+        let record = Project::new(yaml).first(StartRequest::default()).await;
+        assert_eq!(record.spec.transparent, expected);
+    }
 }

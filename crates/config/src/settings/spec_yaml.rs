@@ -1,7 +1,10 @@
 //! A spec as a `sandbox.yaml` that gives the same spec again, for `manage config`.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
-use model::spec::{Image, Service, Spec};
+use egress_policy::Hostname;
+use model::spec::{BuildNetwork, Image, Service, Spec};
 use serde_json::{Map, Value, json};
 
 use super::spec_json;
@@ -23,8 +26,17 @@ pub fn of(spec: &Spec) -> Result<String> {
         |mount| json!({"from": mount.from.to_string_lossy().replace('$', "$$"), "to": mount.to}),
     );
     all["mounts"] = mounts.collect();
+    all["egress"] = typed(&spec.egress);
+    for (name, hosts) in &spec.secrets {
+        all["secrets"][name.as_str()]["hosts"] = typed(hosts);
+    }
+    all["rules"] =
+        spec.rules.iter().map(|(host, rules)| (with_a_dot(host), json!(rules))).collect();
 
-    let reach = spec_json::build_network(spec);
+    let reach = match &spec.build_network {
+        BuildNetwork::Listed(hosts) => Some(("egress", typed(hosts))),
+        _ => spec_json::build_network(spec),
+    };
     let described = spec.services.iter().map(|it| (it.name.to_string(), spec_json::service(it)));
     let mut described = Map::from_iter(described.map(|(name, keys)| (name, json!(keys))));
     for key in described.values().flat_map(Value::as_object).flat_map(Map::keys) {
@@ -66,6 +78,15 @@ pub fn of(spec: &Spec) -> Result<String> {
         text.extend(lines.map(|line| format!("# {line}\n")));
     }
     Ok(text)
+}
+
+fn typed(hosts: &BTreeSet<Hostname>) -> Value {
+    hosts.iter().map(with_a_dot).collect()
+}
+
+/// A word without one is refused, as it may be meant otherwise.
+fn with_a_dot(host: &Hostname) -> String {
+    if host.as_str().contains('.') { host.to_string() } else { format!("{host}.") }
 }
 
 /// Those that every service has alike, as a settings file's `env` would give them.

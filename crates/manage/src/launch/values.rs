@@ -8,7 +8,7 @@ use std::net::SocketAddrV4;
 use anyhow::{Context, Result};
 use config::{CommandLine, Variables, logins, settings};
 use egress_policy::Hostname;
-use model::plan::{Launch, Plan, PlannedService, Subnet};
+use model::plan::{self, Launch, Plan, PlannedService, Subnet};
 use model::record::Record;
 use model::spec::{DotenvName, InstanceName, Service, Spec, Text};
 use report::events;
@@ -114,6 +114,14 @@ impl LaunchValues {
         );
         if plan.has_egress() {
             env.extend(self.issued.env.clone());
+        }
+        if env.get("HTTP_PROXY").is_some_and(|url| plan::proxy_host(url.expose()) == plan::EGRESS) {
+            // A server often calls itself by its address, which no plan knows.
+            let own = placement.subnets_of(service).map(|it| it.service_address(service));
+            let own: String = own.map(|address| format!(",{address}")).collect();
+            for (_, direct) in env.iter_mut().filter(|it| it.0.eq_ignore_ascii_case("NO_PROXY")) {
+                *direct = Secret::new(direct.expose().to_owned() + &own);
+            }
         }
         let ports = plan.ports.iter().filter(|port| port.service == service.name);
         Release {

@@ -18,17 +18,18 @@ const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/s
 pub(super) fn of(
     spec: &Spec,
     service: &Service,
+    hostname: &ServiceName,
     image: &ImageFacts,
     connected: bool,
 ) -> BTreeMap<String, Text> {
     let mut env = BTreeMap::from([("PATH".to_owned(), Text::from(DEFAULT_PATH))]);
-    env.insert("HOSTNAME".to_owned(), service.host_name().as_str().into());
+    env.insert("HOSTNAME".to_owned(), hostname.as_str().into());
     env.extend(image.defaults.env.iter().map(|(name, value)| (name.clone(), value.into())));
     env.retain(|name, _| !spec.pass_env.iter().any(|passed| passed.as_str() == name));
     env.insert("HOME".to_owned(), image.layout.home().as_str().into());
     env.extend(service.env.clone());
     if connected {
-        add_proxy(&mut env, spec, service);
+        add_proxy(&mut env, spec, service, hostname);
     }
     env
 }
@@ -68,14 +69,18 @@ pub fn is_in_stack(host: &str, stack: &[Service]) -> bool {
 }
 
 /// A proxy of the stack's own stays, as it may be a filter.
-fn add_proxy(env: &mut BTreeMap<String, Text>, spec: &Spec, service: &Service) {
+fn add_proxy(
+    env: &mut BTreeMap<String, Text>,
+    spec: &Spec,
+    service: &Service,
+    hostname: &ServiceName,
+) {
     let mut direct = ["localhost", "127.0.0.1", "::1", "0.0.0.0"].map(String::from).to_vec();
     for service in &spec.services {
         direct.push(service.name.to_string());
         direct.extend(service.aliases.iter().cloned());
     }
-    let own = service.host_name().to_string();
-    direct.extend((!direct.contains(&own)).then_some(own));
+    direct.extend(service.hostname.is_none().then(|| hostname.to_string()));
     direct.extend(egress_names(&spec.forwards).into_iter().filter(|name| name != EGRESS));
 
     let url = format!("http://{EGRESS}:{PROXY_PORT}");

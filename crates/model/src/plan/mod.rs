@@ -138,13 +138,16 @@ impl Plan {
             forwards: spec.forwards.clone(),
         };
         for (index, (wanted, image)) in (0..).zip(spec.services.iter().zip(images)) {
-            let mut service = PlannedService::new(index, wanted, image);
+            // As an engine would choose one, but known here, so that `NO_PROXY` can name it.
+            let unique = || facts::digest(&name.resource(&wanted.name)).parse();
+            let hostname = wanted.hostname.clone().map_or_else(unique, Ok)?;
+            let mut service = PlannedService::new(index, hostname.clone(), wanted, image);
             if spec.workspace.is_some() && (one_off || service.working_dir == "/") {
                 service.working_dir = WORKSPACE_DIR.to_owned();
             }
             service.not_passed = passing::kept_from(spec, wanted);
             let its_spec = Spec { pass_env: &spec.pass_env - &service.not_passed, ..spec.clone() };
-            service.env = environment::of(&its_spec, wanted, image, connected);
+            service.env = environment::of(&its_spec, wanted, &hostname, image, connected);
             if one_off && !its_spec.pass_env.iter().any(|name| name.as_str() == "TMPDIR") {
                 // Its `/tmp` is small, and its data goes with it.
                 service.env.entry("TMPDIR".to_owned()).or_insert_with(|| TEMP_DIR.into());
@@ -228,7 +231,7 @@ fn is_of_a_stack(service: &spec::Service) -> bool {
 }
 
 impl PlannedService {
-    fn new(index: u32, wanted: &spec::Service, image: &ImageFacts) -> Self {
+    fn new(index: u32, hostname: ServiceName, wanted: &spec::Service, image: &ImageFacts) -> Self {
         let defaults = &image.defaults;
         let texts = |words: &[String]| words.iter().map(Text::from).collect::<Vec<_>>();
         let own_command = if wanted.entrypoint.is_some() { &[][..] } else { &defaults.command };
@@ -258,7 +261,7 @@ impl PlannedService {
             offline: wanted.offline,
             lives_in_root: image.layout.home() == MountPath::roots_home(),
             aliases: wanted.aliases.clone(),
-            hostname: Some(wanted.host_name()),
+            hostname: Some(hostname),
             depends_on: wanted.depends_on.clone(),
             healthcheck: Some(own_check.over(images_check)).filter(|it| !it.words().is_empty()),
             running: wanted.running.clone(),

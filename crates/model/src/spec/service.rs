@@ -155,12 +155,6 @@ impl Service {
         }
     }
 
-    /// Known beforehand, so that a request to it can be kept from the proxy. A URL has no `_` there.
-    pub fn host_name(&self) -> ServiceName {
-        let own = || self.name.as_str().replace('_', "-").parse().unwrap_or(self.name.clone());
-        self.hostname.clone().unwrap_or_else(own)
-    }
-
     /// Every part of its variables, its command and its health check.
     pub fn parts(&self) -> impl Iterator<Item = &Part> {
         let check = self.healthcheck.iter().flat_map(|check| &check.argv);

@@ -77,8 +77,8 @@ impl Screen {
     }
 
     pub fn last_lines(&mut self) -> String {
-        self.looks_due = 2;
-        self.settled_lines() + &self.settled_lines()
+        self.transcript.flush(&self.terminal);
+        self.transcript.take()
     }
 
     /// Makes a terminal of the same size show this screen, below what it showed.
@@ -147,6 +147,7 @@ mod tests {
         let turns =
             ["\x1b[?1049h\x1b[1ma\x1b[Cb\x1b[3;1H1", "\r2", "\r3", "\x1b[Ha b\x1b[3;1Hdone"];
         assert_eq!(log(&turns, 1), "a b\n\ndone\n");
+        assert_eq!(log(&["\x1b[?1049hlast\x1b[?1049lbye"], 0), "last\nbye\n");
     }
 
     #[test]

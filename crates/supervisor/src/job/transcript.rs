@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use avt::ansi::Function;
+use avt::ansi::{DecMode, Function};
 use avt::{Observation, Observer, Operation, Row, ScreenKind, Terminal};
 
 const MAX_LINE_BYTES: usize = 1 << 20;
@@ -27,6 +27,11 @@ struct Copies {
 impl Transcript {
     pub fn take(&mut self) -> String {
         std::mem::take(&mut self.ready)
+    }
+
+    /// Logs all that is there, settled or not.
+    pub fn flush(&mut self, terminal: &Terminal) {
+        (0..2).for_each(|_| self.look(terminal));
     }
 
     pub fn look(&mut self, terminal: &Terminal) {
@@ -55,12 +60,23 @@ impl Transcript {
 impl Observer for Transcript {
     type Output = ();
 
-    /// `reset` wipes the screen without scrolling it.
+    /// These wipe a screen without scrolling it.
     fn before(&mut self, context: &mut Observation<'_>, operation: &Operation<'_>) {
-        if matches!(operation, Operation::Function(Function::Ris)) {
-            (0..2).for_each(|_| self.look(context.terminal()));
-            self.leaving.clear();
-            self.seen.clear();
+        let is_alternate = |mode: &DecMode| {
+            matches!(mode, DecMode::AltScreenBuffer | DecMode::SaveCursorAltScreenBuffer)
+        };
+        match operation {
+            Operation::Function(Function::Decrst(modes))
+                if modes.as_slice().iter().any(is_alternate) =>
+            {
+                self.flush(context.terminal());
+            }
+            Operation::Function(Function::Ris) => {
+                self.flush(context.terminal());
+                self.leaving.clear();
+                self.seen.clear();
+            }
+            _ => {}
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::future;
 use std::io::{self, IsTerminal};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use model::spec::InstanceName;
@@ -21,6 +21,8 @@ use crate::cli::ui;
 
 /// Every image knows it, which few do of a terminal's own name, and the next terminal may differ.
 const TERM: &str = "xterm-256color";
+/// A warning that came before the screen was drawn would be scrolled away.
+const FIRST_DRAWING: Duration = Duration::from_secs(1);
 
 pub(crate) enum Left {
     Parted(Parting),
@@ -98,7 +100,10 @@ async fn on_screen(
         }
     };
     let attend = async {
-        let warn = terminal::warn_before_the_end(session, None, None, |left| drop(warn.send(left)));
+        let warn = async {
+            tokio::time::sleep(FIRST_DRAWING).await;
+            terminal::warn_before_the_end(session, None, None, |left| drop(warn.send(left))).await
+        };
         // If the session fails, the job's own call says how.
         let _ = tokio::join!(terminal::pass_on_resizes(resized, &input), warn);
         future::pending().await
