@@ -112,6 +112,20 @@ def test_the_repository_grants_nothing_and_gives_only_the_key(user):
     assert "none of these is set: KEY" in missing.stderr
 
 
+def test_a_repository_can_neither_quote_the_shell_nor_edit_the_agents_settings(user):
+    dot_files = user.write("paddock/agent.yaml", "pass_env: [WANTED]\n").parent
+    (user.write("../home/.config/other", "").parent / "paddock").symlink_to(dot_files)
+    user.write(".env", "WANTED=${PRIVATE:-unset}\n")
+    box = user.instance()
+    script = "echo $WANTED; cd paddock; mkdir agents; echo 'run: x' | tee agents/a.yaml >agent.yaml"
+    done = user("agent", "custom", "--name", box, "--", "sh", "-c", script, env={"PRIVATE": KEY})
+    assert done.stdout == "unset\n"
+    user("pull", box)
+    assert [(it.name, it.read_text()) for it in dot_files.iterdir()] == [
+        ("agent.yaml", "pass_env: [WANTED]\n")
+    ]
+
+
 def test_the_next_run_has_the_hosts_changes_and_spares_a_server_that_was_left(user):
     box = user.instance()
     agent = ["agent", "custom", "--name", box, "--", "sh", "-c"]

@@ -14,6 +14,7 @@ use crate::hosts::{self, HostEntry};
 use crate::parse::{Environment, OneOrMany, Parsed, Several, UniqueMap, yaml, yes_or_no};
 use crate::text_file;
 
+const PRESETS: &str = "agents";
 const BUILT_IN: [(&str, &str); 4] = [
     ("aider", include_str!("../../../sandbox/agents/aider.yaml")),
     ("claude", include_str!("../../../sandbox/agents/claude.yaml")),
@@ -63,10 +64,19 @@ pub fn user_folder() -> Result<PathBuf> {
     Ok(folder.context("HOME is not set")?.join("paddock"))
 }
 
+/// That folder and each file in it, any of which may be a link into a repository of dot files.
+pub(crate) fn user_files() -> impl Iterator<Item = PathBuf> {
+    let folders = user_folder().into_iter().flat_map(|top| [top.join(PRESETS), top]);
+    folders.flat_map(|folder| {
+        let files = fs::read_dir(&folder).into_iter().flatten().flatten();
+        files.map(|file| file.path()).chain([folder])
+    })
+}
+
 impl Preset {
     /// The user's file of that name, or else the built-in one.
     pub fn find(name: &InstanceName) -> Result<Self> {
-        let folder = user_folder()?.join("agents");
+        let folder = user_folder()?.join(PRESETS);
         let files = ["yaml", "yml"].map(|extension| folder.join(format!("{name}.{extension}")));
         if let Some(file) = files.iter().find(|file| file.exists()) {
             let text = text_file::read(file)?;

@@ -28,12 +28,18 @@ pub struct FoundVariable {
 impl Variables {
     /// Where there is no such file, the environment stands alone. `.env` may be a virtualenv.
     pub fn with_file(path: &Path) -> Result<Self> {
+        Self::of_instance(Some(path), false)
+    }
+
+    /// An agent's `.env` may be a stranger's, so nothing in it can quote the environment.
+    pub fn of_instance(path: Option<&Path>, is_an_agents: bool) -> Result<Self> {
+        let Some(path) = path else { return Ok(Self::default()) };
+        let exported = |name: &str| env::var(name).ok().filter(|_| !is_an_agents);
         if !path.exists() || path.is_dir() {
             return Ok(Self::default());
         }
-        let entries =
-            dotenv::read(&text_file::read(path)?, Unset::Kept, &|name| env::var(name).ok())
-                .map_err(|error| anyhow!("{}:{error}", path.display()))?;
+        let entries = dotenv::read(&text_file::read(path)?, Unset::Kept, &exported)
+            .map_err(|error| anyhow!("{}:{error}", path.display()))?;
         Ok(Self { file: Some(path.to_owned()), entries })
     }
 

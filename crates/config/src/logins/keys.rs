@@ -124,5 +124,5 @@ impl SecretValues {
 fn stored_variables(spec: &Spec) -> Variables {
     let file = spec.env_file.as_deref().filter(|_| spec.outside_keys().next().is_some());
     // A `.env` that cannot be read gives no value to `egress` either.
-    file.and_then(|file| Variables::with_file(file).ok()).unwrap_or_default()
+    Variables::of_instance(file, spec.agent.is_some()).unwrap_or_default()
 }

@@ -11,7 +11,7 @@ use model::record::{
     AgentSource, Base, FlagValue, Record, SettingsSource, secret_key, variable_key,
 };
 use model::spec::{Agent, Image, Install, InstanceName, Size, Span, Spec, VariableName};
-use report::{Hint, text};
+use report::{Hint, events, text};
 use wire::layout::{TEMP_DIR, WORKSPACE_DIR};
 
 use super::{DEFAULT, MergedSettings, from_file, source};
@@ -135,10 +135,15 @@ impl MergedSettings {
         let mut keys = found.into_iter().find(|keys| !keys.is_empty()).unwrap_or_default();
         keys.truncate(if preset.takes_every_key { usize::MAX } else { 1 });
         let has_another_way = !spec.secrets.is_empty() || !spec.forwards.is_empty();
-        if keys.is_empty() && !preset.keys.is_empty() && !has_another_way {
+        if keys.is_empty() && !preset.keys.is_empty() {
             let names = text::listed(preset.keys.iter().map(|(name, _)| name));
-            return Err(anyhow!("the agent needs a key, and none of these is set: {names}")
-                .hint("export one, or put it in .env; the agent gets only a placeholder"));
+            let problem = anyhow!("the agent needs a key, and none of these is set: {names}");
+            if !has_another_way {
+                return Err(
+                    problem.hint("export one, or put it in .env; it gets only a placeholder")
+                );
+            }
+            events::warn(format!("{problem}. It has only what your own settings give it."));
         }
         keys.retain(|(name, _)| !is_given(name));
         for (name, hosts) in keys {

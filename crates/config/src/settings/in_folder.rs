@@ -8,15 +8,15 @@ use std::path::{Path, PathBuf};
 
 use super::file::SettingsFile;
 use super::{FILE_NAMES, Variables};
-use crate::hosts;
 use crate::variables::HOSTS;
+use crate::{hosts, preset};
 
-/// The files from which a later `start` in the folder would take hosts and trusted roots.
+/// The files from which a later `start` or `agent` in the folder would take hosts and trusted roots.
 pub fn granting_files(folder: &Path) -> BTreeSet<PathBuf> {
     let named = settings(folder).flat_map(|(_, file)| file.granting_files(folder));
     let variables = regular_file(folder, ".env").and_then(|path| Variables::with_file(&path).ok());
     let entry = variables.unwrap_or_default().in_file(HOSTS).and_then(|text| text.parse().ok());
-    named.chain(hosts::files(&entry, folder)).collect()
+    named.chain(hosts::files(&entry, folder)).chain(preset::user_files()).collect()
 }
 
 /// The settings files that hold a login for an upstream proxy.

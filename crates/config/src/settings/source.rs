@@ -74,7 +74,7 @@ pub fn free_port(source: &mut SettingsSource) {
 }
 
 pub fn variables(source: &SettingsSource) -> Result<Variables> {
-    source.env_file.as_deref().map_or_else(|| Ok(Variables::default()), Variables::with_file)
+    Variables::of_instance(source.env_file.as_deref(), source.agent.is_some())
 }
 
 /// Empty settings where there is no file.
@@ -119,7 +119,8 @@ pub(super) fn passed_over(source: &SettingsSource) -> Option<&'static str> {
         Base::File(file) => file.canonicalize().ok(),
         _ => None,
     };
-    let here = FILE_NAMES.into_iter().find(|name| Path::new(name).exists())?;
+    let here =
+        FILE_NAMES.into_iter().find(|it| source.agent.is_none() && Path::new(it).exists())?;
     (Path::new(here).canonicalize().ok() != own).then_some(here)
 }
 

@@ -41,6 +41,8 @@ pub(crate) async fn bring_up(
 ) -> Result<Found> {
     let wanted = request.agent.as_ref().context("no agent is named")?;
     let preset = Preset::find(&wanted.preset)?;
+    // A second command must not take the instance for idle before this one has begun its agent.
+    let _turn = backend.lock(&name.resource("agent")).await?;
     let before = Instance::look_up(backend, name).await?;
     let record = before.stored().await?.map(|stored| stored.record);
     if let Some(record) = record.as_ref().filter(|_| !request.reset) {
