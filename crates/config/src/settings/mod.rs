@@ -18,6 +18,7 @@ mod in_folder;
 mod printing_tests;
 #[cfg(test)]
 mod restart_tests;
+mod saving;
 mod source;
 pub mod spec_json;
 pub mod spec_yaml;
@@ -44,6 +45,7 @@ use self::file::SettingsFile;
 pub use self::flags::{Flags, assignment};
 pub use self::from_file::proxy_credentials;
 pub use self::in_folder::{granting_files, password_files};
+pub use self::saving::save_hosts;
 pub use self::source::{free_port, variables as variables_of};
 use crate::Variables;
 use crate::stack::{ComposeReader, ConsentNeeded, StackChanges};
