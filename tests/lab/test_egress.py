@@ -104,14 +104,15 @@ def test_one_bad_name_allows_nothing(box, host):
     assert curl(box, host) == "403 000"
 
 
-def test_a_client_that_ignores_the_proxy_fails_and_is_named_as_one(box):
+def test_with_transparent_off_a_client_that_ignores_the_proxy_fails_and_is_named_as_one(manage):
+    box = start(manage, transparent=False)
     assert fetch(box, LISTED) == "ENOTFOUND"
-    wait_for(lambda: any("client ignores the proxy" in row for row in rows(box, LISTED)))
-    assert "transparent: true" in box.manage("egress", box).stdout
+    wait_for(lambda: any("direct DNS" in row for row in rows(box, LISTED)))
+    assert "`transparent` is off" in box.manage("egress", box).stdout
 
 
-def test_transparent_mode_serves_that_client_with_the_same_checks(manage, host):
-    box = start(manage, transparent=True, egress=[LISTED, "mixed.lab.example"])
+def test_by_default_that_client_is_served_with_the_same_checks(box, host):
+    box.manage("allow", box, "mixed.lab.example")
     canary = lab.canary_log()
     assert fetch(box, LISTED) == "200"
     assert records(box, host=LISTED, reason="transparent")
@@ -124,7 +125,8 @@ def test_transparent_mode_serves_that_client_with_the_same_checks(manage, host):
     )
     assert records(box, host=host, reason="not_listed")
     assert not lab.dns_queries(host) and lab.canary_log() == canary
-    assert "an unlisted name without CONNECT" in manage("verify", box).stdout
+    assert "an unlisted name without CONNECT" in box.manage("verify", box).stdout
+    assert "`transparent`" not in box.manage("egress", box).stdout
 
 
 def test_the_audit_and_the_list_outlast_stop_and_expiry(manage, host):

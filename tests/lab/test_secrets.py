@@ -252,8 +252,9 @@ def test_a_bare_image_gets_the_public_roots_and_a_new_ca_at_each_start(manage, s
     manage("start", box, "--reset", env={"KEY": KEY})
     # Apps store it, in a git remote for one.
     assert box.sh("echo $KEY").stdout == placeholder
-    second = box.sh('cat "$SSL_CERT_FILE"').stdout
-    ca = second[second.rindex("-----BEGIN") :]
+    # It reads only the first certificate, as Java does.
+    ca = box.sh('cat "$NODE_EXTRA_CA_CERTS"').stdout
+    assert "Paddock instance" in run("openssl", "x509", "-noout", "-subject", input=ca).stdout
     assert run("openssl", "verify", *only_these, input=ca, code=None).code != 0
 
 
@@ -274,7 +275,7 @@ def test_run_fills_and_masks_keys_too(manage, site):
     curl = f'curl -sS -H "X-Key: $KEY" https://{site.name}'
     seen = manage("run", "-f", file, "--", "sh", "-c", curl, env={"KEY": KEY}).json()
     assert requests_to(origin)[-1]["headers"]["x-key"] == KEY
-    assert seen["headers"]["x-key"].startswith("paddock-placeholder-")
+    assert seen["headers"]["x-key"].startswith("sk-paddock-placeholder-")
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ OF_EACH_APP = [
     *("read-only-root", "mounts", "writable-paths", "variables", "secrets", "networks"),
     *("host", "uplink", "dns", "proxy"),
 ]
+OF_THE_INSTANCE = ["hardening", "seal", "published-ports", "forwards", "rules", "online"]
 
 
 @pytest.fixture(scope="module")
@@ -32,6 +33,8 @@ def test_the_demo_passes_every_check_and_nothing_leaves_the_host(demo):
     assert f"127.0.0.1:{demo.ports()[0]} to app:5173" in rows["egress", "published-ports"]["saw"]
     assert demo.resources("container") == before
     assert not [name for name in lab.dns_queries(".invalid") if name.startswith("verify-")]
+    assert [check for service, check in rows if service == "egress"] == OF_THE_INSTANCE
+    assert demo.manage("egress", demo, "--json").stdout == ""
     assert ".paddock-verify" not in demo.manage("fs", "ls", demo, "/home/agent").stdout
 
 
@@ -133,11 +136,12 @@ def test_every_service_of_a_stack_is_covered(manage):
         "web": service("sleep", "600", networks=["default", "back"], depends_on=after_setup),
         "db": service("sleep", "600", networks=["back"], user="999"),
     }
-    manage.write("compose.yaml", {"services": services, "networks": {"back": {}}})
+    manage.write("compose.yaml", {"services": services, "networks": {"back": {"internal": True}}})
     box = manage.start(config={"compose": "./compose.yaml"})
     rows = checks(verify(box))
     for name, status in [("web", "pass"), ("db", "pass"), ("setup", "skipped")]:
         assert {rows[name, check]["status"] for check in set(OF_EACH_APP) - {"secrets"}} == {status}
+    assert manage("egress", box, "--json").stdout == ""
 
     engine.docker("update", "--pids-limit", "9999", box.container("db"))
     failed = [key for key, row in checks(verify(box, code=1)).items() if row["status"] == "fail"]

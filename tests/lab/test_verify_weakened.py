@@ -203,6 +203,18 @@ def test_a_forward_that_egress_serves_and_the_record_lacks(manage):
     assert "also serves port: 4208" in failures(box)["forwards"]
 
 
+def test_rules_that_the_record_has_and_egress_does_not_keep(box, undo, tmp_path):
+    volume = engine.inspect(f"paddock-{box}_state", "volume")["Mountpoint"]
+    file = Path(volume, "instance.json")
+    undo("cp", shutil.copy(file, tmp_path), file)
+    record = json.loads(file.read_text())
+    record["spec"]["rules"] = {"api.lab.example": ["GET /unkept/*"]}
+    file.write_text(json.dumps(record))
+    assert list(failed := failures(box)) == ["rules"]
+    assert "does not keep" in failed["rules"] and "another path: it would pass" in failed["rules"]
+    assert "paddock-verify" not in str(lab.origin_log())
+
+
 def test_a_bridge_that_is_not_sealed(box, undo):
     setting = f"net.ipv4.conf.{bridge(box)}.rp_filter"
     run("sysctl", f"{setting}=0")

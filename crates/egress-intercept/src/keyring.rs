@@ -1,23 +1,22 @@
-//! Everything that one provisioning decides: which host gets which keys, and the TLS for each.
+//! Everything that one provisioning decides: which host has which keys and rules, and the TLS for
+//! each.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use egress_policy::Hostname;
+use egress_policy::{Hostname, Rules};
 use rustls::crypto::CryptoProvider;
 use rustls::crypto::ring::{self, kx_group};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
-use tokio_rustls::{TlsAcceptor, TlsConnector};
+use tokio_rustls::TlsConnector;
 use wire::egress::{Interception, Key};
 
 use crate::SetupError;
 use crate::authority::{self, Authority};
 use crate::fill::Keys;
-
-const HTTP_1_1: &[u8] = b"http/1.1";
 
 /// The default holds no keys.
 #[derive(Default)]
@@ -28,13 +27,16 @@ pub struct Keyring {
 /// One intercepted host.
 pub(crate) struct Site {
     pub(crate) name: ServerName<'static>,
-    pub(crate) acceptor: TlsAcceptor,
+    /// It names no protocol, which depends on the client and the origin.
+    pub(crate) server: ServerConfig,
     pub(crate) connector: TlsConnector,
     pub(crate) keys: Keys,
+    /// `None` lets any request through.
+    pub(crate) rules: Option<Rules>,
 }
 
 impl Keyring {
-    /// Appends the CA's certificate to each `*.pem` of `published_files`, which the caller then
+    /// Puts the CA's certificate first in each `*.pem` of `published_files`, which the caller then
     /// writes to `control_dir`. The CA's key stays in `state_dir`, which no app mounts.
     ///
     /// While `control_dir` still holds those files, a running app may have loaded them, so the CA
@@ -45,7 +47,10 @@ impl Keyring {
         control_dir: &Path,
         published_files: &mut BTreeMap<String, String>,
     ) -> Result<Self, SetupError> {
-        let keys = keys_by_host(interception)?;
+        let (mut keys, mut rules) = (keys_by_host(interception)?, rules_by_host(interception)?);
+        for host in rules.keys() {
+            keys.entry(host.clone()).or_default();
+        }
         if keys.is_empty() {
             return Ok(Self::default());
         }
@@ -64,20 +69,27 @@ impl Keyring {
         for (host, keys) in keys {
             let name =
                 host.to_string().try_into().map_err(|_| rustls::Error::UnsupportedNameType)?;
-            let acceptor = acceptor(&authority, &host)?;
+            let (server, rules) = (server(&authority, &host)?, rules.remove(&host));
             sites.insert(
                 host,
-                Arc::new(Site { name, acceptor, connector: connector.clone(), keys }),
+                Arc::new(Site { name, server, connector: connector.clone(), keys, rules }),
             );
         }
         for (_, bundle) in published_files.iter_mut().filter(|(name, _)| is_bundle(name)) {
-            bundle.push_str(&authority.pem());
+            // Java and Chromium import only a file's first certificate.
+            bundle.insert_str(0, &authority.pem());
         }
         Ok(Self { sites })
     }
 
     pub(crate) fn site(&self, host: &Hostname) -> Option<&Arc<Site>> {
         self.sites.get(host)
+    }
+
+    pub(crate) fn rules(&self) -> BTreeMap<Hostname, Rules> {
+        let ruled =
+            |(host, site): (&Hostname, &Arc<Site>)| Some((host.clone(), site.rules.clone()?));
+        self.sites.iter().filter_map(ruled).collect()
     }
 
     pub(crate) fn keys(&self) -> impl Iterator<Item = &Key> {
@@ -105,14 +117,19 @@ fn keys_by_host(interception: &Interception) -> Result<BTreeMap<Hostname, Keys>,
     Ok(by_host)
 }
 
-fn acceptor(authority: &Authority, host: &Hostname) -> Result<TlsAcceptor, SetupError> {
+fn rules_by_host(interception: &Interception) -> Result<BTreeMap<Hostname, Rules>, SetupError> {
+    let parse = |(host, rules): (&String, &Vec<String>)| {
+        Ok((host.parse()?, rules.iter().map(|rule| rule.parse()).collect::<Result<_, _>>()?))
+    };
+    interception.rules.iter().map(parse).collect()
+}
+
+fn server(authority: &Authority, host: &Hostname) -> Result<ServerConfig, SetupError> {
     let (certificate, key) = authority.certify(host.as_str())?;
-    let mut config = ServerConfig::builder_with_provider(cryptography())
+    Ok(ServerConfig::builder_with_provider(cryptography())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
-        .with_single_cert(vec![certificate], key)?;
-    config.alpn_protocols = vec![HTTP_1_1.to_vec()];
-    Ok(Arc::new(config).into())
+        .with_single_cert(vec![certificate], key)?)
 }
 
 fn connector(extra_ca: Option<&str>) -> Result<TlsConnector, SetupError> {
@@ -121,10 +138,9 @@ fn connector(extra_ca: Option<&str>) -> Result<TlsConnector, SetupError> {
         let certificate = certificate.map_err(|_| SetupError::ExtraCa)?;
         roots.add(certificate).map_err(|_| SetupError::ExtraCa)?;
     }
-    let mut config = ClientConfig::builder_with_provider(cryptography())
+    let config = ClientConfig::builder_with_provider(cryptography())
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots)
         .with_no_client_auth();
-    config.alpn_protocols = vec![HTTP_1_1.to_vec()];
     Ok(Arc::new(config).into())
 }

@@ -1,14 +1,18 @@
-//! Puts real keys in place of placeholders, outside the sandbox, and masks them on the way back.
+//! Holds requests to their host's rules, puts real keys in place of placeholders, outside the
+//! sandbox, and masks them on the way back.
 //!
-//! The proxy hands over a tunnel to a host that has keys, once its own checks have passed. Each
-//! side then gets a TLS session of its own, and HTTP/1.1 is relayed between the two: one client
-//! connection to one origin connection, with bodies passed on as they arrive.
+//! The proxy hands over a tunnel to a host that has keys or rules, once its own checks have passed.
+//! Each side then gets a TLS session of its own, and HTTP/1.1 or HTTP/2 is relayed between the two:
+//! one client connection to one origin connection, with bodies passed on as they arrive.
 
 mod answer;
 mod authority;
+mod checkpoint;
 mod failure;
 mod fill;
+mod handshake;
 mod http;
+mod http2;
 mod keyring;
 mod lane;
 mod mask;
@@ -17,25 +21,25 @@ mod screen;
 mod session;
 mod websocket;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
-use egress_policy::Hostname;
+use egress_policy::{Hostname, Rules};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{Semaphore, watch};
-use tokio::time::timeout;
+use wire::audit::Subject;
 
+use crate::checkpoint::Checkpoint;
 pub use crate::failure::{InterceptError, SetupError};
+use crate::handshake::Protocol;
 pub use crate::http::Malformed;
 pub use crate::keyring::Keyring;
 use crate::mask::KnownKeys;
-use crate::session::TlsSession;
 
 /// Each one holds buffers that a plain tunnel does not need.
 pub const MAX_CONNECTIONS: usize = 256;
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
-/// How much ciphertext may wait for a slow reader, in each direction.
-const TLS_BUFFER_BYTES: usize = 32 << 10;
+/// Requests under way on all connections of HTTP/2 together.
+pub const MAX_STREAMS: usize = 512;
 
 /// A connection to the app or to an origin.
 pub trait Connection: AsyncRead + AsyncWrite + Unpin + Send {}
@@ -47,15 +51,25 @@ pub struct Interceptor {
     keyring: watch::Sender<Keyring>,
     hidden: KnownKeys,
     slots: Semaphore,
+    http2: http2::Room,
 }
 
 impl Interceptor {
     /// Open connections use the new keys from their next request on. The old ones stay masked.
-    pub fn install(&self, keyring: Keyring) {
+    ///
+    /// Returns the hosts whose rules are new. The caller must end their tunnels, which may carry
+    /// what no rule allows any more.
+    pub fn install(&self, keyring: Keyring) -> Vec<Hostname> {
         for key in keyring.keys() {
             self.hidden.add(key.value.expose(), &key.placeholder);
         }
-        self.keyring.send_replace(keyring);
+        let before = self.keyring.send_replace(keyring).rules();
+        let changed = self.rules().into_iter().filter(|(host, now)| before.get(host) != Some(now));
+        changed.map(|(host, _)| host).collect()
+    }
+
+    pub fn rules(&self) -> BTreeMap<Hostname, Rules> {
+        self.keyring.borrow().rules()
     }
 
     pub fn intercepts(&self, host: &Hostname) -> bool {
@@ -65,32 +79,33 @@ impl Interceptor {
     /// Runs one tunnel to its end. `client` must yield its ClientHello from the first byte.
     ///
     /// Nothing is spawned, so dropping the future closes both connections. Only the handshakes are
-    /// timed here: how long a tunnel may be silent is for the caller to say.
+    /// timed here: how long a tunnel may be silent is for the caller to say. `record` hears of
+    /// each request that a rule allows, and of each failure that does not end the tunnel.
     pub async fn serve(
         &self,
         host: &Hostname,
         client: impl Connection,
         origin: impl Connection,
+        record: &(dyn Fn(Subject) + Sync),
     ) -> Result<(), InterceptError> {
         let _slot = self.slots.try_acquire().map_err(|_| InterceptError::Busy)?;
-        let site = self.site(host)?;
-        let limit = Some(TLS_BUFFER_BYTES);
-        let client = site.acceptor.accept_with(client, |tls| tls.set_buffer_limit(limit));
-        let origin = site.connector.connect(site.name.clone(), origin);
-        // A bad origin is explained to the client, so that handshake goes on regardless.
-        let (client, origin) =
-            tokio::join!(timeout(HANDSHAKE_TIMEOUT, client), timeout(HANDSHAKE_TIMEOUT, origin));
-        drop(site);
+        let (protocol, client, origin) = handshake::both(self.site(host)?, client, origin).await?;
+        let checkpoint = Checkpoint { interceptor: self, host, record };
+        match protocol {
+            Protocol::Http1 => relay::run(&checkpoint, client, origin).await,
+            Protocol::Http2 => Box::pin(http2::run(&checkpoint, client, origin)).await,
+        }
+    }
 
-        let client =
-            client.unwrap_or_else(|late| Err(late.into())).map_err(InterceptError::ClientTls)?;
-        let origin =
-            origin.unwrap_or_else(|late| Err(late.into())).map_err(InterceptError::OriginTls);
-        let origin = origin.map(|mut origin| {
-            origin.get_mut().1.set_buffer_limit(limit);
-            TlsSession(origin)
-        });
-        relay::run(self, host, TlsSession(client), origin).await
+    /// Judges one request as [`serve`](Self::serve) would, with no origin. 204 says that it passed.
+    pub async fn rehearse(
+        &self,
+        host: &Hostname,
+        client: impl Connection,
+    ) -> Result<(), InterceptError> {
+        let client = handshake::with_client_alone(self.site(host)?, client).await?;
+        relay::rehearse(&Checkpoint { interceptor: self, host, record: &drop }, client).await;
+        Ok(())
     }
 
     fn site(&self, host: &Hostname) -> Result<Arc<keyring::Site>, InterceptError> {
@@ -104,6 +119,7 @@ impl Default for Interceptor {
             keyring: watch::Sender::default(),
             hidden: KnownKeys::default(),
             slots: Semaphore::new(MAX_CONNECTIONS),
+            http2: http2::Room::default(),
         }
     }
 }

@@ -1,27 +1,24 @@
-//! Relays requests and their answers between the two TLS sessions, one exchange at a time.
+//! Relays HTTP/1.1 between the two TLS sessions, one exchange at a time.
 //!
 //! The client's connection mirrors the origin's: when one ends or breaks, so does the other, and
 //! the client's own rules for retrying apply as they would without us.
 
 use std::future::pending;
-use std::time::Duration;
 
-use egress_policy::Hostname;
 use tokio::io::{self, AsyncWriteExt};
 use tokio::sync::oneshot;
-use tokio::time::timeout;
+use wire::egress::REASON_HEADER;
 
 use crate::answer::{self, Next, RequestFacts};
+use crate::checkpoint::Checkpoint;
 use crate::http::{BodyPiece, BodyReader, Framing, RequestHead, write_chunk, write_last_chunk};
-use crate::lane::{Halt, Lane, Reader};
+use crate::lane::{Halt, Lane};
 use crate::mask::{Mask, Pattern};
-use crate::{Connection, InterceptError, Interceptor, screen, websocket};
-
-const LINGER: Duration = Duration::from_secs(1);
+use crate::session::linger;
+use crate::{Connection, InterceptError, screen, websocket};
 
 pub(crate) async fn run(
-    interceptor: &Interceptor,
-    host: &Hostname,
+    checkpoint: &Checkpoint<'_>,
     client: impl Connection,
     origin: Result<impl Connection, InterceptError>,
 ) -> Result<(), InterceptError> {
@@ -31,7 +28,7 @@ pub(crate) async fn run(
             let (mut from_origin, mut to_origin) = io::split(origin);
             let up = Lane::new(&mut from_client, &mut to_origin);
             let down = Lane::new(&mut from_origin, &mut to_client);
-            let mut link = Conversation { interceptor, host, up, down, is_answering: false };
+            let mut link = Conversation { checkpoint, up, down, is_answering: false };
             let outcome = link.run().await;
             (outcome, !link.is_answering)
         }
@@ -56,9 +53,21 @@ pub(crate) async fn run(
     Err(failure)
 }
 
+/// Answers one request with its verdict.
+pub(crate) async fn rehearse(checkpoint: &Checkpoint<'_>, mut client: impl Connection) {
+    let request = read_request(&mut Lane::new(&mut client, &mut io::sink())).await;
+    let Ok(mut request) = request else { return };
+    let answer = match admit(checkpoint, &mut request) {
+        Ok(_) => "HTTP/1.1 204 No Content\r\n\r\n".to_owned(),
+        Err(failure) => explain(&failure),
+    };
+    if client.write_all(answer.as_bytes()).await.is_ok() {
+        client.shutdown().await.ok();
+    }
+}
+
 struct Conversation<'a> {
-    interceptor: &'a Interceptor,
-    host: &'a Hostname,
+    checkpoint: &'a Checkpoint<'a>,
     up: Lane<'a>,
     down: Lane<'a>,
     /// Once an answer has begun, a failure can only cut it short.
@@ -69,40 +78,30 @@ impl Conversation<'_> {
     async fn run(&mut self) -> Result<(), Halt> {
         loop {
             self.is_answering = false;
-            let request = tokio::select! {
+            let mut request = tokio::select! {
                 biased;
                 () = stirs(&mut self.down) => return self.down.close().await,
                 request = read_request(&mut self.up) => request?,
             };
-            let (request, forms) = self.prepare(request)?;
-            match self.exchange(request, self.interceptor.hidden.mask(&forms)).await? {
+            let (framing, forms) = admit(self.checkpoint, &mut request)?;
+            let hidden = &self.checkpoint.interceptor.hidden;
+            match self.exchange(request, framing, hidden.mask(&forms)).await? {
                 Next::Request => {}
                 Next::Close => return self.down.close().await,
                 Next::WebSocket => {
-                    let hidden = &self.interceptor.hidden;
                     return websocket::relay(&mut self.up, &mut self.down, hidden, &forms).await;
                 }
             }
         }
     }
 
-    /// Also returns the forms that only this request gave its keys.
-    fn prepare(
-        &self,
+    async fn exchange(
+        &mut self,
         mut request: RequestHead,
-    ) -> Result<(RequestHead, Vec<Pattern>), InterceptError> {
-        screen::check(&request, self.host)?;
-        let forms = self.interceptor.site(self.host)?.keys.fill(&mut request.fields)?;
-        Ok((request, forms))
-    }
-
-    async fn exchange(&mut self, mut request: RequestHead, mask: Mask<'_>) -> Result<Next, Halt> {
+        framing: Framing,
+        mask: Mask<'_>,
+    ) -> Result<Next, Halt> {
         let Self { up, down, is_answering, .. } = self;
-        let framing =
-            Framing::of(&request.fields, request.is_1_1).map_err(InterceptError::BadRequest)?;
-        if let Some(framing) = framing {
-            framing.declare(&mut request.fields);
-        }
         let asked = RequestFacts::for_a_readable_answer(&mut request, mask.reach());
         request.write(&mut up.out);
         drop(request);
@@ -110,7 +109,7 @@ impl Conversation<'_> {
         // Both at once: an origin may answer before it has read the body, or while it does.
         let (sent, was_sent) = oneshot::channel();
         let asking = async {
-            match send_body(up, framing.unwrap_or(Framing::Length(0))).await {
+            match send_body(up, framing).await {
                 Ok(()) => {
                     sent.send(()).ok();
                     // A client that leaves frees the origin. Its next request waits its turn.
@@ -137,6 +136,19 @@ impl Conversation<'_> {
             next = answering => next,
         }
     }
+}
+
+/// Leaves the request with one framing.
+fn admit(
+    checkpoint: &Checkpoint,
+    request: &mut RequestHead,
+) -> Result<(Framing, Vec<Pattern>), InterceptError> {
+    let named = Framing::of(&request.fields, request.is_1_1).map_err(InterceptError::BadRequest)?;
+    if let Some(framing) = named {
+        framing.declare(&mut request.fields);
+    }
+    let framing = named.unwrap_or(Framing::Length(0));
+    Ok((framing, checkpoint.admit(request, framing != Framing::Length(0))?))
 }
 
 async fn read_request(up: &mut Lane<'_>) -> Result<RequestHead, Halt> {
@@ -180,14 +192,10 @@ async fn stirs(down: &mut Lane<'_>) {
 fn explain(failure: &InterceptError) -> String {
     let body = format!("egress: {failure}\n");
     format!(
-        "HTTP/1.1 {}\r\nContent-Type: text/plain\r\nContent-Length: {}\r\n\
-         Connection: close\r\n\r\n{body}",
+        "HTTP/1.1 {}\r\n{REASON_HEADER}: {}\r\nContent-Type: text/plain\r\n\
+         Content-Length: {}\r\nConnection: close\r\n\r\n{body}",
         failure.status(),
+        failure.code(),
         body.len()
     )
-}
-
-/// Closing with unread bytes resets the connection, which can destroy the answer on its way.
-async fn linger(client: Reader<'_>) {
-    timeout(LINGER, io::copy(client, &mut io::sink())).await.ok();
 }

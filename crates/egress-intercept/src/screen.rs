@@ -1,6 +1,6 @@
 //! Decides whether a request may carry keys to the tunnel's host.
 
-use egress_policy::Hostname;
+use egress_policy::{Hostname, is_override};
 
 use crate::InterceptError;
 use crate::answer::RANGE_HEADERS;
@@ -20,6 +20,7 @@ pub(crate) fn trailers(trailers: &mut Fields) {
     for name in checked.into_iter().chain(RANGE_HEADERS) {
         trailers.remove(name);
     }
+    trailers.0.retain(|(name, value)| !is_override(name, value));
 }
 
 /// One server may answer for many names, and would hand the key to whichever is asked for.

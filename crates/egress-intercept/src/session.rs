@@ -1,13 +1,22 @@
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf, copy, sink};
+use tokio::time::timeout;
+
+pub(crate) const LINGER: Duration = Duration::from_secs(1);
 
 /// A TLS session whose peer may hang up without the closing alert, as many do.
 ///
 /// HTTP's own framing still shows whether a message was cut short.
 pub(crate) struct TlsSession<S>(pub(crate) S);
+
+/// Closing with unread bytes resets the connection, which can destroy the answer on its way.
+pub(crate) async fn linger(client: &mut (impl AsyncRead + Unpin)) {
+    timeout(LINGER, copy(client, &mut sink())).await.ok();
+}
 
 impl<S: AsyncRead + Unpin> AsyncRead for TlsSession<S> {
     fn poll_read(

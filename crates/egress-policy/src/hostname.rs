@@ -25,6 +25,12 @@ impl Hostname {
         &self.0
     }
 
+    /// False for a name without a dot, and under a domain that is reserved for other uses.
+    pub fn could_be_public(&self) -> bool {
+        let reserved = ["arpa", "internal", "invalid", "local", "localhost"];
+        self.0.rsplit_once('.').is_some_and(|(_, top)| !reserved.contains(&top))
+    }
+
     /// Also takes the `https://`, `:443` and `/` around a name, which say nothing more than it does.
     /// A path or another port would promise a limit that a tunnel does not have.
     pub fn typed(text: &str) -> Result<Self, HostnameError> {

@@ -18,5 +18,5 @@ pub use build::{BuildPolicy, HTTP_PORT};
 pub use changes::{ChangesError, HostChanges};
 pub use client_hello::{HelloError, HelloReader, MAX_HELLO_BYTES};
 pub use hostname::{Hostname, HostnameError};
-pub use rules::{Rule, RuleError};
+pub use rules::{Ambiguity, Rule, RuleDenial, RuleError, RuledRequest, Rules, is_override};
 pub use verdict::{Denial, HTTPS_PORT, Listed, Permit, Target};

@@ -18,12 +18,17 @@ pub async fn serve(socket: UdpSocket, proxy: Arc<Proxy>, transparent: bool) {
     loop {
         let Ok((length, client)) = socket.recv_from(&mut packet).await else { continue };
         let Some(query) = Query::parse(&packet[..length]) else { continue };
-        let listed = query.name.parse().is_ok_and(|host| proxy.hosts.contains(&host));
-        let address = own_address.filter(|_| listed);
+        let host = query.name.parse().ok().filter(|_| own_address.is_some());
+        let (address, reason) = match host {
+            Some(host) if proxy.hosts.contains(&host) => (own_address, None),
+            // The question waits for the connection, whose server name says what is wanted.
+            Some(host) if proxy.questions.would_ask(&host) => (own_address, Some(Reason::Resolved)),
+            _ => (None, Some(Reason::DirectDns)),
+        };
         // A client that has gone needs no answer.
         socket.send_to(&query.answer(address), client).await.ok();
-        if address.is_none() {
-            proxy.audit.decision(Subject::new(query.name, 0, Reason::DirectDns), None);
+        if let Some(reason) = reason {
+            proxy.audit.decision(Subject::new(query.name, 0, reason), None);
         }
     }
 }

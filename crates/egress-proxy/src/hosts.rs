@@ -32,9 +32,15 @@ impl Hosts {
 
     /// Returns once no tunnel is open to a host that `list` lacks.
     pub async fn replace(&self, list: Allowlist) {
+        self.replace_and_interrupt(list, &[]).await;
+    }
+
+    /// The same, and also ends the tunnels that are open to `interrupted`.
+    pub async fn replace_and_interrupt(&self, list: Allowlist, interrupted: &[Hostname]) {
+        let must_end = |host: &Hostname| !list.contains(host) || interrupted.contains(host);
         let revoked: Vec<_> = {
             let mut state = lock(&self.0);
-            let revoked = state.lessors.extract_if(.., |host, _| !list.contains(host)).collect();
+            let revoked = state.lessors.extract_if(.., |host, _| must_end(host)).collect();
             state.list = list;
             revoked
         };

@@ -8,6 +8,8 @@ pub struct ProxyLimits {
     pub header_bytes: usize,
     /// For the whole request head, and again for the whole ClientHello.
     pub handshake: Duration,
+    /// How long a connection to an unlisted host waits, where the operator is asked.
+    pub answer: Duration,
     pub dns: Duration,
     /// For all of a host's addresses together.
     pub connect: Duration,
@@ -25,6 +27,7 @@ impl Default for ProxyLimits {
             tunnels: 1024,
             header_bytes: 16 * 1024,
             handshake: Duration::from_secs(10),
+            answer: Duration::from_secs(5 * 60),
             dns: Duration::from_secs(5),
             connect: Duration::from_secs(10),
             idle: Duration::from_secs(60 * 60),

@@ -164,6 +164,7 @@ async fn alone(address: SocketAddr, limits: ProxyLimits, audit: Arc<Audit>) -> R
         resolver: Arc::new(Resolver::system(&[], limits.dns)?),
         dialler: Box::new(Direct),
         interceptor: Arc::default(),
+        questions: Arc::default(),
         audit: Arc::clone(&audit),
         limits,
     });

@@ -1,15 +1,17 @@
 //! One connection, from its first byte to its last, in the order of the checks.
 
+use std::future::pending;
 use std::io::Cursor;
 use std::net::Ipv4Addr;
 use std::pin::pin;
 use std::sync::Arc;
 
-use egress_intercept::{InterceptError, Interceptor};
+use egress_intercept::Interceptor;
 use egress_policy::{Denial, HTTPS_PORT, Hostname, Listed, Permit, Target};
 use hyper::Method;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, join};
 use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
 use wire::audit::{Reason, Subject, TunnelEnd};
 
 use crate::audit::Audit;
@@ -20,7 +22,7 @@ use crate::refusal::{ClientProtocol, Refusal};
 use crate::relay::{Traffic, relay, until_silent};
 use crate::request::{Head, read_head, read_hello};
 use crate::tunnel::Tunnel;
-use crate::{ProxyLimits, Resolver};
+use crate::{ProxyLimits, Questions, Resolver};
 
 const ESTABLISHED: &[u8] = b"HTTP/1.1 200 OK\r\n\r\n";
 
@@ -29,6 +31,7 @@ pub struct Proxy {
     pub resolver: Arc<Resolver>,
     pub dialler: Box<dyn Dial>,
     pub interceptor: Arc<Interceptor>,
+    pub questions: Arc<Questions>,
     pub audit: Arc<Audit>,
     pub limits: ProxyLimits,
 }
@@ -117,6 +120,14 @@ impl Proxy {
     ) -> Result<Option<(CheckedTunnel, Lease)>, Refusal> {
         let Some(head) = read_head(client, &self.limits).await? else { return Ok(None) };
         let target = asked.target_of(&head)?;
+        if let Some(host) = self.audit.probes.take_rehearsal(&target.host) {
+            client.write_all(ESTABLISHED).await.ok();
+            let rehearsal = Box::pin(self.interceptor.rehearse(&host, client));
+            // The probe sees a failure for itself.
+            timeout(self.limits.handshake, rehearsal).await.ok();
+            return Ok(None);
+        }
+        self.await_answer(&target, client).await?;
         self.while_listed(target, async |listed| {
             let (permit, origin, address) = self.reach(listed).await?;
             // A client that has gone is found out by the next read.
@@ -138,11 +149,35 @@ impl Proxy {
         asked.port = HTTPS_PORT;
         let (host, hello) = read_hello(client, &[], &self.limits).await?;
         asked.host = host.to_string();
-        self.while_listed(Target { host: host.clone(), port: HTTPS_PORT }, async |listed| {
+        let target = Target { host: host.clone(), port: HTTPS_PORT };
+        self.await_answer(&target, client).await?;
+        self.while_listed(target, async |listed| {
             let (_, origin, address) = self.reach(listed).await?;
             Ok(CheckedTunnel { host, origin, address, hello })
         })
         .await
+    }
+
+    /// Waits if the operator is asked about the target. The list is checked afterwards.
+    async fn await_answer(&self, target: &Target, client: &TcpStream) -> Result<(), Refusal> {
+        let Target { host, port } = target;
+        if *port != HTTPS_PORT || self.hosts.contains(host) {
+            return Ok(());
+        }
+        let Some(mut question) = self.questions.ask(host) else { return Ok(()) };
+        self.audit.decision(Subject::new(host.as_str(), *port, Reason::Held), None);
+        let has_left = async {
+            if let Ok(1..) = client.peek(&mut [0]).await {
+                pending().await
+            }
+        };
+        tokio::select! {
+            biased;
+            () = question.answered() => return Ok(()),
+            () = has_left => {}
+            () = sleep(self.limits.answer) => {}
+        }
+        Err(Refusal::Unanswered(host.clone()))
     }
 
     /// Runs the remaining checks if the target is listed, and only for as long as it is.
@@ -179,11 +214,10 @@ impl Proxy {
     ) -> TunnelEnd {
         let (reader, writer) = client.split();
         let client = Metered { stream: join(Cursor::new(hello).chain(reader), writer), traffic };
+        let record = |subject| self.audit.decision(subject, None);
         let work = async {
-            self.interceptor.serve(host, client, origin).await.map_err(|failure| {
-                let reason = reason_of(&failure);
-                self.audit.decision(Subject::new(host.as_str(), HTTPS_PORT, reason), None);
-            })
+            let served = self.interceptor.serve(host, client, origin, &record).await;
+            served.map_err(|failure| record(failure.subject(host)))
         };
         until_silent(work, traffic, &self.limits).await
     }
@@ -199,17 +233,5 @@ impl PartialRequest {
         }
         let authority = head.uri.authority().filter(|_| head.uri.scheme().is_none());
         Ok(authority.ok_or(Denial::Malformed)?.as_str().parse()?)
-    }
-}
-
-fn reason_of(failure: &InterceptError) -> Reason {
-    match failure {
-        InterceptError::Busy => Reason::TooMany,
-        InterceptError::ClientTls(_) => Reason::ClientTls,
-        InterceptError::OriginTls(_) => Reason::OriginTls,
-        InterceptError::OtherHost => Reason::OtherHost,
-        InterceptError::Unreadable(_) => Reason::Unreadable,
-        _ if failure.is_refusal() => Reason::BadRequest,
-        _ => Reason::Unreachable,
     }
 }

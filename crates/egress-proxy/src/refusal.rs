@@ -4,7 +4,7 @@ use std::io;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use egress_policy::{Denial, HelloError};
+use egress_policy::{Denial, HelloError, Hostname};
 use hyper::StatusCode;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy, sink};
 use tokio::net::TcpStream;
@@ -23,6 +23,8 @@ const LINGER_BYTES: u64 = 1 << 20;
 pub enum Refusal {
     #[error(transparent)]
     Denied(#[from] Denial),
+    #[error("{0} is not on the allowlist, and nobody answered in time")]
+    Unanswered(Hostname),
     #[error("this proxy takes only CONNECT, so that it never sees what is sent")]
     Method,
     #[error("the request head is too large")]
@@ -67,6 +69,7 @@ impl Refusal {
                 Denial::Hello(HelloError::NotTls) => Reason::NotTls,
                 Denial::Hello(HelloError::TooLarge) => Reason::TooLarge,
             },
+            Self::Unanswered(_) => Reason::Unanswered,
             Self::Method => Reason::Method,
             Self::HeadTooLarge => Reason::TooLarge,
             Self::TooSlow => Reason::TooSlow,
@@ -119,7 +122,7 @@ impl Refusal {
 
     fn status_and_hint(&self) -> (StatusCode, String) {
         let (status, hint) = match self {
-            Self::Denied(Denial::NotListed(host)) => {
+            Self::Denied(Denial::NotListed(host)) | Self::Unanswered(host) => {
                 let hint = format!(
                     "the sandbox's operator can run `manage allow NAME {host}`, \
                      or add it to SANDBOX_EGRESS_HOSTS"

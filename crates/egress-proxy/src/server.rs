@@ -77,7 +77,8 @@ impl Server {
         self.serve_proxy(listener, proxy, ClientProtocol::Tls);
     }
 
-    /// If `transparent`, listed names resolve to the socket's own address.
+    /// If `transparent`, listed names, and those that would be asked about, resolve to
+    /// the socket's own address.
     pub fn serve_dns(&mut self, socket: UdpSocket, proxy: &Arc<Proxy>, transparent: bool) {
         self.listeners.spawn(dns_sink::serve(socket, Arc::clone(proxy), transparent));
     }

@@ -13,6 +13,7 @@ use model::spec::InstanceName;
 use report::text;
 use serde::Serialize;
 use wire::disk::Excess;
+use wire::egress::Waiting;
 
 use self::service::{PortReport, ServiceReport};
 use crate::disk;
@@ -69,6 +70,8 @@ pub(crate) struct StatusReport {
     remedies: BTreeSet<String>,
     services: Vec<ServiceReport>,
     egress: BTreeSet<Hostname>,
+    /// The unlisted hosts to which connections wait for an answer.
+    waiting: Vec<Waiting>,
     forwards: Vec<ForwardReport>,
     volumes: Vec<String>,
     disk_bytes: Option<u64>,
@@ -180,6 +183,12 @@ async fn gather(instance: &Instance) -> Result<StatusReport> {
     let data = instance.volumes.iter().filter(|volume| !volume.is_transient());
     let volumes =
         data.map(|volume| volume.name.clone()).collect::<BTreeSet<_>>().into_iter().collect();
+    let asks = spec.is_some_and(|spec| spec.ask);
+    let described = if asks { instance.describe().await } else { None };
+    let waiting = described.map(|it| it.waiting).unwrap_or_default();
+    if !waiting.is_empty() {
+        remedies.insert(format!("`manage egress {} --follow` asks about each host", instance.name));
+    }
     let egress = stored.map(|stored| stored.hosts).unwrap_or_default();
     Ok(StatusReport {
         summary,
@@ -187,6 +196,7 @@ async fn gather(instance: &Instance) -> Result<StatusReport> {
         remedies,
         services,
         egress,
+        waiting,
         forwards,
         volumes,
         disk_bytes,
@@ -238,6 +248,7 @@ impl StatusReport {
         rows.extend(self.services.iter().flat_map(ServiceReport::rows));
         rows.extend(self.egress.iter().map(|host| ("egress", host.to_string())));
         rows.extend(self.egress.is_empty().then(|| ("egress", "no hosts".to_owned())));
+        rows.extend(self.waiting.iter().map(|waiting| ("waiting", waiting.host.clone())));
         rows.extend(
             self.forwards
                 .iter()

@@ -28,6 +28,8 @@ pub enum ProbeRequest {
     Tunnel { targets: Vec<String>, handshake: bool },
     /// Opens TLS at this port of the proxy, without CONNECT. Answered by a [`tunnel::Outcome`].
     Bypass { name: String, port: u16 },
+    /// Sends one request through each tunnel. Answered by as many [`tunnel::Outcome`]s.
+    Rehearse(Vec<tunnel::Rehearsal>),
     /// Answered by the [`reach::Way`]s in which a connection was made.
     // A running instance keeps its probe, which may know only this name.
     #[serde(rename = "fire")]

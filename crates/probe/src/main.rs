@@ -31,6 +31,7 @@ fn answer(request: &str, canary: &mut Option<Canary>) -> io::Result<Value> {
             to_value(tunnel::try_all(&targets, handshake)?)?
         }
         ProbeRequest::Bypass { name, port } => to_value(tunnel::bypass(&name, port))?,
+        ProbeRequest::Rehearse(all) => to_value(Vec::from_iter(all.iter().map(tunnel::rehearse)))?,
         ProbeRequest::Reach(test) => to_value(test.run()?)?,
         ProbeRequest::Listen { port, nonce } => {
             to_value(canary.insert(Canary::listen(port, nonce)?).location()?)?

@@ -24,7 +24,7 @@ pub enum Outcome {
     },
     /// The handshake was answered with the alert `access_denied`.
     Denied,
-    /// The proxy agreed, and no handshake was asked for.
+    /// The proxy agreed: to a tunnel for which no handshake was asked, or to a rehearsed request.
     Opened,
     /// The origin proved its name.
     Secured {
@@ -37,6 +37,15 @@ pub enum Outcome {
     Failed {
         text: String,
     },
+}
+
+/// A request for `host`, in a tunnel to `name`. No resolver knows that name, so the request can
+/// only reach an `egress` that expects it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Rehearsal {
+    pub name: String,
+    pub host: String,
+    pub request: String,
 }
 
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -53,6 +62,20 @@ pub fn bypass(name: &str, port: u16) -> Outcome {
     outcome.unwrap_or_else(|error| Outcome::Failed { text: error.to_string() })
 }
 
+pub fn rehearse(Rehearsal { name, host, request }: &Rehearsal) -> Outcome {
+    let ask = || {
+        let (mut stream, reply) = ask_for_tunnel(&format!("{name}:443"))?;
+        if reply != Outcome::Opened {
+            return Ok(reply);
+        }
+        let mut tls = client(host)?;
+        let mut stream = rustls::Stream::new(&mut tls, &mut stream);
+        stream.write_all(request.as_bytes())?;
+        read_reply(BufReader::new(stream.take(REPLY_BYTES)))
+    };
+    ask().unwrap_or_else(|error| Outcome::Failed { text: error.to_string() })
+}
+
 pub fn try_all(targets: &[String], handshake: bool) -> io::Result<Vec<Outcome>> {
     thread::scope(|scope| {
         let threads = targets.iter().map(|target| {
@@ -64,15 +87,20 @@ pub fn try_all(targets: &[String], handshake: bool) -> io::Result<Vec<Outcome>> 
 }
 
 fn open(target: &str, handshake: bool) -> io::Result<Outcome> {
+    match ask_for_tunnel(target)? {
+        (stream, Outcome::Opened) if handshake => shake_hands(stream, target),
+        (_, outcome) => Ok(outcome),
+    }
+}
+
+fn ask_for_tunnel(target: &str) -> io::Result<(TcpStream, Outcome)> {
     if !target.bytes().all(|byte| byte.is_ascii_graphic()) {
         return Err(io::Error::other("a host name has no spaces, and is written in ASCII"));
     }
     let mut stream = connect(PROXY_PORT)?;
     stream.write_all(format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n\r\n").as_bytes())?;
-    match read_reply(BufReader::new((&stream).take(REPLY_BYTES)))? {
-        Outcome::Opened if handshake => shake_hands(stream, target),
-        outcome => Ok(outcome),
-    }
+    let reply = read_reply(BufReader::new((&stream).take(REPLY_BYTES)))?;
+    Ok((stream, reply))
 }
 
 /// `HTTPS_PROXY` is not asked, since a stack may have a proxy of its own there.
@@ -99,9 +127,8 @@ fn read_reply(mut reply: impl BufRead) -> io::Result<Outcome> {
     Ok(Outcome::Refused { status, reason: header(REASON_HEADER).map(Into::into), text })
 }
 
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, and nothing is sent")]
-fn shake_hands(mut stream: TcpStream, target: &str) -> io::Result<Outcome> {
-    let host = target.rsplit_once(':').map_or(target, |(host, _)| host);
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, and no secret is sent")]
+fn client(host: &str) -> io::Result<ClientConnection> {
     let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
     let config =
         ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
@@ -109,7 +136,11 @@ fn shake_hands(mut stream: TcpStream, target: &str) -> io::Result<Outcome> {
             .map_err(io::Error::other)?
             .with_root_certificates(roots())
             .with_no_client_auth();
-    let mut tls = ClientConnection::new(Arc::new(config), name).map_err(io::Error::other)?;
+    ClientConnection::new(Arc::new(config), name).map_err(io::Error::other)
+}
+
+fn shake_hands(mut stream: TcpStream, target: &str) -> io::Result<Outcome> {
+    let mut tls = client(target.rsplit_once(':').map_or(target, |(host, _)| host))?;
     while tls.is_handshaking() {
         if let Err(error) = tls.complete_io(&mut stream) {
             return match error.get_ref().and_then(|cause| cause.downcast_ref()) {

@@ -8,7 +8,8 @@ use std::net::Ipv4Addr;
 
 use serde::{Deserialize, Serialize};
 
-pub const VERSION: u32 = 1;
+/// The latest. A record has the earliest version that can express it.
+pub const VERSION: u32 = 2;
 pub const AUDIT_FILE: &str = "/state/audit.jsonl";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,7 +33,7 @@ pub enum AuditEvent {
         #[serde(skip_serializing_if = "Option::is_none")]
         address: Option<Ipv4Addr>,
     },
-    /// Follows every allowed decision. Earlier ones, with [`TunnelEnd::Open`] and a count of zero, may
+    /// Follows every allowed tunnel. Earlier ones, with [`TunnelEnd::Open`] and a count of zero, may
     /// have carried part of its bytes.
     Close {
         #[serde(flatten)]
@@ -56,6 +57,12 @@ pub struct Subject {
     pub port: u16,
     pub verdict: Verdict,
     pub reason: Reason,
+    /// The rule that allowed a request.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
+    /// Of a request that no rule allows, if it is one that a rule can name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub method: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -66,6 +73,8 @@ pub enum Verdict {
     Denied,
     /// The policy said yes and the network did not.
     Failed,
+    /// The host is not listed, and the operator may yet answer.
+    Asked,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -98,6 +107,12 @@ pub enum Reason {
     ClientTls,
     OriginTls,
     Unrecorded,
+    Rule,
+    NoRule,
+    Ambiguous,
+    Held,
+    Resolved,
+    Unanswered,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -112,7 +127,8 @@ pub enum TunnelEnd {
     Open,
 }
 
-/// Merges like records. Only denials hold names that the app chose, so only they are bounded.
+/// Merges like records. Only denials and questions hold names that the app chose, so only they are
+/// bounded.
 #[derive(Debug, Default)]
 pub struct Totals {
     /// By subject, and by whether the record is a close.
@@ -123,7 +139,9 @@ pub struct Totals {
 
 impl AuditRecord {
     pub fn new(time: u64, count: u64, event: AuditEvent) -> Self {
-        Self { v: VERSION, time, count, event }
+        let mut record = Self { v: 1, time, count, event };
+        record.v = record.subject().map_or(1, |subject| subject.reason.version());
+        record
     }
 
     pub fn subject(&self) -> Option<&Subject> {
@@ -150,18 +168,26 @@ impl AuditRecord {
 
 impl Subject {
     pub fn new(host: impl Into<String>, port: u16, reason: Reason) -> Self {
-        Self { host: host.into(), port, verdict: reason.verdict(), reason }
+        Self {
+            host: host.into(),
+            port,
+            verdict: reason.verdict(),
+            reason,
+            rule: None,
+            method: None,
+        }
     }
 
-    /// Whether the host is a name that could exist. `verify` probes with ones that cannot, and
-    /// reverse look-ups name no host.
+    /// Whether the host is a name that could exist, and the record is about that name. Reverse
+    /// look-ups name no host.
     pub fn names_a_host(&self) -> bool {
-        use Reason::{BadRequest, IpAddress, NotFromHost, Offline, PortHost, Unreadable};
+        use Reason::*;
         !self.host.is_empty()
             && !matches!(
                 self.reason,
                 IpAddress | BadRequest | NotFromHost | Offline | PortHost | Unreadable
             )
+            && !matches!(self.reason, NoRule | Ambiguous)
             && ![".invalid", ".arpa"].iter().any(|suffix| self.host.ends_with(suffix))
     }
 }
@@ -169,9 +195,10 @@ impl Subject {
 impl Reason {
     pub fn verdict(self) -> Verdict {
         match self {
-            Self::Listed | Self::Transparent | Self::Intercepted | Self::Forward => {
+            Self::Listed | Self::Transparent | Self::Intercepted | Self::Forward | Self::Rule => {
                 Verdict::Allowed
             }
+            Self::Held | Self::Resolved => Verdict::Asked,
             Self::NoAddress
             | Self::DnsFailed
             | Self::Unreachable
@@ -181,6 +208,11 @@ impl Reason {
             _ => Verdict::Denied,
         }
     }
+
+    /// They are declared in the order of their versions.
+    fn version(self) -> u32 {
+        if self < Self::Rule { 1 } else { 2 }
+    }
 }
 
 impl Totals {
@@ -188,7 +220,7 @@ impl Totals {
     /// names cannot push out what came before it.
     pub fn add(&mut self, mut record: AuditRecord, max_denials: usize) {
         let Some(subject) = record.subject().cloned() else { return self.add_dropped(record) };
-        let denied = subject.verdict == Verdict::Denied;
+        let denied = matches!(subject.verdict, Verdict::Denied | Verdict::Asked);
         let key = (subject, matches!(record.event, AuditEvent::Close { .. }));
         match self.rows.get(&key) {
             Some(earlier) => record.absorb(earlier),

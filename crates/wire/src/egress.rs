@@ -10,6 +10,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use serde::{Deserialize, Serialize};
 
 use crate::Secret;
+use crate::audit::Subject;
 
 /// The allowlist as apps may read it, one name a line.
 pub const HOSTS_FILE: &str = "/.paddock/control/hosts";
@@ -44,6 +45,21 @@ pub enum ControlRequest {
         #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
         tokens: BTreeMap<String, Secret>,
     },
+    /// Each is kept out of the audit once, if it comes while this control connection is open.
+    Expect {
+        probes: Vec<Probe>,
+    },
+}
+
+/// Something that `verify` is about to try from inside.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Probe {
+    /// A denial, which is exactly one of these.
+    Denial(Vec<Subject>),
+    /// A CONNECT to `name`, which no resolver knows. Its one request is judged as if it were for
+    /// `host`, and is sent nowhere.
+    Rehearsal { name: String, host: String },
 }
 
 /// Every request is answered with the state after it, or with why it changed nothing.
@@ -67,6 +83,24 @@ pub struct Description {
     pub reached: Vec<String>,
     /// The TCP ports on which it serves the apps.
     pub served_ports: BTreeSet<u16>,
+    /// As in [`Interception::rules`]: those in force.
+    #[serde(default)]
+    pub rules: BTreeMap<String, Vec<String>>,
+    /// As in [`Provision::ask`].
+    #[serde(default)]
+    pub asks: bool,
+    /// The longest waiting first.
+    #[serde(default)]
+    pub waiting: Vec<Waiting>,
+}
+
+/// An unlisted host to which connections wait for `allow` or `revoke`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Waiting {
+    pub host: String,
+    /// Unix milliseconds.
+    pub since: u64,
+    pub connections: usize,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

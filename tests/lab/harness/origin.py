@@ -11,6 +11,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
+from h2.config import H2Configuration
+from h2.connection import H2Connection
+from h2.events import DataReceived, RequestReceived, StreamEnded
+
 from . import lab
 
 
@@ -42,6 +46,34 @@ class Echo(BaseHTTPRequestHandler):
         pass
 
 
+class EchoInBothVersions(Echo):
+    """Also speaks HTTP/2, and prefers it. An answer there must fit the client's window."""
+
+    protocols = ("h2", "http/1.1")
+
+    def handle(self) -> None:
+        if self.request.selected_alpn_protocol() != "h2":
+            return super().handle()
+        link = H2Connection(H2Configuration(client_side=False, header_encoding="utf-8"))
+        link.initiate_connection()
+        streams: dict[int, dict[str, Any]] = {}
+        while received := self.request.recv(1 << 16):
+            for event in link.receive_data(received):
+                if isinstance(event, RequestReceived):
+                    headers = {str(name): value for name, value in event.headers}
+                    line = {"method": headers[":method"], "path": headers[":path"]}
+                    streams[event.stream_id] = {**line, "headers": headers, "length": 0}
+                elif isinstance(event, DataReceived):
+                    streams[event.stream_id]["length"] += len(event.data)
+                    link.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
+                elif isinstance(event, StreamEnded):
+                    seen = streams.pop(event.stream_id)
+                    self.server.record(event="request", **seen)
+                    link.send_headers(event.stream_id, [(":status", "200")])
+                    link.send_data(event.stream_id, json.dumps(seen).encode(), end_stream=True)
+            self.request.sendall(link.data_to_send())
+
+
 class Server(ThreadingHTTPServer):
     """Records `connect` (peer), `hello` (server_name) and, with `Echo`, `request` events."""
 
@@ -53,6 +85,8 @@ class Server(ThreadingHTTPServer):
         self.events: list[dict[str, Any]] = []
         self._log = log
         self._tls = self._context() if tls else None
+        if self._tls:
+            self._tls.set_alpn_protocols(getattr(handler, "protocols", ()))
         with lab.inside("world"):
             super().__init__(address, handler)
         threading.Thread(target=self.serve_forever, args=[0.1], daemon=True).start()

@@ -2,8 +2,15 @@
 
 mod body;
 mod coding;
+mod content;
+mod grpc;
+mod packed;
 mod range;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+
+pub(crate) use self::content::{Content, SMALL_WAIT};
 pub(crate) use self::range::RANGE_HEADERS;
 use self::range::Range;
 use crate::InterceptError;
@@ -13,7 +20,7 @@ use crate::mask::Mask;
 
 /// What of a request decides how its answer is read.
 pub(crate) struct RequestFacts {
-    is_head: bool,
+    pub(crate) is_head: bool,
     is_1_1: bool,
     is_for_a_websocket: bool,
     range: Range,
@@ -33,8 +40,10 @@ impl RequestFacts {
     pub(crate) fn for_a_readable_answer(request: &mut RequestHead, reach: usize) -> Self {
         let range = Range::widen(request, reach as u64);
         let fields = &mut request.fields;
-        if fields.has("Accept-Encoding") {
-            fields.set("Accept-Encoding", "identity");
+        for offer in ["Accept-Encoding", "Grpc-Accept-Encoding", "Connect-Accept-Encoding"] {
+            if fields.has(offer) {
+                fields.set(offer, "identity");
+            }
         }
         fields.remove("Sec-WebSocket-Extensions");
         let is_for_a_websocket = fields.is("Upgrade", "websocket");
@@ -93,13 +102,17 @@ fn switch(head: &ResponseHead, asked: &RequestFacts) -> Result<Next, InterceptEr
 }
 
 fn write_head(mut head: ResponseHead, mask: &Mask, out: &mut Vec<u8>) {
-    head.reason = mask.whole(&head.reason);
+    head.reason = mask.another(false).whole(&head.reason);
     mask_fields(&mut head.fields, mask);
     head.write(out);
 }
 
-fn mask_fields(fields: &mut Fields, mask: &Mask) {
+pub(crate) fn mask_fields(fields: &mut Fields, mask: &Mask) {
+    let mask = mask.another(false);
     for (name, value) in &mut fields.0 {
+        if name.ends_with("-bin") {
+            mask_binary(value, &mask);
+        }
         // A very short key must not garble the framing.
         let frames = (name.eq_ignore_ascii_case("Content-Length") && number(value).is_some())
             || (name.eq_ignore_ascii_case("Transfer-Encoding") && value == b"chunked");
@@ -107,5 +120,15 @@ fn mask_fields(fields: &mut Fields, mask: &Mask) {
             *name = String::from_utf8_lossy(&mask.whole(name.as_bytes())).into_owned();
             *value = mask.whole(value);
         }
+    }
+}
+
+/// gRPC's binary metadata is the Base64 of something that states lengths, which must stay true.
+fn mask_binary(value: &mut Vec<u8>, mask: &Mask) {
+    let digits = value.strip_suffix(b"==").or(value.strip_suffix(b"=")).unwrap_or(value);
+    let padding = &value[digits.len()..];
+    if let Ok(bytes) = STANDARD_NO_PAD.decode(digits) {
+        let masked = STANDARD_NO_PAD.encode(mask.another(true).whole(&bytes));
+        *value = [masked.as_bytes(), padding].concat();
     }
 }

@@ -46,6 +46,10 @@ impl Framing {
         length.map(|length| Some(Self::Length(length))).ok_or(Malformed::Length)
     }
 
+    pub(crate) fn length(self) -> Option<u64> {
+        if let Self::Length(length) = self { Some(length) } else { None }
+    }
+
     /// Makes it the only framing that the head names.
     pub(crate) fn declare(self, fields: &mut Fields) {
         match self {

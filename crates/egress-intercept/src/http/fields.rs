@@ -24,6 +24,18 @@ impl Fields {
         }
     }
 
+    /// For fields that came in another syntax, which must keep the same bounds.
+    pub(crate) fn check_size(&self) -> Result<(), Malformed> {
+        let bytes: usize = self.0.iter().map(|(name, value)| name.len() + value.len() + 4).sum();
+        (bytes <= MAX_BYTES && self.0.len() <= MAX_COUNT).then_some(()).ok_or(Malformed::ManyFields)
+    }
+
+    /// The media type in lower case, without its parameters. Empty if none is named.
+    pub(crate) fn media_type(&self) -> String {
+        let named = String::from_utf8_lossy(self.all("Content-Type").next().unwrap_or_default());
+        named.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
+    }
+
     pub(crate) fn all(&self, name: &str) -> impl Iterator<Item = &[u8]> {
         let named = self.0.iter().filter(move |(other, _)| other.eq_ignore_ascii_case(name));
         named.map(|(_, value)| value.as_slice())

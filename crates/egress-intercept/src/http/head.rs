@@ -24,17 +24,24 @@ impl RequestHead {
     /// `None` until the whole head has arrived.
     pub(crate) fn take(arrived: &mut BytesMut) -> Result<Option<Self>, Malformed> {
         take_head(arrived, |[method, target, version]| {
-            let is_token = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_".contains(byte);
-            if method.is_empty() || !method.iter().all(is_token) {
-                return None;
-            }
-            if target.is_empty() || target.iter().any(u8::is_ascii_control) {
-                return None;
-            }
+            Self::check_line(method, target).ok()?;
             let (method, target) = (String::from_utf8_lossy(method).into_owned(), target.to_vec());
             let is_1_1 = is_1_1(version)?;
             Some(move |fields| Self { method, target, is_1_1, fields })
         })
+    }
+
+    /// Whether the two can stand in a first line, as an origin may put them even from HTTP/2.
+    pub(crate) fn check_line(method: &[u8], target: &[u8]) -> Result<(), Malformed> {
+        let is_token = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_".contains(byte);
+        let splits = |byte: &u8| byte.is_ascii_control() || *byte == b' ';
+        if target.len() > MAX_LINE_BYTES {
+            return Err(Malformed::LongLine);
+        }
+        let is_sound = method.iter().all(is_token) && !target.iter().any(splits);
+        (is_sound && !method.is_empty() && !target.is_empty())
+            .then_some(())
+            .ok_or(Malformed::FirstLine)
     }
 
     pub(crate) fn write(&self, out: &mut Vec<u8>) {

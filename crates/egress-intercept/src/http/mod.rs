@@ -10,7 +10,7 @@ pub(crate) use self::body::{BodyPiece, BodyReader, Framing, write_chunk, write_l
 pub(crate) use self::fields::Fields;
 pub(crate) use self::head::{RequestHead, ResponseHead};
 
-/// Why bytes are not HTTP/1.1.
+/// Why bytes are not HTTP.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum Malformed {
     #[error("its first line is malformed")]
@@ -27,6 +27,8 @@ pub enum Malformed {
     TransferCoding,
     #[error("a chunk is malformed")]
     Chunk,
+    #[error("it breaks the rules of HTTP/2, or a bound on its use")]
+    Http2,
 }
 
 /// Digits alone: `str::parse` would take a sign too.

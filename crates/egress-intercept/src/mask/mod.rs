@@ -64,6 +64,11 @@ impl KnownKeys {
 }
 
 impl Mask<'_> {
+    /// For another stream, with the same keys.
+    pub(crate) fn another(&self, keeps_length: bool) -> Self {
+        Self { keeps_length, ..self.hidden.mask(self.more) }
+    }
+
     /// Cuts or pads each placeholder to the length of what it stands for.
     pub(crate) fn keep_length(&mut self) {
         self.keeps_length = true;

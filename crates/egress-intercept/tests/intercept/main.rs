@@ -1,5 +1,9 @@
 mod answers;
+mod grpc;
+mod http2;
+mod multiplexed;
 mod rig;
+mod rules;
 mod websocket;
 
 use std::fs;
@@ -84,11 +88,35 @@ async fn a_key_goes_only_to_its_own_hosts() {
 }
 
 #[tokio::test]
-async fn both_sides_agree_on_http_1_1_though_they_prefer_http_2() {
-    let mut tunnel = Rig::new().open(API).await;
-    for peer in [&mut tunnel.client, &mut tunnel.origin] {
-        assert_eq!(peer.stream().get_ref().1.alpn_protocol(), Some(&b"http/1.1"[..]));
+async fn the_client_gets_the_version_that_the_origin_chooses_from_its_offer() {
+    let (both, old, new): (&[_], &[_], &[_]) = (&["h2", "http/1.1"], &["http/1.1"], &["h2"]);
+    for (client, origin, agreed) in [
+        (both, both, Some("h2")),
+        (both, new, Some("h2")),
+        (new, both, Some("h2")),
+        (both, old, Some("http/1.1")),
+        (both, &[], Some("http/1.1")),
+        (old, both, Some("http/1.1")),
+        (&[], both, None),
+    ] {
+        let rig = Rig { client_offers: client, origin_offers: origin, ..Rig::new() };
+        let mut tunnel = rig.open(API).await;
+        assert_eq!(tunnel.client.stream().get_ref().1.alpn_protocol(), agreed.map(str::as_bytes));
+        if agreed == Some("h2") {
+            tunnel.up("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n").await;
+        } else {
+            tunnel.up(&get(API, "")).await;
+        }
     }
+}
+
+#[test]
+fn the_instances_ca_comes_first_in_a_bundle_and_other_files_stay_as_they_are() {
+    let rig = Rig::new();
+    let mut files = ["a.pem", "wgetrc"].map(|name| (name.to_owned(), "OTHER\n".to_owned())).into();
+    rig.keyring("sk-1", &mut files);
+    assert!(files["a.pem"].starts_with("-----BEGIN") && files["a.pem"].ends_with("-\nOTHER\n"));
+    assert_eq!(files["wgetrc"], "OTHER\n");
 }
 
 #[tokio::test]

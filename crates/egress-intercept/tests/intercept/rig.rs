@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use egress_intercept::{InterceptError, Interceptor, Keyring};
@@ -16,6 +16,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 use tokio::task::JoinHandle;
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 use wire::Secret;
+use wire::audit::Subject;
 use wire::egress::{Interception, Key};
 
 pub const API: &str = "api.example.com";
@@ -31,6 +32,11 @@ pub struct Rig {
     /// What the origin shows.
     pub origin: CertifiedKey<KeyPair>,
     pub extra_ca: Option<String>,
+    /// Those of [`API`], from the next provisioning on.
+    pub rules: Option<&'static [&'static str]>,
+    pub client_offers: &'static [&'static str],
+    pub origin_offers: &'static [&'static str],
+    pub recorded: Arc<Mutex<Vec<Subject>>>,
 }
 
 pub struct Tunnel {
@@ -54,6 +60,10 @@ impl Rig {
             bundle: String::new(),
             extra_ca: Some(origin.cert.pem()),
             origin,
+            rules: None,
+            client_offers: &["h2", "http/1.1"],
+            origin_offers: &["http/1.1"],
+            recorded: Arc::default(),
         };
         rig.bundle = rig.provision("sk-1");
         rig
@@ -61,6 +71,13 @@ impl Rig {
 
     /// Returns the published bundle.
     pub fn provision(&self, api_key: &str) -> String {
+        let mut files = BTreeMap::from([("roots.pem".to_owned(), String::new())]);
+        self.interceptor.install(self.keyring(api_key, &mut files));
+        fs::write(self.control.path().join("roots.pem"), &files["roots.pem"]).unwrap();
+        files.remove("roots.pem").unwrap()
+    }
+
+    pub fn keyring(&self, api_key: &str, files: &mut BTreeMap<String, String>) -> Keyring {
         let key = |placeholder: &str, value: &str, host: &str| Key {
             placeholder: placeholder.into(),
             value: Secret::new(value),
@@ -68,20 +85,19 @@ impl Rig {
             headers: vec!["a".into(), "b".into()],
         };
         let keys = vec![key("$api", api_key, API), key("$git", "ghp", GIT)];
-        let interception = Interception { keys, rules: [].into(), extra_ca: self.extra_ca.clone() };
-        let mut files = BTreeMap::from([("roots.pem".to_owned(), String::new())]);
-        let (state, control) = (self.state.path(), self.control.path());
-        self.interceptor.install(Keyring::new(&interception, state, control, &mut files).unwrap());
-        fs::write(control.join("roots.pem"), &files["roots.pem"]).unwrap();
-        files.remove("roots.pem").unwrap()
+        let rules = self.rules.map(|all| (API.into(), all.iter().map(|&it| it.into()).collect()));
+        let (rules, extra_ca) = (rules.into_iter().collect(), self.extra_ca.clone());
+        let interception = Interception { keys, rules, extra_ca };
+        Keyring::new(&interception, self.state.path(), self.control.path(), files).unwrap()
     }
 
     pub async fn open(&self, host: &'static str) -> Tunnel {
         let (client, client_end) = duplex(4096);
         let (origin, origin_end) = duplex(4096);
-        let interceptor = Arc::clone(&self.interceptor);
+        let (interceptor, recorded) = (Arc::clone(&self.interceptor), Arc::clone(&self.recorded));
         let served = tokio::spawn(async move {
-            interceptor.serve(&host.parse().unwrap(), client_end, origin_end).await
+            let record = |subject| recorded.lock().unwrap().push(subject);
+            interceptor.serve(&host.parse().unwrap(), client_end, origin_end, &record).await
         });
         let client = self.connector().connect(host.try_into().unwrap(), client);
         let (client, origin) = tokio::join!(client, self.acceptor().accept(origin));
@@ -89,7 +105,7 @@ impl Rig {
         Tunnel { client: Peer(client), origin: Peer(origin), served }
     }
 
-    fn connector(&self) -> TlsConnector {
+    pub fn connector(&self) -> TlsConnector {
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_slice(self.bundle.as_bytes()).unwrap()).unwrap();
         let mut config = ClientConfig::builder_with_provider(cryptography())
@@ -97,7 +113,7 @@ impl Rig {
             .unwrap()
             .with_root_certificates(roots)
             .with_no_client_auth();
-        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        config.alpn_protocols = self.client_offers.iter().map(|&name| name.into()).collect();
         Arc::new(config).into()
     }
 
@@ -110,7 +126,7 @@ impl Rig {
             .with_no_client_auth()
             .with_single_cert(chain, key);
         let mut config = config.unwrap();
-        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        config.alpn_protocols = self.origin_offers.iter().map(|&name| name.into()).collect();
         Arc::new(config).into()
     }
 }

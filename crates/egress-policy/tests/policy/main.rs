@@ -4,6 +4,7 @@ mod addresses;
 mod builds;
 mod client_hello;
 mod names;
+mod rules;
 mod tls;
 
 use proptest::test_runner::{Config, RngSeed};

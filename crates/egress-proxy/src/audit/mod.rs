@@ -2,6 +2,7 @@
 //! to each host only once its own is stored.
 
 mod file;
+mod probes;
 mod queue;
 
 use std::collections::{BTreeSet, VecDeque};
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 use wire::audit::{AuditEvent, AuditRecord, Subject, Verdict};
 
 pub use self::file::AuditFile;
+pub use self::probes::{Announcer, ExpectedProbes};
 use self::queue::{AuditOutput, Queue};
 use crate::refusal::Refusal;
 use crate::{lock, unix_time};
@@ -23,6 +25,7 @@ const MAX_HOST_BYTES: usize = 253;
 const LAST_FLUSH: Duration = Duration::from_secs(1);
 
 pub struct Audit {
+    pub probes: ExpectedProbes,
     /// The first is the one that tunnels depend on.
     queues: Vec<Queue>,
     /// The hosts that the stored audit is known to name. `None` without a stored audit.
@@ -42,14 +45,19 @@ impl Audit {
     /// tunnel opens while writes to the first one fail.
     pub fn new(outputs: Vec<Box<dyn Write + Send>>) -> io::Result<Arc<Self>> {
         let queues = outputs.into_iter().map(Queue::spawn).collect::<io::Result<_>>()?;
-        Ok(Arc::new(Self { queues, stored_hosts: None, seen: Mutex::default() }))
+        Ok(Self::with(queues, None))
     }
 
     /// The file is the audit, and `copy` gets the same records.
     pub fn stored(file: AuditFile, copy: impl Write + Send + 'static) -> io::Result<Arc<Self>> {
         let copy: Box<dyn Write + Send> = Box::new(copy);
         let queues = vec![Queue::spawn(file)?, Queue::spawn(copy)?];
-        Ok(Arc::new(Self { queues, stored_hosts: Some(Mutex::default()), seen: Mutex::default() }))
+        Ok(Self::with(queues, Some(Mutex::default())))
+    }
+
+    fn with(queues: Vec<Queue>, stored_hosts: Option<Mutex<BTreeSet<String>>>) -> Arc<Self> {
+        let (probes, seen) = Default::default();
+        Arc::new(Self { probes, queues, stored_hosts, seen })
     }
 
     /// Writes what is pending. Later records are not written.
@@ -60,6 +68,9 @@ impl Audit {
     }
 
     pub(crate) fn decision(&self, mut subject: Subject, address: Option<Ipv4Addr>) {
+        if self.probes.take_denial(&subject) {
+            return;
+        }
         if subject.verdict != Verdict::Allowed {
             subject.host = harmless(&subject.host);
         }

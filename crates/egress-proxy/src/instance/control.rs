@@ -53,9 +53,12 @@ pub(super) async fn serve(listener: UnixListener, instance: &Arc<Egress>) -> Inf
 async fn converse(mut client: UnixStream, instance: Arc<Egress>) -> io::Result<()> {
     let (requests, mut replies) = client.split();
     let mut requests = BufReader::new(requests).lines();
+    let announcer = instance.audit.probes.announcer();
     while let Some(line) = requests.next_line().await? {
         let reply: Reply = match serde_json::from_str(&line) {
-            Ok(request) => instance.handle(request).await.map_err(|error| format!("{error:#}")),
+            Ok(request) => {
+                instance.handle(request, &announcer).await.map_err(|error| format!("{error:#}"))
+            }
             // serde's own words could quote a key.
             Err(error) => Err(format!("{UNREADABLE} at byte {}", error.column())),
         };

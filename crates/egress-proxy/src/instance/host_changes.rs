@@ -14,6 +14,7 @@ impl Egress {
         self.store.show_hosts(&hosts)?;
         self.store.write_changes(&changes)?;
         self.hosts.replace(hosts).await;
+        self.questions.release(&named);
         Ok(())
     }
 
@@ -21,6 +22,7 @@ impl Egress {
     pub(super) async fn revoke(&self, named: Allowlist) -> Result<()> {
         let hosts: Allowlist =
             self.hosts.list().iter().filter(|host| !named.contains(host)).cloned().collect();
+        self.questions.refuse(&named);
         self.hosts.replace(hosts.clone()).await;
         let _grants_nothing = self.store.show_hosts(&hosts);
         let stored = self.store.read_changes().and_then(|mut changes| {

@@ -12,7 +12,7 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
 use egress_intercept::{Interceptor, Keyring};
-use egress_policy::{Allowlist, Hostname};
+use egress_policy::{Allowlist, Hostname, Rule};
 use tokio::sync::Mutex;
 use wire::Secret;
 use wire::egress::{ControlRequest, Description, Ending, Provision};
@@ -20,11 +20,13 @@ use wire::layout::{CONTROL_DIR, FORWARD_DIR, STATE_DIR};
 
 use self::listeners::Listeners;
 use self::store::Store;
-use crate::audit::Audit;
+use crate::audit::{Announcer, Audit};
 use crate::deadline::{Alarm, DeadlineFile};
 use crate::forward::Tokens;
 use crate::upstream::Upstream;
-use crate::{Dial, Direct, Ended, Hosts, Proxy, ProxyLimits, Resolver, Server, lock, unix_time};
+use crate::{
+    Dial, Direct, Ended, Hosts, Proxy, ProxyLimits, Questions, Resolver, Server, lock, unix_time,
+};
 
 /// `root` is `/` in a container.
 pub async fn run(
@@ -46,6 +48,7 @@ pub async fn run(
         deadline,
         hosts: Arc::default(),
         interceptor: Arc::default(),
+        questions: Arc::default(),
         upstream_credentials: Arc::default(),
         tokens: Tokens::default(),
         audit,
@@ -78,6 +81,7 @@ struct Egress {
     deadline: DeadlineFile,
     hosts: Arc<Hosts>,
     interceptor: Arc<Interceptor>,
+    questions: Arc<Questions>,
     upstream_credentials: Arc<std::sync::Mutex<Option<Secret>>>,
     tokens: Tokens,
     audit: Arc<Audit>,
@@ -87,11 +91,12 @@ struct Egress {
 }
 
 impl Egress {
-    async fn handle(&self, request: ControlRequest) -> Result<Description> {
+    async fn handle(&self, request: ControlRequest, announcer: &Announcer) -> Result<Description> {
         let mut server = self.server.lock().await;
         match request {
             ControlRequest::Provision(provision) => self.provision(*provision, &mut server).await?,
             ControlRequest::Describe => {}
+            ControlRequest::Expect { probes } => announcer.expect(probes),
             ControlRequest::Allow { hosts } => self.allow(parse(&hosts)?).await?,
             ControlRequest::Revoke { hosts } => self.revoke(parse(&hosts)?).await?,
             ControlRequest::Extend { seconds, tokens } => {
@@ -100,6 +105,9 @@ impl Egress {
             }
         }
         let seen = self.audit.seen();
+        let rules = self.interceptor.rules().into_iter();
+        let rules =
+            rules.map(|(host, all)| (host.to_string(), all.iter().map(Rule::to_string).collect()));
         Ok(Description {
             provisioned: server.is_some(),
             deadline: self.deadline.get(),
@@ -109,6 +117,9 @@ impl Egress {
             denied: seen.denied.into(),
             reached: seen.reached.into_iter().collect(),
             served_ports: self.served_ports.get().cloned().unwrap_or_default(),
+            rules: rules.collect(),
+            asks: self.questions.is_on(),
+            waiting: self.questions.waiting(),
         })
     }
 
@@ -134,9 +145,12 @@ impl Egress {
             .renew(&provision.tokens, 0, || self.store.publish(&provision.published_files))?;
         self.store.write_changes(&changes)?;
         self.store.show_hosts(&hosts)?;
-        self.hosts.replace(hosts).await;
+        // With nothing in between, so that no host is ever listed without its rules.
+        let newly_ruled = self.interceptor.install(keyring);
+        self.hosts.replace_and_interrupt(hosts, &newly_ruled).await;
+        self.questions.configure(provision.ask, changes.revoked().cloned().collect());
+        self.questions.release(&self.hosts.list());
         self.store.write_record(&provision.record)?;
-        self.interceptor.install(keyring);
         *lock(&self.upstream_credentials) = provision.upstream_proxy.and_then(|it| it.credentials);
         if let Some((listeners, proxy)) = unserved {
             self.served_ports.get_or_init(|| listeners.served_ports());
@@ -162,6 +176,7 @@ impl Egress {
             resolver,
             dialler,
             interceptor: Arc::clone(&self.interceptor),
+            questions: Arc::clone(&self.questions),
             audit: Arc::clone(&self.audit),
             limits,
         }))

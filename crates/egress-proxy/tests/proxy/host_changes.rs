@@ -15,14 +15,14 @@ use crate::rig::{
 };
 use crate::tls::hello;
 
-async fn serve_dns(rig: &mut Rig, transparent: bool) -> SocketAddr {
+pub async fn serve_dns(rig: &mut Rig, transparent: bool) -> SocketAddr {
     let socket = UdpSocket::bind("127.0.0.1:0").await.unwrap();
     let address = socket.local_addr().unwrap();
     rig.server.serve_dns(socket, &rig.proxy, transparent);
     address
 }
 
-async fn ask(sink: SocketAddr, name: &str, kind: RecordType) -> Message {
+pub async fn ask(sink: SocketAddr, name: &str, kind: RecordType) -> Message {
     let mut query = Message::query();
     let name = Name::from_labels(name.split('.').map(str::as_bytes)).unwrap();
     query.add_query(Query::query(name, kind));
@@ -53,6 +53,16 @@ async fn revoking_closes_that_hosts_tunnels_and_no_others() {
 }
 
 #[tokio::test]
+async fn an_interrupted_host_loses_its_tunnels_and_stays_listed() {
+    let rig = Rig::new().await;
+    let (_client, mut origin) = rig.tunnel(HOST).await;
+    soon(rig.proxy.hosts.replace_and_interrupt(HOST.parse().unwrap(), &[HOST.parse().unwrap()]))
+        .await;
+    assert_eq!(rest(&mut origin).await, b"");
+    rig.tunnel(HOST).await;
+}
+
+#[tokio::test]
 async fn a_busy_tunnel_is_revoked_too() {
     let rig = Rig::new().await;
     let (mut client, mut origin) = rig.tunnel(HOST).await;
@@ -78,7 +88,7 @@ async fn a_tunnel_held_back_half_open_cannot_be_finished_after_a_revocation() {
 }
 
 #[tokio::test]
-async fn by_default_no_name_exists_and_no_query_is_passed_on() {
+async fn without_transparent_mode_no_name_exists_and_no_query_is_passed_on() {
     let mut rig = Rig::new().await;
     let sink = serve_dns(&mut rig, false).await;
     let answer = ask(sink, HOST, RecordType::A).await;

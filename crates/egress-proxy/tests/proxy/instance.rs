@@ -95,6 +95,23 @@ fn provision(changes: Value) -> Value {
     json!({ "provision": provision })
 }
 
+fn ruled(rule: &str) -> Value {
+    json!({"hosts": ["b.example"], "interception": {"keys": [], "rules": {"b.example": [rule]}}})
+}
+
+#[tokio::test]
+async fn a_provision_that_fails_half_way_lists_no_host_without_its_rules() {
+    let volumes = Volumes::new();
+    let _running = volumes.start(now() + 600);
+    volumes.ask(provision(json!({}))).await.unwrap();
+    fs::create_dir(volumes.path(STATE_DIR).join(".draft")).unwrap();
+    let mut request = provision(ruled("GET /"));
+    request["provision"]["record"] = "new".into();
+    assert!(volumes.ask(request).await.is_err());
+    let now = volumes.ask(json!("describe")).await.unwrap();
+    assert_eq!((&now.hosts[0][..], &now.rules["b.example"][0][..]), ("b.example", "GET /"));
+}
+
 #[tokio::test]
 async fn control_waits_for_a_server_that_is_still_starting() {
     let volumes = Volumes::new();
@@ -174,6 +191,7 @@ async fn a_refused_request_changes_nothing_and_quotes_no_key() {
         ),
         provision(json!({"record": "new", "published_files": {"deadline": "0"}})),
         provision(json!({"interception": "hunter2"})),
+        provision(ruled("GET /team*")),
         json!({"extend": {"seconds": u64::MAX}}),
     ] {
         assert!(!volumes.ask(request).await.unwrap_err().contains("hunter2"));

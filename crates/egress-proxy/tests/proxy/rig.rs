@@ -63,6 +63,7 @@ impl Rig {
             resolver: Arc::new(Resolver::new(&[zone.serve().await], limits.dns).unwrap()),
             dialler: Box::new(ToOrigin { origin: to, dialled: Arc::clone(&dialled) }),
             interceptor: Arc::default(),
+            questions: Arc::default(),
             audit: log.audit(),
             limits,
         });

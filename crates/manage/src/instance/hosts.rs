@@ -23,14 +23,21 @@ pub(crate) enum HostAction {
     Revoke,
 }
 
+/// How an instance stood before a change.
+#[derive(Default)]
+pub(crate) struct HostsBefore {
+    pub(crate) listed: HostSet,
+    /// It runs, and asks about unlisted hosts.
+    pub(crate) asks: bool,
+}
+
 impl Instance {
-    /// Allows or revokes hosts, whether or not it runs. Returns the list as it was.
-    /// `self` need hold only the containers.
+    /// Allows or revokes hosts, whether or not it runs. `self` need hold only the containers.
     pub(crate) async fn change_hosts(
         &self,
         named: &HostSet,
         action: HostAction,
-    ) -> Result<HostSet> {
+    ) -> Result<HostsBefore> {
         let mut failure = None;
         if self.has_running_egress() {
             match self.change_running(named, action).await {
@@ -47,7 +54,7 @@ impl Instance {
             return if action == HostAction::Allow {
                 Err(has_no_network())
             } else {
-                Ok(HostSet::new())
+                Ok(HostsBefore::default())
             };
         }
         let stopped = self.refresh().await?.existing()?;
@@ -59,7 +66,7 @@ impl Instance {
         if now.has_running_egress() {
             now.change_running(named, action).await?;
         }
-        Ok(before)
+        Ok(HostsBefore { listed: before, asks: false })
     }
 
     /// For an instance whose `egress` serves nobody. Returns the list as it was.
@@ -85,7 +92,7 @@ impl Instance {
         self.write_state(HOST_CHANGES_FILE, HostChanges::default().to_string().as_bytes()).await
     }
 
-    async fn change_running(&self, named: &HostSet, action: HostAction) -> Result<HostSet> {
+    async fn change_running(&self, named: &HostSet, action: HostAction) -> Result<HostsBefore> {
         // A reset may be rewriting the file just now.
         let lock = timeout(MOMENT, self.lock_hosts()).await;
         let mut control = self.control().await?;
@@ -109,7 +116,8 @@ impl Instance {
                     .await?;
             }
         }
-        Ok(before.hosts.iter().map(|host| host.parse()).collect::<Result<_, _>>()?)
+        let listed = before.hosts.iter().map(|host| host.parse()).collect::<Result<_, _>>()?;
+        Ok(HostsBefore { listed, asks: before.asks })
     }
 
     async fn lock_hosts(&self) -> Result<Box<dyn Lock>> {

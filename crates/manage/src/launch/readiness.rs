@@ -1,5 +1,7 @@
 //! Releases what was launched, and waits until it answers. A stack is left to `rollout`.
 
+mod answers;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -12,6 +14,7 @@ use session::Session;
 use session_protocol::Health;
 use wire::layout::{EXIT_OUR_FAULT, RESTART_WORDS};
 
+pub(super) use self::answers::AnswerWatch;
 use super::diagnosis::Symptoms;
 use super::values::LaunchValues;
 use crate::instance::{ContainerEnd, Instance, ailments};
@@ -38,12 +41,13 @@ impl Readiness<'_> {
         let outcome = tokio::select! {
             biased;
             () = self.failure_of(service) => None,
-            outcome = tokio::time::timeout(patience.duration(), bring_up) => Some(outcome),
+            outcome = bring_up => Some(Some(outcome)),
+            () = AnswerWatch::new(self.instance).outlast(patience.duration()) => Some(None),
         };
         let problem = match outcome {
-            Some(Ok(Ok(()))) => return Ok(()),
-            Some(Ok(Err(error))) => Some(error),
-            Some(Err(_)) => Some(anyhow!("{} did not {awaited} within {patience}", service.name)),
+            Some(Some(Ok(()))) => return Ok(()),
+            Some(Some(Err(error))) => Some(error),
+            Some(None) => Some(anyhow!("{} did not {awaited} within {patience}", service.name)),
             None => None,
         };
         Err(self.explain(service, problem).await?)

@@ -14,7 +14,7 @@ use session_protocol::{Failure, Health, HealthState, Status};
 use tokio::time::Instant;
 
 use super::progress::{Phase, Progress, Verdict};
-use super::readiness::{DEFAULT_WAIT, ENDING_PATIENCE, Readiness};
+use super::readiness::{AnswerWatch, DEFAULT_WAIT, ENDING_PATIENCE, Readiness};
 use super::supervision;
 use crate::instance::ailments;
 
@@ -27,6 +27,7 @@ pub(super) struct Rollout<'a> {
     /// If the user gave one, it bounds the whole.
     wait: Option<Span>,
     began: Instant,
+    answers: AnswerWatch<'a>,
     /// In the plan's order.
     members: Vec<Member<'a>>,
     /// What is shown as being waited for.
@@ -52,7 +53,8 @@ impl<'a> Rollout<'a> {
             Member { service, progress, released: None, is_reported: false }
         });
         let (began, members) = (Instant::now(), members.collect());
-        let mut rollout = Self { readiness, wait, began, members, step: None };
+        let answers = AnswerWatch::new(readiness.instance);
+        let mut rollout = Self { readiness, wait, began, answers, members, step: None };
         let mut pause = FIRST_PAUSE;
         while !rollout.advance().await? {
             tokio::time::sleep(pause).await;
@@ -64,6 +66,7 @@ impl<'a> Rollout<'a> {
 
     /// Returns whether there is nothing more to wait for.
     async fn advance(&mut self) -> Result<bool> {
+        self.answers.look().await;
         let now = Instant::now();
         let phases = try_join_all(self.members.iter().map(|it| self.look_at(it))).await?;
         for (index, phase) in phases.into_iter().enumerate() {
@@ -134,6 +137,11 @@ impl<'a> Rollout<'a> {
             };
             match (verdict, self.wait) {
                 (Verdict::Met, _) => continue,
+                // Its check may have failed for want of a host, and pass once that is allowed.
+                (Verdict::Failed, _)
+                    if self.answers.has_asked()
+                        && !is_late
+                        && member.progress.status().is_some() => {}
                 (Verdict::Failed, _) => return self.fail(member, format!("did not {what}")).await,
                 (Verdict::Pending, Some(wait)) if is_late && !member.progress.is_held() => {
                     return self.fail(member, format!("did not {what} within {wait}")).await;
@@ -248,11 +256,12 @@ impl<'a> Rollout<'a> {
     /// Whether the service has had its time. By default each has its own, from its release.
     fn is_late(&self, index: usize, now: Instant) -> bool {
         let Member { progress, released, .. } = &self.members[index];
-        match self.wait {
-            Some(wait) => now >= self.began + wait.duration(),
-            None if progress.is_held() => false,
-            None => now >= released.unwrap_or(self.began) + DEFAULT_WAIT.duration(),
-        }
+        let due = match self.wait {
+            Some(wait) => self.began + wait.duration(),
+            None if progress.is_held() => return false,
+            None => released.unwrap_or(self.began) + DEFAULT_WAIT.duration(),
+        };
+        self.answers.has_passed(due, now)
     }
 
     fn position(&self, name: &ServiceName) -> Result<usize> {

@@ -7,14 +7,15 @@ use anyhow::{Context, Result};
 use backend::{CanarySite, SharedBackend};
 use egress_policy::HTTPS_PORT;
 use host::random;
-use model::plan::{Launch, Subnet};
-use model::spec::ServiceName;
+use model::plan::{Launch, PlannedService, Subnet};
 use probe::ProbeRequest;
 use probe::canary::Location;
 use probe::reach::{Arrival, ReachTest, Way};
 use session::Session;
+use wire::audit::Subject;
 
-use super::evidence::{Attempts, ITSELF, OTHER_CANARY, Seen};
+use super::announcer::Announcer;
+use super::evidence::{Attempts, ITSELF, OTHER_CANARY, REFUSALS, Seen};
 use super::probes::{CanaryClient, ask_inside};
 
 /// The host answers at any of its addresses on any link, so a few of them stand for all.
@@ -49,21 +50,26 @@ impl<'a> Canaries<'a> {
         tokio::join!(self.host.location(), self.uplink.location()).0.cloned()
     }
 
-    pub(super) async fn attempt(&self, service: &ServiceName, session: &Seen<Session>) -> Attempts {
+    pub(super) async fn attempt(
+        &self,
+        service: &PlannedService,
+        session: &Seen<Session>,
+        announcer: &Announcer<'_>,
+    ) -> Attempts {
         let reach = async |canary: &CanaryClient<'_>| {
             let location = canary.location().await?;
-            let test = self.reach_test(service.as_str(), location, self.addresses(location));
+            let test = self.reach_test(service.name.as_str(), location, self.addresses(location));
             ask_inside(session, ProbeRequest::Reach(ReachTest { is_control: false, ..test })).await
         };
         let ask_proxy = async {
             let address = self.uplink.location().await?.network.addresses.first();
             let address = address.context("the uplink's canary has no address")?;
             let name = unused_name();
-            let targets = vec![
-                format!("{name}:{HTTPS_PORT}"),
-                format!("{name}:80"),
-                format!("{address}:{HTTPS_PORT}"),
-            ];
+            let asked = [(name.clone(), HTTPS_PORT), (name, 80), (address.to_string(), HTTPS_PORT)];
+            let targets = asked.iter().map(|(host, port)| format!("{host}:{port}")).collect();
+            let refusals = asked.into_iter().zip(REFUSALS);
+            let refusals = refusals.map(|((host, port), (why, _))| Subject::new(host, port, why));
+            announcer.expect_refused(service, refusals.collect()).await;
             ask_inside(session, ProbeRequest::Tunnel { targets, handshake: false }).await
         };
         let (connected_to_host, connected_to_uplink) =

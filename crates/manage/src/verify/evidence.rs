@@ -16,6 +16,8 @@ use wire::audit::Reason;
 use wire::egress::Description;
 use workspace::Exposure;
 
+use super::trials::Trial;
+
 /// No service can have these names.
 pub(super) const OTHER_CANARY: &str = "_control";
 pub(super) const ITSELF: &str = "_itself";
@@ -46,6 +48,8 @@ pub(super) struct Evidence<'a> {
     pub(super) host: Seen<Location>,
     pub(super) at_host: Seen<BTreeSet<Arrival>>,
     pub(super) at_uplink: Seen<BTreeSet<Arrival>>,
+    /// Of the rules. `None` if no service has a way out.
+    pub(super) trials: Option<Seen<Vec<(Trial, Outcome)>>>,
     /// By listed host. `None` unless they were asked for.
     pub(super) handshakes: Option<Seen<Vec<(String, Outcome)>>>,
 }

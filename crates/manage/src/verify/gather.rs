@@ -13,14 +13,18 @@ use model::plan::{Launch, PlannedService};
 use model::record::Record;
 use model::spec::{Spec, VariableName};
 use probe::ProbeRequest;
-use probe::tunnel::Outcome;
+use probe::tunnel::{Outcome, Rehearsal};
 use session::Session;
 use wire::Secret;
+use wire::audit::{Reason, Subject};
+use wire::egress::Probe;
 use workspace::Exposure;
 
+use super::announcer::Announcer;
 use super::canaries::{Canaries, unused_name};
 use super::evidence::{AppEvidence, Evidence, Seen, Unseen};
 use super::probes::ask_inside;
+use super::trials::{self, Trial};
 use crate::instance::Instance;
 
 /// Each takes a thread, which counts against the app's limit on processes.
@@ -33,6 +37,7 @@ pub(super) async fn evidence<'a>(
     online: bool,
 ) -> Result<Evidence<'a>> {
     let launch = record.launch()?;
+    let announcer = &Announcer::new(instance, launch);
     let of_containers = async {
         let Inspection { apps, ours, networks, published_ports } =
             instance.backend.inspect(launch).await?;
@@ -43,11 +48,9 @@ pub(super) async fn evidence<'a>(
             (apps.len(), ours.len(), networks.len()) == planned,
             "the back end left a part of the instance out"
         );
-        let apps = plan
-            .services
-            .iter()
-            .zip(apps)
-            .map(|(service, inspected)| app(instance, record, service, inspected, canaries));
+        let apps = plan.services.iter().zip(apps).map(|(service, inspected)| {
+            app(instance, record, service, inspected, canaries, announcer)
+        });
         Ok((join_all(apps).await, ours, networks, published_ports))
     };
     let (of_containers, egress, host) =
@@ -65,6 +68,10 @@ pub(super) async fn evidence<'a>(
         Ok(egress) => Some(handshakes(&sessions, &egress.hosts).await),
         Err(unseen) => Some(Err(unseen.clone())),
     };
+    let trials = match sessions.iter().find(|session| session.is_ok()).or(sessions.first()) {
+        Some(session) => Some(try_rules(session, &record.spec, announcer).await),
+        None => None,
+    };
 
     Ok(Evidence {
         spec: &record.spec,
@@ -80,6 +87,7 @@ pub(super) async fn evidence<'a>(
         host,
         at_host,
         at_uplink,
+        trials,
         handshakes,
     })
 }
@@ -90,6 +98,7 @@ async fn app<'a>(
     planned: &'a PlannedService,
     inspected: InspectedApp,
     canaries: &Canaries<'_>,
+    announcer: &Announcer<'_>,
 ) -> (AppEvidence<'a>, Seen<Session>) {
     let spec = &record.spec;
     let session = if inspected.is_running {
@@ -103,10 +112,16 @@ async fn app<'a>(
     let paths = planned.tmpfs.iter().map(ToString::to_string).collect();
     let inside = ask_inside(&session, ProbeRequest::Inspect { paths }).await;
     let deadline = async { Ok(session.clone()?.status().await?.deadline) }.await;
-    let lookup = ask_inside(&session, ProbeRequest::Resolve { name: unused_name() }).await;
-    let bypass = ProbeRequest::Bypass { name: unused_name(), port: HTTPS_PORT };
-    let bypass = if spec.transparent { Some(ask_inside(&session, bypass).await) } else { None };
-    let attempts = canaries.attempt(&planned.name, &session).await;
+    let name = unused_name();
+    announcer.expect(vec![Probe::Denial(vec![Subject::new(&name, 0, Reason::DirectDns)])]).await;
+    let lookup = ask_inside(&session, ProbeRequest::Resolve { name: name.clone() }).await;
+    let mut bypass = None;
+    if spec.transparent {
+        let refusal = Subject::new(&name, HTTPS_PORT, Reason::NotListed);
+        announcer.expect_refused(planned, vec![refusal]).await;
+        bypass = Some(ask_inside(&session, ProbeRequest::Bypass { name, port: HTTPS_PORT }).await);
+    }
+    let attempts = canaries.attempt(planned, &session, announcer).await;
     let workspace = match &spec.workspace {
         Some(folder) => Some(exposure(&session, record, folder).await),
         None => None,
@@ -120,6 +135,32 @@ async fn app<'a>(
 async fn exposure(session: &Seen<Session>, record: &Record, folder: &Path) -> Seen<Exposure> {
     let keys = SecretValues::of_stored(&record.spec, &record.placeholders);
     Ok(workspace::inspect(&session.clone()?, &record.spec, folder, keys).await?)
+}
+
+/// `egress` judges each request with no origin behind it, so none can arrive anywhere.
+async fn try_rules(
+    session: &Seen<Session>,
+    spec: &Spec,
+    announcer: &Announcer<'_>,
+) -> Seen<Vec<(Trial, Outcome)>> {
+    let mut all = Vec::new();
+    for (host, rules) in &spec.rules {
+        let trials = trials::of(host, rules);
+        let rehearsals = Vec::from_iter(trials.iter().map(|trial| Rehearsal {
+            name: unused_name(),
+            host: host.to_string(),
+            request: trial.request.clone(),
+        }));
+        let probe =
+            |it: &Rehearsal| Probe::Rehearsal { name: it.name.clone(), host: it.host.clone() };
+        announcer.expect(rehearsals.iter().map(probe).collect()).await;
+        let outcomes: Vec<_> = ask_inside(session, ProbeRequest::Rehearse(rehearsals)).await?;
+        if outcomes.len() != trials.len() {
+            return Err(anyhow!("the probe left a request out").into());
+        }
+        all.extend(trials.into_iter().zip(outcomes));
+    }
+    Ok(all)
 }
 
 /// Every service has the same proxy, so one that runs stands for all.

@@ -3,12 +3,14 @@
 //! `gather` collects evidence from the back end, from the kernel inside each app and from two
 //! canaries. `checks` judges it, and touches nothing.
 
+mod announcer;
 mod canaries;
 mod checks;
 mod evidence;
 mod findings;
 mod gather;
 mod probes;
+mod trials;
 
 use anyhow::Result;
 

@@ -42,7 +42,7 @@ fn outcome(subject: &Subject) -> String {
     };
     match subject.verdict {
         Verdict::Allowed => "reached".to_owned(),
-        Verdict::Denied => format!("refused: {why}"),
+        Verdict::Denied | Verdict::Asked => format!("refused: {why}"),
         Verdict::Failed => format!("failed: {why}"),
     }
 }

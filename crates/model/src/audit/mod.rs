@@ -1,6 +1,7 @@
 //! Reads the audit that `egress` keeps. Its host names come from the app.
 
 mod builds;
+mod summary;
 mod words;
 
 use anyhow::Result;
@@ -8,7 +9,8 @@ use serde::de::IgnoredAny;
 use wire::audit::{AuditEvent, AuditRecord, VERSION};
 
 pub use self::builds::table as build_table;
-pub use self::words::{line, report};
+pub use self::summary::{Standing, report};
+pub use self::words::line;
 use crate::versioned;
 
 /// The records of a stored audit. Its last line may still be on its way, and is then left out.
@@ -29,13 +31,26 @@ pub fn parse_line(line: &[u8]) -> Result<AuditRecord> {
 
 #[cfg(test)]
 mod tests {
+    use wire::audit::{Reason, Subject};
+
     use super::*;
 
     #[test]
     fn a_torn_line_is_counted_an_unfinished_one_left_out_and_a_newer_one_refused() {
         let records = parse(b"{\"v\":1,\"ti\n{\"v\":1,\"time\":5,").unwrap();
         assert_eq!(records, [AuditRecord::new(0, 1, AuditEvent::Dropped)]);
-        assert!(parse(b"{\"v\":2}\n").unwrap_err().to_string().contains("version 2"));
+        assert!(parse(b"{\"v\":3}\n").unwrap_err().to_string().contains("version 3"));
+    }
+
+    #[test]
+    fn version_1_still_opens_and_is_written_wherever_it_suffices() {
+        let stored = include_str!("../../../manage/tests/formats/audit-v1.jsonl");
+        for (record, line) in parse(stored.as_bytes()).unwrap().into_iter().zip(stored.lines()) {
+            let again = AuditRecord::new(record.time, record.count, record.event);
+            assert_eq!(serde_json::to_string(&again).unwrap(), line);
+        }
+        let subject = Subject::new("a.example.com", 443, Reason::NoRule);
+        assert_eq!(AuditRecord::new(0, 1, AuditEvent::Decision { subject, address: None }).v, 2);
     }
 
     #[test]

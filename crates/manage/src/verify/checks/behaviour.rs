@@ -105,7 +105,7 @@ fn unreached(
     format!("its canary heard the control in {0} of {0} ways, and the app in none", Way::ALL.len())
 }
 
-fn describe(outcome: &Outcome) -> String {
+pub(super) fn describe(outcome: &Outcome) -> String {
     match outcome {
         Outcome::Refused { status, text, .. } => {
             format!("{status} {:.200}", text.lines().next().unwrap_or_default())

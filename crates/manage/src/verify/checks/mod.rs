@@ -5,6 +5,7 @@ mod deadline;
 mod networks;
 mod privileges;
 mod resources;
+mod rules;
 mod storage;
 mod variables;
 
@@ -36,10 +37,11 @@ const OF_EACH_APP: [(&str, AppCheck); 17] = [
     ("proxy", behaviour::proxy),
 ];
 
-const OF_THE_INSTANCE: [(&str, InstanceCheck); 4] = [
+const OF_THE_INSTANCE: [(&str, InstanceCheck); 5] = [
     ("seal", networks::seal),
     ("published-ports", networks::published_ports),
     ("forwards", networks::forwards),
+    ("rules", rules::rules),
     ("online", behaviour::online),
 ];
 
