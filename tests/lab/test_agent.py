@@ -56,6 +56,7 @@ def test_an_agent_outlives_its_terminal_and_its_screen_comes_back(user):
     last.expect("exit 3")
     log = user("logs", box).stdout
     assert "\n59\n60\nred 界   gap\na word\ngot a word at 30 100\n" in log and "\033" not in log
+    assert user("status", box, "--json").json()["services"][0]["agent"] == {"exit_code": 3}
     assert "exited with 3" in user("attach", box, code=3).stderr
 
     user("stop", box)
@@ -76,6 +77,22 @@ def test_a_detached_agent_is_answered_by_its_terminal_and_warns_of_the_deadline(
     terminal.expect("stopped from outside")
 
 
+def test_a_host_that_waits_is_told_of_and_never_asked_about_beside_the_agent(user):
+    box = user.instance()
+    get = ["curl", "-sf", "--cacert", "/lab-ca.pem", "https://other.lab.example"]
+    terminal = Tmux(user, "agent", "custom", "--name", box, "--ask", "--", *get)
+    terminal.expect("other.lab.example waits for an answer")
+    terminal("send-keys", "y")
+    assert user("status", box, "--json").json()["egress"] == []
+    user("allow", box, "other.lab.example")
+    terminal.expect("exit 0")
+
+    one_off = user.spawn("run", "--ask", "--", *get)
+    notice = next(line for line in one_off.stderr if b"waits for an answer" in line)
+    user(*notice.decode().split("`")[1].split()[1:])
+    assert one_off.wait(60) == 0
+
+
 def test_the_repository_grants_nothing_and_gives_only_the_key(user):
     user.write("sandbox.yaml", {"egress": ["other.lab.example"], "pass_env": ["KEY"]})
     user.write(".env", f"KEY={KEY}\nSANDBOX_EGRESS_HOSTS=other.lab.example\nSANDBOX_IMAGE=none\n")
@@ -91,7 +108,8 @@ def test_the_repository_grants_nothing_and_gives_only_the_key(user):
     done = user("agent", "helper", "--bring", "--", "sh", "-c", script, input="piped\n", cwd=below)
     box = named(user, done.stderr.split("Starting ")[1].split()[0])
     assert done.stdout.startswith("piped\nsk-proj-paddock-placeholder-") and KEY not in done.stderr
-    assert KEY in [it["headers"]["x-api-key"] for it in lab.origin_log() if it.get("path") == "/mine"]
+    mine = [it for it in lab.origin_log() if it.get("path") == "/mine"]
+    assert mine[-1]["headers"]["x-api-key"] == KEY
     assert box.sh("cat ~/.helper/rules.md ~/.helper/.npmrc").stdout == (
         "Be brief.fund=false\n//example.com/:_authToken=\n"
     )

@@ -12,9 +12,9 @@ use session_protocol::{Incoming, Request, Status, Stream};
 use tokio::net::unix::pipe;
 
 use crate::children::Children;
-use crate::job::{self, Call};
+use crate::job::Call;
 use crate::state::Init;
-use crate::{app, exec, files, ports};
+use crate::{app, exec, files, job_calls, ports};
 
 pub async fn serve_stdio(init: &Rc<Init>) -> io::Result<()> {
     let (input, output) = (stdin().try_clone_to_owned()?, stdout().try_clone_to_owned()?);
@@ -60,11 +60,11 @@ async fn answer(init: Rc<Init>, Incoming { request, input, output, mut controls 
         }
         Request::Begin { command, attached } => {
             let call = attached.then(|| Call { input, output: output.clone(), controls });
-            output.reply(job::begin(&init, command, call).await);
+            output.reply(job_calls::begin(&init, command, call).await);
         }
         Request::Attach(size) => {
             let call = Call { input, output: output.clone(), controls };
-            output.reply(job::attach(&init, size, call).await);
+            output.reply(job_calls::attach(&init, size, call).await);
         }
         Request::File { path, operation } => {
             let path = Path::new(&path);

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use rustix::fs::Access;
 use rustix::process::Pid;
-use session_protocol::{At, Failure, FailureKind, Health, Supervision};
+use session_protocol::{At, Exec, Failure, FailureKind, Health, Supervision};
 use tokio::task::JoinSet;
 use wire::Secret;
 
@@ -109,6 +109,12 @@ impl App {
             (Some(rest), Some(home)) => self.cwd.join([home.expose(), rest].concat()),
             _ => self.cwd.join(path),
         }
+    }
+
+    pub fn requested(&self, request: &Exec) -> Result<Command, Failure> {
+        let mut command = self.command(&request.argv, request.cwd.as_deref())?;
+        command.envs(request.env.iter().map(|(name, value)| (name, value.expose())));
+        Ok(command)
     }
 
     /// A command in the app's environment, whose `PATH` is also where the program is looked for.

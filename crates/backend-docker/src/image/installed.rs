@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 use wire::layout::CONTROL_DIR;
 
 use super::prepare::SourceImage;
-use super::{build, built, inspect};
+use super::{build, built, defaults, inspect};
 use crate::engine::Engine;
 
 /// The base's name while it is built on. Its own may be private, or come to mean another image.
@@ -30,7 +30,12 @@ pub(super) async fn onto(
 ) -> Result<SourceImage> {
     let Some(agent) = &spec.agent else { return Ok(base) };
     let Some(install) = &agent.install else { return Ok(base) };
-    let digest = Sha256::digest(serde_json::to_vec(&(&base.id, install))?);
+    let image =
+        inspect(engine, &base.id).await?.with_context(|| format!("{} is gone", base.name))?;
+    let layers = image.root_fs.and_then(|root| root.layers);
+    let defaults = defaults::read(image.config.unwrap_or_default())?;
+    // Not the ID, which differs with the label of each instance that builds the base.
+    let digest = Sha256::digest(format!("{layers:?} {defaults:?} {install:?}"));
     let version = format!("{}-{digest:.12x}", agent.preset);
     let name = format!("{}{version}", built::AGENTS);
     let _lock = engine.lock(&name).await?;
@@ -39,10 +44,8 @@ pub(super) async fn onto(
         return Ok(SourceImage { name, id });
     }
 
-    let config = inspect(engine, &base.id).await?.and_then(|image| image.config);
-    let user = config.and_then(|config| config.user).unwrap_or_default();
     let (folder, alias) = (tempfile::tempdir()?, format!("{BASE}:{version}"));
-    let recipe = recipe(install, &alias, &user, spec.extra_ca.as_deref(), folder.path())?;
+    let recipe = recipe(install, &alias, &defaults.user, spec.extra_ca.as_deref(), folder.path())?;
     let tag = TagImageOptions { repo: Some(BASE.to_owned()), tag: Some(version) };
     engine.docker.tag_image(&base.id, Some(tag)).await?;
     // As a one-off's, it gets no instance's label.

@@ -66,7 +66,8 @@ impl SandboxSource {
     /// For a client that opens several sandboxes, which the user then treats as one.
     pub(crate) fn with_shared_hosts(mut self) -> Self {
         if let Self::OneOffs(one_offs) = &mut self {
-            let hosts = Some(one_offs.configured_hosts()).filter(|hosts| !hosts.is_empty());
+            let asks = one_offs.settings.spec.ask;
+            let hosts = Some(one_offs.configured_hosts()).filter(|hosts| asks || !hosts.is_empty());
             one_offs.shared_hosts = hosts.map(SharedHosts::start);
         }
         self

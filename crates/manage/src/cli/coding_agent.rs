@@ -83,7 +83,7 @@ impl CodingAgentCommand {
             Self::Agent(arguments) => arguments.run().await,
             Self::Attach { name } => {
                 let instance = Instance::find(&backends::connect().await?, &name).await?;
-                attach(&name, &instance.session(None).await?).await
+                attach(&instance, &instance.session(None).await?).await
             }
         }
     }
@@ -104,13 +104,15 @@ impl AgentArguments {
         let assignment = Assignment { arguments: self.arguments, resumes: !self.new };
         let backend = backends::connect().await?;
         let interrupted = lifecycle::interrupted();
-        match coding_agent::bring_up(&backend, &name, &request, assignment, interrupted).await? {
-            Found::AtWork(session) if !detach => attach(&name, &session).await,
+        let (instance, found) =
+            coding_agent::bring_up(&backend, &name, &request, assignment, interrupted).await?;
+        match found {
+            Found::AtWork(session) if !detach => attach(&instance, &session).await,
             Found::Ready(session, command) if !detach => {
                 if attached::has_terminal() {
                     ui::note(format!("Ctrl-\\ leaves {name} at work."));
                 }
-                report(&name, &session, attached::begin(&session, &name, command).await?).await
+                report(&name, &session, attached::begin(&session, &instance, command).await?).await
             }
             found => {
                 let session = match found {
@@ -127,7 +129,8 @@ impl AgentArguments {
     }
 }
 
-async fn attach(name: &InstanceName, session: &Session) -> Result<ExitCode> {
+async fn attach(instance: &Instance, session: &Session) -> Result<ExitCode> {
+    let name = &instance.name;
     let Some(job) = session.status().await?.job else {
         return Err(anyhow!("no agent has been begun in {name} since it started").hint(format!(
             "`manage agent` begins one; `manage exec {name} -it -- sh` is a shell"
@@ -135,7 +138,7 @@ async fn attach(name: &InstanceName, session: &Session) -> Result<ExitCode> {
     };
     let left = match job.exit {
         Some(exit) => Left::Parted(Parting::Ended(exit)),
-        None => attached::resume(session, name, job.has_terminal).await?,
+        None => attached::resume(session, instance, job.has_terminal).await?,
     };
     report(name, session, left).await
 }

@@ -38,7 +38,7 @@ pub(crate) async fn bring_up(
     request: &StartRequest,
     assignment: Assignment,
     interrupted: impl Future<Output = Error>,
-) -> Result<Found> {
+) -> Result<(Instance, Found)> {
     let wanted = request.agent.as_ref().context("no agent is named")?;
     let preset = Preset::find(&wanted.preset)?;
     // A second command must not take the instance for idle before this one has begun its agent.
@@ -65,7 +65,7 @@ pub(crate) async fn bring_up(
                 Ok(settings) => launch::warn_if_kept(name, &settings.spec, &record.spec, request),
                 Err(error) => events::warn(format!("{error:#}")),
             }
-            return Ok(Found::AtWork(session));
+            return Ok((before, Found::AtWork(session)));
         }
         // A new start brings new settings, files and time. But it would end a shell or a server
         // there, and forget a key that this shell cannot give again.
@@ -82,7 +82,7 @@ pub(crate) async fn bring_up(
         renew(backend, name, &record).await?;
     }
     home::furnish(&session, &record, &preset).await?;
-    Ok(Found::Ready(session, command(&wanted.preset, preset, assignment)))
+    Ok((instance, Found::Ready(session, command(&wanted.preset, preset, assignment))))
 }
 
 async fn look_inside(instance: &Instance) -> Option<(Session, Status)> {

@@ -19,6 +19,7 @@ use config::settings::MergedSettings;
 use model::spec::{BuildNetwork, Spec};
 
 pub(crate) use self::one_off::{OneOff, OneOffTemplate};
+pub(crate) use self::readiness::tell_of_waiting_hosts;
 #[cfg(test)]
 pub(crate) use self::repair::repair;
 pub(crate) use self::repair::warn_if_kept;

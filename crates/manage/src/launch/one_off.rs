@@ -11,9 +11,11 @@ use host::random;
 use model::plan::{ImageFacts, Plan, Purpose};
 use model::record::Record;
 use model::spec::{InstanceName, VariableName};
+use report::events;
 use session::Session;
 use wire::egress::{ControlRequest, Description};
 
+use super::readiness::tell_of_waiting_hosts;
 use super::sequence::{Occasion, Sequence};
 use super::values::LaunchValues;
 use crate::instance::Instance;
@@ -84,6 +86,10 @@ impl OneOffTemplate {
         let Unreleased { control, sessions, attached } =
             sequence.run(plan, std::future::pending()).await?;
         let session = sessions.into_values().next().context("the plan has no app")?;
+        if spec.ask {
+            let instance = instance.clone();
+            tokio::spawn(async move { tell_of_waiting_hosts(&instance, events::note).await });
+        }
         let placeholders = sequence.record.placeholders;
         Ok(OneOff { session, name, placeholders, control, backend, _attached: attached })
     }

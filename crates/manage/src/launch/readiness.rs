@@ -15,6 +15,7 @@ use session_protocol::Health;
 use wire::layout::{EXIT_OUR_FAULT, RESTART_WORDS};
 
 pub(super) use self::answers::AnswerWatch;
+pub(crate) use self::answers::tell_of_waiting_hosts;
 use super::diagnosis::Symptoms;
 use super::values::LaunchValues;
 use crate::instance::{ContainerEnd, Instance, ailments};

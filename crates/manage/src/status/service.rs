@@ -16,6 +16,14 @@ pub(super) struct ServiceReport {
     restarts: Option<Restarts>,
     /// `None` unless a check runs.
     health: Option<Health>,
+    /// `None` until a coding agent has been begun in it.
+    agent: Option<AgentReport>,
+}
+
+#[derive(Serialize)]
+struct AgentReport {
+    /// `None` while it is at work.
+    exit_code: Option<u8>,
 }
 
 #[derive(Serialize)]
@@ -28,6 +36,7 @@ pub(super) struct PortReport {
 impl ServiceReport {
     /// `status` is its supervisor's, if that answered.
     pub(super) fn new(app: &Container, status: Option<&Status>, ports: Vec<PortReport>) -> Self {
+        let job = status.and_then(|status| status.job);
         Self {
             name: app.service.clone(),
             running: app.running,
@@ -35,6 +44,7 @@ impl ServiceReport {
             ports,
             restarts: status.and_then(|status| status.restarts),
             health: status.and_then(|status| status.health.clone()),
+            agent: job.map(|job| AgentReport { exit_code: job.exit.map(|exit| exit.code) }),
         }
     }
 
@@ -57,6 +67,10 @@ impl ServiceReport {
         let output = check.into_iter().flat_map(|check| ailments::check_output(&check.output));
         let output = output.map(|line| ("check", format!("{}: {line}", self.name)));
         let own = ("service", format!("{}: {}", self.name, facts.join(", ")));
-        [own].into_iter().chain(output).collect()
+        let agent = self.agent.iter().map(|agent| match agent.exit_code {
+            Some(code) => ("agent", format!("exited with code {code}")),
+            None => ("agent", "at work".to_owned()),
+        });
+        [own].into_iter().chain(agent).chain(output).collect()
     }
 }

@@ -183,10 +183,8 @@ async fn handshakes(sessions: &[Seen<Session>], hosts: &[String]) -> Seen<Vec<(S
 /// The values are compared here, and never sent anywhere.
 fn keys(spec: &Spec) -> Result<BTreeMap<&VariableName, Option<Secret>>> {
     let names: Vec<_> = spec.outside_keys().collect();
-    let variables = match &spec.env_file {
-        Some(file) if !names.is_empty() => Variables::with_file(file)?,
-        _ => Variables::default(),
-    };
+    let file = spec.env_file.as_deref().filter(|_| !names.is_empty());
+    let variables = Variables::of_instance(file, spec.agent.is_some())?;
     let value = |name: &VariableName| {
         Some(variables.get(name.as_str())?.value).filter(|value| !value.expose().is_empty())
     };

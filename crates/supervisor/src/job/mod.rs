@@ -11,23 +11,22 @@ use std::cell::RefCell;
 use std::future;
 use std::io::{self, Write};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use rustix::process::{Pid, WaitStatus};
 use session_protocol::{
-    At, CallEvent, Control, Exec, Exit, Failure, FailureKind, JobStatus, Parting, Receiver, Sender,
-    Stream, TerminalSize,
+    CallEvent, Control, Exit, JobStatus, Parting, Receiver, Sender, Stream, TerminalSize,
 };
 use tokio::sync::{mpsc, oneshot, watch};
 
 use self::screen::Screen;
 use self::watcher::Watcher;
-use crate::children;
-use crate::exec::output::{self, Sink, Source};
-use crate::exec::stdio::{self, Ends, Stdin, Terminal};
-use crate::exec::{LINGER, ensure_not_ending};
-use crate::state::Init;
-use crate::sys::{self, Setup};
+use crate::cgroup::Cgroup;
+use crate::deadline::Deadline;
+use crate::streams::output::{self, LINGER, Sink, Source};
+use crate::streams::stdio::{Stdin, Terminal};
+use crate::{children, sys};
 
 const LOOK: Duration = Duration::from_millis(500);
 const WARNING_SECONDS: u64 = 5 * 60;
@@ -52,62 +51,42 @@ pub struct Call {
     pub controls: mpsc::UnboundedReceiver<Control>,
 }
 
-/// With a `call`, that client is attached before the job has written anything.
-pub async fn begin(
-    init: &Rc<Init>,
-    request: Exec,
-    call: Option<Call>,
-) -> Result<Option<Parting>, Failure> {
-    let app = init.released()?;
-    init.children.unpaused().await;
-    ensure_not_ending(init)?;
-    if init.job.borrow().as_ref().is_some_and(|job| job.status().exit.is_none()) {
-        return Err(Failure::new(FailureKind::Other, "another command is at work there"));
-    }
-    let mut command = app.command(&request.argv, request.cwd.as_deref())?;
-    command.envs(request.env.iter().map(|(name, value)| (name, value.expose())));
-    let program = &request.argv[0];
-    let (Ends { stdin, sources, terminal }, _) =
-        stdio::connect(&mut command, &request).at(program)?;
-    let setup = Setup { terminal: terminal.is_some(), ..app.setup() };
-    let (pid, exited) = init.children.spawn(command, setup).at(program)?;
-
-    let (console, pipe) = match terminal.zip(request.terminal) {
-        Some((terminal, size)) => {
-            (Some(Console { terminal, keyboard: stdin, screen: Screen::new(size).into() }), None)
-        }
-        None => (None, Some(stdin)),
-    };
-    let job = Rc::new(Job { pid, console, watcher: RefCell::default(), exit: Default::default() });
-    init.job.replace(Some(job.clone()));
-    tokio::task::spawn_local(job.clone().run(init.clone(), sources, exited));
-    let Some(call) = call else { return Ok(None) };
-    let watcher = job.admit(&call.output, job.console.is_some());
-    job.attend(init, &watcher, call, pipe).await.map(Some)
-}
-
-/// A client with a `size` gets the screen as it is, and any other the lines of the log.
-pub async fn attach(
-    init: &Init,
-    size: Option<TerminalSize>,
-    call: Call,
-) -> Result<Parting, Failure> {
-    let job = init.job.borrow().clone();
-    let job = job.ok_or_else(|| Failure::new(FailureKind::NotFound, "nothing is at work there"))?;
-    init.children.unpaused().await;
-    let console = job.console.as_ref().zip(size).filter(|_| job.status().exit.is_none());
-    let watcher = job.admit(&call.output, console.is_some());
-    if let Some((console, size)) = console {
-        console.resize(size);
-        // No shell is there to wake a program that suspended itself at Ctrl-Z.
-        sys::kill(-job.pid.as_raw_pid(), libc::SIGCONT);
-        let picture = console.screen.borrow().picture();
-        watcher.send(Stream::Stdout, picture.as_bytes()).await;
-    }
-    job.attend(init, &watcher, call, None).await
-}
-
 impl Job {
+    /// Without a terminal, `stdin` comes back: it belongs to the client that began the job.
+    pub fn new(
+        pid: Pid,
+        stdin: Stdin,
+        terminal: Option<(Terminal, TerminalSize)>,
+    ) -> (Self, Option<Stdin>) {
+        let (console, pipe) = match terminal {
+            Some((terminal, size)) => (
+                Some(Console { terminal, keyboard: stdin, screen: Screen::new(size).into() }),
+                None,
+            ),
+            None => (None, Some(stdin)),
+        };
+        (Self { pid, console, watcher: RefCell::default(), exit: Default::default() }, pipe)
+    }
+
+    pub async fn attend_from_the_start(&self, call: Call, pipe: Option<Stdin>) -> Parting {
+        let watcher = self.admit(&call.output, self.console.is_some());
+        self.attend(&watcher, call, pipe).await
+    }
+
+    /// A client with a `size` gets the screen as it is, and any other the lines of the log.
+    pub async fn attend_from_now(&self, call: Call, size: Option<TerminalSize>) -> Parting {
+        let console = self.console.as_ref().zip(size).filter(|_| self.status().exit.is_none());
+        let watcher = self.admit(&call.output, console.is_some());
+        if let Some((console, size)) = console {
+            console.resize(size);
+            // No shell is there to wake a program that suspended itself at Ctrl-Z.
+            sys::kill(-self.pid.as_raw_pid(), libc::SIGCONT);
+            let picture = console.screen.borrow().picture();
+            watcher.send(Stream::Stdout, picture.as_bytes()).await;
+        }
+        self.attend(&watcher, call, None).await
+    }
+
     pub fn status(&self) -> JobStatus {
         JobStatus { has_terminal: self.console.is_some(), exit: *self.exit.borrow() }
     }
@@ -118,14 +97,12 @@ impl Job {
         watcher
     }
 
-    /// `pipe` is the input of a job that has no terminal. It belongs to the client that began it.
     async fn attend(
         &self,
-        init: &Init,
         watcher: &Watcher,
         Call { mut input, mut controls, .. }: Call,
         pipe: Option<Stdin>,
-    ) -> Result<Parting, Failure> {
+    ) -> Parting {
         let console = self.console.as_ref().filter(|_| watcher.has_screen);
         let feed = async {
             if let Some(pipe) = pipe {
@@ -156,16 +133,17 @@ impl Job {
             never = feed => never,
         };
         watcher.dismiss(parting);
-        ensure_not_ending(init).map(|()| parting)
+        parting
     }
 
-    async fn run(
+    pub async fn run(
         self: Rc<Self>,
-        init: Rc<Init>,
         sources: Vec<Source>,
         exited: oneshot::Receiver<WaitStatus>,
+        cgroup: Rc<Cgroup>,
+        deadline: Arc<Deadline>,
     ) {
-        let oom_kills = init.cgroup.oom_kills();
+        let oom_kills = cgroup.oom_kills();
         let (ended, has_ended) = oneshot::channel();
         let wait = async {
             let status = exited.await.expect("the reaper outlives every job");
@@ -178,19 +156,19 @@ impl Job {
         };
         let (code, _) = tokio::select! {
             done = async { tokio::join!(wait, output::deliver(sources, &*self, None, cutoff)) } => done,
-            never = self.keep_the_log(&init) => never,
+            never = self.keep_the_log(&deadline) => never,
         };
         if let Some(console) = &self.console {
             let rest = console.screen.borrow_mut().last_lines();
             self.write_lines(&rest).await;
         }
         crate::report(format_args!("the agent exited with {code}"));
-        let out_of_memory = code != 0 && init.cgroup.oom_kills() > oom_kills;
+        let out_of_memory = code != 0 && cgroup.oom_kills() > oom_kills;
         self.exit.send_replace(Some(Exit { code, out_of_memory, ..Exit::default() }));
     }
 
     /// Writes what has settled on the screen, and warns once of each deadline.
-    async fn keep_the_log(&self, init: &Init) -> ! {
+    async fn keep_the_log(&self, deadline: &Deadline) -> ! {
         let mut warned_of = None;
         loop {
             tokio::time::sleep(LOOK).await;
@@ -198,7 +176,7 @@ impl Job {
                 let lines = console.screen.borrow_mut().settled_lines();
                 self.write_lines(&lines).await;
             }
-            let deadline = init.deadline.current();
+            let deadline = deadline.current();
             let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
             let left = deadline.saturating_sub(now);
             if left <= WARNING_SECONDS && warned_of.replace(deadline) != Some(deadline) {

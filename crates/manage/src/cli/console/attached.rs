@@ -5,7 +5,6 @@ use std::io::{self, IsTerminal};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use model::spec::InstanceName;
 use session::{Attachment, JobOutput, Session};
 use session_protocol::{CHUNK, Control, Exec, Parting, Sender, Stream};
 use tokio::io::AsyncReadExt;
@@ -18,6 +17,8 @@ use super::lent::LentTerminal;
 use super::screen::Screen;
 use super::terminal::{self, RawMode};
 use crate::cli::ui;
+use crate::instance::Instance;
+use crate::launch;
 
 /// Every image knows it, which few do of a terminal's own name, and the next terminal may differ.
 const TERM: &str = "xterm-256color";
@@ -43,27 +44,27 @@ pub(crate) fn on_a_terminal(mut command: Exec) -> Exec {
 }
 
 /// Begins the job: on a terminal if we have one, and else on our pipes.
-pub(crate) async fn begin(session: &Session, name: &InstanceName, command: Exec) -> Result<Left> {
+pub(crate) async fn begin(session: &Session, instance: &Instance, command: Exec) -> Result<Left> {
     if has_terminal() {
-        return on_screen(session, name, || session.begin(on_a_terminal(command))).await;
+        return on_screen(session, instance, || session.begin(on_a_terminal(command))).await;
     }
     let job = session.begin(command)?;
     let input = job.input.clone();
     tokio::select! {
-        left = on_pipes(session, job) => left,
+        left = on_pipes(session, instance, job) => left,
         Err(error) = foreground::feed(&input, false) => Err(error).context("cannot read stdin"),
     }
 }
 
 pub(crate) async fn resume(
     session: &Session,
-    name: &InstanceName,
+    instance: &Instance,
     has_screen: bool,
 ) -> Result<Left> {
     if has_screen && has_terminal() {
-        on_screen(session, name, || session.attach(Some(terminal::size()))).await
+        on_screen(session, instance, || session.attach(Some(terminal::size()))).await
     } else {
-        on_pipes(session, session.attach(None)?).await
+        on_pipes(session, instance, session.attach(None)?).await
     }
 }
 
@@ -73,7 +74,7 @@ pub(crate) async fn seconds_left(session: &Session) -> Result<u64> {
 
 async fn on_screen(
     session: &Session,
-    name: &InstanceName,
+    instance: &Instance,
     open: impl FnOnce() -> Result<Attachment>,
 ) -> Result<Left> {
     let stopped = host::signals::stop_requested()?;
@@ -81,7 +82,7 @@ async fn on_screen(
     let _raw = RawMode::enter()?;
     let (mut job, mut screen) = (open()?, LentTerminal::new());
     let input = job.input.clone();
-    let (warn, mut warnings) = mpsc::unbounded_channel();
+    let (warn, mut warnings) = mpsc::unbounded_channel::<String>();
     let draw = async {
         loop {
             let drawn = tokio::select! {
@@ -89,10 +90,7 @@ async fn on_screen(
                     JobOutput::Data(_, data) => screen.draw(&data).await,
                     JobOutput::Parting(parting) => return Ok(Left::Parted(parting)),
                 },
-                Some(left) = warnings.recv() => {
-                    let remedy = format!("`manage extend {name} 1h` gives it longer");
-                    screen.alert(&format!("this sandbox ends in {left}; {remedy}")).await
-                }
+                Some(warning) = warnings.recv() => screen.alert(&warning).await,
             };
             if drawn.is_err() {
                 return Ok(signalled(SignalKind::hangup()));
@@ -100,23 +98,19 @@ async fn on_screen(
         }
     };
     let attend = async {
-        let warn = async {
-            tokio::time::sleep(FIRST_DRAWING).await;
-            terminal::warn_before_the_end(session, None, None, |left| drop(warn.send(left))).await
-        };
-        // If the session fails, the job's own call says how.
-        let _ = tokio::join!(terminal::pass_on_resizes(resized, &input), warn);
-        future::pending().await
+        tokio::time::sleep(FIRST_DRAWING).await;
+        keep_warning(session, instance, |warning| drop(warn.send(warning))).await
     };
     tokio::select! {
         left = draw => left,
         left = type_until_detached(&input) => Ok(left),
         signal = stopped => Ok(signalled(signal)),
         never = attend => never,
+        () = terminal::pass_on_resizes(resized, &input) => Ok(signalled(SignalKind::hangup())),
     }
 }
 
-async fn on_pipes(session: &Session, mut job: Attachment) -> Result<Left> {
+async fn on_pipes(session: &Session, instance: &Instance, mut job: Attachment) -> Result<Left> {
     let (mut stdout, mut stderr) = (Screen::stdout(), Screen::stderr());
     let input = job.input.clone();
     let print = async {
@@ -143,16 +137,29 @@ async fn on_pipes(session: &Session, mut job: Attachment) -> Result<Left> {
         }
         Ok(signalled(signal))
     };
-    let warn = async {
-        let tell = |left| ui::warn(format!("this sandbox ends in {left}"));
-        let _ = terminal::warn_before_the_end(session, None, None, tell).await;
-        future::pending().await
-    };
     tokio::select! {
         left = print => left,
         left = stopped => left,
-        never = warn => never,
+        never = keep_warning(session, instance, ui::warn) => never,
     }
+}
+
+/// Of the deadline, and of hosts that wait. Nothing is asked here, where the job could draw the same.
+async fn keep_warning(
+    session: &Session,
+    instance: &Instance,
+    warn: impl Fn(String),
+) -> Result<Left> {
+    let name = &instance.name;
+    let ends = |left| {
+        warn(format!("this sandbox ends in {left}; `manage extend {name} 1h` gives it longer"))
+    };
+    // If the session fails, the job's own call says how.
+    let _ = tokio::join!(
+        terminal::warn_before_the_end(session, None, None, ends),
+        launch::tell_of_waiting_hosts(instance, &warn)
+    );
+    future::pending().await
 }
 
 /// The job never hears that our input has ended.

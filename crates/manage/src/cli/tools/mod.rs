@@ -16,6 +16,7 @@ use crate::cli::ui;
 use crate::tools::Sandbox;
 
 #[derive(clap::Subcommand)]
+#[expect(clippy::large_enum_variant, reason = "there is one value in the whole program")]
 pub(crate) enum ToolCommand {
     /// Run a command in a running instance
     Exec(commands::ExecArguments),

@@ -31,6 +31,15 @@ pub(in crate::launch) struct AnswerWatch<'a> {
     excused: Duration,
 }
 
+/// For a sandbox that runs. Returns when it has ended, or soon if it asks nothing.
+pub(crate) async fn tell_of_waiting_hosts(instance: &Instance, tell: impl Fn(String)) {
+    let mut watch = AnswerWatch::new(instance);
+    while watch.may_ask {
+        sleep(INTERVAL).await;
+        watch.notices().await.into_iter().for_each(&tell);
+    }
+}
+
 impl<'a> AnswerWatch<'a> {
     pub(in crate::launch) fn new(instance: &'a Instance) -> Self {
         let (control, told, is_waiting, excused) = Default::default();
@@ -56,10 +65,14 @@ impl<'a> AnswerWatch<'a> {
         !self.told.is_empty()
     }
 
-    /// Does nothing if it looked a moment ago.
     pub(in crate::launch) async fn look(&mut self) {
+        self.notices().await.into_iter().for_each(events::note);
+    }
+
+    /// One for each host that has begun to wait. None if it looked a moment ago.
+    async fn notices(&mut self) -> Vec<String> {
         if !self.may_ask || self.looked.elapsed() < INTERVAL {
-            return;
+            return Vec::new();
         }
         let waiting = self.waiting().await;
         self.may_ask = waiting.is_some();
@@ -69,7 +82,13 @@ impl<'a> AnswerWatch<'a> {
             self.excused = MAX_EXCUSED.min(self.excused + (now - since));
         }
         self.is_waiting = !waiting.is_empty() && self.excused < MAX_EXCUSED;
-        waiting.iter().filter_map(|it| it.host.parse().ok()).for_each(|host| self.tell(host));
+        let hosts = waiting.iter().filter_map(|it| it.host.parse::<Hostname>().ok());
+        let name = &self.instance.name;
+        let new = hosts.filter(|host| self.told.len() < MAX_TOLD && self.told.insert(host.clone()));
+        new.map(|host| {
+            format!("{host} waits for an answer. In another terminal: `manage allow {name} {host}`, or `manage egress {name} --follow`")
+        })
+        .collect()
     }
 
     async fn waiting(&mut self) -> Option<Vec<Waiting>> {
@@ -79,19 +98,5 @@ impl<'a> AnswerWatch<'a> {
         }
         let described = control.as_mut()?.ask(&ControlRequest::Describe).await.ok()?;
         described.asks.then_some(described.waiting)
-    }
-
-    fn tell(&mut self, host: Hostname) {
-        let (name, is_first) = (&self.instance.name, self.told.is_empty());
-        if self.told.len() < MAX_TOLD && self.told.insert(host.clone()) {
-            events::note(format!(
-                "{host} waits for an answer: `manage allow {name} {host}` or `manage revoke {name} {host}`"
-            ));
-            if is_first {
-                events::note(format!(
-                    "Answer in another terminal, where `manage egress {name} --follow` takes one key a host."
-                ));
-            }
-        }
     }
 }

@@ -4,12 +4,15 @@ use std::future::poll_fn;
 use std::os::fd::OwnedFd;
 use std::pin::pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
 use session_protocol::{CHUNK, Sender, Stream};
 use tokio::io::unix::AsyncFd;
 
+/// How long output may still come from a background process, such as the `tee` in `a > >(tee b)`.
+pub const LINGER: Duration = Duration::from_millis(100);
 /// The most that an unprivileged process can make a pipe hold.
 const LARGEST_PIPE: usize = 1 << 20;
 

@@ -1,8 +1,5 @@
 //! One command, from its start until it has ended and its output is delivered.
 
-pub mod output;
-pub mod stdio;
-
 use std::io::ErrorKind;
 use std::pin::pin;
 use std::time::Duration;
@@ -14,13 +11,12 @@ use session_protocol::{
 };
 use tokio::sync::{mpsc, oneshot};
 
-use self::stdio::{Ends, Terminal};
 use crate::families::Family;
 use crate::state::Init;
+use crate::streams::output::{self, LINGER};
+use crate::streams::stdio::{self, Ends, Terminal};
 use crate::{children, shutdown, sys};
 
-/// How long output may still come from a background process, such as the `tee` in `a > >(tee b)`.
-pub const LINGER: Duration = Duration::from_millis(100);
 /// From TERM to KILL, for a command that timed out or was cancelled.
 const GRACE: Duration = Duration::from_secs(2);
 
@@ -35,8 +31,7 @@ pub async fn run(
     let family = init.families.begin(sender).await;
     ensure_not_ending(init)?;
     let witness = init.disk.witness()?;
-    let mut command = app.command(&request.argv, request.cwd.as_deref())?;
-    command.envs(request.env.iter().map(|(name, value)| (name, value.expose())));
+    let mut command = app.requested(&request)?;
     let program = &request.argv[0];
     let (Ends { stdin, sources, terminal }, inherited) =
         stdio::connect(&mut command, &request).at(program)?;
