@@ -1,12 +1,12 @@
 //! No request that the rules refuse reaches the origin, by any way of sending it.
 
-use tokio::io::duplex;
+use tokio::io::{AsyncReadExt, duplex};
 use wire::audit::Reason;
 
 use crate::multiplexed::answer;
-use crate::rig::{API, GIT, OK, Peer, Rig, get};
+use crate::rig::{API, GIT, OK, Peer, Rig, get, soon};
 
-const RULES: &[&str] = &["GET /team/*", "POST /upload", "WEBSOCKET /socket"];
+const RULES: &[&str] = &["GET /team/*", "POST /upload", "WEBSOCKET /socket", "* /any/*"];
 const SWITCH: &str = "Connection: Upgrade\r\nUpgrade: websocket\r\n";
 
 fn ruled(rig: Rig) -> Rig {
@@ -36,6 +36,7 @@ async fn a_refused_request_gets_nowhere_though_it_follows_or_hides_in_a_good_one
         (request("OPTIONS *", ""), Reason::Ambiguous, "begin with"),
         (request("POST /upload", "X-HTTP-Method: PUT\r\n"), Reason::Ambiguous, "a header"),
         (request("GET /team/a", &length) + &hidden, Reason::Ambiguous, "a body"),
+        (request("get /any/a", &length) + &hidden, Reason::Ambiguous, "a body"),
         (request("GET /team/a", "Transfer-Encoding: chunked\r\n"), Reason::Ambiguous, "a body"),
     ] {
         let mut tunnel = rig.open(API).await;
@@ -68,6 +69,17 @@ async fn no_upgrade_leads_past_the_rules_but_a_websocket_that_one_names() {
     tunnel.up(&request("GET /socket", SWITCH)).await;
     tunnel.down(&format!("HTTP/1.1 101 Yes\r\n{SWITCH}\r\n")).await;
     tunnel.up("frames").await;
+}
+
+#[tokio::test]
+async fn a_websocket_rule_lets_no_request_through_that_would_lose_its_upgrade() {
+    let rig = ruled(Rig::new());
+    for offer in ["not-a-websocket", "h2c, websocket", "websocket\r\nUpgrade: websocket"] {
+        let mut tunnel = rig.open(API).await;
+        tunnel.client.send(&request("GET /socket", &format!("Upgrade: {offer}\r\n"))).await;
+        assert!(soon(tunnel.origin.stream().read_u8()).await.is_err(), "{offer}");
+        assert!(tunnel.client.rest().await.starts_with("HTTP/1.1 403"));
+    }
 }
 
 #[tokio::test]

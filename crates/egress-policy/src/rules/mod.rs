@@ -64,7 +64,7 @@ impl Rules {
     /// The first rule that allows `request`.
     pub fn check(&self, request: RuledRequest) -> Result<&Rule, RuleDenial> {
         let path = request.path().map_err(RuleDenial::Ambiguous)?;
-        let method = request.ruled_method();
+        let method = request.ruled_method().map_err(RuleDenial::Ambiguous)?;
         if let Some(rule) = self.iter().find(|rule| rule.allows(method, path)) {
             return Ok(rule);
         }
@@ -86,22 +86,26 @@ impl<'a> RuledRequest<'a> {
             return Err(Ambiguity::Header);
         }
         // An origin that expects no body reads it as the next request.
-        if self.has_body && ["GET", "HEAD", "OPTIONS"].contains(&self.method) {
+        let is_method = |method: &&str| self.method.eq_ignore_ascii_case(method);
+        if self.has_body && ["GET", "HEAD", "OPTIONS"].iter().any(is_method) {
             return Err(Ambiguity::Body);
         }
         Ok(path)
     }
 
     /// A WebSocket begins as a GET, but then carries whatever the app sends.
-    fn ruled_method(&self) -> Option<&'static str> {
-        let opens_a_websocket = self.headers.iter().any(|(name, value)| {
-            name.eq_ignore_ascii_case("Upgrade")
-                && value.windows(WEBSOCKET.len()).any(|it| it.eq_ignore_ascii_case(b"websocket"))
-        });
-        if opens_a_websocket {
-            return (self.method == "GET").then_some(WEBSOCKET);
+    fn ruled_method(&self) -> Result<Option<&'static str>, Ambiguity> {
+        let offers = self.headers.iter().filter(|(name, _)| name.eq_ignore_ascii_case("Upgrade"));
+        let offers = Vec::from_iter(offers.map(|(_, value)| value.as_slice()));
+        let is_websocket = |text: &[u8]| text.eq_ignore_ascii_case(WEBSOCKET.as_bytes());
+        match offers[..] {
+            [only] if is_websocket(only) => Ok((self.method == "GET").then_some(WEBSOCKET)),
+            // Any other offer is taken out of the request, which leaves a plain GET.
+            _ if offers.iter().any(|it| it.windows(WEBSOCKET.len()).any(is_websocket)) => {
+                Err(Ambiguity::Header)
+            }
+            _ => Ok(METHODS.into_iter().find(|method| *method == self.method)),
         }
-        METHODS.into_iter().find(|method| *method == self.method)
     }
 }
 

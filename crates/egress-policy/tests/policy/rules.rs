@@ -45,7 +45,7 @@ fn a_path_matches_by_whole_segments_as_they_are_spelled() {
 
 #[test]
 fn get_covers_head_but_no_websocket_and_only_a_star_covers_an_unknown_method() {
-    let socket = "GET /a upgrade: h2c, WebSocket";
+    let socket = "GET /a upgrade: WebSocket";
     let requests = ["GET /a", "HEAD /a", "get /a", "PROPFIND /a", "WEBSOCKET /a", socket];
     let verdicts = |rule| requests.map(|request| check(rule, request).is_ok());
     assert_eq!(verdicts("get /a"), [true, true, false, false, false, false]);
@@ -53,6 +53,7 @@ fn get_covers_head_but_no_websocket_and_only_a_star_covers_an_unknown_method() {
     assert_eq!(verdicts("WEBSOCKET /a"), [false, false, false, false, false, true]);
     assert_eq!(verdicts("* /a"), [true; 6]);
     assert!(check("POST /a", "POST /a Upgrade: websocket").is_err());
+    assert!(check("GET /a, WEBSOCKET /a", "GET /a Upgrade: h2c, websocket").is_err());
 }
 
 #[test]
