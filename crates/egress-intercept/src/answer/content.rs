@@ -42,6 +42,14 @@ impl<'a> Content<'a> {
             return Err(InterceptError::Unreadable("it is a part of something compressed"));
         }
         let messages = Messages::of(&head.fields, decoder.is_some(), &mask).filter(|_| !is_part);
+        // gRPC-Web's text form, say. A server compresses if the app's own message is compressed.
+        let is_packed = |coding: &[u8]| coding != b"identity";
+        if messages.is_none()
+            && media_type.starts_with("application/grpc")
+            && head.fields.list("Grpc-Encoding").any(is_packed)
+        {
+            return Err(InterceptError::Unreadable("its gRPC messages are compressed and encoded"));
+        }
         let masked = Vec::new();
         let content = Self { mask, decoder, messages, masked, window, media_type, is_part };
         if content.is_reshaped() {

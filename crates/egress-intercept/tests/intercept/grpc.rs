@@ -79,6 +79,18 @@ async fn a_compressed_message_is_unpacked_or_ends_the_call_with_the_reason() {
 }
 
 #[tokio::test]
+async fn compressed_messages_in_base64_are_refused() {
+    let mut link = Rig::for_http2().multiplexed().await;
+    let text = ("content-type", "application/grpc-web-text+proto");
+    for (coding, sent, status) in
+        [("gzip", packed(KEY.as_bytes()), 502), ("identity", message(0, "plain"), 200)]
+    {
+        let (headers, sent) = ([text, ("grpc-encoding", coding)], STANDARD_NO_PAD.encode(sent));
+        assert_eq!(link.relayed(&headers, &[sent.as_bytes()]).await.unwrap().status, status);
+    }
+}
+
+#[tokio::test]
 async fn a_status_alone_stays_one_frame_and_a_refusal_is_one_too() {
     let mut link = Rig::for_http2().multiplexed().await;
     let status = |text: &str, details: &str| {
