@@ -39,8 +39,8 @@ const UPLOAD_WINDOW: u32 = 64 << 10;
 const DOWNLOAD_WINDOW: u32 = 256 << 10;
 /// A distant origin is only as fast as its window is wide, which memory allows for a few.
 const WIDE_CONNECTIONS: usize = 16;
-const WIDE_STREAM_WINDOW: u32 = 2 << 20;
-const WIDE_CONNECTION_WINDOW: u32 = 8 << 20;
+const WIDE_STREAMS: u32 = 4;
+const WIDE_WINDOW: u32 = 2 << 20;
 /// How far a client's cancelled requests may outnumber its answered ones. Each costs it nothing,
 /// and the origin some work.
 const MAX_CANCELLED: u32 = 2 * STREAMS_EACH;
@@ -67,6 +67,7 @@ struct Link<'a, Client, Origin> {
     /// Of ended streams, whose last frames may still wait for a peer that does not read.
     unsent: Vec<SemaphorePermit<'a>>,
     cancelled: u32,
+    is_wide: bool,
     state: State,
 }
 
@@ -99,16 +100,12 @@ async fn relay(
     origin: impl Connection,
 ) -> Result<(), h2::Error> {
     let wide = checkpoint.interceptor.http2.wide_windows.try_acquire();
-    let (stream_window, connection_window) = match wide {
-        Ok(_) => (WIDE_STREAM_WINDOW, WIDE_CONNECTION_WINDOW),
-        Err(_) => (DOWNLOAD_WINDOW, DOWNLOAD_WINDOW * STREAMS_EACH),
-    };
     let is_stalled = &[false, false].map(AtomicBool::new);
     let (watcher, origin) = client::Builder::new()
         .enable_push(false)
         .initial_max_send_streams(STREAMS_EACH as usize)
-        .initial_window_size(stream_window)
-        .initial_connection_window_size(connection_window)
+        .initial_window_size(if wide.is_ok() { WIDE_WINDOW } else { DOWNLOAD_WINDOW })
+        .initial_connection_window_size(WIDE_WINDOW * WIDE_STREAMS + DOWNLOAD_WINDOW * STREAMS_EACH)
         .max_header_list_size(HEAD_BYTES)
         .max_send_buffer_size(SEND_BUFFER_BYTES)
         .handshake(Transport::to_origin(origin, &is_stalled[0]))
@@ -124,6 +121,7 @@ async fn relay(
         exchanges: Vec::new(),
         unsent: Vec::new(),
         cancelled: 0,
+        is_wide: wide.is_ok(),
         state: State::Open,
     };
     poll_fn(|context| link.poll(context)).await
@@ -188,6 +186,7 @@ impl<Client: Connection, Origin: Connection> Link<'_, Client, Origin> {
         if !self.is_stalled.iter().any(|side| side.load(Relaxed)) {
             self.unsent.clear();
         }
+        self.narrow_if_crowded(context);
         let before = (self.exchanges.len(), self.state);
         self.advance_exchanges(context);
         self.wind_down(context);
@@ -195,6 +194,19 @@ impl<Client: Connection, Origin: Connection> Link<'_, Client, Origin> {
             context.waker().wake_by_ref();
         }
         Poll::Pending
+    }
+
+    /// For good, since some origins hang up on frequent changes. h2 refuses while its first
+    /// settings are unanswered, and that answer wakes us.
+    fn narrow_if_crowded(&mut self, context: &mut Context) {
+        if self.is_wide
+            && self.exchanges.len() > WIDE_STREAMS as usize
+            && let Some(origin) = &mut self.origin
+            && origin.set_initial_window_size(DOWNLOAD_WINDOW).is_ok()
+        {
+            self.is_wide = false;
+            context.waker().wake_by_ref();
+        }
     }
 
     fn advance_exchanges(&mut self, context: &mut Context) {

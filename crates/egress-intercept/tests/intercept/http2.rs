@@ -189,6 +189,24 @@ async fn a_stalled_stream_buffers_little_and_holds_up_no_other() {
 }
 
 #[tokio::test]
+async fn downloads_that_are_not_read_yet_hold_up_no_other() {
+    let mut link = Rig::for_http2().multiplexed().await;
+    let mut unread = Vec::new();
+    for _ in 0..8 {
+        let (response, mut origin) = link.begun(&[], &[]).await;
+        origin.send_data(vec![b'.'; 3 << 20].into(), true).unwrap();
+        unread.push((response, origin));
+        for _ in 0..2000 {
+            tokio::task::yield_now().await;
+        }
+    }
+    assert_eq!(link.relayed(&[], &[b"ok"]).await.unwrap().content, b"ok");
+    for (response, _origin) in unread.into_iter().rev() {
+        assert_eq!(answer(response).await.unwrap().content.len(), 3 << 20);
+    }
+}
+
+#[tokio::test]
 async fn a_stream_that_breaks_on_one_side_breaks_on_the_other() {
     let mut link = Rig::for_http2().multiplexed().await;
     let (_response, mut upload) = link.send("POST /", &[]).await;

@@ -43,7 +43,10 @@ impl Rig {
 
     pub async fn multiplexed(&self) -> Multiplexed {
         let tunnel = self.open(API).await;
-        let (client, connection) = h2::client::handshake(tunnel.client.0.unwrap()).await.unwrap();
+        // As wide as Go's, so that an answer which is left unread blocks no other here.
+        let mut builder = h2::client::Builder::new();
+        builder.initial_connection_window_size(1 << 30);
+        let (client, connection) = builder.handshake(tunnel.client.0.unwrap()).await.unwrap();
         tokio::spawn(connection);
         let (asked, origin) = serve(tunnel.origin);
         Multiplexed { client, asked, origin, served: tunnel.served }
