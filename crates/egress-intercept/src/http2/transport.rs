@@ -1,6 +1,7 @@
 //! A TLS session as h2 gets it: with the requests' [paths](super::paths) rewritten.
 
 use std::io::{self, ErrorKind};
+use std::mem;
 use std::pin::Pin;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,6 +14,9 @@ use super::paths::{self, PathRewriter};
 use crate::Connection;
 
 const KEPT_BYTES: usize = 64 << 10;
+/// h2 reads all that it can get before any stream has a turn, and hangs up once too many small
+/// frames wait.
+const TURN_BYTES: usize = 128 << 10;
 
 pub(super) struct Transport<'a, S> {
     stream: S,
@@ -21,6 +25,8 @@ pub(super) struct Transport<'a, S> {
     rewriter: PathRewriter,
     arrived: BytesMut,
     rewritten: BytesMut,
+    /// From an origin, since the streams last had a turn.
+    read_bytes: usize,
     /// Whether the peer has yet to take what was last written.
     is_stalled: &'a AtomicBool,
 }
@@ -34,7 +40,22 @@ impl<'a, S: Connection> Transport<'a, S> {
     pub(super) fn to_origin(stream: S, is_stalled: &'a AtomicBool) -> Self {
         let (rewriter, (arrived, rewritten)) =
             (PathRewriter::new(paths::unescape), Default::default());
-        Self { stream, is_client: false, rewriter, arrived, rewritten, is_stalled }
+        Self { stream, is_client: false, rewriter, arrived, rewritten, read_bytes: 0, is_stalled }
+    }
+
+    fn read_in_turns(
+        &mut self,
+        context: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        let (so_far, start) = (mem::take(&mut self.read_bytes), buffer.filled().len());
+        if so_far >= TURN_BYTES {
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
+        self.read_bytes = so_far + buffer.filled().len() - start;
+        Poll::Ready(Ok(()))
     }
 
     fn step(&mut self) -> io::Result<bool> {
@@ -74,7 +95,7 @@ impl<S: Connection> AsyncRead for Transport<'_, S> {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         if !self.is_client {
-            return Pin::new(&mut self.stream).poll_read(context, buffer);
+            return self.read_in_turns(context, buffer);
         }
         while self.rewritten.is_empty() {
             if self.step()? {

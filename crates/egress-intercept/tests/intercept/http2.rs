@@ -246,6 +246,25 @@ async fn an_answer_that_comes_before_the_whole_request_arrives_whole() {
 }
 
 #[tokio::test]
+async fn a_burst_of_small_frames_arrives_whole() {
+    let mut tunnel = Rig { origin_pipe_bytes: 4 << 20, ..Rig::for_http2() }.open(API).await;
+    let (mut client, connection) = h2::client::handshake(tunnel.client.0.unwrap()).await.unwrap();
+    tokio::spawn(connection);
+    let request = http::Request::get(format!("https://{API}/")).body(()).unwrap();
+    let (response, _) = client.send_request(request, true).unwrap();
+    tunnel.origin.take(24).await;
+    next_frame(&mut tunnel.origin, 1).await;
+
+    let frame = |kind, flags, payload: &[u8]| {
+        [&[0, 0, payload.len() as u8, kind, flags, 0, 0, 0, 1], payload].concat()
+    };
+    let settings_and_their_ack = b"\0\0\0\x04\0\0\0\0\0\0\0\0\x04\x01\0\0\0\0".to_vec();
+    let (ok, events) = (frame(1, 4, &[0x88]), frame(0, 0, b"data:\n\n").repeat(100_000));
+    tunnel.origin.send(&[settings_and_their_ack, ok, events, frame(0, 1, b"")].concat()).await;
+    assert_eq!(answer(response).await.unwrap().content.len(), 700_000);
+}
+
+#[tokio::test]
 async fn requests_past_the_limit_are_refused_until_others_end() {
     let (rig, mut links, mut held) = (Rig::for_http2(), Vec::new(), Vec::new());
     for count in 0..MAX_STREAMS {

@@ -36,6 +36,8 @@ pub struct Rig {
     pub rules: Option<&'static [&'static str]>,
     pub client_offers: &'static [&'static str],
     pub origin_offers: &'static [&'static str],
+    /// How much the origin can send before any of it is read.
+    pub origin_pipe_bytes: usize,
     pub recorded: Arc<Mutex<Vec<Subject>>>,
 }
 
@@ -63,6 +65,7 @@ impl Rig {
             rules: None,
             client_offers: &["h2", "http/1.1"],
             origin_offers: &["http/1.1"],
+            origin_pipe_bytes: 4096,
             recorded: Arc::default(),
         };
         rig.bundle = rig.provision("sk-1");
@@ -93,7 +96,7 @@ impl Rig {
 
     pub async fn open(&self, host: &'static str) -> Tunnel {
         let (client, client_end) = duplex(4096);
-        let (origin, origin_end) = duplex(4096);
+        let (origin, origin_end) = duplex(self.origin_pipe_bytes);
         let (interceptor, recorded) = (Arc::clone(&self.interceptor), Arc::clone(&self.recorded));
         let served = tokio::spawn(async move {
             let record = |subject| recorded.lock().unwrap().push(subject);
