@@ -31,6 +31,11 @@ impl Checkpoint<'_> {
         }
         Ok(forms)
     }
+
+    /// Call it before the client is told: one that does not read could put it off for good.
+    pub(crate) fn record_failure(&self, failure: &InterceptError) {
+        (self.record)(failure.subject(self.host));
+    }
 }
 
 fn allowing(rules: &Rules, head: &RequestHead, has_body: bool) -> Result<String, InterceptError> {

@@ -80,7 +80,7 @@ impl Interceptor {
     ///
     /// Nothing is spawned, so dropping the future closes both connections. Only the handshakes are
     /// timed here: how long a tunnel may be silent is for the caller to say. `record` hears of
-    /// each request that a rule allows, and of each failure that does not end the tunnel.
+    /// each request that a rule allows, and of each failure, also of the one that is returned.
     pub async fn serve(
         &self,
         host: &Hostname,
@@ -88,9 +88,13 @@ impl Interceptor {
         origin: impl Connection,
         record: &(dyn Fn(Subject) + Sync),
     ) -> Result<(), InterceptError> {
-        let _slot = self.slots.try_acquire().map_err(|_| InterceptError::Busy)?;
-        let (protocol, client, origin) = handshake::both(self.site(host)?, client, origin).await?;
         let checkpoint = Checkpoint { interceptor: self, host, record };
+        let begin = async {
+            let slot = self.slots.try_acquire().map_err(|_| InterceptError::Busy)?;
+            Ok((slot, handshake::both(self.site(host)?, client, origin).await?))
+        };
+        let (_slot, (protocol, client, origin)) =
+            begin.await.inspect_err(|failure| checkpoint.record_failure(failure))?;
         match protocol {
             Protocol::Http1 => relay::run(&checkpoint, client, origin).await,
             Protocol::Http2 => Box::pin(http2::run(&checkpoint, client, origin)).await,

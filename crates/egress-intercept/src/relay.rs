@@ -30,9 +30,13 @@ pub(crate) async fn run(
             let down = Lane::new(&mut from_origin, &mut to_client);
             let mut link = Conversation { checkpoint, up, down, is_answering: false };
             let outcome = link.run().await;
+            if let Err(Halt::Failed(failure)) = &outcome {
+                checkpoint.record_failure(failure);
+            }
             (outcome, !link.is_answering)
         }
         Err(failure) => {
+            checkpoint.record_failure(&failure);
             // An answer that comes before its question is thrown away by some clients.
             read_request(&mut Lane::new(&mut from_client, &mut io::sink())).await.ok();
             (Err(failure.into()), true)

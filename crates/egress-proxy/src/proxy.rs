@@ -215,10 +215,7 @@ impl Proxy {
         let (reader, writer) = client.split();
         let client = Metered { stream: join(Cursor::new(hello).chain(reader), writer), traffic };
         let record = |subject| self.audit.decision(subject, None);
-        let work = async {
-            let served = self.interceptor.serve(host, client, origin, &record).await;
-            served.map_err(|failure| record(failure.subject(host)))
-        };
+        let work = self.interceptor.serve(host, client, origin, &record);
         until_silent(work, traffic, &self.limits).await
     }
 }

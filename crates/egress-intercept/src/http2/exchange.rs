@@ -60,7 +60,7 @@ pub(super) async fn run(
         },
         Err(Halt::Failed(failure)) => failure,
     };
-    (checkpoint.record)(failure.subject(checkpoint.host));
+    checkpoint.record_failure(&failure);
     reply.fail(&failure);
     Outcome::Failed
 }

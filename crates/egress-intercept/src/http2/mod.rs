@@ -84,8 +84,12 @@ pub(crate) async fn run(
     origin: Result<impl Connection, InterceptError>,
 ) -> Result<(), InterceptError> {
     let outcome = match origin {
-        Ok(origin) => relay(checkpoint, &mut client, origin).await.or_else(blame_client),
+        Ok(origin) => {
+            let relayed = relay(checkpoint, &mut client, origin).await.or_else(blame_client);
+            relayed.inspect_err(|failure| checkpoint.record_failure(failure))
+        }
         Err(failure) => {
+            checkpoint.record_failure(&failure);
             explain(&mut client, &failure).await.ok();
             Err(failure)
         }
@@ -179,7 +183,7 @@ impl<Client: Connection, Origin: Connection> Link<'_, Client, Origin> {
                 let exchange = exchange::run(checkpoint, self.opener, request, reply);
                 self.exchanges.push((Box::pin(exchange), Some(slot)));
             } else {
-                (checkpoint.record)(InterceptError::ManyStreams.subject(checkpoint.host));
+                checkpoint.record_failure(&InterceptError::ManyStreams);
                 reply.fail(&InterceptError::ManyStreams);
             }
         }

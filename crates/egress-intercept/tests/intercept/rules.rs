@@ -49,7 +49,7 @@ async fn a_refused_request_gets_nowhere_though_it_follows_or_hides_in_a_good_one
         drop(tunnel.client.0.take());
         assert_eq!(tunnel.failure().await.subject(&API.parse().unwrap()).reason, reason);
         let allowed = Vec::from_iter(rig.recorded.lock().unwrap().drain(..).map(|it| it.rule));
-        assert_eq!(allowed, [Some(RULES[0].to_owned())]);
+        assert_eq!(allowed, [Some(RULES[0].to_owned()), None]);
     }
 }
 
@@ -80,6 +80,19 @@ async fn a_websocket_rule_lets_no_request_through_that_would_lose_its_upgrade() 
         assert!(soon(tunnel.origin.stream().read_u8()).await.is_err(), "{offer}");
         assert!(tunnel.client.rest().await.starts_with("HTTP/1.1 403"));
     }
+}
+
+#[tokio::test]
+async fn a_refusal_is_recorded_though_the_client_never_takes_it() {
+    let long = &*format!("GET /{}", "a".repeat(500)).leak();
+    let rig = Rig { rules: Some(vec![long; 20].leak()), ..Rig::new() };
+    rig.provision("sk-1");
+    let mut tunnel = rig.open(API).await;
+    tunnel.client.send(&request("DELETE /", "")).await;
+    assert_eq!(tunnel.origin.rest().await, "");
+    tunnel.served.abort();
+    let reasons = Vec::from_iter(rig.recorded.lock().unwrap().iter().map(|it| it.reason));
+    assert_eq!(reasons, [Reason::NoRule]);
 }
 
 #[tokio::test]
