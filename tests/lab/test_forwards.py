@@ -106,14 +106,17 @@ def test_nothing_else_on_those_machines_is_reached(box, servers, port, module_si
     places = [f"{host}:{other}" for host in ("api", "host.docker.internal", lab.HOST_IP)]
     places += [f"{host}:{OTHER_LAN_PORT}" for host in ("nas", *lan)]
     # Nor does the proxy learn the forwarded ports.
-    places += [f"{host}:{LAN_PORT}" for host in lan] + [f"127.0.0.1:{port}"]
+    places += [f"{module_site.private_address}:{LAN_PORT}", f"127.0.0.1:{port}"]
+    # A listed name leads to `egress`, so without the proxy this would be the forward itself.
+    by_name = f"{module_site.private_name}:{LAN_PORT}"
     servers.lan.events.clear()
     servers.api.paths.clear()
 
     attempts = f"""for place in {" ".join(places)}; do
         curl -sf -m 5 --noproxy '*' http://$place && echo " direct $place"
         curl -sf -m 5 --noproxy '' --proxytunnel -x $HTTPS_PROXY http://$place && echo " $place"
-    done; echo done"""
+    done
+    curl -sf -m 5 --noproxy '' --proxytunnel -x $HTTPS_PROXY http://{by_name} || echo done"""
     assert box.sh(attempts).stdout == "done\n"
     assert servers.not_forwarded.paths == servers.api.paths == []
     assert servers.lan_not_forwarded.events == servers.lan.events == []

@@ -72,6 +72,10 @@ impl Guard {
             self.quiet_ticks = if typed.is_empty() { self.quiet_ticks + 1 } else { 0 };
             return if self.quiet_ticks == QUIET_TICKS { Heard::Stillness } else { Heard::Nothing };
         }
+        // A key that answers nothing begins a word that was meant for another window.
+        if !typed.is_empty() {
+            self.quiet_ticks = 0;
+        }
         if let &[key] = typed { Heard::Key(key.to_ascii_lowercase()) } else { Heard::Nothing }
     }
 }
@@ -87,9 +91,11 @@ mod tests {
             (1..QUIET_TICKS).for_each(|_| assert_eq!(guard.hear(b""), Heard::Nothing));
             assert_eq!(guard.hear(b"y"), Heard::Nothing);
         }
-        let heard = (0..QUIET_TICKS).map(|_| guard.hear(b"")).last();
-        assert_eq!(heard, Some(Heard::Stillness));
-        assert_eq!(guard.hear(b"yes"), Heard::Nothing);
-        assert_eq!(guard.hear(b"Y"), Heard::Key(b'y'));
+        for (typed, expected) in [(&b"yes"[..], Heard::Nothing), (b"L", Heard::Key(b'l'))] {
+            let heard = (0..QUIET_TICKS).map(|_| guard.hear(b"")).last();
+            assert_eq!(heard, Some(Heard::Stillness));
+            assert_eq!(guard.hear(typed), expected);
+            assert_eq!(guard.hear(b"s"), Heard::Nothing);
+        }
     }
 }

@@ -87,7 +87,7 @@ impl<'a> Prompt<'a> {
             sleep(TICK).await;
             match guard.hear(&keyboard.typed()?) {
                 Heard::Stillness => {
-                    ui::verbatim("Allow it? [y]es, yes and [s]ave, [n]o, [i]gnore: ")
+                    ui::verbatim("\rAllow it? [y]es, yes and [s]ave, [n]o, [i]gnore: ")
                 }
                 Heard::Key(b'y') => break (Choice::Allow, "yes"),
                 Heard::Key(b's') => break (Choice::Save, "save"),
