@@ -51,7 +51,9 @@ pub use self::locks::{Lock, Locks};
 pub use self::platform::{DiskFull, Platform, shortage};
 pub use self::snapshot::{Container, Role, Snapshot, State, VolumeInfo};
 pub use self::streams::{ByteStream, Duplex, Lent};
-pub use self::volumes::{MERGE_DIR, MergeRequest, NewFiles, VOLUMES_DIR, Volumes, volume_path};
+pub use self::volumes::{
+    MERGE_DIR, MergeRequest, NewFiles, ToolsRequest, VOLUMES_DIR, Volumes, volume_path,
+};
 
 /// A back end is whatever has all of these parts.
 pub trait Backend: Platform + Locks + Images + Instances + Channels + Volumes + Inspector {}

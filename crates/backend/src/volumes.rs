@@ -51,6 +51,14 @@ pub trait Volumes: Send + Sync {
         volumes: &[(MountPath, String)],
     ) -> Result<(Session, Vec<MountPath>)>;
 
+    /// The same on a prepared image, so that a release with no command lets its git run. It has no
+    /// network.
+    async fn open_tools(
+        &self,
+        instance: &InstanceName,
+        request: ToolsRequest<'_>,
+    ) -> Result<Session>;
+
     /// The bytes that `user` can find in these volumes. It fails if counting takes long.
     async fn measure(&self, instance: &InstanceName, user: Owner, names: &[String]) -> Result<u64>;
 
@@ -60,6 +68,13 @@ pub trait Volumes: Send + Sync {
         instance: &InstanceName,
         request: MergeRequest<'_>,
     ) -> Result<renewal::Report>;
+}
+
+pub struct ToolsRequest<'a> {
+    pub image: &'a str,
+    pub user: Owner,
+    pub volumes: &'a [(MountPath, String)],
+    pub read_only: bool,
 }
 
 pub struct MergeRequest<'a> {

@@ -6,6 +6,8 @@ use anyhow::{Result, bail};
 use report::{events, text};
 use serde::Serialize;
 
+use crate::branches::Branch;
+
 const IGNORED: &str = "ignored, so left behind; `include` names exceptions";
 const MASKED: &str = "only its logins, which are taken out of this copy";
 /// How many paths of one kind a person is shown.
@@ -23,6 +25,12 @@ pub struct Changes {
     pub skipped: BTreeSet<SkippedPath>,
     /// Those of the skipped paths that wait to be pulled by name.
     pub held: BTreeSet<String>,
+    /// The refs that have moved.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub branches: Vec<Branch>,
+    /// Pulled earlier as files, and taken back now that a branch has them.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub withdrawn: BTreeSet<String>,
     /// Where the undo store has each version that did not arrive.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub saved: BTreeMap<String, String>,
@@ -67,11 +75,15 @@ impl Changes {
 
     /// Printable lines that name every path, the problems first.
     pub fn lines(&self) -> Vec<String> {
-        [self.refused(), self.applied(), self.ignored()].concat()
+        [self.refused(), self.commits(), self.applied(), self.ignored()].concat()
     }
 
     pub fn problems(&self) -> Vec<String> {
         [self.refused(), self.ignored(), self.whereabouts()].concat()
+    }
+
+    pub fn commits(&self) -> Vec<String> {
+        self.branches.iter().flat_map(Branch::lines).collect()
     }
 
     pub fn whereabouts(&self) -> Vec<String> {
@@ -153,19 +165,25 @@ impl Changes {
     fn refused(&self) -> Vec<String> {
         let conflicts = self.conflicts.iter();
         let conflicts = conflicts.map(|path| format!("conflict {path} (also changed on the host)"));
+        conflicts.map(|line| text::printable(&line)).chain(self.skips()).collect()
+    }
+
+    pub(crate) fn skips(&self) -> Vec<String> {
         let skipped = self.skipped.iter().filter(|it| it.kind != SkipKind::Ignored).map(|it| {
             let verb = if self.held.contains(&it.path) { "held" } else { "skipped" };
             format!("{verb} {} ({})", it.path, it.reason)
         });
-        conflicts.chain(skipped).map(|line| text::printable(&line)).collect()
+        skipped.map(|line| text::printable(&line)).collect()
     }
 
-    fn applied(&self) -> Vec<String> {
+    pub(crate) fn applied(&self) -> Vec<String> {
         let lists =
             [("created", &self.created), ("changed", &self.changed), ("deleted", &self.deleted)];
         let lines =
             lists.map(|(verb, paths)| paths.iter().map(move |path| format!("{verb} {path}")));
-        lines.into_iter().flatten().map(|line| text::printable(&line)).collect()
+        let why = "pulled earlier as a file, and now committed";
+        let withdrawn = self.withdrawn.iter().map(|path| format!("withdrew {path} ({why})"));
+        lines.into_iter().flatten().chain(withdrawn).map(|line| text::printable(&line)).collect()
     }
 
     /// One line at most, as there may be a `__pycache__` in every folder.

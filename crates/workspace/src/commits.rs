@@ -4,7 +4,7 @@
 use std::io::Read;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use memchr::memmem;
 use report::error;
 use session::Session;
@@ -23,10 +23,18 @@ const RANGE: &str = "--ignore-missing --all --stdin --not --remotes";
 impl Mirror {
     /// Adds to the report where each repository's new commits are, or that they are not saved.
     pub async fn save_commits(&self, session: &Session, changes: &mut Changes) {
+        self.save_commits_by(Ok(session), changes).await;
+    }
+
+    pub(crate) async fn save_commits_by(
+        &self,
+        session: Result<&Session, &Error>,
+        changes: &mut Changes,
+    ) {
         for (index, path) in std::mem::take(&mut changes.committed).into_iter().enumerate() {
             let saved = async {
                 ensure!(index < MAX_REPOSITORIES, "over {MAX_REPOSITORIES} repositories changed");
-                self.save_bundle(session, &path).await
+                self.save_bundle(session.map_err(|why| anyhow!("{why}"))?, &path).await
             };
             match saved.await {
                 Ok(file) => changes.saved.extend(file.map(|file| (path, file))),

@@ -6,7 +6,7 @@
 //! | For | Look in |
 //! |---|---|
 //! | One whole transfer; begin here | `mirror`, and `host_side` for its work on the host's disk |
-//! | An instance's `start` and `pull` | `instance` |
+//! | An instance's `start`, `pull` and `push` | `instance`, and `exchange` for its commits |
 //! | What goes in | `scan` and `git` find it, `send` sends it; [`pack`] serves builds |
 //! | What comes back | `receive` applies it, `changes` reports it; `commits` saves git's work |
 //! | What may not travel | `guard`; `inspect` checks a sandbox for leaks |
@@ -14,9 +14,11 @@
 //! | `manage cp` | [`copy`] |
 //! | Listings, the baseline, file access | `tree` |
 
+mod branches;
 mod changes;
 mod commits;
 pub mod copy;
+mod exchange;
 mod git;
 mod guard;
 mod host_side;
@@ -24,6 +26,7 @@ mod inspect;
 mod instance;
 mod mirror;
 pub mod pack;
+mod pushed;
 mod receive;
 mod scan;
 mod send;
@@ -34,11 +37,13 @@ mod tree;
 mod undo;
 
 pub use self::changes::Changes;
+pub use self::exchange::LazySession;
 pub use self::git::identity::{GitIdentity, git_identity};
 pub use self::guard::root::check;
 pub use self::guard::{mounts, withheld};
 pub use self::inspect::{Exposure, inspect};
 pub use self::instance::{InstanceWorkspace, Pull, SavedWorkspace};
 pub use self::mirror::Mirror;
+pub use self::pushed::Pushed;
 pub use self::receive::diff::Detail;
 pub use self::undo::{History, Restoration};

@@ -19,7 +19,6 @@ use wire::layout::WORKSPACE_DIR;
 use crate::changes::Changes;
 use crate::host_side::{HostSide, PendingChanges};
 use crate::receive::fetch::{self, PIPE};
-use crate::receive::plan::ApplyPlan;
 use crate::scan::ScanExtent;
 use crate::send::outgoing::{CLOCK_TICK, OutgoingChanges};
 use crate::store::{RecordKind, UndoStore};
@@ -63,7 +62,7 @@ impl Mirror {
     /// Copies in what changed on the host. Returns the paths at which the sandbox has a change of
     /// its own, which it keeps.
     pub async fn send(&mut self, session: &Session) -> Result<BTreeSet<String>> {
-        self.try_send(session).await.context("cannot copy the workspace in")
+        Ok(self.send_files(session).await?.conflicts)
     }
 
     /// Applies what changed in the sandbox. A problem is reported once; after a conflict the next
@@ -108,37 +107,24 @@ impl Mirror {
         Ok(Self { host: Arc::new(Mutex::new(host)), is_fresh, spec: None })
     }
 
-    /// Like [`apply_back`](Self::apply_back), but a problem stays until somebody resolves it.
-    pub(crate) async fn pull(
-        &mut self,
-        session: &Session,
-        selection: Selection,
-    ) -> Result<Changes> {
-        let pending = self.fetch(session, Arc::new(list(session).await?), selection).await?;
-        self.blocking(|host| host.apply(pending, RecordKind::Transfer)).await
-    }
-
-    pub(crate) async fn plan(
-        &mut self,
-        session: &Session,
-        selection: Selection,
-    ) -> Result<(ApplyPlan, HostFolder)> {
-        let pending = self.fetch(session, Arc::new(list(session).await?), selection).await?;
-        self.blocking(|host| {
-            let folder = HostFolder::open(&host.root)?;
-            Ok((host.plan(pending, &folder), folder))
-        })
-        .await
-    }
-
     pub(crate) fn host(&self) -> MutexGuard<'_, HostSide> {
         lock(&self.host)
     }
 
-    async fn try_send(&mut self, session: &Session) -> Result<BTreeSet<String>> {
+    pub(crate) fn is_fresh(&self) -> bool {
+        self.is_fresh
+    }
+
+    /// Like [`send`](Self::send), and also reports what went in.
+    pub(crate) async fn send_files(&mut self, session: &Session) -> Result<Changes> {
+        self.try_send(session).await.context("cannot copy the workspace in")
+    }
+
+    async fn try_send(&mut self, session: &Session) -> Result<Changes> {
+        let mut changes = Changes::default();
         let outgoing = self.blocking(HostSide::select).await?;
         if outgoing.is_none() && !self.is_fresh {
-            return Ok(BTreeSet::new());
+            return Ok(changes);
         }
         let sandbox = list(session).await?;
         if std::mem::take(&mut self.is_fresh) {
@@ -147,13 +133,16 @@ impl Mirror {
                 baseline.mark_seen(TransferSide::Sandbox, path, Some(node.stamp))
             });
         }
-        let Some(mut outgoing) = outgoing else { return Ok(BTreeSet::new()) };
-        let kept = outgoing.keep_sandbox_changes(&self.host().baseline, &sandbox);
+        let Some(mut outgoing) = outgoing else { return Ok(changes) };
+        changes.conflicts = {
+            let HostSide { baseline, git_share, .. } = &*self.host();
+            outgoing.keep_sandbox_changes(baseline, &sandbox, &git_share.own_repositories)
+        };
         if !outgoing.is_empty() {
             outgoing.arrange_times(&sandbox);
-            self.transfer(session, outgoing, &sandbox).await?;
+            self.transfer(session, outgoing, &sandbox, &mut changes).await?;
         }
-        Ok(kept)
+        Ok(changes)
     }
 
     async fn transfer(
@@ -161,6 +150,7 @@ impl Mirror {
         session: &Session,
         outgoing: OutgoingChanges,
         sandbox: &TreeListing,
+        changes: &mut Changes,
     ) -> Result<()> {
         let in_the_way = outgoing.in_the_way(sandbox);
         if !in_the_way.is_empty() {
@@ -176,6 +166,7 @@ impl Mirror {
         });
         let (packed, unpacked) = tokio::join!(pack, session.unpack(WORKSPACE_DIR, reader));
         let ((sent, outgoing), _) = pipe::outcome(packed, unpacked)?;
+        outgoing.report(&sent, sandbox, changes);
 
         let written = Instant::now();
         let sandbox = list(session).await?;
@@ -186,7 +177,7 @@ impl Mirror {
         Ok(())
     }
 
-    async fn fetch(
+    pub(crate) async fn fetch(
         &self,
         session: &Session,
         sandbox: Arc<TreeListing>,
@@ -208,7 +199,7 @@ impl Mirror {
         Ok(pending)
     }
 
-    async fn blocking<T: Send + 'static>(
+    pub(crate) async fn blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut HostSide) -> Result<T> + Send + 'static,
     ) -> Result<T> {
@@ -236,7 +227,7 @@ fn mark_seen(
     }
 }
 
-async fn list(session: &Session) -> Result<TreeListing> {
+pub(crate) async fn list(session: &Session) -> Result<TreeListing> {
     TreeListing::of_sandbox(session.tree(WORKSPACE_DIR).await?)
 }
 

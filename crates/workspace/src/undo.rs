@@ -9,13 +9,18 @@ use std::io::ErrorKind;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use report::Hint;
+use report::{Hint, error};
 use serde::Serialize;
 
+use crate::branches::Branch;
 use crate::changes::Changes;
+use crate::git::Repository;
+use crate::git::host_git::HostGit;
+use crate::git::refs::{RefMove, short_name};
+use crate::git::runner::Git;
 use crate::host_side::{HostSide, PendingChanges};
 use crate::receive::diff::{self, Detail};
-use crate::store::{RecordDir, RecordKind, UndoEntry, UndoRecord, UndoStore};
+use crate::store::{MovedRef, RecordDir, RecordKind, UndoEntry, UndoRecord, UndoStore};
 use crate::tree::baseline::Content;
 use crate::tree::buffer::FileBuffer;
 use crate::tree::folder::HostFolder;
@@ -44,6 +49,8 @@ pub struct TransferSummary {
     pub source: String,
     pub folder: PathBuf,
     pub paths: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub branches: Vec<String>,
     /// Where its saved files lie.
     pub saved: PathBuf,
 }
@@ -74,7 +81,7 @@ impl History {
     }
 
     /// Takes back the last transfer that has not been undone.
-    pub fn undo(&self) -> Result<(TransferSummary, Changes)> {
+    pub async fn undo(&self) -> Result<(TransferSummary, Changes)> {
         let mut transfers = self.records.iter().filter(|(_, it)| it.kind == RecordKind::Transfer);
         let (dir, record) = transfers
             .rfind(|(dir, _)| !dir.is_undone())
@@ -83,7 +90,12 @@ impl History {
         let entries = record.entries.iter().map(|(path, entry)| (path, (dir, entry))).collect();
         let Restoration { mut host, pending } =
             Restoration::new(&self.store, record, entries, None)?;
-        let changes = host.apply(pending, RecordKind::Undo)?;
+        let mut changes = host.apply(pending, RecordKind::Undo)?;
+        for moved in branches(record) {
+            if let Err(why) = move_back(&record.folder, moved, &mut changes).await {
+                changes.fail(short_name(&moved.step.name), &error::describe(&why));
+            }
+        }
         // After a failure it stays open, so that the next `undo` retries. Retrying would not
         // resolve a conflict.
         if changes.failures.is_empty() {
@@ -136,7 +148,7 @@ impl Restoration {
         show: impl FnMut(&str) -> Result<()>,
     ) -> Result<Changes> {
         let folder = HostFolder::open(&self.host.root)?;
-        let plan = self.host.plan(self.pending, &folder);
+        let plan = self.host.plan(self.pending, &folder)?;
         diff::show_each(&plan, &folder, detail, show)?;
         Ok(plan.forecast())
     }
@@ -202,6 +214,29 @@ pub(crate) fn rewind(host: &mut HostSide, time: i64) -> Result<i64> {
     Ok(records.last().map_or(time, |(dir, _)| dir.id.time))
 }
 
+/// The refs below `refs/paddock` stay, so that no commit is lost.
+fn branches(record: &UndoRecord) -> Vec<&MovedRef> {
+    record.moved_refs.iter().filter(|it| it.step.name.starts_with("refs/heads/")).collect()
+}
+
+async fn move_back(root: &Path, moved: &MovedRef, changes: &mut Changes) -> Result<()> {
+    let (RefMove { name, old, new }, repository) = (moved.step.clone(), moved.repository.clone());
+    let Some(found) = Repository::at(&root.join(&repository)) else { return Ok(()) };
+    let (git, short) = (HostGit::open(&found, root)?, short_name(&name).to_owned());
+    let now = git.resolve(&name).await?;
+    if now.is_none() || now == old {
+        return Ok(());
+    }
+    if now != new {
+        changes.conflicts.insert(short);
+        return Ok(());
+    }
+    ensure!(!git.is_checked_out(&name).await?, "not moved back, since it is checked out");
+    git.move_refs(&[RefMove { name, old: new, new: old.clone() }], "manage undo").await?;
+    changes.branches.push(Branch { repository, name: short, tip: old, ..Branch::default() });
+    Ok(())
+}
+
 fn summarise(dir: &RecordDir, record: &UndoRecord) -> TransferSummary {
     let kind = match record.kind {
         RecordKind::Transfer if dir.is_undone() => "undone",
@@ -216,6 +251,7 @@ fn summarise(dir: &RecordDir, record: &UndoRecord) -> TransferSummary {
         source: record.source.clone(),
         folder: record.folder.clone(),
         paths: files_or_links.map(|(path, _)| path.clone()).collect(),
+        branches: branches(record).iter().map(|it| short_name(&it.step.name).into()).collect(),
         saved: dir.files(),
     }
 }

@@ -1,11 +1,11 @@
 //! The short-lived containers that do a job for an instance. Each has no network, no capability and a
-//! read-only root unless it says otherwise here, and none runs any code of an app's image.
+//! read-only root unless it says otherwise here, and only `tools` runs any code of an app's image.
 //!
 //! They carry the instance's labels, so whatever removes its containers removes them.
 
 use std::collections::BTreeSet;
 
-use backend::{MERGE_DIR, MergeRequest, NewFiles, volume_path};
+use backend::{MERGE_DIR, MergeRequest, NewFiles, ToolsRequest, volume_path};
 use host::random;
 use model::Owner;
 use model::spec::{InstanceName, MountPath};
@@ -20,6 +20,8 @@ use crate::labels;
 pub(crate) const KEEPER: &str = "keeper";
 /// Room for the listings of a million files.
 const MERGE_MEMORY: i64 = 2 << 30;
+/// Room for git to pack a large repository.
+const TOOLS_MEMORY: i64 = 2 << 30;
 const BUILD_PROXY_MEMORY: i64 = 512 << 20;
 
 /// Describes the helpers of one instance, on one image.
@@ -111,6 +113,21 @@ impl Helpers {
             volumes.iter().map(|(path, name)| Mount::volume(name, path.as_str()).without_copy());
         let files = self.plain("files", &["init", "--until", &until.to_string()]).for_one_session();
         ContainerSpec { user: user.to_string(), volumes: mounts.collect(), ..files }
+    }
+
+    /// The same on the app's image, whose `VOLUME`s are `declared`.
+    pub(crate) fn tools(
+        &self,
+        request: &ToolsRequest<'_>,
+        volumes: &[&(MountPath, String)],
+        declared: &[MountPath],
+        until: u64,
+    ) -> ContainerSpec {
+        let mut tools = self.files(request.user, volumes, until).with_memory(TOOLS_MEMORY);
+        tools.volumes.iter_mut().for_each(|mount| mount.read_only = request.read_only);
+        let unused = declared.iter().filter(|it| volumes.iter().all(|(path, _)| path != *it));
+        tools.tmpfs = unused.map(|path| format!("{path}:rw")).collect();
+        ContainerSpec { working_dir: Some("/".to_owned()), ..tools }
     }
 
     /// `declared` are the `VOLUME`s of the image.

@@ -7,8 +7,8 @@ pub(crate) mod nested;
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 use backend::{
-    ByteStream, Duplex, Lent, MergeRequest, NewFiles, Snapshot, VOLUMES_DIR, VolumeInfo, Volumes,
-    volume_path,
+    ByteStream, Duplex, Lent, MergeRequest, NewFiles, Snapshot, ToolsRequest, VOLUMES_DIR,
+    VolumeInfo, Volumes, volume_path,
 };
 use futures_util::future::try_join_all;
 use model::Owner;
@@ -26,6 +26,7 @@ use crate::image::declared_volumes;
 use crate::own_images::OwnImage;
 
 const FILES_LIFETIME_SECONDS: u64 = 24 * 3600;
+const TOOLS_LIFETIME_SECONDS: u64 = 3600;
 const STATE_ATTEMPTS: usize = 3;
 
 #[async_trait]
@@ -90,20 +91,25 @@ impl Volumes for Engine {
         user: Owner,
         volumes: &[(MountPath, String)],
     ) -> Result<(Session, Vec<MountPath>)> {
-        let mounts: Vec<_> = volumes.iter().map(|(path, name)| (path, name.as_str())).collect();
-        let etc = mounts.iter().find(|(path, _)| path.as_str() == accounts::FOLDER);
-        let etc = etc.map(|(_, volume)| (*volume, user));
-        let linked =
-            nested::prepare(self, instance, &NestedMount::among(&mounts, &[]), etc).await?;
-        let (gaps, safe): (Vec<_>, Vec<_>) =
-            volumes.iter().partition(|(path, _)| linked.iter().any(|bad| path.is_within(bad)));
+        let (safe, gaps) = mountable(self, instance, user, volumes).await?;
         let until = self.clock().await? + FILES_LIFETIME_SECONDS;
         let files = OwnImage::Helper.helpers(self, instance).await?.files(user, &safe, until);
         let Duplex { reader, writer } = self.run_attached(&files, true).await?;
-        Ok((
-            Session::open(reader, writer).await?,
-            gaps.into_iter().map(|(path, _)| path.clone()).collect(),
-        ))
+        Ok((Session::open(reader, writer).await?, gaps))
+    }
+
+    async fn open_tools(
+        &self,
+        instance: &InstanceName,
+        request: ToolsRequest<'_>,
+    ) -> Result<Session> {
+        let declared = declared_volumes(self, request.image).await?.context("its image is gone")?;
+        let (safe, _) = mountable(self, instance, request.user, request.volumes).await?;
+        let until = self.clock().await? + TOOLS_LIFETIME_SECONDS;
+        let helpers = Helpers { instance: instance.clone(), image: request.image.to_owned() };
+        let tools = helpers.tools(&request, &safe, &declared, until);
+        let Duplex { reader, writer } = self.run_attached(&tools, true).await?;
+        Session::open(reader, writer).await
     }
 
     async fn measure(&self, instance: &InstanceName, user: Owner, names: &[String]) -> Result<u64> {
@@ -142,6 +148,22 @@ pub(crate) async fn access(
     volumes: &[String],
 ) -> Result<ContainerSpec> {
     Ok(OwnImage::Helper.helpers(engine, instance).await?.volume_access(volumes))
+}
+
+/// The volumes that a helper may mount, and the paths of those with a link on their way.
+async fn mountable<'a>(
+    engine: &Engine,
+    instance: &InstanceName,
+    user: Owner,
+    volumes: &'a [(MountPath, String)],
+) -> Result<(Vec<&'a (MountPath, String)>, Vec<MountPath>)> {
+    let mounts: Vec<_> = volumes.iter().map(|(path, name)| (path, name.as_str())).collect();
+    let etc = mounts.iter().find(|(path, _)| path.as_str() == accounts::FOLDER);
+    let etc = etc.map(|(_, volume)| (*volume, user));
+    let linked = nested::prepare(engine, instance, &NestedMount::among(&mounts, &[]), etc).await?;
+    let (gaps, safe): (Vec<_>, Vec<_>) =
+        volumes.iter().partition(|(path, _)| linked.iter().any(|bad| path.is_within(bad)));
+    Ok((safe, gaps.into_iter().map(|(path, _)| path.clone()).collect()))
 }
 
 /// Lends `work` a container that mounts the state volume, and the folder at which it does.

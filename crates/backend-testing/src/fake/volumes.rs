@@ -6,7 +6,8 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 use backend::{
-    ByteStream, Container, Lent, MergeRequest, Role, Snapshot, VolumeInfo, Volumes, volume_path,
+    ByteStream, Container, Lent, MergeRequest, Role, Snapshot, ToolsRequest, VolumeInfo, Volumes,
+    volume_path,
 };
 use futures_util::{StreamExt, TryStreamExt};
 use host::random;
@@ -94,6 +95,14 @@ impl Volumes for Fake {
         };
         self.call("open_files").await?.containers.insert(id.clone(), helper);
         Ok((self.supervise(id, true).await?, Vec::new()))
+    }
+
+    async fn open_tools(
+        &self,
+        instance: &InstanceName,
+        request: ToolsRequest<'_>,
+    ) -> Result<Session> {
+        Ok(self.open_files(instance, request.user, request.volumes).await?.0)
     }
 
     async fn measure(&self, _: &InstanceName, _: Owner, names: &[String]) -> Result<u64> {

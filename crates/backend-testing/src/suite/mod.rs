@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use backend::{
-    Lent, LogQuery, PlacementRequest, PortRefused, Predecessor, SharedBackend, State, VolumeInfo,
-    volume_path,
+    Lent, LogQuery, PlacementRequest, PortRefused, Predecessor, SharedBackend, State, ToolsRequest,
+    VolumeInfo, volume_path,
 };
 use futures_util::future::LocalBoxFuture;
 use futures_util::{StreamExt, TryStreamExt};
@@ -137,9 +137,12 @@ async fn a_stop_keeps_the_data_the_state_and_the_port(
     let (home, owner) =
         (PlannedVolume::home_of(&it.name, &ServiceName::app()), launch.plan.services[0].owner);
     assert!(it.backend.measure(&it.name, owner, slice::from_ref(&home)).await? >= 4);
-    let (files, gaps) =
-        it.backend.open_files(&it.name, owner, &[(MountPath::data_dir(), home)]).await?;
+    let volumes = &[(MountPath::data_dir(), home)];
+    let (files, gaps) = it.backend.open_files(&it.name, owner, volumes).await?;
     assert_eq!((read(&files, NOTE).await?, gaps), ("kept".to_owned(), Vec::new()));
+    let image = &launch.plan.services[0].image;
+    let request = ToolsRequest { image, user: owner, volumes, read_only: true };
+    assert_eq!(read(&it.backend.open_tools(&it.name, request).await?, NOTE).await?, "kept");
 
     let request =
         PlacementRequest { predecessor: Predecessor::Ended(&launch), ..it.request().await? };

@@ -1,4 +1,4 @@
-//! `pull` and `undo`.
+//! `pull`, `push` and `undo`.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -14,8 +14,10 @@ use crate::instance::Instance;
 
 #[derive(clap::Subcommand)]
 pub(super) enum WorkspaceCommand {
-    /// Apply the changes in an instance's workspace to the folder it was copied from
+    /// Bring an instance's commits to the branch paddock/NAME, and its other changes to your folder
     Pull(PullOptions),
+    /// Bring your new commits and edits into a running instance's workspace
+    Push(PushOptions),
     /// Take back the last transfer from a sandbox into a folder, and next time the one before
     Undo(UndoOptions),
 }
@@ -42,6 +44,18 @@ pub(super) struct PullOptions {
 }
 
 #[derive(clap::Args)]
+pub(super) struct PushOptions {
+    /// The instance
+    name: InstanceName,
+    /// Whose workspace, if there are several services
+    #[arg(long, value_name = "S")]
+    service: Option<ServiceName>,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
 pub(super) struct UndoOptions {
     /// The workspace, or where `cp` wrote
     #[arg(value_name = "DIR", default_value = ".")]
@@ -58,8 +72,9 @@ impl WorkspaceCommand {
     pub(super) async fn run(self) -> Result<ExitCode> {
         match self {
             Self::Pull(options) => pull(options).await,
+            Self::Push(options) => push(options).await,
             Self::Undo(options) if options.list => list(&options).map(|()| ExitCode::SUCCESS),
-            Self::Undo(options) => undo(&options),
+            Self::Undo(options) => undo(&options).await,
         }
     }
 }
@@ -95,14 +110,26 @@ async fn pull(options: PullOptions) -> Result<ExitCode> {
         Some(_) if json => ui::json(&changes).map(|()| ExitCode::SUCCESS),
         Some(_) if changes.lines().is_empty() => report(changes, json),
         Some(_) => {
-            changes.problems().iter().for_each(ui::note);
+            changes.commits().iter().chain(&changes.problems()).for_each(ui::note);
             Ok(ExitCode::SUCCESS)
         }
     }
 }
 
-fn undo(options: &UndoOptions) -> Result<ExitCode> {
-    let (transfer, changes) = History::of(&options.folder)?.undo()?;
+async fn push(PushOptions { name, service, json }: PushOptions) -> Result<ExitCode> {
+    let (instance, _lock) = Instance::lock(&backends::connect().await?, &name).await?;
+    let pushed = instance.existing()?.push(service.as_ref()).await?;
+    if json {
+        ui::json(&pushed)?;
+    } else {
+        print_lines(&pushed.lines())?;
+    }
+    pushed.files.whereabouts().iter().for_each(ui::note);
+    Ok(exit_code(&pushed.files))
+}
+
+async fn undo(options: &UndoOptions) -> Result<ExitCode> {
+    let (transfer, changes) = History::of(&options.folder)?.undo().await?;
     let (source, folder) = (&transfer.source, transfer.folder.display());
     ui::note(format!("Undoing the transfer of {} from {source} into {folder}.", transfer.time));
     report(changes, options.json)
@@ -119,6 +146,7 @@ fn list(options: &UndoOptions) -> Result<()> {
         return Ok(());
     }
     let rows = records.into_iter().map(|mut record| {
+        record.paths.splice(..0, record.branches);
         let more = record.paths.split_off(record.paths.len().min(NAMED)).len();
         record.paths.extend((more > 0).then(|| format!("{more} more")));
         let saved = record.saved.display().to_string();
@@ -134,11 +162,21 @@ fn report(mut changes: Changes, json: bool) -> Result<ExitCode> {
     changes.saved.clear();
     if json {
         ui::json(&changes)?;
-    } else if lines.is_empty() {
-        ui::note("Nothing has changed.");
     } else {
-        ui::out(lines.join("\n"))?;
+        print_lines(&lines)?;
     }
     whereabouts.iter().for_each(ui::note);
-    Ok(if changes.is_complete() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(exit_code(&changes))
+}
+
+fn print_lines(lines: &[String]) -> Result<()> {
+    if lines.is_empty() {
+        ui::note("Nothing has changed.");
+        return Ok(());
+    }
+    ui::out(lines.join("\n"))
+}
+
+fn exit_code(changes: &Changes) -> ExitCode {
+    if changes.is_complete() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

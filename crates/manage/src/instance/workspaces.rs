@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use model::record::Record;
+use backend::ToolsRequest;
+use model::record::{Layout, Record};
 use model::spec::{MountPath, ServiceName};
-use report::events;
+use report::{Hint, events};
 use session::Session;
 use session_protocol::Release;
 use wire::Secret;
-use workspace::{Changes, InstanceWorkspace, Pull, SavedWorkspace};
+use workspace::{Changes, InstanceWorkspace, LazySession, Pull, Pushed, SavedWorkspace};
 
 use crate::instance::Instance;
 
@@ -18,6 +19,12 @@ use crate::instance::Instance;
 pub(crate) struct OpenPull {
     pub(crate) pull: Pull,
     state_file: String,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Access {
+    Read,
+    Write,
 }
 
 impl Instance {
@@ -33,9 +40,7 @@ impl Instance {
         let record = self.record().await?;
         let service = self.recorded_service(&record, service)?;
         let layout = &record.layouts[&service];
-        let volumes =
-            layout.volumes.iter().map(|(path, part)| (path.clone(), self.name.resource(part)));
-        let volumes: Vec<_> = volumes.filter(|(_, name)| self.volume(name).is_some()).collect();
+        let volumes = self.existing_volumes(layout);
         let (session, gaps) = self.backend.open_files(&self.name, layout.owner, &volumes).await?;
         let home = record
             .launch
@@ -69,7 +74,8 @@ impl Instance {
             if !session.status().await?.released {
                 let workspace = now.workspace(record, service);
                 let earlier = now.read_state(&workspace.state_file()).await?;
-                let saved = workspace.fill(session, &folder, earlier.as_deref(), &is_new).await?;
+                let sessions = (session.clone(), now.git_session(record, service, Access::Write));
+                let saved = workspace.fill(sessions, &folder, earlier.as_deref(), &is_new).await?;
                 now.save_workspace(&workspace.state_file(), &saved).await?;
             }
         }
@@ -86,7 +92,8 @@ impl Instance {
         let workspace = self.workspace(&record, &service);
         let state_file = workspace.state_file();
         let saved = self.read_state(&state_file).await?;
-        let pull = workspace.pull(saved.as_deref(), paths, self.files(Some(&service))).await?;
+        let git = self.git_session(&record, &service, Access::Read);
+        let pull = workspace.pull(saved.as_deref(), paths, self.files(Some(&service)), git).await?;
         Ok(OpenPull { pull, state_file })
     }
 
@@ -96,6 +103,65 @@ impl Instance {
     ) -> Result<Changes> {
         let (changes, saved) = pull.apply().await?;
         self.save_workspace(&state_file, &saved).await.map(|()| changes)
+    }
+
+    pub(crate) async fn push(&self, service: Option<&ServiceName>) -> Result<Pushed> {
+        let record = self.record().await?;
+        let service = self.recorded_service(&record, service)?;
+        let session = self.released_session(&service).await?;
+        let session = session
+            .with_context(|| format!("{} is not running", self.name))
+            .hint(format!("`manage start {}` starts it, and sends the changes too", self.name))?;
+        let workspace = self.workspace(&record, &service);
+        let saved = self.read_state(&workspace.state_file()).await?;
+        let git = LazySession::new(std::future::ready(Ok(session.clone())));
+        let (pushed, saved) = workspace.push((session, git), saved.as_deref()).await?;
+        self.save_workspace(&workspace.state_file(), &saved).await.map(|()| pushed)
+    }
+
+    /// A session in which the service's git can run: its own, or else a helper's on its image.
+    fn git_session(&self, record: &Record, service: &ServiceName, access: Access) -> LazySession {
+        let (this, record, service) = (self.clone(), record.clone(), service.clone());
+        LazySession::new(async move {
+            if let Some(session) = this.released_session(&service).await? {
+                return Ok(session);
+            }
+            let opened = this.open_tools(&record, &service, access).await;
+            opened.hint(format!("`manage start {}`, and try again", this.name))
+        })
+    }
+
+    async fn open_tools(
+        &self,
+        record: &Record,
+        service: &ServiceName,
+        access: Access,
+    ) -> Result<Session> {
+        let planned = record.launch()?.plan.service(service).context("the service is gone")?;
+        let (layout, read_only) = (&record.layouts[service], access == Access::Read);
+        let volumes = &self.existing_volumes(layout);
+        let request =
+            ToolsRequest { image: &planned.image, user: layout.owner, volumes, read_only };
+        let session = self.backend.open_tools(&self.name, request).await?;
+        let variable =
+            |name: &str| Some((name.to_owned(), Secret::new(planned.env.get(name)?.literal()?)));
+        let env = ["HOME", "PATH"].into_iter().filter_map(variable).collect();
+        session.release(Release { env, ..Release::default() }).await?;
+        Ok(session)
+    }
+
+    async fn released_session(&self, service: &ServiceName) -> Result<Option<Session>> {
+        if !self.is_running(Some(service)) {
+            return Ok(None);
+        }
+        let session = self.session(Some(service)).await?;
+        Ok(session.status().await?.released.then_some(session))
+    }
+
+    fn existing_volumes(&self, layout: &Layout) -> Vec<(MountPath, String)> {
+        let volumes =
+            layout.volumes.iter().map(|(path, part)| (path.clone(), self.name.resource(part)));
+        volumes.filter(|(_, name)| self.volume(name).is_some()).collect()
     }
 
     fn workspace<'a>(

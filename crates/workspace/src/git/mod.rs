@@ -1,11 +1,17 @@
 //! What the host's git knows of a folder, read from its files.
 //!
-//! git itself is never run: a repository's settings can make any git command run a program, and the
-//! repository may be as unreviewed as the app. The tests compare each reader with git.
+//! A repository's settings can make any git command run a program, and the repository may be as
+//! unreviewed as the app. So git is only run to carry commits, by [`host_git`], which hides those
+//! settings from it. The tests compare each reader with git.
 
 mod config;
+pub(super) mod graph;
+pub(super) mod host_git;
 pub(super) mod identity;
+mod owner;
 mod patterns;
+pub(super) mod refs;
+pub(super) mod runner;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -104,6 +110,23 @@ impl Repository {
     /// Whether git finds it in a copy of `root`.
     pub(super) fn lies_in(&self, root: &Path) -> bool {
         !self.is_absolute && self.own.starts_with(root) && self.shared.starts_with(root)
+    }
+
+    pub(super) fn shared_folder(&self) -> &Path {
+        &self.shared
+    }
+
+    /// Whether a copy of `root` gets all of its objects. Sending more of them then shows a sandbox
+    /// nothing of another repository's.
+    pub(super) fn goes_in_whole(&self, root: &Path) -> bool {
+        let objects = self.shared.join("objects");
+        let is_inside = self.lies_in(root) && self.own == self.shared;
+        let is_grafted = || !self.lies_in(root) && self.parts().is_some();
+        let is_plain = |folder: &Path| folder.symlink_metadata().is_ok_and(|it| it.is_dir());
+        is_plain(&objects)
+            && !objects.join("pack").is_symlink()
+            && !objects.join("info/alternates").exists()
+            && (is_inside || is_grafted())
     }
 
     /// The entries that make a `.git` folder of its own, by name. Later ones overlay earlier ones.

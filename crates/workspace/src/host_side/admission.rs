@@ -46,13 +46,14 @@ impl HostSide {
             selection.0.iter().filter(is_ignored).cloned().collect()
         })?;
         let mut touched = self.baseline.touched(TransferSide::Sandbox, &sandbox);
-        touched.retain(|path| selection.covers(path));
+        touched.retain(|path| selection.covers(path) && !self.git_share.left_alone.contains(path));
         let (mut touched, ignored) =
             self.split_ignored(TransferSide::Sandbox, touched, &sandbox, &scan.ignore_rules);
 
         let guard = self.guard(&scan, &sandbox, touched.iter().any(|it| sandbox.is_link(it)));
         let mut incoming = IncomingChanges::admit(&touched, &sandbox, &guard, room);
         incoming.hold_for_review(&sandbox, &guard, &HostFolder::open(&self.root)?, selection);
+        incoming.waiting = std::mem::take(&mut self.git_share.waiting);
         ignored.iter().for_each(|path| incoming.problems.ignore(path));
         let mut repositories: BTreeMap<String, i64> = BTreeMap::new();
         touched.retain(|path| {

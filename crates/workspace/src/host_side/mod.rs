@@ -1,6 +1,7 @@
 //! The host's half of every transfer. All of it blocks, and none of it talks to a sandbox.
 
 mod admission;
+mod git_share;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -10,6 +11,7 @@ use config::logins::SecretValues;
 use model::spec::Spec;
 
 pub(super) use self::admission::PendingChanges;
+pub(super) use self::git_share::GitShare;
 use crate::changes::Changes;
 use crate::guard::withheld::Withheld;
 use crate::guard::{Guard, ProtectedPaths};
@@ -37,6 +39,8 @@ pub(super) struct HostSide {
     pub(super) include: Vec<String>,
     pub(super) keys: SecretValues,
     pub(super) baseline: Baseline,
+    /// Set for the length of one `pull` or `push`.
+    pub(super) git_share: GitShare,
     /// What was left out on the way in, until it has been reported.
     pub(super) notes: Changes,
     /// The skipped paths that were reported, each with its change time then, so that none is
@@ -60,6 +64,7 @@ impl HostSide {
             include,
             keys,
             baseline,
+            git_share: GitShare::default(),
             notes,
             reported,
             cache,
@@ -87,14 +92,17 @@ impl HostSide {
         self.needs_recheck = true;
     }
 
+    pub(super) fn scan(&mut self) -> Result<HostScan> {
+        let ignore_rules = IgnoreRules::new(self.include.clone());
+        HostScan::of(&self.root, ignore_rules, ScanExtent::Workspace, &mut self.cache)
+    }
+
     /// What has changed on the host and may go in.
     pub(super) fn select(&mut self) -> Result<Option<OutgoingChanges>> {
-        let ignore_rules = IgnoreRules::new(self.include.clone());
-        let mut scan =
-            HostScan::of(&self.root, ignore_rules, ScanExtent::Workspace, &mut self.cache)?;
+        let mut scan = self.scan()?;
         let touched = self.baseline.touched(TransferSide::Host, &scan.listing);
-        let mut rechecked =
-            if std::mem::take(&mut self.needs_recheck) { touched.clone() } else { BTreeSet::new() };
+        let is_recheck = std::mem::take(&mut self.needs_recheck);
+        let mut rechecked = if is_recheck { touched.clone() } else { BTreeSet::new() };
         let (mut touched, ignored) =
             self.split_ignored(TransferSide::Host, touched, &scan.listing, &scan.ignore_rules);
         rechecked.retain(|path| !touched.contains(path) && self.baseline.content(path).is_some());
@@ -112,6 +120,9 @@ impl HostSide {
             self.notes.skip(path, "its repository, which does not name this folder as its own");
         }
         let folder = HostFolder::open(&self.root)?;
+        // A copy with what has become a secret is replaced at once.
+        let is_recalled = |path: &str| is_recheck && guard.concealed(&folder, path).is_some();
+        touched.retain(|path| !self.git_share.left_alone.contains(path) || is_recalled(path));
         // A file that went in earlier, is ignored now and holds a login is deleted from the
         // sandbox, not masked.
         for path in rechecked.into_iter().filter(|path| guard.concealed(&folder, path).is_some()) {
@@ -119,7 +130,9 @@ impl HostSide {
             touched.insert(path);
         }
         let (baseline, notes) = (&mut self.baseline, &mut self.notes);
-        let outgoing = OutgoingChanges::select(touched, scan, guard, &folder, baseline, notes);
+        let mut outgoing = OutgoingChanges::select(touched, scan, guard, &folder, baseline, notes);
+        let own = &self.git_share.own_repositories;
+        outgoing.recalls.retain(|path| is_recheck || !own.iter().any(|it| is_within(path, it)));
         Ok(Some(outgoing).filter(|it| !it.is_empty()))
     }
 
@@ -128,17 +141,27 @@ impl HostSide {
         self.reported.insert((side, path.to_owned()), mark) != Some(mark)
     }
 
-    pub(super) fn plan(&mut self, pending: PendingChanges, folder: &HostFolder) -> ApplyPlan {
+    pub(super) fn plan(
+        &mut self,
+        pending: PendingChanges,
+        folder: &HostFolder,
+    ) -> Result<ApplyPlan> {
         let PendingChanges { incoming, buffer, scan, sandbox, .. } = pending;
         let sides = [&scan.listing, &*sandbox];
-        ApplyPlan::new(incoming, buffer, &mut self.baseline, folder, sides, &self.remedy)
+        let mut plan =
+            ApplyPlan::new(incoming, buffer, &mut self.baseline, folder, sides, &self.remedy);
+        for withdrawal in std::mem::take(&mut self.git_share.withdrawals) {
+            let (path, step) = withdrawal.into_step(&mut plan.buffer)?;
+            plan.steps.entry(path).or_insert(step);
+        }
+        Ok(plan)
     }
 
     pub(super) fn apply(&mut self, pending: PendingChanges, kind: RecordKind) -> Result<Changes> {
         let folder = HostFolder::open(&self.root)?;
         folder.lock();
         pending.scan.leftovers.iter().for_each(|path| folder.discard(path));
-        let plan = self.plan(pending, &folder);
+        let plan = self.plan(pending, &folder)?;
         Ok(self.carry_out(plan, &folder, kind))
     }
 
@@ -148,7 +171,8 @@ impl HostSide {
         folder: &HostFolder,
         kind: RecordKind,
     ) -> Changes {
-        let backup = Backup { store: &self.store, root: &self.root, source: &self.source, kind };
+        let (store, root, source) = (&self.store, &self.root, &self.source);
+        let backup = Backup { store, root, source, kind, moved_refs: &self.git_share.moved_refs };
         apply(plan, folder, &mut self.baseline, backup)
     }
 
@@ -181,7 +205,7 @@ impl HostSide {
         (touched, ignored.into_keys().collect())
     }
 
-    fn guard(&self, scan: &HostScan, sandbox: &TreeListing, has_links: bool) -> Guard {
+    pub(super) fn guard(&self, scan: &HostScan, sandbox: &TreeListing, has_links: bool) -> Guard {
         let mut reserved = self.reserved.clone();
         reserved.secrets.insert(self.store.path().to_owned());
         let files = scan.listing.iter().filter(|(_, node)| node.kind != NodeKind::Folder);

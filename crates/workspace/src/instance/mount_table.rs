@@ -54,6 +54,12 @@ impl MountTable {
         });
     }
 
+    /// The mounts below the workspace's top, by their paths from there.
+    pub(crate) fn in_workspace(&self) -> Vec<String> {
+        let below = self.0.keys().filter_map(|it| it.as_str().strip_prefix(WORKSPACE_DIR));
+        below.filter_map(|path| path.strip_prefix('/')).map(String::from).collect()
+    }
+
     /// The innermost mount that holds `path`.
     fn under(&self, path: &Path) -> Option<(&MountPath, &Option<String>)> {
         self.0.iter().rfind(|(mount, _)| path.starts_with(mount.as_str()))

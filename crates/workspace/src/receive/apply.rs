@@ -47,6 +47,7 @@ pub(crate) fn apply(
         for ((path, step), cleared) in round.iter().zip(cleared.into_iter().rev()) {
             let outcome = cleared.and_then(|()| writer.create(path, step));
             match outcome {
+                Ok(()) if step.is_withdrawal => {}
                 Ok(()) => drop(unapplied.remove(path)),
                 Err(_) => left_behind.add_failed(path, step.stamp),
             }
@@ -85,7 +86,7 @@ impl StepWriter<'_> {
                 };
                 self.folder.write(
                     path,
-                    self.buffer.read(path)?,
+                    step.read(path, self.buffer)?,
                     attributes,
                     replaced,
                     self.scratch.as_ref(),

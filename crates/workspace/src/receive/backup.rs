@@ -6,7 +6,9 @@ use std::path::Path;
 
 use super::step::{ApplyStep, ApplySteps};
 use crate::changes::Changes;
-use crate::store::{MAX_SAVED, RecordDir, RecordKind, UndoEntry, UndoRecord, UndoStore, Version};
+use crate::store::{
+    MAX_SAVED, MovedRef, RecordDir, RecordKind, UndoEntry, UndoRecord, UndoStore, Version,
+};
 use crate::tree::baseline::Content;
 use crate::tree::buffer::{FileBuffer, MAX_BYTES};
 use crate::tree::folder::HostFolder;
@@ -19,6 +21,7 @@ pub(crate) struct Backup<'a> {
     pub(crate) root: &'a Path,
     pub(crate) source: &'a str,
     pub(crate) kind: RecordKind,
+    pub(crate) moved_refs: &'a [MovedRef],
 }
 
 impl Backup<'_> {
@@ -29,7 +32,8 @@ impl Backup<'_> {
         steps: &mut ApplySteps,
         folder: &HostFolder,
     ) -> (Option<RecordDir>, Vec<(String, ApplyStep, io::Error)>) {
-        if steps.values().all(|step| step.files_or_links() == [None, None]) {
+        let has_files = steps.values().any(|step| step.files_or_links() != [None, None]);
+        if !has_files && self.moved_refs.is_empty() {
             return (None, Vec::new());
         }
         let size = |step: &ApplyStep| step.old.as_ref().map_or(0, |(_, Stamp(size, ..))| *size);
@@ -41,6 +45,7 @@ impl Backup<'_> {
 
         let mut causes = BTreeMap::new();
         let mut record = UndoRecord::new(self.root, self.source, self.kind);
+        record.moved_refs = self.moved_refs.to_vec();
         let sizes = steps.values().filter(|step| step.old.is_some()).map(size);
         let dir = self.store.begin(sizes).and_then(|dir| {
             for (path, step) in steps.iter() {

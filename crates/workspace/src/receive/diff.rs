@@ -38,7 +38,7 @@ pub(crate) fn show_each(
         }
         let before = text(old, || Ok(folder.read(path)?.0))
             .with_context(|| format!("cannot read {path}"))?;
-        let after = text(new, || plan.buffer.read(path))?;
+        let after = text(new, || step.read(path, &plan.buffer))?;
         if detail == Detail::Lines {
             show(&of_file(path, [old, new], before.zip(after))?)?;
             continue;

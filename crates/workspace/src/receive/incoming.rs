@@ -17,9 +17,10 @@ use crate::tree::folder::HostFolder;
 use crate::tree::listing::{Defect, NodeKind, Stamp, TreeListing, is_index, is_within, last_name};
 use crate::tree::selection::Selection;
 
-const RUN_UNASKED: &str = "the host's tools would act on it unasked";
-const A_LOGIN: &str = "the host keeps a login there";
-const UNIGNORES: &str = "git would no longer ignore some of the host's files";
+pub(crate) const RUN_UNASKED: &str = "the host's tools would act on it unasked";
+pub(crate) const A_LOGIN: &str = "the host keeps a login there";
+pub(crate) const LEADS_OUT: &str = "a link that could lead out or to a protected file";
+pub(crate) const UNIGNORES: &str = "git would no longer ignore some of the host's files";
 const MAX_MERGED: u64 = 64 << 20;
 /// Of a `.gitignore`.
 const MAX_PATTERNS: u64 = 1 << 20;
@@ -34,6 +35,8 @@ pub(crate) struct IncomingChanges {
     pub(crate) barred: HashMap<String, (String, &'static str)>,
     /// What reaches the host only by name, each with the reason.
     pub(crate) held: HashMap<String, &'static str>,
+    /// What is held until git has done its part, and so is no conflict yet. Each with the reason.
+    pub(crate) waiting: HashMap<String, &'static str>,
     /// Files that went in masked or not at all, so the baseline does not have the host's real
     /// content.
     pub(crate) unseen: HashMap<String, Concealed>,
@@ -87,8 +90,7 @@ impl IncomingChanges {
                     this.wanted.push(path.clone());
                 }
                 Some((NodeKind::Link(target), _)) if !guard.allows_link(path, target) => {
-                    let reason = "a link that could lead out or to a protected file";
-                    this.barred.entry(path.clone()).or_insert((path.clone(), reason));
+                    this.barred.entry(path.clone()).or_insert((path.clone(), LEADS_OUT));
                 }
                 _ => {}
             }

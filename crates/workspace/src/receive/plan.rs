@@ -34,8 +34,9 @@ impl ApplyPlan {
         [host, sandbox]: [&TreeListing; 2],
         remedy: &str,
     ) -> Self {
-        let IncomingChanges { admitted, barred, held, unseen, problems, left_behind, .. } =
-            incoming;
+        let IncomingChanges {
+            admitted, barred, held, waiting, unseen, problems, left_behind, ..
+        } = incoming;
         let (steps, touches, unapplied) = Default::default();
         let mut plan = Self { steps, touches, unapplied, buffer, problems, left_behind };
         let gone = admitted.iter().filter(|path| sandbox.get(path).is_none());
@@ -92,6 +93,10 @@ impl ApplyPlan {
                 plan.unapplied.remove(&path);
                 baseline.agree(&path, new);
                 baseline.mark_seen(TransferSide::Sandbox, &path, stamp);
+            } else if let Some(why) = waiting.get(&path) {
+                if entry.has_file_or_link() {
+                    plan.problems.hold(&path, &format!("{why}; {remedy} now"));
+                }
             } else if !host_has(entry.instead.as_ref()) || blocked {
                 plan.left_behind.add_refused(&path, stamp);
                 plan.problems.conflicts.insert(path);
@@ -101,7 +106,8 @@ impl ApplyPlan {
                 }
             } else {
                 let old = old.and_then(|(content, stamp)| Some((content?, stamp)));
-                plan.steps.insert(path, ApplyStep { old, new, mode, stamp, modified });
+                let step = ApplyStep { old, new, mode, stamp, modified, is_withdrawal: false };
+                plan.steps.insert(path, step);
             }
         }
         // Twice: a folder that is spared blocks a file that was moved to its name, whose old copy

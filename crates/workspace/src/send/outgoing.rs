@@ -24,7 +24,7 @@ pub(crate) struct OutgoingChanges {
     touches: HashSet<String>,
     /// Those of the paths whose earlier copy may hold a login. They are replaced even in a
     /// repository that the sandbox has changed.
-    recalls: HashSet<String>,
+    pub(crate) recalls: HashSet<String>,
 }
 
 impl OutgoingChanges {
@@ -80,6 +80,7 @@ impl OutgoingChanges {
         &mut self,
         baseline: &Baseline,
         sandbox: &TreeListing,
+        own_repositories: &HashSet<String>,
     ) -> BTreeSet<String> {
         let mut work = baseline.touched(TransferSide::Sandbox, sandbox);
         work.retain(|path| !is_index(path));
@@ -88,7 +89,15 @@ impl OutgoingChanges {
         // Once the sandbox has changed a `.git`, none of the host's goes in: a mix of the two would
         // be corrupt.
         let repository = |path| self.packer.guard.repository_of(path);
-        let repositories: HashSet<_> = work.iter().filter_map(|path| repository(path)).collect();
+        let mut repositories: HashSet<_> =
+            work.iter().filter_map(|path| repository(path)).collect();
+        repositories.extend(own_repositories.iter().map(String::as_str));
+        // A submodule that the host has added is whole in itself.
+        let is_new_submodule = |folder: &str| {
+            folder.contains(".git/modules/")
+                && sandbox.get(folder).is_none()
+                && self.host().is_folder(&format!("{folder}/objects"))
+        };
 
         let (mut going, mut kept) = (BTreeMap::new(), BTreeSet::new());
         for (path, modified) in &self.paths {
@@ -98,7 +107,8 @@ impl OutgoingChanges {
             let obstacle =
                 sandbox.obstacle(path).map(|(part, _)| part).filter(|it| !going.contains_key(*it));
             let repository = repository(path)
-                .filter(|part| repositories.contains(part) && !self.recalls.contains(path));
+                .filter(|part| repositories.contains(part) && !self.recalls.contains(path))
+                .filter(|_| !parents(path).chain([path.as_str()]).any(is_new_submodule));
             match repository.or(obstacle).or(at_stake.then_some(path)) {
                 Some(_) if self.touches.contains(path) => {}
                 Some(part) => drop(kept.insert(part.to_owned())),
@@ -126,6 +136,18 @@ impl OutgoingChanges {
             sandbox.get(path).is_some() && (differs || self.host().get(path).is_none())
         };
         self.paths.keys().filter(is_in_the_way).cloned().collect()
+    }
+
+    /// Adds the working tree's files and links that have arrived, given the sandbox as it was.
+    pub(crate) fn report(&self, sent: &[Sent], sandbox: &TreeListing, changes: &mut Changes) {
+        let was_there = |path: &str| sandbox.get(path).is_some() && !sandbox.is_folder(path);
+        let arrived = sent.iter().filter(|it| it.content != Content::Folder).map(|it| &it.path);
+        for path in arrived.filter(|it| !is_in_git(it) && !self.touches.contains(*it)) {
+            let list = if was_there(path) { &mut changes.changed } else { &mut changes.created };
+            list.insert(path.clone());
+        }
+        let removed = self.in_the_way(sandbox).into_iter();
+        changes.deleted.extend(removed.filter(|path| was_there(path) && !is_in_git(path)));
     }
 
     /// Notes what has arrived, given the sandbox as it is afterwards.

@@ -16,7 +16,7 @@ use anyhow::{Context, Result};
 use report::Hint;
 
 pub(super) use self::bounds::{MAX_SAVED, RecordId};
-pub(super) use self::record::{RecordKind, UndoEntry, UndoRecord, Version};
+pub(super) use self::record::{MovedRef, RecordKind, UndoEntry, UndoRecord, Version};
 use crate::tree::baseline::Content;
 use crate::tree::times;
 

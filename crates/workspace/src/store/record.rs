@@ -7,6 +7,7 @@ use anyhow::Result;
 use model::versioned;
 use serde::{Deserialize, Serialize};
 
+use crate::git::refs::RefMove;
 use crate::tree::baseline::Content;
 
 const VERSION: u64 = 1;
@@ -20,6 +21,16 @@ pub struct UndoRecord {
     #[serde(rename = "occasion")]
     pub kind: RecordKind,
     pub entries: BTreeMap<String, UndoEntry>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) moved_refs: Vec<MovedRef>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct MovedRef {
+    /// Its folder in the workspace.
+    pub(crate) repository: String,
+    #[serde(flatten)]
+    pub(crate) step: RefMove,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,7 +64,14 @@ pub struct Version {
 impl UndoRecord {
     pub fn new(folder: &Path, source: &str, kind: RecordKind) -> Self {
         let (folder, source) = (folder.to_owned(), source.to_owned());
-        Self { version: VERSION, folder, source, kind, entries: BTreeMap::new() }
+        Self {
+            version: VERSION,
+            folder,
+            source,
+            kind,
+            entries: BTreeMap::new(),
+            moved_refs: Vec::new(),
+        }
     }
 
     pub(super) fn parse(what: &str, json: &[u8]) -> Result<Self> {

@@ -37,7 +37,7 @@ async fn a_credential_that_went_in_earlier_is_taken_out_again() {
     pair.mirror.host().recheck_sent_files();
     pair.send().await;
     assert_eq!(pair.sandbox("grep -rl hunter2 . | wc -l"), "0");
-    assert_eq!(pair.pull().await, ["skipped .git"]);
+    assert_eq!(pair.pull().await, NOTHING);
     pair.host("test -e id_rsa");
 }
 

@@ -87,7 +87,7 @@ impl Pair {
             .await;
         }
         let outcome = match is_pull {
-            true => self.mirror.pull(&session, Selection::default()).await.map(drop),
+            true => self.exchange(&session).pull(Selection::default()).await.map(drop),
             false => self.mirror.send(&session).await.map(drop),
         };
         match kill {
@@ -117,7 +117,7 @@ proptest! {
                     Event::Send(kill) => pair.transfer(false, kill).await,
                     Event::Pull(kill) => pair.transfer(true, kill).await,
                     Event::ApplyBack => drop(pair.run("true").await),
-                    _ => drop(pair.history().undo()),
+                    _ => drop(pair.history().undo().await),
                 }
                 let safe = pair.versions(&["host", "store"]);
                 ever_on_host.extend(pair.versions(&["host"]));

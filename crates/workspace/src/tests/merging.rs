@@ -109,10 +109,10 @@ async fn what_cannot_be_read_is_not_taken_for_deleted() {
 
 #[tokio::test]
 async fn a_preview_is_a_diff_of_plain_text_and_changes_nothing() {
-    let mut pair = Pair::new(r"printf 'one\ntwo\n' >a; echo x >gone").await;
+    let pair = Pair::new(r"printf 'one\ntwo\n' >a; echo x >gone").await;
     let before = pair.host(EVERYTHING);
     pair.sandbox(r"printf 'one\n\033[2J\r\n' >a; rm gone; printf '\0' >binary");
-    let (plan, folder) = pair.mirror.plan(&pair.session, Default::default()).await.unwrap();
+    let (plan, folder) = pair.plan().await;
     let mut printed = String::new();
     diff::show_each(&plan, &folder, Detail::Lines, |text| {
         printed.push_str(text);

@@ -1,5 +1,11 @@
 //! A mirror against a stand-in for the supervisor, whose workspace is a folder here.
 
+mod commands;
+mod git_days;
+mod git_guards;
+mod git_layouts;
+mod git_pull;
+mod git_push;
 mod guards;
 mod holding;
 mod hostile;
@@ -24,22 +30,34 @@ use tempfile::TempDir;
 use tokio::runtime::Handle;
 use wire::layout::WORKSPACE_DIR;
 
-use super::Mirror;
+use super::{Changes, LazySession, Mirror, Pushed};
+use crate::exchange::{Exchange, ExchangeMemory, SandboxFacts};
+use crate::receive::plan::ApplyPlan;
 use crate::store::{RecordKind, UndoStore};
+use crate::tree::folder::HostFolder;
 use crate::tree::selection::Selection;
 
 const NOTHING: [&str; 0] = [];
 /// Lists all but folders and what is git's.
 const FILES: &str = "find . -name .git -prune -o ! -type d -print | sort | xargs";
 /// What git needs from a user, who may have no settings or others.
-const GIT_SETTINGS: &str =
-    "'user.name=T' 'user.email=t@example.com' 'commit.gpgsign=false' 'protocol.file.allow=always'";
+const GIT_SETTINGS: &str = "'user.name=T' 'user.email=t@example.com' 'commit.gpgsign=false' 'protocol.file.allow=always' \
+    'init.defaultBranch=main' 'core.editor=true' 'maintenance.auto=false'";
+
+/// A repository with one commit, in which `a`, `b` and `d/c` hold 0.
+const REPOSITORY: &str =
+    "git init -q; mkdir d; echo 0 | tee a b d/c; git add .; git commit -qm first";
+const LOG: &str = "git log --format=%s | xargs";
+const STATUS: &str = "git status --short | xargs";
 
 /// The folders `host` and `sandbox`, side by side.
 struct Pair {
     scratch: TempDir,
     mirror: Mirror,
     session: Session,
+    git: LazySession,
+    memory: ExchangeMemory,
+    facts: SandboxFacts,
 }
 
 impl Pair {
@@ -55,7 +73,9 @@ impl Pair {
             Mirror::resume(&scratch.path().join("host"), store(&scratch), Default::default(), true)
                 .unwrap();
         mirror.host().set_sandbox_name("box");
-        let mut pair = Self { scratch, mirror, session };
+        let git = LazySession::new(commands::stand_in(scratch.path().to_owned()));
+        let facts = SandboxFacts { name: "box".into(), ..SandboxFacts::default() };
+        let mut pair = Self { scratch, mirror, session, git, memory: Default::default(), facts };
         pair.host(script);
         assert!(pair.send().await.is_empty());
         pair
@@ -90,13 +110,40 @@ impl Pair {
     }
 
     async fn pull_only(&mut self, paths: &[&str]) -> Vec<String> {
+        without_reasons(self.pulled(paths).await.lines())
+    }
+
+    async fn pulled(&mut self, paths: &[&str]) -> Changes {
         let selection = Selection(paths.iter().map(ToString::to_string).collect());
-        without_reasons(self.mirror.pull(&self.session, selection).await.unwrap().lines())
+        self.exchange(&self.session.clone()).pull(selection).await.unwrap()
+    }
+
+    async fn push(&mut self) -> Vec<String> {
+        without_reasons(self.pushed().await.lines())
+    }
+
+    async fn pushed(&mut self) -> Pushed {
+        self.exchange(&self.session.clone()).push().await.unwrap()
+    }
+
+    /// As a new command begins it, with what the last one stored.
+    fn exchange<'a>(&'a mut self, session: &'a Session) -> Exchange<'a> {
+        self.memory = serde_json::from_value(json!(self.memory)).unwrap();
+        let Self { mirror, memory, git, facts, .. } = self;
+        Exchange { mirror, memory, session, git, sandbox: facts }
+    }
+
+    async fn plan(&self) -> (ApplyPlan, HostFolder) {
+        let sandbox = crate::mirror::list(&self.session).await.unwrap().into();
+        let pending = self.mirror.fetch(&self.session, sandbox, Selection::default()).await;
+        let host = &mut *self.mirror.host();
+        let folder = HostFolder::open(&host.root).unwrap();
+        (host.plan(pending.unwrap(), &folder).unwrap(), folder)
     }
 
     /// Pulls, and runs the script on the host between the plan and its first write.
     async fn pull_despite(&mut self, script: &str) -> Vec<String> {
-        let (plan, folder) = self.mirror.plan(&self.session, Selection::default()).await.unwrap();
+        let (plan, folder) = self.plan().await;
         self.host(script);
         without_reasons(self.mirror.host().carry_out(plan, &folder, RecordKind::Transfer).lines())
     }
@@ -106,8 +153,10 @@ fn store(scratch: &TempDir) -> UndoStore {
     UndoStore::at(&scratch.path().join("store")).unwrap()
 }
 
+/// It also drops the lists of commits.
 fn without_reasons(lines: Vec<String>) -> Vec<String> {
-    lines.iter().map(|line| line.split(" (").next().unwrap().to_owned()).collect()
+    let lines = lines.iter().filter(|line| !line.starts_with(' '));
+    lines.map(|line| line.split(" (").next().unwrap().to_owned()).collect()
 }
 
 fn shell(folder: &Path, script: &str) -> String {

@@ -13,8 +13,8 @@ impl Pair {
         History::in_store(store(&self.scratch), &self.scratch.path().join("host")).unwrap()
     }
 
-    fn undo(&self) -> Vec<String> {
-        without_reasons(self.history().undo().unwrap().1.lines())
+    pub(super) async fn undo(&self) -> Vec<String> {
+        without_reasons(self.history().undo().await.unwrap().1.lines())
     }
 }
 
@@ -27,11 +27,11 @@ async fn each_undo_takes_back_one_transfer() {
     let second = pair.host(EVERYTHING);
     pair.run("echo 2 >d; chmod +x d").await;
 
-    assert_eq!(pair.undo(), ["changed d"]);
+    assert_eq!(pair.undo().await, ["changed d"]);
     assert_eq!(pair.host(EVERYTHING), second);
-    pair.undo();
+    pair.undo().await;
     assert_eq!(pair.host(EVERYTHING), first);
-    assert!(pair.history().undo().is_err());
+    assert!(pair.history().undo().await.is_err());
     assert_eq!(pair.saved("link"), ["1"]);
 }
 
@@ -40,7 +40,7 @@ async fn undo_leaves_what_was_edited_since_and_names_the_earlier_version() {
     let mut pair = Pair::new("echo 0 | tee a b").await;
     pair.run("echo 1 | tee a b new; mkdir d").await;
     pair.host("echo mine | tee a new d/mine");
-    let (_, changes) = pair.history().undo().unwrap();
+    let (_, changes) = pair.history().undo().await.unwrap();
     assert_eq!(without_reasons(changes.lines()), ["conflict a", "conflict new", "changed b"]);
     assert_eq!(pair.host("cat a b new d/mine"), "mine\n0\nmine\nmine");
     assert_eq!(fs::read_to_string(&changes.saved["a"]).unwrap(), "0\n");
@@ -51,7 +51,7 @@ async fn undo_reaches_into_an_ignored_folder() {
     let mut pair = Pair::new("echo dist/ >.gitignore").await;
     pair.sandbox("mkdir dist; touch dist/out");
     pair.pull_only(&["dist"]).await;
-    assert_eq!(pair.undo(), ["deleted dist/out"]);
+    assert_eq!(pair.undo().await, ["deleted dist/out"]);
     pair.host("test ! -e dist");
 }
 
@@ -73,7 +73,7 @@ async fn a_rename_of_case_alone_whose_write_fails_can_be_undone() {
     pair.sandbox("mv name NAME");
     assert_eq!(pair.pull_despite("mkdir NAME").await, ["conflict NAME", "deleted name"]);
     pair.host("rmdir NAME");
-    assert_eq!(pair.undo(), ["created name"]);
+    assert_eq!(pair.undo().await, ["created name"]);
     assert_eq!(pair.host("grep -r ."), "name:only");
 }
 
@@ -94,7 +94,7 @@ async fn a_pull_that_was_undone_can_be_made_again() {
     let mut pair = Pair::new("echo 0 | tee a b").await;
     pair.sandbox("echo 1 | tee a new; rm b");
     let report = pair.pull().await;
-    pair.undo();
+    pair.undo().await;
     let time = rewind(&mut pair.mirror.host(), 0).unwrap();
     assert_eq!(pair.send().await, NOTHING);
     assert_eq!(pair.pull().await, report);
@@ -120,6 +120,6 @@ async fn a_record_of_version_one_is_undone_and_an_old_one_is_dropped() {
         echo 0 >$new/files/a; echo '{record}' >$new/record.json"
     );
     shell(pair.scratch.path(), &script);
-    assert_eq!(pair.undo(), ["created link", "changed a"]);
+    assert_eq!(pair.undo().await, ["created link", "changed a"]);
     assert_eq!(pair.host("cat link; test ! -e ../store/1-1"), "0");
 }

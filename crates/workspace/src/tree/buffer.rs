@@ -73,6 +73,9 @@ impl FileBuffer {
         content: impl Read,
         mode: u32,
     ) -> Result<&BufferedFile> {
+        if self.file.is_none() {
+            *self = Self::new()?;
+        }
         let mut file = self.file.as_ref().context("no spool")?;
         file.seek(SeekFrom::Start(self.length))?;
         let mut out = BufWriter::with_capacity(BUFFER, file);

@@ -1,0 +1,184 @@
+//! Lists the commits that arrive, and flags each path that as a file would not have come back.
+
+use std::collections::HashSet;
+
+use anyhow::Result;
+use report::text;
+
+use super::landing::Arrival;
+use super::places::Sides;
+use super::survey::Survey;
+use crate::branches::{Commit, Flag};
+use crate::git::runner::{Git, as_text};
+use crate::guard::{Guard, Protection};
+use crate::mirror::Mirror;
+use crate::receive::diff::Detail;
+use crate::receive::incoming::{A_LOGIN, IncomingChanges, LEADS_OUT, RUN_UNASKED, UNIGNORES};
+use crate::scan::ignore_rules::RulesCache;
+use crate::tree::buffer::FileBuffer;
+use crate::tree::listing::{Node, TreeListing, last_name, parents};
+use crate::tree::selection::Selection;
+
+const LINK: &str = "120000";
+const ABSENT: &str = "000000";
+/// Of the links and ignore files, whose contents decide.
+const MAX_READ: usize = 500;
+
+/// One path in one commit.
+struct Touch {
+    commit: String,
+    path: String,
+    mode: String,
+    blob: String,
+    content: Option<Vec<u8>>,
+}
+
+impl Arrival {
+    /// Fills in the report's commits and flags.
+    pub(super) async fn review(
+        &mut self,
+        (survey, sides): (&Survey, &Sides),
+        mirror: &Mirror,
+        placeholders: &[String],
+    ) -> Result<()> {
+        let listed = self.log(survey, &["-z", "--format=%H %s"]).await?;
+        let commits = listed.split('\0').filter_map(|it| it.split_once(' '));
+        let commit =
+            |(id, subject): (&str, &str)| Commit { id: id.into(), subject: subject.into() };
+        self.report.commits = commits.map(commit).collect();
+
+        let mut with_placeholder = HashSet::new();
+        for placeholder in placeholders {
+            let found = self.touches(survey, &[&format!("-S{placeholder}")]).await?;
+            with_placeholder.extend(found.into_iter().map(|it| (it.commit, it.path)));
+        }
+        let mut touches = self.touches(survey, &[]).await?;
+        let mut room = MAX_READ;
+        for touch in &mut touches {
+            if touch.mode == ABSENT {
+                touch.content = Some(Vec::new());
+            } else if (touch.mode == LINK || touch.is_ignore_file()) && room > 0 {
+                room -= 1;
+                let found = survey.git.attempt(&["cat-file", "blob", &touch.blob], b"").await?;
+                touch.content =
+                    Some(found.stdout).filter(|it| found.code == 0 && it.len() < 1 << 20);
+            }
+        }
+
+        let mut listing = TreeListing::default();
+        for part in touches.iter().flat_map(|it| parents(&it.path).chain([it.path.as_str()])) {
+            listing.insert(part.to_owned(), Node::FOLDER);
+        }
+        let has_links = touches.iter().any(|it| it.mode == LINK);
+        let guard = mirror.host().guard(&sides.scan, &listing, has_links);
+        let mut flagged = HashSet::new();
+        for touch in touches {
+            let key = (touch.commit.clone(), touch.path.clone());
+            let placeholder = with_placeholder.contains(&key).then_some("a secret's placeholder");
+            let Some(reason) = touch.objection(sides, &guard)?.or(placeholder) else { continue };
+            // The tip comes once more, for the whole difference, and then adds only what is new.
+            let is_new = flagged.insert(touch.path.clone());
+            if is_new || !touch.commit.is_empty() {
+                let commit = if touch.commit.is_empty() { self.tip.clone() } else { touch.commit };
+                self.report.flagged.push(Flag { commit, path: touch.path, reason });
+            }
+        }
+        Ok(())
+    }
+
+    /// The commits as `git log` shows them, with control characters escaped.
+    pub(super) async fn show(&self, survey: &Survey, detail: Detail) -> Result<String> {
+        let detail = if detail == Detail::Lines { "--patch" } else { "--stat" };
+        let shown = self.log(survey, &[detail, "--cc", "--no-decorate"]).await?;
+        let shown = text::printable_lines(&shown.replace('\r', "\\r"));
+        Ok(if shown.is_empty() { shown } else { format!("{shown}\n\n") })
+    }
+
+    async fn log(&self, survey: &Survey, options: &[&str]) -> Result<String> {
+        let order = ["log", "--reverse", "--topo-order", "--no-mailmap", "--no-notes"];
+        let range = [&self.tip, "--not", "--exclude=paddock/*", "--branches", "--remotes"];
+        let known = Vec::from_iter(self.known.iter().map(String::as_str));
+        survey.git.text(&[&order[..], options, &range, &known, &["--"]].concat()).await
+    }
+
+    /// What each commit changes. Last, with no commit, comes all that a merge would bring: that can
+    /// be more, if a merge inside chose an old version, or took in a branch of the host's.
+    async fn touches(&self, survey: &Survey, options: &[&str]) -> Result<Vec<Touch>> {
+        let raw = ["diff-tree", "-r", "-z", "--raw", "--no-renames", "--ignore-submodules=none"];
+        let ids = String::from_iter(self.report.commits.iter().map(|it| format!("{}\n", it.id)));
+        let each = [&raw[..], options, &["-c", "--root", "--stdin"]].concat();
+        let each = as_text(&survey.git.feed(&each, ids.as_bytes()).await?);
+        let since = match &self.since {
+            Some(since) => since.clone(),
+            None => survey.git.text(&["hash-object", "-t", "tree", "--stdin"]).await?,
+        };
+        let whole = survey.git.text(&[&raw[..], options, &[&since, &self.tip]].concat()).await?;
+        let prefix = survey.place.prefix();
+        Ok([each, whole].iter().flat_map(|listed| parse(listed, &prefix)).collect())
+    }
+}
+
+impl Touch {
+    fn objection(&self, sides: &Sides, guard: &Guard) -> Result<Option<&'static str>> {
+        let (path, is_link) = (self.path.as_str(), self.mode == LINK);
+        let target = self.content.as_deref().and_then(|it| str::from_utf8(it).ok());
+        Ok(Some(if let Some((_, protection)) = guard.protection(path) {
+            match protection {
+                Protection::Git => "git would take it for a repository's own file",
+                Protection::Mounted => protection.reason(),
+                Protection::Secret => "a file of secrets",
+                Protection::Settings => "the sandbox's settings",
+            }
+        } else if guard.concealed(&sides.folder, path).is_some() {
+            "the sandbox had it without your logins, which a merge would drop"
+        } else if guard.holds(path, is_link).is_some() {
+            RUN_UNASKED
+        } else if guard.is_for_logins(path) {
+            A_LOGIN
+        } else if is_link && !target.is_some_and(|it| guard.allows_link(path, it)) {
+            LEADS_OUT
+        } else if self.mode != ABSENT && sides.scan.ignore_rules.leaves_out(path, false).is_some() {
+            "it is ignored here, so a merge would overwrite your own unasked"
+        } else if self.is_ignore_file() && self.unignores(sides)? {
+            UNIGNORES
+        } else {
+            return Ok(None);
+        }))
+    }
+
+    fn is_ignore_file(&self) -> bool {
+        last_name(&self.path).eq_ignore_ascii_case(".gitignore")
+    }
+
+    fn unignores(&self, sides: &Sides) -> Result<bool> {
+        let Some(content) = &self.content else { return Ok(true) };
+        let mut buffer = FileBuffer::new()?;
+        buffer.add(&self.path, &content[..], 0o644)?;
+        let mut change =
+            IncomingChanges { admitted: vec![self.path.clone()], ..Default::default() };
+        let (nothing, mut cache) = (Selection::default(), RulesCache::default());
+        change.hold_unignoring(&buffer, &sides.scan, &nothing, &mut cache);
+        Ok(!change.held.is_empty())
+    }
+}
+
+/// See "raw output format" in git-diff-tree(1): a colon, a mode and an object for each parent.
+fn parse(listed: &str, prefix: &str) -> Vec<Touch> {
+    let (mut words, mut commit, mut touches) = (listed.split('\0'), "", Vec::new());
+    while let Some(word) = words.next() {
+        let about = word.trim_start_matches(':');
+        let (parents, fields) = (word.len() - about.len(), Vec::from_iter(about.split(' ')));
+        if parents == 0 {
+            commit = word;
+        } else if let (Some(path), Some(blob)) = (words.next(), fields.get(2 * parents + 1)) {
+            touches.push(Touch {
+                commit: commit.to_owned(),
+                path: format!("{prefix}{path}"),
+                mode: fields[parents].to_owned(),
+                blob: blob.to_string(),
+                content: None,
+            });
+        }
+    }
+    touches
+}

@@ -1,0 +1,141 @@
+//! Commits, repositories and a git that mean harm.
+
+use super::{Pair, REPOSITORY, STATUS};
+
+const ALL_OF_GIT: &str = "find .git -type f | sort | xargs cksum";
+
+impl Pair {
+    /// The sandbox's git runs `script` in place of any command with this word.
+    fn fake_git(&self, word: &str, script: &str) {
+        let real = self.sandbox("command -v git");
+        let program = format!(
+            "#!/bin/sh\ncase \"$*\" in *{word}*) {script}; exit;; esac\nexec {real} \"$@\""
+        );
+        self.sandbox(&format!(
+            "mkdir ../bin; cat >../bin/git <<'END'\n{program}\nEND\nchmod +x ../bin/git"
+        ));
+    }
+
+    /// Pulls, sees that nothing has reached the host, and returns why.
+    async fn refusal(&mut self) -> String {
+        let before = self.host(ALL_OF_GIT);
+        let mut changes = self.pulled(&[]).await;
+        assert_eq!([self.host(ALL_OF_GIT), self.host(STATUS)], [&before, ""]);
+        changes.failures.remove(".git").unwrap()
+    }
+}
+
+#[tokio::test]
+async fn each_path_that_would_not_come_as_a_file_is_flagged() {
+    let script = "printf 'dist\\nmine\\n' >.gitignore; touch mine; echo 'save=true\n_authToken=hunter2' >.npmrc";
+    let mut pair = Pair::new(&format!("{script}; {REPOSITORY}")).await;
+    pair.facts.placeholders.push("stand-in-1234".into());
+    pair.sandbox(
+        "touch .envrc; git add .envrc; git commit -qm 'in passing'; rm .envrc
+        mkdir -p dist bare/objects bare/refs; touch .env sandbox.yaml dist/x bare/HEAD bare/objects/x bare/refs/x
+        ln -s /etc out; ln -s a fine; echo stand-in-1234 >b; echo dist >.gitignore; echo 1 >a
+        git add -Af; git commit -qm \"$(printf 'red \\033[31m')\"",
+    );
+    let changes = pair.pulled(&[]).await;
+    let flagged = Vec::from_iter(changes.branches[0].flagged.iter().map(|it| it.path.as_str()));
+    let expected = ".envrc .env .envrc .gitignore .npmrc b bare/HEAD bare/objects/x bare/refs/x dist/x out sandbox.yaml";
+    assert_eq!(flagged.join(" "), expected);
+    assert!(changes.lines().concat().contains(r"red \u{1b}[31m"));
+    assert_eq!(pair.host(STATUS), "");
+}
+
+#[tokio::test]
+async fn a_merge_cannot_bring_back_an_old_hook_unflagged() {
+    let script =
+        "touch .envrc; git add .; git commit -qm add; git rm -q .envrc; git commit -qm remove";
+    let mut pair = Pair::new(&format!("{REPOSITORY}; {script}")).await;
+    pair.sandbox("git reset -q --hard $(git commit-tree -m merge -p HEAD -p HEAD~ HEAD~^{tree})");
+    assert_eq!(pair.pull().await, ["branch paddock/box", "flagged .envrc"]);
+}
+
+#[tokio::test]
+async fn an_object_that_fsck_refuses_stops_the_pull() {
+    for entry in [
+        "040000 tree $(git rev-parse HEAD:d)\\t.GIT",
+        "120000 blob $(git rev-parse HEAD:a)\\t.gitmodules",
+        "100644 blob $(git config -f m -- submodule.x.url -u; git hash-object -w m)\\t.gitmodules",
+    ] {
+        let mut pair = Pair::new(REPOSITORY).await;
+        pair.sandbox(&format!(
+            "git update-ref HEAD $(git commit-tree -m bad -p HEAD $(printf \"{entry}\\n\" | git mktree))"
+        ));
+        let why = pair.refusal().await;
+        assert!(why.contains("hasDotgit") || why.contains("gitmodules"), "{why}");
+    }
+}
+
+#[tokio::test]
+async fn a_git_that_lies_or_never_ends_brings_nothing() {
+    // One object of 4 GiB, in blocks that are not compressed.
+    let endless = r"printf '003d%s refs/heads/main\n00000008NAK\n' $(git rev-parse HEAD)
+        printf 'PACK\0\0\0\2\0\0\0\1\277\377\377\377\177\170\1'
+        while printf '\0\377\377\0\0' && head -c 65535 /dev/zero; do :; done";
+    for (word, script, expected) in [
+        ("upload-pack", endless, "sent over 8 MiB"),
+        ("upload-pack", r"printf 'nonsense\033[2J'; printf '\033[2J' >&2", "git failed"),
+        ("upload-pack", "true", "git failed"),
+        ("rev-parse", "echo --output=x", "for an object's name"),
+    ] {
+        let mut pair = Pair::new(REPOSITORY).await;
+        pair.sandbox("echo 1 >a; git commit -qam one");
+        pair.fake_git(word, script);
+        let why = pair.refusal().await;
+        assert!(why.contains(expected) && !why.contains('\x1b'), "{why}");
+        assert_eq!(pair.pull_only(&["a"]).await, ["skipped .git", "changed a"]);
+    }
+}
+
+#[tokio::test]
+async fn a_refs_name_cannot_lead_to_the_users_branch() {
+    let mut pair = Pair::new(REPOSITORY).await;
+    let commit = pair.sandbox("git commit-tree -m other -p HEAD HEAD^{tree}");
+    pair.fake_git("for-each-ref", &format!("echo refs/heads/../../../heads/main {commit}"));
+    assert_eq!(pair.pull().await, [format!("branch paddock/box/commits/{commit:.12}")]);
+    assert_eq!(pair.host(super::LOG), "first");
+}
+
+#[tokio::test]
+async fn nothing_that_the_repositorys_settings_name_runs_on_the_host() {
+    let mut pair =
+        Pair::new(&format!("echo '* filter=x diff=x merge=x' >.gitattributes; {REPOSITORY}")).await;
+    pair.sandbox("echo 1 | tee a b");
+    pair.pull().await;
+    pair.sandbox("git commit -qam one");
+    pair.host(
+        "echo 2 >d/c; git commit -qm mine d/c; touch d/c
+        printf '#!/bin/sh\necho $0 >>%s/../ran; exit 1' $PWD >../trap; chmod +x ../trap; mkdir -p .git/hooks
+        for it in reference-transaction pre-push post-index-change; do cp ../trap .git/hooks/$it; done
+        for it in core.fsmonitor core.alternateRefsCommand filter.x.clean filter.x.smudge \
+            diff.x.textconv diff.external merge.x.driver; do git config $it $PWD/../trap; done
+        git config url.ext::$PWD/../trap.insteadOf fd::; git config protocol.ext.allow always",
+    );
+    let session = pair.session.clone();
+    let preview =
+        pair.exchange(&session).preview(Default::default(), crate::Detail::Lines, |_| Ok(()));
+    preview.await.unwrap();
+    assert_eq!(pair.pull().await, ["branch paddock/box", "withdrew a", "withdrew b"]);
+    assert_eq!(pair.push().await, ["sent 1 commit"]);
+    pair.undo().await;
+    // The user's own git does run them.
+    pair.host("test ! -e ../ran; git status || true; test -e ../ran");
+}
+
+#[tokio::test]
+async fn no_history_goes_in_from_a_repository_that_is_only_borrowed() {
+    for script in [
+        "git clone -q --shared ../private .",
+        "git init -q; echo ../../private/.git >.git/commondir",
+    ] {
+        let private = format!("mkdir ../private; (cd ../private; {REPOSITORY})");
+        let mut pair = Pair::new(&format!("{private}; {script}")).await;
+        pair.sandbox("rm -rf .git; git init -q");
+        pair.host("touch new");
+        assert!(pair.pushed().await.commits.is_empty());
+        assert_eq!(pair.sandbox("git cat-file --batch-all-objects --batch-check"), "");
+    }
+}
