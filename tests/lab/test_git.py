@@ -80,6 +80,17 @@ def test_push_loses_nothing_of_an_agent_that_is_at_work(manage, project):
     assert sh(project, f"git show paddock/{box}:b").split() == list(map(str, range(count + 1)))
 
 
+def test_a_shell_does_not_see_its_job_stop_during_a_push(manage, project):
+    box = start(manage, project)
+    script = "set -m; sh -c 'touch /tmp/up; until [ -e /tmp/enough ]; do sleep 1; done'; echo $?"
+    shell = manage.spawn("exec", box, "-t", "--", "bash", "-c", script)
+    inside(box, "until [ -e /tmp/up ]; do sleep .05; done")
+    for _ in range(10):
+        manage("push", box)
+    inside(box, "touch /tmp/enough")
+    assert shell.communicate(timeout=60)[0].split() == [b"0"]
+
+
 @pytest.mark.parametrize("mode", [0o755, 0o700])
 def test_what_root_pulls_belongs_to_the_repositorys_owner(manage, mode):
     above = Path(manage.cleanup.enter_context(tempfile.TemporaryDirectory(dir="/tmp")))

@@ -9,6 +9,7 @@ use rustix::process::{Pid, WaitId, WaitIdOptions, WaitOptions, WaitStatus, wait,
 use session_protocol::{Failure, FailureKind};
 use tokio::sync::{oneshot, watch};
 
+use crate::standstill;
 use crate::sys::{self, Setup};
 
 #[derive(Default)]
@@ -50,13 +51,13 @@ impl Children {
     pub fn pause(&self) {
         self.pauses.send_modify(|pauses| *pauses += 1);
         self.pauses_so_far.set(self.pauses_so_far.get() + 1);
-        sys::kill(-1, libc::SIGSTOP);
+        standstill::stop_all();
     }
 
     pub fn end_pause(&self) {
         self.pauses.send_modify(|pauses| *pauses -= 1);
         if *self.pauses.borrow() == 0 {
-            sys::kill(-1, libc::SIGCONT);
+            standstill::continue_all();
         }
     }
 

@@ -21,6 +21,7 @@ mod runs;
 mod seal;
 mod sessions;
 mod shutdown;
+mod standstill;
 mod state;
 mod streams;
 mod surroundings;

@@ -1,0 +1,50 @@
+//! Stops and continues every other process so that no parent notices. A shell that saw its job stop
+//! would take the terminal back, and leave the job in the background.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+use std::{fs, iter, thread};
+
+use crate::sys;
+
+/// For all parents together. One that waits for a disk may take any time.
+const PATIENCE: Duration = Duration::from_millis(500);
+const GLANCE: Duration = Duration::from_micros(200);
+const MAX_DEPTH: usize = 64;
+
+pub fn stop_all() {
+    let (processes, until) = (parents_first(), Instant::now() + PATIENCE);
+    for (pid, parent) in processes {
+        // A signal takes effect only when its process next runs.
+        let runs = |(state, _)| !"TtZ".contains(state);
+        while parent > 1 && stat(parent).is_some_and(runs) && Instant::now() < until {
+            thread::sleep(GLANCE);
+        }
+        sys::kill(pid, libc::SIGSTOP);
+    }
+    sys::kill(-1, libc::SIGSTOP);
+}
+
+pub fn continue_all() {
+    parents_first().into_iter().rev().for_each(|(pid, _)| sys::kill(pid, libc::SIGCONT));
+    sys::kill(-1, libc::SIGCONT);
+}
+
+/// Each process but ours, with its parent.
+fn parents_first() -> Vec<(i32, i32)> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let pids = entries.filter_map(|it| it.file_name().to_str()?.parse().ok()).filter(|it| *it > 1);
+    let parents: HashMap<i32, i32> = pids.filter_map(|pid| Some((pid, stat(pid)?.1))).collect();
+    let mut processes = Vec::from_iter(parents.clone());
+    processes.sort_by_cached_key(|(pid, _)| {
+        iter::successors(Some(pid), |it| parents.get(it)).take(MAX_DEPTH).count()
+    });
+    processes
+}
+
+/// Its state and its parent, which follow a name that may hold anything.
+fn stat(pid: i32) -> Option<(char, i32)> {
+    let text = String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/stat")).ok()?).into_owned();
+    let mut fields = text.rsplit_once(") ")?.1.split(' ');
+    Some((fields.next()?.chars().next()?, fields.next()?.parse().ok()?))
+}
