@@ -10,7 +10,7 @@ def test_an_agent_is_installed_once_on_any_base_until_it_is_updated(manage):
     preset = f"t{secrets.token_hex(4)}"
     script = 'echo "$WORD $(cat /proc/sys/kernel/random/uuid)" >/installed'
     manage.write(f"own/paddock/agents/{preset}.yaml", {"install": script, "run": 'exec "$@"'})
-    manage.write("base/Dockerfile", f"FROM {images.busybox()}\nUSER 4000\nENTRYPOINT [\"false\"]")
+    manage.write("base/Dockerfile", f'FROM {images.busybox()}\nUSER 4000\nENTRYPOINT ["false"]')
     settings = {"build": {"context": str(manage.cwd / "base"), "args": {"WORD": "a 'b'"}}}
     manage.write("own/paddock/agent.yaml", settings)
     folder = manage.write("project/file", "").parent

@@ -1,4 +1,4 @@
-//! The only place that spawns programs on the host. They are Docker's own tools, never an app.
+//! The only place that spawns programs on the host. They are Docker's own tools and git, never an app.
 
 use std::ffi::OsStr;
 use std::process::Stdio;

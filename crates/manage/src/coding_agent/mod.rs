@@ -98,7 +98,12 @@ async fn renew(backend: &SharedBackend, name: &InstanceName, record: &Record) ->
     if let Some(short @ 1..) = wanted.checked_sub(instance.deadline().unwrap_or(wanted)) {
         instance.extend(Span::from_secs(short)).await?;
     }
-    events::note(format!("`manage push {name}` brings in what has changed here"));
+    match instance.push(None).await {
+        Ok(pushed) => {
+            pushed.lines().into_iter().chain(pushed.files.whereabouts()).for_each(events::note)
+        }
+        Err(error) => events::warn(format!("your changes are not sent in, since {error:#}")),
+    }
     Ok(())
 }
 
