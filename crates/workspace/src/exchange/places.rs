@@ -98,7 +98,10 @@ impl Sides {
         };
         let head = format!("{git_folder}/HEAD");
         let is_on_both = self.scan.listing.is_file(&head) && self.sandbox.is_file(&head);
-        (is_on_both && !is_in_git(folder)).then(|| Place {
+        // A sandbox can make a repository in the place of one that was kept from it.
+        let goes_in = self.guard.keeps_out(&head).is_none()
+            && self.guard.concealed(&self.folder, &head).is_none();
+        (is_on_both && goes_in && !is_in_git(folder)).then(|| Place {
             repository,
             folder: folder.to_owned(),
             git_folder,

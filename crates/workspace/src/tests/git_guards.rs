@@ -139,3 +139,21 @@ async fn no_history_goes_in_from_a_repository_that_is_only_borrowed() {
         assert_eq!(pair.sandbox("git cat-file --batch-all-objects --batch-check"), "");
     }
 }
+
+#[tokio::test]
+async fn no_history_goes_in_from_a_repository_whose_files_stay_out() {
+    for (folder, include) in [(".env", ""), (".ssh", ""), ("own", ""), ("own", "own/a")] {
+        let nested = format!("echo own >.gitignore; mkdir {folder}; cd {folder}; {REPOSITORY}");
+        let mut pair = Pair::new(&format!("{REPOSITORY}; {nested}")).await;
+        pair.mirror.host().include.extend((!include.is_empty()).then(|| include.to_owned()));
+        pair.push().await;
+        if !pair.sandbox(&format!("find {folder}/.git/objects -type f || true")).is_empty() {
+            continue;
+        }
+        pair.sandbox(&format!("git init -q {folder}"));
+        pair.host("touch new");
+        pair.push().await;
+        let objects = format!("git -C {folder} cat-file --batch-all-objects --batch-check");
+        assert_eq!(pair.sandbox(&objects), "", "{folder} {include}");
+    }
+}
