@@ -57,7 +57,7 @@ impl Arrival {
         for touch in &mut touches {
             if touch.mode == ABSENT {
                 touch.content = Some(Vec::new());
-            } else if (touch.mode == LINK || touch.is_ignore_file()) && room > 0 {
+            } else if (touch.mode == LINK || is_ignore_file(&touch.path)) && room > 0 {
                 room -= 1;
                 let found = survey.git.attempt(&["cat-file", "blob", &touch.blob], b"").await?;
                 touch.content =
@@ -139,27 +139,36 @@ impl Touch {
             LEADS_OUT
         } else if self.mode != ABSENT && sides.scan.ignore_rules.leaves_out(path, false).is_some() {
             "it is ignored here, so a merge would overwrite your own unasked"
-        } else if self.is_ignore_file() && self.unignores(sides)? {
+        } else if is_ignore_file(path) && self.unignores(sides)? {
             UNIGNORES
         } else {
             return Ok(None);
         }))
     }
 
-    fn is_ignore_file(&self) -> bool {
-        last_name(&self.path).eq_ignore_ascii_case(".gitignore")
-    }
-
     fn unignores(&self, sides: &Sides) -> Result<bool> {
         let Some(content) = &self.content else { return Ok(true) };
-        let mut buffer = FileBuffer::new()?;
-        buffer.add(&self.path, &content[..], 0o644)?;
-        let mut change =
-            IncomingChanges { admitted: vec![self.path.clone()], ..Default::default() };
-        let (nothing, mut cache) = (Selection::default(), RulesCache::default());
-        change.hold_unignoring(&buffer, &sides.scan, &nothing, &mut cache);
-        Ok(!change.held.is_empty())
+        Ok(!unignoring([(self.path.as_str(), &content[..])], sides)?.is_empty())
     }
+}
+
+/// The ignore files among these that, with this content, would open some of the host's ignored files.
+pub(super) fn unignoring<'a>(
+    files: impl IntoIterator<Item = (&'a str, &'a [u8])>,
+    sides: &Sides,
+) -> Result<HashSet<String>> {
+    let (mut buffer, mut change) = (FileBuffer::new()?, IncomingChanges::default());
+    for (path, content) in files.into_iter().filter(|(path, _)| is_ignore_file(path)) {
+        buffer.add(path, content, 0o644)?;
+        change.admitted.push(path.to_owned());
+    }
+    let (nothing, mut cache) = (Selection::default(), RulesCache::default());
+    change.hold_unignoring(&buffer, &sides.scan, &nothing, &mut cache);
+    Ok(change.held.into_keys().collect())
+}
+
+fn is_ignore_file(path: &str) -> bool {
+    last_name(path).eq_ignore_ascii_case(".gitignore")
 }
 
 /// See "raw output format" in git-diff-tree(1): a colon, a mode and an object for each parent.

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 
+use super::flags::unignoring;
 use super::landing::Landing;
 use super::memory::{ExchangeMemory, PulledFile};
 use super::places::Sides;
@@ -51,6 +52,7 @@ impl Uncommitted {
                 None => this.in_the_way.push(path.clone()),
             }
         }
+        this.keep_ignore_rules(sides)?;
         let folders = emptied_folders(&this.withdrawals, &sides.scan.listing);
         this.withdrawals.extend(folders);
         Ok(this)
@@ -85,6 +87,21 @@ impl Uncommitted {
             .chain(unfinished.map(|it| (it, IN_THE_MIDDLE)));
         let unnamed = waiting.filter(|(path, _)| !selection.names(path, path));
         share.waiting.extend(unnamed.map(|(path, why)| (path.clone(), why)));
+    }
+
+    /// The user may have come to rely on a pulled `.gitignore`, and a push would send what it hid.
+    fn keep_ignore_rules(&mut self, sides: &Sides) -> Result<()> {
+        if self.withdrawals.is_empty() {
+            return Ok(());
+        }
+        let files = self.withdrawals.iter().map(|it| match &it.committed {
+            Committed::File { bytes, .. } => (it.path.as_str(), &bytes[..]),
+            Committed::Nothing | Committed::Folder => (it.path.as_str(), &[][..]),
+        });
+        let needed = unignoring(files, sides)?;
+        let kept = self.withdrawals.extract_if(.., |it| needed.contains(&it.path));
+        self.in_the_way.extend(kept.map(|it| it.path));
+        Ok(())
     }
 }
 

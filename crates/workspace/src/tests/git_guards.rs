@@ -157,3 +157,15 @@ async fn no_history_goes_in_from_a_repository_whose_files_stay_out() {
         assert_eq!(pair.sandbox(&objects), "", "{folder} {include}");
     }
 }
+
+#[tokio::test]
+async fn no_withdrawal_opens_the_hosts_ignored_files_to_a_push() {
+    let mut pair = Pair::new(REPOSITORY).await;
+    pair.sandbox("echo private >.gitignore");
+    pair.pull().await;
+    pair.host("echo mine >private");
+    pair.sandbox("git add .; git commit -qm ignore");
+    assert_eq!(pair.pull().await, ["branch paddock/box", "uncommitted .gitignore"]);
+    pair.push().await;
+    pair.sandbox("test ! -e private");
+}
