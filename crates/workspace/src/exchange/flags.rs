@@ -9,7 +9,8 @@ use super::landing::Arrival;
 use super::places::Sides;
 use super::survey::Survey;
 use crate::branches::{Commit, Flag};
-use crate::git::runner::{Git, as_text};
+use crate::git::host_git::HostGit;
+use crate::git::runner::{Git, as_text, object_id};
 use crate::guard::{Guard, Protection};
 use crate::mirror::Mirror;
 use crate::receive::diff::Detail;
@@ -23,6 +24,9 @@ const LINK: &str = "120000";
 const ABSENT: &str = "000000";
 /// Of the links and ignore files, whose contents decide.
 const MAX_READ: usize = 500;
+/// Exit codes of `merge-tree`.
+const CONFLICTS: i32 = 1;
+const UNKNOWN_OPTION: i32 = 129;
 
 /// One path in one commit.
 struct Touch {
@@ -47,12 +51,13 @@ impl Arrival {
             |(id, subject): (&str, &str)| Commit { id: id.into(), subject: subject.into() };
         self.report.commits = commits.map(commit).collect();
 
+        let merge = self.trial_merge(survey).await?;
         let mut with_placeholder = HashSet::new();
         for placeholder in placeholders {
-            let found = self.touches(survey, &[&format!("-S{placeholder}")]).await?;
+            let found = self.touches(survey, &merge, &[&format!("-S{placeholder}")]).await?;
             with_placeholder.extend(found.into_iter().map(|it| (it.commit, it.path)));
         }
-        let mut touches = self.touches(survey, &[]).await?;
+        let mut touches = self.touches(survey, &merge, &[]).await?;
         let mut room = MAX_READ;
         for touch in &mut touches {
             if touch.mode == ABSENT {
@@ -101,9 +106,35 @@ impl Arrival {
         survey.git.text(&[&order[..], options, &range, &known, &["--"]].concat()).await
     }
 
+    /// The trees before and after a merge into the host's `HEAD`. git follows renames and combines
+    /// several bases, so it can change a path that no commit names.
+    async fn trial_merge(&self, survey: &Survey) -> Result<Vec<[String; 2]>> {
+        let (git, tip) = (&survey.git, &self.tip);
+        let Some(head) = survey.host_commit() else { return Ok(Vec::new()) };
+        let merge = ["merge-tree", "--write-tree", "--allow-unrelated-histories", head, tip];
+        let merged = git.attempt(&merge, b"").await?;
+        if merged.code == UNKNOWN_OPTION {
+            // Before 2.38, each base must do.
+            let bases = git.ask(&["merge-base", "--all", head, tip]).await?.unwrap_or_default();
+            return Ok(bases.lines().map(|base| [base.to_owned(), tip.clone()]).collect());
+        }
+        let listed = if merged.code == CONFLICTS {
+            merged.stdout
+        } else {
+            merged.succeeded(HostGit::PLACE)?
+        };
+        let tree = object_id(as_text(&listed).lines().next().unwrap_or_default())?;
+        Ok(vec![[head.to_owned(), tree]])
+    }
+
     /// What each commit changes. Last, with no commit, comes all that a merge would bring: that can
     /// be more, if a merge inside chose an old version, or took in a branch of the host's.
-    async fn touches(&self, survey: &Survey, options: &[&str]) -> Result<Vec<Touch>> {
+    async fn touches(
+        &self,
+        survey: &Survey,
+        merge: &[[String; 2]],
+        options: &[&str],
+    ) -> Result<Vec<Touch>> {
         let raw = ["diff-tree", "-r", "-z", "--raw", "--no-renames", "--ignore-submodules=none"];
         let ids = String::from_iter(self.report.commits.iter().map(|it| format!("{}\n", it.id)));
         let each = [&raw[..], options, &["-c", "--root", "--stdin"]].concat();
@@ -112,9 +143,13 @@ impl Arrival {
             Some(since) => since.clone(),
             None => survey.git.text(&["hash-object", "-t", "tree", "--stdin"]).await?,
         };
-        let whole = survey.git.text(&[&raw[..], options, &[&since, &self.tip]].concat()).await?;
         let prefix = survey.place.prefix();
-        Ok([each, whole].iter().flat_map(|listed| parse(listed, &prefix)).collect())
+        let mut touches = parse(&each, &prefix);
+        for [old, new] in [[since, self.tip.clone()]].iter().chain(merge) {
+            let whole = survey.git.text(&[&raw[..], options, &[old, new]].concat()).await?;
+            touches.extend(parse(&whole, &prefix));
+        }
+        Ok(touches)
     }
 }
 

@@ -169,3 +169,26 @@ async fn no_withdrawal_opens_the_hosts_ignored_files_to_a_push() {
     pair.push().await;
     pair.sandbox("test ! -e private");
 }
+
+#[tokio::test]
+async fn a_hook_that_only_the_merge_itself_would_change_is_flagged() {
+    // git follows the host's rename.
+    let script =
+        "seq 20 >setup; git add .; git commit -qm add; git mv setup .envrc; git commit -qm move";
+    let mut pair = Pair::new(&format!("{REPOSITORY}; {script}")).await;
+    pair.sandbox("git reset -q --hard HEAD~; echo more >>setup; git commit -qam edit");
+    assert_eq!(pair.pull().await, ["branch paddock/box", "flagged .envrc"]);
+    pair.host("git merge -q paddock/box; grep -q more .envrc");
+}
+
+#[tokio::test]
+async fn a_second_merge_base_cannot_bring_back_an_old_hook_unflagged() {
+    // Of two bases, git names the later.
+    let script = "touch .envrc; git add .; git commit -qm add; git switch -qc side
+        git rm -q .envrc; git commit -qm remove; git switch -q main; echo 1 >a
+        GIT_COMMITTER_DATE=\"$(($(date +%s) + 60)) +0000\" git commit -qam later; git merge -q side";
+    let mut pair = Pair::new(&format!("{REPOSITORY}; {script}")).await;
+    pair.sandbox("git reset -q --hard $(git commit-tree -m again -p HEAD^ -p side HEAD^^{tree})");
+    assert_eq!(pair.pull().await, ["branch paddock/box", "flagged .envrc"]);
+    pair.host("git merge -q paddock/box; test -e .envrc");
+}
