@@ -9,6 +9,7 @@ use super::landing::Arrival;
 use super::places::Sides;
 use super::survey::Survey;
 use crate::branches::{Commit, Flag};
+use crate::git::graph::SUBMODULE;
 use crate::git::host_git::HostGit;
 use crate::git::runner::{Git, as_text, object_id};
 use crate::guard::{Guard, Protection};
@@ -174,6 +175,10 @@ impl Touch {
             LEADS_OUT
         } else if self.mode != ABSENT && sides.scan.ignore_rules.leaves_out(path, false).is_some() {
             "it is ignored here, so a merge would overwrite your own unasked"
+        } else if ![ABSENT, SUBMODULE].contains(&self.mode.as_str())
+            && has_ignored_below(path, sides)
+        {
+            "a merge would delete your ignored files in this folder unasked"
         } else if is_ignore_file(path) && self.unignores(sides)? {
             UNIGNORES
         } else {
@@ -200,6 +205,12 @@ pub(super) fn unignoring<'a>(
     let (nothing, mut cache) = (Selection::default(), RulesCache::default());
     change.hold_unignoring(&buffer, &sides.scan, &nothing, &mut cache);
     Ok(change.held.into_keys().collect())
+}
+
+fn has_ignored_below(path: &str, sides: &Sides) -> bool {
+    let (ignored, below) = (&sides.scan.ignored, format!("{path}/"));
+    ignored.contains(path)
+        || ignored.range(below.clone()..).next().is_some_and(|it| it.starts_with(&below))
 }
 
 fn is_ignore_file(path: &str) -> bool {

@@ -192,3 +192,12 @@ async fn a_second_merge_base_cannot_bring_back_an_old_hook_unflagged() {
     assert_eq!(pair.pull().await, ["branch paddock/box", "flagged .envrc"]);
     pair.host("git merge -q paddock/box; test -e .envrc");
 }
+
+#[tokio::test]
+async fn a_file_in_the_place_of_a_folder_with_ignored_files_is_flagged() {
+    let script = "printf 'data/\\n*.db\\n' >.gitignore; mkdir data; touch data/only d/only.db";
+    let mut pair = Pair::new(&format!("{REPOSITORY}; {script}")).await;
+    pair.sandbox("git rm -qr d; rm -rf d; touch d data; git add d data; git commit -qm files");
+    let lines = pair.pull().await;
+    assert_eq!(lines, ["branch paddock/box", "flagged d", "flagged data"]);
+}
