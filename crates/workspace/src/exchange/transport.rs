@@ -1,5 +1,6 @@
 //! git's own protocol, between the host's git and the sandbox's, over a session.
 
+use std::collections::HashSet;
 use std::future;
 
 use anyhow::{Context, Result, ensure};
@@ -18,6 +19,9 @@ const REMOTE: &str = "fd::3,4";
 /// The most that the sandbox may send at once. Tests reach it sooner.
 const MAX_BYTES: u64 = if cfg!(test) { 8 << 20 } else { 2 << 30 };
 const MAX_WANTED: usize = 1000;
+/// How far each side looks for commits that both have, and how many of those are offered.
+const RECENT: &str = "--max-count=100000";
+const MAX_OFFERED: usize = 200;
 
 /// Gets what the host lacks of these commits, checked, into its folder for new objects.
 pub(super) async fn fetch(host: &HostGit, inside: &SandboxGit, tips: &[String]) -> Result<()> {
@@ -31,15 +35,16 @@ pub(super) async fn fetch(host: &HostGit, inside: &SandboxGit, tips: &[String]) 
     // The first is `HEAD`, of which the host may have kept only a part.
     wanted.extend(tips.first().map(String::as_str));
     ensure!(wanted.len() <= MAX_WANTED, "the sandbox has over {MAX_WANTED} new refs");
-    let fetch = [
-        "fetch",
-        "--quiet",
-        "--no-tags",
-        "--no-write-fetch-head",
-        "--no-recurse-submodules",
-        REMOTE,
-    ];
-    converse(host, &[&fetch[..], &wanted].concat(), inside.serve("upload-pack")?).await?;
+    let fetch =
+        ["fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"];
+    // git would name each of the host's commits, and a sandbox could make one the parent of its own.
+    let shared = shared_commits(host, inside, &names).await?;
+    let offers = Vec::from_iter(shared.iter().map(|it| format!("--negotiation-tip={it}")));
+    let offers = Vec::from_iter(offers.iter().map(String::as_str));
+    let silence: &[_] =
+        if offers.is_empty() { &["-c", "fetch.negotiationAlgorithm=noop"] } else { &[] };
+    let arguments = [silence, &fetch, &offers, &[REMOTE], &wanted].concat();
+    converse(host, &arguments, inside.serve("upload-pack")?).await?;
     // git only warns of a history that ends where the host's does not.
     host.walk(tips, &WHOLE).await.map(drop).context("the sandbox's history is not whole")
 }
@@ -48,6 +53,14 @@ pub(super) async fn send(host: &HostGit, inside: &SandboxGit, commit: &str) -> R
     let refspec = format!("+{commit}:{FROM_HOST}");
     let push = ["push", "--quiet", "--no-verify", "--recurse-submodules=no", REMOTE, &refspec];
     converse(host, &push, inside.serve("receive-pack")?).await
+}
+
+/// The newest of the host's commits that the sandbox names in the history of `tips`, one a line.
+async fn shared_commits(host: &HostGit, inside: &SandboxGit, tips: &str) -> Result<Vec<String>> {
+    let theirs = inside.feed(&["rev-list", "--stdin", RECENT], tips.as_bytes()).await?;
+    let ours = HashSet::<_>::from_iter(host.walk(&[], &["--all", RECENT]).await?);
+    let theirs = as_text(&theirs);
+    Ok(theirs.lines().filter_map(|it| ours.get(it).cloned()).take(MAX_OFFERED).collect())
 }
 
 async fn converse(host: &HostGit, arguments: &[&str], service: Process) -> Result<()> {

@@ -201,3 +201,22 @@ async fn a_file_in_the_place_of_a_folder_with_ignored_files_is_flagged() {
     let lines = pair.pull().await;
     assert_eq!(lines, ["branch paddock/box", "flagged d", "flagged data"]);
 }
+
+#[tokio::test]
+async fn a_pull_names_no_commit_that_the_sandbox_lacks() {
+    let mut pair = Pair::new(REPOSITORY).await;
+    let shared = pair.host("git rev-parse HEAD");
+    let private = pair.host("echo mine >b; git stash -q; git rev-parse stash");
+    pair.sandbox("echo 1 >a; git commit -qam one");
+    let real = pair.sandbox("command -v git");
+    pair.fake_git("upload-pack", &format!("GIT_TRACE_PACKET=$HOME/heard {real} \"$@\""));
+    assert_eq!(pair.pull().await, ["branch paddock/box"]);
+    let heard = pair.sandbox("grep have ../heard");
+    assert!(heard.contains(&shared) && !heard.contains(&private), "{heard}");
+
+    pair.sandbox(
+        "git switch -q --orphan other; git commit -qm alone --allow-empty; git branch -qD main",
+    );
+    assert!(pair.pulled(&[]).await.is_complete());
+    pair.sandbox(&format!("! grep {private} ../heard"));
+}
