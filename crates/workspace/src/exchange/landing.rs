@@ -3,7 +3,7 @@
 //! `HEAD` goes to the branch `paddock/NAME`. All else lies below `refs/paddock/NAME`, whose `head`
 //! always has the last `HEAD`, and so tells the sandbox's commits from those of the user.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use anyhow::{Result, ensure};
 
@@ -76,14 +76,15 @@ impl Landing {
         }
 
         let mut covered = Vec::from_iter(survey.tip.iter().cloned().chain(head.map(String::from)));
-        for other in &survey.other_tips {
+        // A sandbox may have any number of refs, so git runs only for those that bring something.
+        let others = Vec::from_iter(survey.other_tips.iter().filter(|it| own.contains(&it.commit)));
+        let tips = BTreeSet::from_iter(others.iter().map(|it| it.commit.as_str()));
+        let mut further = beyond(survey, &tips, &covered).await?;
+        for other in others {
             let (tip, short) = (&other.commit, abbreviated(&other.commit));
-            if !own.contains(tip) {
-                continue;
-            }
             this.stashes.extend(other.is_stash.then(|| tip.clone()));
-            let range = Vec::from_iter(covered.iter().map(|it| format!("^{it}")));
-            if git.walk(&range, &["--max-count=1", tip]).await?.is_empty() {
+            ensure!(this.stashes.len() <= MAX_ARRIVALS, "over {MAX_ARRIVALS} stashes are new");
+            if !further.contains(tip) {
                 continue;
             }
             let kind = if other.is_stash { "stashes" } else { "commits" };
@@ -104,6 +105,7 @@ impl Landing {
             }
             covered.push(tip.clone());
             ensure!(covered.len() <= MAX_ARRIVALS, "over {MAX_ARRIVALS} refs have new commits");
+            further = beyond(survey, &tips, &covered).await?;
         }
         Ok(this)
     }
@@ -189,6 +191,17 @@ impl Landing {
         let mut others = self.refs.keys().map(String::as_str).filter(|it| *it != name);
         others.find(|it| is_within(it, name) || is_within(name, it))
     }
+}
+
+/// The commits in the history of `tips` that are not in that of `covered`.
+async fn beyond(
+    survey: &Survey,
+    tips: &BTreeSet<&str>,
+    covered: &[String],
+) -> Result<HashSet<String>> {
+    let covered = covered.iter().map(|it| format!("^{it}"));
+    let range = Vec::from_iter(tips.iter().map(ToString::to_string).chain(covered));
+    Ok(survey.git.walk(&range, &[]).await?.into_iter().collect())
 }
 
 fn report(survey: &Survey, name: &str, tip: &str) -> Branch {

@@ -220,3 +220,13 @@ async fn a_pull_names_no_commit_that_the_sandbox_lacks() {
     assert!(pair.pulled(&[]).await.is_complete());
     pair.sandbox(&format!("! grep {private} ../heard"));
 }
+
+#[tokio::test]
+async fn many_refs_to_one_commit_take_no_longer_than_one() {
+    let mut pair = Pair::new(REPOSITORY).await;
+    pair.sandbox("echo 1 >a; git commit -qam one");
+    pair.pull().await;
+    pair.sandbox("seq -f \"$(git rev-parse HEAD) refs/tags/%g\" 50000 >.git/packed-refs");
+    let pull = tokio::time::timeout(std::time::Duration::from_secs(20), pair.pull());
+    assert_eq!(pull.await.unwrap(), super::NOTHING);
+}
