@@ -9,7 +9,7 @@ use super::landing::Arrival;
 use super::places::Sides;
 use super::survey::Survey;
 use crate::branches::{Commit, Flag};
-use crate::git::graph::SUBMODULE;
+use crate::git::graph::{SUBMODULE, ensure_bounded};
 use crate::git::host_git::HostGit;
 use crate::git::runner::{Git, as_text, object_id};
 use crate::guard::{Guard, Protection};
@@ -149,6 +149,7 @@ impl Arrival {
         for [old, new] in [[since, self.tip.clone()]].iter().chain(merge) {
             let whole = survey.git.text(&[&raw[..], options, &[old, new]].concat()).await?;
             touches.extend(parse(&whole, &prefix));
+            ensure_bounded(touches.iter().map(|it| &it.path))?;
         }
         Ok(touches)
     }

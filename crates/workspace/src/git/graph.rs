@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::host_git::HostGit;
 use super::runner::{Git, as_text};
@@ -11,6 +11,8 @@ pub(crate) const SUBMODULE: &str = "160000";
 /// How hard [`HostGit::has_changes_of`] looks.
 const MAX_PATHS: usize = 200;
 const MAX_CANDIDATES: &str = "--max-count=30";
+/// Room for about two million ordinary paths. Tests reach it sooner.
+const MAX_PATH_BYTES: usize = if cfg!(test) { 8 << 20 } else { 1 << 30 };
 
 /// The files and links of one commit. A submodule is a repository of its own.
 pub(crate) type Tree = HashMap<String, Blob>;
@@ -51,7 +53,9 @@ impl HostGit {
             let blob = Blob { mode: mode.to_owned(), id: id.to_owned() };
             (mode != SUBMODULE).then(|| (format!("{prefix}{path}"), blob))
         });
-        Ok(entries.collect())
+        let tree: Tree = entries.collect();
+        ensure_bounded(tree.keys())?;
+        Ok(tree)
     }
 
     /// Runs `rev-list` on `tips`, which may be many.
@@ -101,6 +105,16 @@ impl HostGit {
         let found = self.attempt(&["show-ref", "--quiet", "--verify", "--", branch], b"").await?;
         Ok((found.code == 0).then_some(branch))
     }
+}
+
+/// Each folder on the way to a path is kept and judged too, and a tree's paths have any length.
+pub(crate) fn ensure_bounded<'a>(paths: impl Iterator<Item = &'a String>) -> Result<()> {
+    let bytes = paths.map(|it| it.len().saturating_mul(it.split('/').count()));
+    ensure!(
+        bytes.fold(0, usize::saturating_add) <= MAX_PATH_BYTES,
+        "the commits' paths are too many or too long"
+    );
+    Ok(())
 }
 
 pub(crate) fn differing(one: &Tree, other: &Tree) -> BTreeSet<String> {

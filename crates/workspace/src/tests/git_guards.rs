@@ -230,3 +230,16 @@ async fn many_refs_to_one_commit_take_no_longer_than_one() {
     let pull = tokio::time::timeout(std::time::Duration::from_secs(20), pair.pull());
     assert_eq!(pull.await.unwrap(), super::NOTHING);
 }
+
+#[tokio::test]
+async fn paths_that_would_fill_the_memory_stop_the_pull() {
+    for last in ["$deep", "HEAD^{tree}"] {
+        let mut pair = Pair::new(REPOSITORY).await;
+        pair.sandbox(&format!(
+            "deep=$(git rev-parse HEAD:d)
+            for it in $(seq 80); do deep=$(printf '040000 tree %s\\t%02000d\\n' $deep 0 | git mktree); done
+            git update-ref HEAD $(git commit-tree -m last -p $(git commit-tree -m deep -p HEAD $deep) {last})"
+        ));
+        assert!(pair.refusal().await.contains("too many or too long"));
+    }
+}
