@@ -4,12 +4,14 @@
 //! They carry the instance's labels, so whatever removes its containers removes them.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use backend::{MERGE_DIR, MergeRequest, NewFiles, ToolsRequest, volume_path};
 use host::random;
 use model::Owner;
+use model::plan::VolumeKind;
 use model::spec::{InstanceName, MountPath};
-use wire::layout::{EGRESS_PROXY, PROBE};
+use wire::layout::{EGRESS_PROXY, PROBE, WORKSPACE_DIR};
 
 use super::service::{ContainerSpec, Mount};
 use super::template;
@@ -124,7 +126,13 @@ impl Helpers {
         until: u64,
     ) -> ContainerSpec {
         let mut tools = self.files(request.user, volumes, until).with_memory(TOOLS_MEMORY);
-        tools.volumes.iter_mut().for_each(|mount| mount.read_only = request.read_only);
+        // The app may have a stack's volume read-only, and git runs what the app's settings name.
+        let named = VolumeKind::Named.one_of(&self.instance, "");
+        for mount in &mut tools.volumes {
+            let is_named = mount.source.as_ref().is_some_and(|it| it.starts_with(&named));
+            let has_workspace = Path::new(WORKSPACE_DIR).starts_with(&mount.target);
+            mount.read_only = request.read_only || is_named && !has_workspace;
+        }
         let unused = declared.iter().filter(|it| volumes.iter().all(|(path, _)| path != *it));
         tools.tmpfs = unused.map(|path| format!("{path}:rw")).collect();
         ContainerSpec { working_dir: Some("/".to_owned()), ..tools }
@@ -206,4 +214,21 @@ fn mounts(volumes: &[String]) -> Vec<Mount> {
 fn on_the_hosts_network(container: ContainerSpec) -> ContainerSpec {
     let host = || Some("host".to_owned());
     ContainerSpec { network_mode: host(), userns_mode: host(), ..container }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn git_cannot_write_to_a_stacks_volume() {
+        let instance: InstanceName = "box".parse().unwrap();
+        let home = (MountPath::data_dir(), VolumeKind::Home.one_of(&instance, "app"));
+        let shared = ("/shared".parse().unwrap(), VolumeKind::Named.one_of(&instance, "shared"));
+        let request =
+            ToolsRequest { image: "app", user: Owner::PADDOCK, volumes: &[], read_only: false };
+        let helpers = Helpers { instance, image: request.image.to_owned() };
+        let tools = helpers.tools(&request, &[&home, &shared], &[], 0);
+        assert_eq!(Vec::from_iter(tools.volumes.iter().map(|it| it.read_only)), [false, true]);
+    }
 }
