@@ -105,3 +105,12 @@ async fn two_sandboxes_pull_at_once_and_see_nothing_of_each_other() {
     assert_eq!(one.host("git show main:a paddock/box:a paddock/other:a | xargs"), "0 one other");
     assert_eq!(one.sandbox("git log --all --format=%s | sort | xargs"), "first one");
 }
+
+#[tokio::test]
+async fn commits_come_when_both_sides_have_moved_a_submodule() {
+    let script = "git init -q host; cd host; git submodule add -q ../main sub; git commit -qm top";
+    let mut pair = Pair::new(&beside(script)).await;
+    pair.sandbox("echo 1 >sub/a; git -C sub commit -qam inner; git commit -qam outer");
+    pair.host("echo 2 >sub/a; git -C sub commit -qam mine; git commit -qam mine");
+    assert_eq!(pair.pull().await, ["branch paddock/box", "branch paddock/box in sub"]);
+}
