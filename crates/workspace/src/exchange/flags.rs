@@ -9,7 +9,9 @@ use super::landing::Arrival;
 use super::places::Sides;
 use super::survey::Survey;
 use crate::branches::{Commit, Flag};
-use crate::git::runner::{Git, as_text};
+use crate::git::graph::{SUBMODULE, ensure_bounded};
+use crate::git::host_git::HostGit;
+use crate::git::runner::{Git, as_text, object_id};
 use crate::guard::{Guard, Protection};
 use crate::mirror::Mirror;
 use crate::receive::diff::Detail;
@@ -23,6 +25,9 @@ const LINK: &str = "120000";
 const ABSENT: &str = "000000";
 /// Of the links and ignore files, whose contents decide.
 const MAX_READ: usize = 500;
+/// Exit codes of `merge-tree`.
+const CONFLICTS: i32 = 1;
+const UNKNOWN_OPTION: i32 = 129;
 
 /// One path in one commit.
 struct Touch {
@@ -47,17 +52,18 @@ impl Arrival {
             |(id, subject): (&str, &str)| Commit { id: id.into(), subject: subject.into() };
         self.report.commits = commits.map(commit).collect();
 
+        let merge = self.trial_merge(survey).await?;
         let mut with_placeholder = HashSet::new();
         for placeholder in placeholders {
-            let found = self.touches(survey, &[&format!("-S{placeholder}")]).await?;
+            let found = self.touches(survey, &merge, &[&format!("-S{placeholder}")]).await?;
             with_placeholder.extend(found.into_iter().map(|it| (it.commit, it.path)));
         }
-        let mut touches = self.touches(survey, &[]).await?;
+        let mut touches = self.touches(survey, &merge, &[]).await?;
         let mut room = MAX_READ;
         for touch in &mut touches {
             if touch.mode == ABSENT {
                 touch.content = Some(Vec::new());
-            } else if (touch.mode == LINK || touch.is_ignore_file()) && room > 0 {
+            } else if (touch.mode == LINK || is_ignore_file(&touch.path)) && room > 0 {
                 room -= 1;
                 let found = survey.git.attempt(&["cat-file", "blob", &touch.blob], b"").await?;
                 touch.content =
@@ -101,9 +107,35 @@ impl Arrival {
         survey.git.text(&[&order[..], options, &range, &known, &["--"]].concat()).await
     }
 
+    /// The trees before and after a merge into the host's `HEAD`. git follows renames and combines
+    /// several bases, so it can change a path that no commit names.
+    async fn trial_merge(&self, survey: &Survey) -> Result<Vec<[String; 2]>> {
+        let (git, tip) = (&survey.git, &self.tip);
+        let Some(head) = survey.host_commit() else { return Ok(Vec::new()) };
+        let merge = ["merge-tree", "--write-tree", "--allow-unrelated-histories", head, tip];
+        let merged = git.attempt(&merge, b"").await?;
+        if merged.code == UNKNOWN_OPTION {
+            // Before 2.38, each base must do.
+            let bases = git.ask(&["merge-base", "--all", head, tip]).await?.unwrap_or_default();
+            return Ok(bases.lines().map(|base| [base.to_owned(), tip.clone()]).collect());
+        }
+        let listed = if merged.code == CONFLICTS {
+            merged.stdout
+        } else {
+            merged.succeeded(HostGit::PLACE)?
+        };
+        let tree = object_id(as_text(&listed).lines().next().unwrap_or_default())?;
+        Ok(vec![[head.to_owned(), tree]])
+    }
+
     /// What each commit changes. Last, with no commit, comes all that a merge would bring: that can
     /// be more, if a merge inside chose an old version, or took in a branch of the host's.
-    async fn touches(&self, survey: &Survey, options: &[&str]) -> Result<Vec<Touch>> {
+    async fn touches(
+        &self,
+        survey: &Survey,
+        merge: &[[String; 2]],
+        options: &[&str],
+    ) -> Result<Vec<Touch>> {
         let raw = ["diff-tree", "-r", "-z", "--raw", "--no-renames", "--ignore-submodules=none"];
         let ids = String::from_iter(self.report.commits.iter().map(|it| format!("{}\n", it.id)));
         let each = [&raw[..], options, &["-c", "--root", "--stdin"]].concat();
@@ -112,9 +144,14 @@ impl Arrival {
             Some(since) => since.clone(),
             None => survey.git.text(&["hash-object", "-t", "tree", "--stdin"]).await?,
         };
-        let whole = survey.git.text(&[&raw[..], options, &[&since, &self.tip]].concat()).await?;
         let prefix = survey.place.prefix();
-        Ok([each, whole].iter().flat_map(|listed| parse(listed, &prefix)).collect())
+        let mut touches = parse(&each, &prefix);
+        for [old, new] in [[since, self.tip.clone()]].iter().chain(merge) {
+            let whole = survey.git.text(&[&raw[..], options, &[old, new]].concat()).await?;
+            touches.extend(parse(&whole, &prefix));
+            ensure_bounded(touches.iter().map(|it| &it.path))?;
+        }
+        Ok(touches)
     }
 }
 
@@ -139,27 +176,46 @@ impl Touch {
             LEADS_OUT
         } else if self.mode != ABSENT && sides.scan.ignore_rules.leaves_out(path, false).is_some() {
             "it is ignored here, so a merge would overwrite your own unasked"
-        } else if self.is_ignore_file() && self.unignores(sides)? {
+        } else if ![ABSENT, SUBMODULE].contains(&self.mode.as_str())
+            && has_ignored_below(path, sides)
+        {
+            "a merge would delete your ignored files in this folder unasked"
+        } else if is_ignore_file(path) && self.unignores(sides)? {
             UNIGNORES
         } else {
             return Ok(None);
         }))
     }
 
-    fn is_ignore_file(&self) -> bool {
-        last_name(&self.path).eq_ignore_ascii_case(".gitignore")
-    }
-
     fn unignores(&self, sides: &Sides) -> Result<bool> {
         let Some(content) = &self.content else { return Ok(true) };
-        let mut buffer = FileBuffer::new()?;
-        buffer.add(&self.path, &content[..], 0o644)?;
-        let mut change =
-            IncomingChanges { admitted: vec![self.path.clone()], ..Default::default() };
-        let (nothing, mut cache) = (Selection::default(), RulesCache::default());
-        change.hold_unignoring(&buffer, &sides.scan, &nothing, &mut cache);
-        Ok(!change.held.is_empty())
+        Ok(!unignoring([(self.path.as_str(), &content[..])], sides)?.is_empty())
     }
+}
+
+/// The ignore files among these that, with this content, would open some of the host's ignored files.
+pub(super) fn unignoring<'a>(
+    files: impl IntoIterator<Item = (&'a str, &'a [u8])>,
+    sides: &Sides,
+) -> Result<HashSet<String>> {
+    let (mut buffer, mut change) = (FileBuffer::new()?, IncomingChanges::default());
+    for (path, content) in files.into_iter().filter(|(path, _)| is_ignore_file(path)) {
+        buffer.add(path, content, 0o644)?;
+        change.admitted.push(path.to_owned());
+    }
+    let (nothing, mut cache) = (Selection::default(), RulesCache::default());
+    change.hold_unignoring(&buffer, &sides.scan, &nothing, &mut cache);
+    Ok(change.held.into_keys().collect())
+}
+
+fn has_ignored_below(path: &str, sides: &Sides) -> bool {
+    let (ignored, below) = (&sides.scan.ignored, format!("{path}/"));
+    ignored.contains(path)
+        || ignored.range(below.clone()..).next().is_some_and(|it| it.starts_with(&below))
+}
+
+fn is_ignore_file(path: &str) -> bool {
+    last_name(path).eq_ignore_ascii_case(".gitignore")
 }
 
 /// See "raw output format" in git-diff-tree(1): a colon, a mode and an object for each parent.

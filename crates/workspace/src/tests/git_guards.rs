@@ -139,3 +139,107 @@ async fn no_history_goes_in_from_a_repository_that_is_only_borrowed() {
         assert_eq!(pair.sandbox("git cat-file --batch-all-objects --batch-check"), "");
     }
 }
+
+#[tokio::test]
+async fn no_history_goes_in_from_a_repository_whose_files_stay_out() {
+    for (folder, include) in [(".env", ""), (".ssh", ""), ("own", ""), ("own", "own/a")] {
+        let nested = format!("echo own >.gitignore; mkdir {folder}; cd {folder}; {REPOSITORY}");
+        let mut pair = Pair::new(&format!("{REPOSITORY}; {nested}")).await;
+        pair.mirror.host().include.extend((!include.is_empty()).then(|| include.to_owned()));
+        pair.push().await;
+        if !pair.sandbox(&format!("find {folder}/.git/objects -type f || true")).is_empty() {
+            continue;
+        }
+        pair.sandbox(&format!("git init -q {folder}"));
+        pair.host("touch new");
+        pair.push().await;
+        let objects = format!("git -C {folder} cat-file --batch-all-objects --batch-check");
+        assert_eq!(pair.sandbox(&objects), "", "{folder} {include}");
+    }
+}
+
+#[tokio::test]
+async fn no_withdrawal_opens_the_hosts_ignored_files_to_a_push() {
+    let mut pair = Pair::new(REPOSITORY).await;
+    pair.sandbox("echo private >.gitignore");
+    pair.pull().await;
+    pair.host("echo mine >private");
+    pair.sandbox("git add .; git commit -qm ignore");
+    assert_eq!(pair.pull().await, ["branch paddock/box", "uncommitted .gitignore"]);
+    pair.push().await;
+    pair.sandbox("test ! -e private");
+}
+
+#[tokio::test]
+async fn a_hook_that_only_the_merge_itself_would_change_is_flagged() {
+    // git follows the host's rename.
+    let script =
+        "seq 20 >setup; git add .; git commit -qm add; git mv setup .envrc; git commit -qm move";
+    let mut pair = Pair::new(&format!("{REPOSITORY}; {script}")).await;
+    pair.sandbox("git reset -q --hard HEAD~; echo more >>setup; git commit -qam edit");
+    assert_eq!(pair.pull().await, ["branch paddock/box", "flagged .envrc"]);
+    pair.host("git merge -q paddock/box; grep -q more .envrc");
+}
+
+#[tokio::test]
+async fn a_second_merge_base_cannot_bring_back_an_old_hook_unflagged() {
+    // Of two bases, git names the later.
+    let script = "touch .envrc; git add .; git commit -qm add; git switch -qc side
+        git rm -q .envrc; git commit -qm remove; git switch -q main; echo 1 >a
+        GIT_COMMITTER_DATE=\"$(($(date +%s) + 60)) +0000\" git commit -qam later; git merge -q side";
+    let mut pair = Pair::new(&format!("{REPOSITORY}; {script}")).await;
+    pair.sandbox("git reset -q --hard $(git commit-tree -m again -p HEAD^ -p side HEAD^^{tree})");
+    assert_eq!(pair.pull().await, ["branch paddock/box", "flagged .envrc"]);
+    pair.host("git merge -q paddock/box; test -e .envrc");
+}
+
+#[tokio::test]
+async fn a_file_in_the_place_of_a_folder_with_ignored_files_is_flagged() {
+    let script = "printf 'data/\\n*.db\\n' >.gitignore; mkdir data; touch data/only d/only.db";
+    let mut pair = Pair::new(&format!("{REPOSITORY}; {script}")).await;
+    pair.sandbox("git rm -qr d; rm -rf d; touch d data; git add d data; git commit -qm files");
+    let lines = pair.pull().await;
+    assert_eq!(lines, ["branch paddock/box", "flagged d", "flagged data"]);
+}
+
+#[tokio::test]
+async fn a_pull_names_no_commit_that_the_sandbox_lacks() {
+    let mut pair = Pair::new(REPOSITORY).await;
+    let shared = pair.host("git rev-parse HEAD");
+    let private = pair.host("echo mine >b; git stash -q; git rev-parse stash");
+    pair.sandbox("echo 1 >a; git commit -qam one");
+    let real = pair.sandbox("command -v git");
+    pair.fake_git("upload-pack", &format!("GIT_TRACE_PACKET=$HOME/heard {real} \"$@\""));
+    assert_eq!(pair.pull().await, ["branch paddock/box"]);
+    let heard = pair.sandbox("grep have ../heard");
+    assert!(heard.contains(&shared) && !heard.contains(&private), "{heard}");
+
+    pair.sandbox(
+        "git switch -q --orphan other; git commit -qm alone --allow-empty; git branch -qD main",
+    );
+    assert!(pair.pulled(&[]).await.is_complete());
+    pair.sandbox(&format!("! grep {private} ../heard"));
+}
+
+#[tokio::test]
+async fn many_refs_to_one_commit_take_no_longer_than_one() {
+    let mut pair = Pair::new(REPOSITORY).await;
+    pair.sandbox("echo 1 >a; git commit -qam one");
+    pair.pull().await;
+    pair.sandbox("seq -f \"$(git rev-parse HEAD) refs/tags/%g\" 50000 >.git/packed-refs");
+    let pull = tokio::time::timeout(std::time::Duration::from_secs(20), pair.pull());
+    assert_eq!(pull.await.unwrap(), super::NOTHING);
+}
+
+#[tokio::test]
+async fn paths_that_would_fill_the_memory_stop_the_pull() {
+    for last in ["$deep", "HEAD^{tree}"] {
+        let mut pair = Pair::new(REPOSITORY).await;
+        pair.sandbox(&format!(
+            "deep=$(git rev-parse HEAD:d)
+            for it in $(seq 80); do deep=$(printf '040000 tree %s\\t%02000d\\n' $deep 0 | git mktree); done
+            git update-ref HEAD $(git commit-tree -m last -p $(git commit-tree -m deep -p HEAD $deep) {last})"
+        ));
+        assert!(pair.refusal().await.contains("too many or too long"));
+    }
+}
