@@ -112,7 +112,7 @@ impl AgentArguments {
                 if attached::has_terminal() {
                     ui::note(format!("Ctrl-\\ leaves {name} at work."));
                 }
-                report(&name, &session, attached::begin(&session, &instance, command).await?).await
+                report(&name, &session, attached::begin(&session, &instance, command).await).await
             }
             found => {
                 let session = match found {
@@ -123,7 +123,7 @@ impl AgentArguments {
                     }
                 };
                 ui::out(name.as_str())?;
-                report(&name, &session, Left::Detached).await
+                report(&name, &session, Ok(Left::Detached)).await
             }
         }
     }
@@ -137,13 +137,16 @@ async fn attach(instance: &Instance, session: &Session) -> Result<ExitCode> {
         )));
     };
     let left = match job.exit {
-        Some(exit) => Left::Parted(Parting::Ended(exit)),
-        None => attached::resume(session, instance, job.has_terminal).await?,
+        Some(exit) => Ok(Left::Parted(Parting::Ended(exit))),
+        None => attached::resume(session, instance, job.has_terminal).await,
     };
     report(name, session, left).await
 }
 
-async fn report(name: &InstanceName, session: &Session, left: Left) -> Result<ExitCode> {
+async fn report(name: &InstanceName, session: &Session, left: Result<Left>) -> Result<ExitCode> {
+    let left = left.hint(format!(
+        "its work is kept: `manage pull {name}` brings it, and `manage agent` goes on with it"
+    ))?;
     let time = text::duration(attached::seconds_left(session).await?);
     let (why, code) = match left {
         Left::Parted(Parting::Ended(Exit { code, out_of_memory, .. })) => {

@@ -41,6 +41,7 @@ fn change(pen: &mut Pen, to: &Pen, out: &mut String) {
         let _ = match colour {
             None => Ok(()),
             Some(Color::Indexed(basic @ ..8)) => write!(out, ";{}", base + basic),
+            Some(Color::Indexed(bright @ 8..16)) => write!(out, ";{}", base + 60 + bright - 8),
             Some(Color::Indexed(index)) => write!(out, ";{};5;{index}", base + 8),
             Some(Color::RGB(it)) => write!(out, ";{};2;{};{};{}", base + 8, it.r, it.g, it.b),
         };

@@ -168,7 +168,7 @@ impl Touch {
             }
         } else if guard.concealed(&sides.folder, path).is_some() {
             "the sandbox had it without your logins, which a merge would drop"
-        } else if guard.holds(path, is_link).is_some() {
+        } else if guard.holds(path, is_link || self.mode == SUBMODULE).is_some() {
             RUN_UNASKED
         } else if guard.is_for_logins(path) {
             A_LOGIN

@@ -100,15 +100,24 @@ impl IgnoreRules {
         // Each with the offset in `path` of what lies below it.
         let mut layers: Vec<(usize, &Layer)> = Vec::new();
         let mut is_ignored = false;
+        // Within a repository that is ignored, and entered only on the way to an included path.
+        let mut is_passing_through = false;
         for part in parents(path).chain([path]) {
             let (folder, name) = part.rsplit_once('/').unwrap_or(("", part));
             if let Some(layer) = self.layers.get(folder) {
                 if layer.start.is_some() {
+                    let is_tracked = |(at, outer): &(usize, &Layer)| outer.tracks(&folder[*at..]);
+                    is_passing_through |= is_ignored && !layers.first().is_some_and(is_tracked);
                     (layers, is_ignored) = (Vec::new(), false);
                 }
                 layers.push((part.len() - name.len(), layer));
             }
-            if name == ".git" || self.include.iter().any(|it| is_within(part, it)) {
+            let leads_to_an_included = || self.include.iter().any(|it| is_within(it, part));
+            if self.include.iter().any(|it| is_within(part, it)) {
+                return None;
+            } else if is_passing_through && !leads_to_an_included() {
+                return Some(part);
+            } else if name == ".git" {
                 return None;
             }
             let is_folder = is_folder || part.len() < path.len();
@@ -118,7 +127,7 @@ impl IgnoreRules {
                 is_ignored || self.environments.contains(part) || verdicts.next() == Some(true);
             let is_needed = || {
                 layers.first().is_some_and(|(at, layer)| layer.tracks(&part[*at..]))
-                    || self.include.iter().any(|it| is_within(it, part))
+                    || leads_to_an_included()
             };
             if is_ignored && !is_needed() {
                 return Some(part);

@@ -243,3 +243,11 @@ async fn paths_that_would_fill_the_memory_stop_the_pull() {
         assert!(pair.refusal().await.contains("too many or too long"));
     }
 }
+
+#[tokio::test]
+async fn a_submodule_in_the_place_of_a_folder_with_held_files_is_flagged() {
+    let mut pair = Pair::new(REPOSITORY).await;
+    let add = "git update-index --add --cacheinfo 160000,$(git rev-parse HEAD)";
+    pair.sandbox(&format!("{add},.cargo; {add},plain; git commit -qm submodules"));
+    assert_eq!(pair.pull().await, ["branch paddock/box", "flagged .cargo"]);
+}

@@ -62,6 +62,16 @@ async fn include_and_a_pull_by_name_make_exceptions() {
 }
 
 #[tokio::test]
+async fn including_one_file_of_an_ignored_repository_sends_no_more_of_it() {
+    let script = "echo vendor >.gitignore; git init -q vendor/lib; cd vendor/lib
+        touch wanted tracked other; git add tracked";
+    let mut pair = Pair::new(script).await;
+    pair.mirror.host().include = vec!["vendor/lib/wanted".into()];
+    pair.send().await;
+    assert_eq!(pair.sandbox("ls -A vendor/lib"), "wanted");
+}
+
+#[tokio::test]
 async fn the_sandbox_cannot_lift_the_hosts_rules() {
     for script in ["rm .gitignore", "echo '!private' >>.gitignore", "ln -sf a .gitignore"] {
         let mut pair = Pair::new("echo private >.gitignore; touch private").await;
