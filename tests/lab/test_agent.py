@@ -5,6 +5,7 @@ import json
 import pytest
 from agent_work import git, in_a_repository, named
 from harness import lab
+from harness.engine import docker
 from harness.shell import wait_for
 from tmux import Tmux
 
@@ -41,9 +42,11 @@ def test_an_agent_outlives_its_terminal_and_its_screen_comes_back(user):
     second.expect("full screen")
     assert second("list-buffers") == ""
 
+    docker("kill", box.egress())
     third = Tmux(user, "agent", "custom", "--name", box)
     second.expect("Another terminal has attached")
     third.expect("full screen")
+    assert user("status", box, "--json").json()["state"] == "running"
     assert third.screen() == "\n" * 4 + " " * 6 + "full screen"
     assert "still at work" in user("agent", "custom", "--name", box, "--", "true", code=1).stderr
     third("send-keys", "C-\\")
@@ -62,6 +65,9 @@ def test_an_agent_outlives_its_terminal_and_its_screen_comes_back(user):
     user("stop", box)
     user("start", box)
     assert box.sh("cat ~/runs").stdout == "once\n"
+    # On a busy machine it may fail only after it has been left.
+    left = user("agent", "custom", "--name", box, "--detach", "--", "missing", code=None)
+    assert "exited with 127" in (left if left.code else user("attach", box, code=127)).stderr
 
 
 def test_a_detached_agent_is_answered_by_its_terminal_and_warns_of_the_deadline(user):

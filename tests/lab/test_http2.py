@@ -52,7 +52,8 @@ class Flood(EchoInBothVersions):
                     link.send_headers(event.stream_id, [(":status", "200")])
                     streams.append(event.stream_id)
             for stream in streams:
-                while room := min(link.local_flow_control_window(stream), 1 << 14):
+                # A window that was narrowed can be below zero.
+                while (room := min(link.local_flow_control_window(stream), 1 << 14)) > 0:
                     link.send_data(stream, bytes(room))
                     self.server.record(event="sent", length=room)
             self.request.sendall(link.data_to_send())
@@ -166,7 +167,8 @@ def test_egress_outlasts_every_stream_stalling_both_ways(manage, site):
     box = manage.start(config=config | {"rules": {site.name: ["PUT /"]}})
     hoarder = manage.spawn("exec", box, "--", "node", "-e", HOARDER, f"https://{site.name}")
     assert hoarder.stdout.readline() == b"512\n"
-    wait_for(lambda: sum(it.get("length", 0) for it in origin.events) > 200 << 20, "full windows")
+    windows = 512 * (256 << 10)
+    wait_for(lambda: sum(it.get("length", 0) for it in origin.events) >= windows, "full windows")
     assert "too many" in manage("egress", box).stdout
     state = engine.inspect(box.egress())["State"]
     assert state["Running"] and not state["OOMKilled"]

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use clap::builder::BoolishValueParser;
@@ -17,6 +18,9 @@ use super::{lifecycle, ui};
 use crate::backends;
 use crate::coding_agent::{self, Assignment, Found};
 use crate::instance::Instance;
+
+/// How long a detached agent is watched, to catch one that fails at once.
+const SETTLE: Duration = Duration::from_millis(500);
 
 #[derive(clap::Subcommand)]
 #[expect(clippy::large_enum_variant, reason = "there is one value in the whole program")]
@@ -114,19 +118,21 @@ impl AgentArguments {
                 }
                 report(&name, &session, attached::begin(&session, &instance, command).await).await
             }
-            found => {
-                let session = match found {
-                    Found::AtWork(session) => session,
-                    Found::Ready(session, command) => {
-                        session.begin_detached(attached::on_a_terminal(command)).await?;
-                        session
-                    }
-                };
-                ui::out(name.as_str())?;
-                report(&name, &session, Ok(Left::Detached)).await
+            Found::AtWork(session) => leave(&name, &session).await,
+            Found::Ready(session, command) => {
+                session.begin_detached(attached::on_a_terminal(command)).await?;
+                tokio::time::sleep(SETTLE).await;
+                leave(&name, &session).await
             }
         }
     }
+}
+
+async fn leave(name: &InstanceName, session: &Session) -> Result<ExitCode> {
+    ui::out(name.as_str())?;
+    let exit = session.status().await?.job.and_then(|job| job.exit);
+    report(name, session, Ok(exit.map_or(Left::Detached, |it| Left::Parted(Parting::Ended(it)))))
+        .await
 }
 
 async fn attach(instance: &Instance, session: &Session) -> Result<ExitCode> {

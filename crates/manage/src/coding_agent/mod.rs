@@ -9,7 +9,7 @@ use config::preset::Preset;
 use config::settings::{MergedSettings, StartRequest};
 use model::record::Record;
 use model::spec::{InstanceName, Span};
-use report::{Hint, events};
+use report::{Hint, error, events};
 use session::Session;
 use session_protocol::{Exec, Status};
 use wire::Secret;
@@ -51,8 +51,6 @@ pub(crate) async fn bring_up(
 
     let mut is_kept = false;
     if let Some(((session, status), record)) = look_inside(&before).await.zip(record) {
-        let settings =
-            MergedSettings::for_instance(request, Some(&record), backends::READ_COMPOSE).await;
         if status.job.is_some_and(|job| job.exit.is_none()) {
             if !assignment.arguments.is_empty() || !assignment.resumes {
                 return Err(anyhow!("{name} is still at work, so nothing new was begun").hint(
@@ -61,15 +59,16 @@ pub(crate) async fn bring_up(
                     ),
                 ));
             }
-            match settings {
-                Ok(settings) => launch::warn_if_kept(name, &settings.spec, &record.spec, request),
-                Err(error) => events::warn(format!("{error:#}")),
+            // This mends a proxy that is down, and takes a changed key. The agent goes on.
+            if let Err(error) = launch::start(backend, name, request, None, interrupted).await {
+                events::warn(error::describe(&error));
             }
             return Ok((before, Found::AtWork(session)));
         }
         // A new start brings new settings, files and time. But it would end a shell or a server
         // there, and forget a key that this shell cannot give again.
-        let MergedSettings { spec, variables, .. } = settings?;
+        let MergedSettings { spec, variables, .. } =
+            MergedSettings::for_instance(request, Some(&record), backends::READ_COMPOSE).await?;
         let lacks_a_key = spec.outside_keys().any(|key| variables.get(key.as_str()).is_none());
         is_kept = !status.is_idle || lacks_a_key;
         if !is_kept {

@@ -22,7 +22,6 @@ pub(crate) use self::one_off::{OneOff, OneOffTemplate};
 pub(crate) use self::readiness::tell_of_waiting_hosts;
 #[cfg(test)]
 pub(crate) use self::repair::repair;
-pub(crate) use self::repair::warn_if_kept;
 pub(crate) use self::start::start;
 use self::values::upstream_proxy;
 

@@ -72,7 +72,7 @@ pub(crate) async fn repair(
 }
 
 /// A running instance takes no new settings.
-pub(crate) fn warn_if_kept(name: &InstanceName, wanted: &Spec, has: &Spec, request: &StartRequest) {
+fn warn_if_kept(name: &InstanceName, wanted: &Spec, has: &Spec, request: &StartRequest) {
     let Spec { env_file, compose_files, .. } = has.clone();
     let updates = request.agent.as_ref().is_some_and(|agent| agent.update);
     if (Spec { env_file, compose_files, ..wanted.clone() }) != *has || request.reset || updates {
