@@ -24,14 +24,18 @@ def clients() -> str:
 
 
 def sdks() -> str:
+    return with_python_packages(*PACKAGES)
+
+
+def with_python_packages(*packages: str) -> str:
     def pack(out: Path) -> None:
         folder = out.with_name("packages")
         target = ["--target", folder, "--python-version=3.11", "--only-binary=:all:"]
-        install = [sys.executable, "-m", "pip", "install", "--no-compile", *target, *PACKAGES]
+        install = [sys.executable, "-m", "pip", "install", "--no-compile", *target, *packages]
         run(*lab.OUTSIDE, *install, timeout=images.SLOW)
         run("tar", "-C", folder, "-cf", out, ".")
 
-    layer = images.cached("sdks.tar", " ".join(PACKAGES), pack)
+    layer = images.cached("sdks.tar", " ".join(packages), pack)
     dockerfile = f"FROM {images.debian()}\nADD sdks.tar /opt/sdks\nENV PYTHONPATH=/opt/sdks"
     return images.build(dockerfile, {"sdks.tar": layer})
 

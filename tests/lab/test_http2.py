@@ -12,7 +12,8 @@ from h2.connection import H2Connection
 from h2.events import RequestReceived
 from harness import engine, images, lab
 from harness.origin import EchoInBothVersions, spare_site
-from harness.shell import run, wait_for
+from harness.shell import wait_for
+from large_images import with_python_packages
 
 KEY = "sk-lab-3f9c1d7e5b2a48c6a0d4"
 OLD = "http2.origin.lab.example"
@@ -60,16 +61,7 @@ class Flood(EchoInBothVersions):
 
 
 def with_grpcio():
-    package = f"grpcio=={version('grpcio')}"
-
-    def pack(out):
-        folder = out.with_name("packages")
-        target = ["--target", folder, "--python-version=3.11", "--only-binary=:all:", package]
-        run(*lab.OUTSIDE, sys.executable, "-m", "pip", "install", *target, timeout=images.SLOW)
-        run("tar", "-C", folder, "-cf", out, ".")
-
-    dockerfile = f"FROM {images.debian()}\nADD grpc.tar /opt/grpc\nENV PYTHONPATH=/opt/grpc"
-    return images.build(dockerfile, {"grpc.tar": images.cached("grpc.tar", package, pack)})
+    return with_python_packages(f"grpcio=={version('grpcio')}")
 
 
 @pytest.fixture(scope="module")

@@ -28,8 +28,7 @@ impl Complaints {
     pub(crate) fn read(&mut self, piece: &[u8]) {
         self.tail.extend(piece);
         let text = String::from_utf8_lossy(&self.tail);
-        // Go and Node begin it in lower case.
-        self.of_space |= text.contains("o space left on device");
+        self.of_space |= text.to_ascii_lowercase().contains("no space left on device");
         self.of_namespaces |= NO_NAMESPACES.iter().any(|words| text.contains(words));
         self.tail.drain(..self.tail.len().saturating_sub(OVERLAP));
     }
@@ -60,6 +59,7 @@ mod tests {
             output.as_bytes().chunks(piece).for_each(|piece| found.read(piece));
             assert_eq!(Vec::from_iter(found.hints()), [found.namespace_hint().unwrap()]);
         }
+        assert!(Complaints::in_text("NO SPACE LEFT ON DEVICE").of_space);
         assert_eq!(Complaints::in_text("all is well").hints().count(), 0);
     }
 }

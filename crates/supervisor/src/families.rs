@@ -198,10 +198,7 @@ fn members(mark: u64) -> impl Iterator<Item = Pid> {
 
 /// The others of our user, each with its mark.
 fn processes() -> impl Iterator<Item = (Pid, u64)> {
-    fs::read_dir("/proc").into_iter().flatten().filter_map(|entry| {
-        let pid = Pid::from_raw(entry.ok()?.file_name().to_str()?.parse().ok()?)?;
-        Some((pid, sys::mark_of(pid).filter(|_| !pid.is_init())?))
-    })
+    sys::other_processes().filter_map(|pid| Some((pid, sys::mark_of(pid)?)))
 }
 
 fn threads(pid: Pid) -> u64 {

@@ -32,8 +32,7 @@ pub fn continue_all() {
 
 /// Each process but ours, with its parent.
 fn parents_first() -> Vec<(i32, i32)> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = entries.filter_map(|it| it.file_name().to_str()?.parse().ok()).filter(|it| *it > 1);
+    let pids = sys::other_processes().map(|pid| pid.as_raw_pid());
     let parents: HashMap<i32, i32> = pids.filter_map(|pid| Some((pid, stat(pid)?.1))).collect();
     let mut processes = Vec::from_iter(parents.clone());
     processes.sort_by_cached_key(|(pid, _)| {

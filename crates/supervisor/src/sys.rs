@@ -62,6 +62,13 @@ pub fn block_every_signal() -> io::Result<()> {
     check(result as i32).map(drop)
 }
 
+/// Every process of the container but PID 1.
+pub fn other_processes() -> impl Iterator<Item = Pid> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    let pids = entries.filter_map(|it| Pid::from_raw(it.file_name().to_str()?.parse().ok()?));
+    pids.filter(|pid| !pid.is_init())
+}
+
 /// Unlike rustix, this takes any number, and -1 for every process that we may signal.
 pub fn kill(target: i32, signal: i32) {
     // SAFETY: no memory is involved.

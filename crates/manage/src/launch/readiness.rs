@@ -30,6 +30,8 @@ pub(super) struct Readiness<'a> {
     pub(super) launch: &'a Launch,
     pub(super) values: &'a LaunchValues,
     pub(super) is_repair: bool,
+    /// Connections to unlisted hosts wait for an answer.
+    pub(super) asks: bool,
     /// A service that has completed has none.
     pub(super) sessions: &'a BTreeMap<ServiceName, Session>,
 }
@@ -43,7 +45,7 @@ impl Readiness<'_> {
             biased;
             () = self.failure_of(service) => None,
             outcome = bring_up => Some(Some(outcome)),
-            () = AnswerWatch::new(self.instance).outlast(patience.duration()) => Some(None),
+            () = AnswerWatch::new(self.instance, self.asks).outlast(patience.duration()) => Some(None),
         };
         let problem = match outcome {
             Some(Some(Ok(()))) => return Ok(()),

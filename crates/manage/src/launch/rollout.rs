@@ -53,7 +53,7 @@ impl<'a> Rollout<'a> {
             Member { service, progress, released: None, is_reported: false }
         });
         let (began, members) = (Instant::now(), members.collect());
-        let answers = AnswerWatch::new(readiness.instance);
+        let answers = AnswerWatch::new(readiness.instance, readiness.asks);
         let mut rollout = Self { readiness, wait, began, answers, members, step: None };
         let mut pause = FIRST_PAUSE;
         while !rollout.advance().await? {

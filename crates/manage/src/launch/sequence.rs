@@ -168,7 +168,8 @@ impl Sequence<'_> {
             return release_idle.await;
         }
         let is_repair = matches!(self.occasion, Occasion::Repair { .. });
-        let readiness = Readiness { instance, launch, values, is_repair, sessions };
+        let asks = record.spec.ask;
+        let readiness = Readiness { instance, launch, values, is_repair, asks, sessions };
         if launch.plan.is_single_app() {
             readiness.release_and_wait(wait.unwrap_or(DEFAULT_WAIT)).await
         } else {

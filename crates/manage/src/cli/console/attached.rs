@@ -2,7 +2,7 @@
 
 use std::future;
 use std::io::{self, IsTerminal};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use session::{Attachment, JobOutput, Session};
@@ -69,7 +69,7 @@ pub(crate) async fn resume(
 }
 
 pub(crate) async fn seconds_left(session: &Session) -> Result<u64> {
-    Ok(session.status().await?.deadline.saturating_sub(SystemTime::UNIX_EPOCH.elapsed()?.as_secs()))
+    Ok(terminal::time_until(session.status().await?.deadline)?.as_secs_f64().ceil() as u64)
 }
 
 async fn on_screen(

@@ -42,6 +42,11 @@ pub(super) fn size() -> TerminalSize {
     TerminalSize { rows, columns }
 }
 
+/// `deadline` is in Unix seconds.
+pub(super) fn time_until(deadline: u64) -> Result<Duration> {
+    Ok(Duration::from_secs(deadline).saturating_sub(SystemTime::UNIX_EPOCH.elapsed()?))
+}
+
 pub(super) async fn pass_on_resizes(mut resized: Signal, command: &Sender) {
     while resized.recv().await.is_some() {
         command.control(Control::Resize(size()));
@@ -60,7 +65,7 @@ pub(super) async fn warn_before_the_end(
     let mut warned_of = None;
     loop {
         let deadline = session.status().await?.deadline;
-        let left = Duration::from_secs(deadline).saturating_sub(SystemTime::UNIX_EPOCH.elapsed()?);
+        let left = time_until(deadline)?;
         let mut left = timeout.map_or(left, |it| left.min(it.saturating_sub(began.elapsed())));
         if let Some(cutoff) = cutoff {
             left = left.min(cutoff.left_beyond(WARNING).await);

@@ -33,7 +33,7 @@ pub(in crate::launch) struct AnswerWatch<'a> {
 
 /// For a sandbox that runs. Returns when it has ended, or soon if it asks nothing.
 pub(crate) async fn tell_of_waiting_hosts(instance: &Instance, tell: impl Fn(String)) {
-    let mut watch = AnswerWatch::new(instance);
+    let mut watch = AnswerWatch::new(instance, true);
     while watch.may_ask {
         sleep(INTERVAL).await;
         watch.notices().await.into_iter().for_each(&tell);
@@ -41,9 +41,10 @@ pub(crate) async fn tell_of_waiting_hosts(instance: &Instance, tell: impl Fn(Str
 }
 
 impl<'a> AnswerWatch<'a> {
-    pub(in crate::launch) fn new(instance: &'a Instance) -> Self {
+    /// Unless it `may_ask`, `egress` is never consulted.
+    pub(in crate::launch) fn new(instance: &'a Instance, may_ask: bool) -> Self {
         let (control, told, is_waiting, excused) = Default::default();
-        Self { instance, control, may_ask: true, looked: Instant::now(), told, is_waiting, excused }
+        Self { instance, control, may_ask, looked: Instant::now(), told, is_waiting, excused }
     }
 
     /// Returns once `patience` has passed with no host waiting.
