@@ -189,7 +189,7 @@ async fn perform(
             Ok(PythonReply { parts, ..with_changes(applied)? })
         }
         PythonCall::Repl { code, timeout } => {
-            with_changes(sandbox.change(cancel, sandbox.evaluate(&code, seconds(timeout)?)).await?)
+            with_changes(sandbox.change(cancel, sandbox.evaluate(&code, seconds(timeout)?, None)).await?)
         }
         PythonCall::Ls { path } => reply(sandbox.look(cancel, tools.list(&path)).await?),
         PythonCall::Read { path } => {

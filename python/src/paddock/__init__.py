@@ -4,6 +4,7 @@
 ...     print(sandbox.execute("make test").stdout)
 """
 
+from ._blocking import Pool, Process, Sandbox
 from ._errors import (
     EditError,
     FileError,
@@ -14,11 +15,33 @@ from ._errors import (
     SandboxError,
     WorkspaceError,
 )
-from ._results import Changes, Entry, Evaluation, Found, Match, Result, Transfer
-from ._sandbox import Sandbox
+from ._pool import AsyncPool
+from ._process import AsyncProcess
+from ._results import (
+    AuditRecord,
+    Changes,
+    Check,
+    Display,
+    Entry,
+    Evaluation,
+    Found,
+    Match,
+    Output,
+    Result,
+    Transfer,
+    Verification,
+)
+from ._sandbox import AsyncSandbox
+from ._settings import Secret, Settings
 
 __all__ = [
+    "AsyncPool",
+    "AsyncProcess",
+    "AsyncSandbox",
+    "AuditRecord",
     "Changes",
+    "Check",
+    "Display",
     "EditError",
     "Entry",
     "Evaluation",
@@ -28,10 +51,16 @@ __all__ = [
     "Match",
     "NotDirectoryError",
     "NotFoundError",
+    "Output",
     "PermissionDeniedError",
+    "Pool",
+    "Process",
     "Result",
     "Sandbox",
     "SandboxError",
+    "Secret",
+    "Settings",
     "Transfer",
+    "Verification",
     "WorkspaceError",
 ]

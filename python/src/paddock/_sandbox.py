@@ -1,133 +1,149 @@
-"""The `Sandbox` class."""
+"""`AsyncSandbox`, which is also the implementation of `Sandbox`."""
 
+from __future__ import annotations
+
+import copy
+import inspect
 import os
-import weakref
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import fields
-from typing import Any, TypeVar
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-from ._connection import Connection
-from ._errors import FileError
-from ._results import Changes, Entry, Evaluation, Found, Match, Result, Transfer
+from . import _bridge, _program, _results
+from ._bridge import Call, Reply
+from ._errors import FileError, SandboxError
+from ._process import AsyncProcess, Feed, as_bytes
+from ._results import AuditRecord, Entry, Evaluation, Found, Match, Result, Transfer, Verification
+from ._settings import AnyPath, Settings, describe, several
+from ._waiting import Handle, Wait, reply_to, suspend
 
-_Path = str | os.PathLike[str]
-_Record = TypeVar("_Record", Entry, Evaluation, Match, Result)
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+#: It gets text as it is written. An `AsyncSandbox` awaits what it returns.
+OnText = Callable[[str], object]
 
 
-class Sandbox:
-    """One container, from now until `close`. Any number of threads may use it at once.
+class AsyncSandbox:
+    """One container, from `async with` or `await` until `close`. Cancelling a call ends its work.
 
-    With a `name` it is that running instance, which `close` leaves running. Otherwise it is a new
-    one, and the other arguments are the settings of `manage run`. Relative paths in the sandbox
-    start at its working directory.
+    With no `name` it is a new one, which keeps nothing. With a `name` it is that running instance,
+    which `close` leaves running, and `start=True` first creates or resumes it. Relative paths in the
+    sandbox start at its working directory.
     """
+
+    #: As `manage ls` shows it.
+    name: str
+    #: All those of its instance, and the one that this is.
+    services: list[str]
+    service: str
 
     def __init__(
         self,
         name: str | None = None,
         *,
         service: str | None = None,
-        image: str | None = None,
-        workspace: _Path | None = None,
-        include: Iterable[str] = (),
-        allow: Iterable[str] = (),
-        env: Mapping[str, str] | None = None,
-        pass_env: Iterable[str] = (),
-        memory: str | None = None,
-        cpus: float | None = None,
-        pids: int | None = None,
-        disk: str | None = None,
-        ttl: str | None = None,
-        file: _Path | None = None,
-        manage: _Path | None = None,
+        start: bool = False,
+        manage: AnyPath | None = None,
+        **settings: Unpack[Settings],
     ) -> None:
-        settings = [
-            ("service", service),
-            ("image", image),
-            ("workspace", None if workspace is None else os.fspath(workspace)),
-            *(("allow", host) for host in _words(allow)),
-            *(("private-env", variable) for variable in env or {}),
-            *(("include", path) for path in _words(include)),
-            *(("pass-env", variable) for variable in _words(pass_env)),
-            ("memory", memory),
-            ("cpus", cpus),
-            ("pids", pids),
-            ("disk", disk),
-            ("file", None if file is None else os.fspath(file)),
-        ]
-        arguments = [f"--{flag}={value}" for flag, value in settings if value is not None]
-        # Any user of the host can read a program's arguments, but not its environment.
-        values = {f"PADDOCK_ENV_{key}": str(value) for key, value in (env or {}).items()}
-        values |= {} if ttl is None else {"SANDBOX_TTL": str(ttl)}
-        self._connection = Connection(
-            os.fspath(manage or os.environ.get("PADDOCK_MANAGE", "manage")),
-            arguments if name is None else [*arguments, "--", name],
-            os.environ | values,
-        )
-        weakref.finalize(self, self._connection.hang_up)
+        target = {"name": name, "service": service, "start": start, "settings": describe(settings)}
+        program = _program.find(manage)
+        self._begin: Callable[[], Call] = lambda: _bridge.shared(program).begin("open", target)
+        self._wait: Wait = suspend
+        self._held: Handle | None = None
 
-    def __enter__(self) -> "Sandbox":
+    def __await__(self) -> Generator[Any, None, AsyncSandbox]:
+        return self.__aenter__().__await__()
+
+    async def __aenter__(self) -> AsyncSandbox:
+        if self._held is None:
+            call = self._begin()
+            self._held = Handle(call, "sandbox")
+            vars(self).update((await reply_to(call, self._wait)).fields)
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
 
-    def close(self) -> None:
+    async def close(self) -> None:
         """Raises `WorkspaceError` if a change did not arrive and no call has said so."""
-        self._connection.close()
+        if self._held:
+            await self._held.close(self._wait)
 
-    def execute(
+    async def execute(
         self,
         command: str | Sequence[str],
         *,
         timeout: float | None = 120,
-        cwd: _Path | None = None,
+        cwd: AnyPath | None = None,
         env: Mapping[str, str] | None = None,
         stdin: str | bytes = b"",
         output_limit: int | None = None,
+        on_stdout: OnText | None = None,
+        on_stderr: OnText | None = None,
     ) -> Result:
         """Runs a string with bash, or a list as it is.
 
-        `timeout` is in seconds, and `output_limit` in bytes a stream, 1 MiB by default.
+        `timeout` is in seconds. The result keeps `output_limit` bytes a stream, 1 MiB by default,
+        and the callbacks get all.
         """
-        arguments = {
-            "command": command if isinstance(command, str) else list(command),
-            "timeout": timeout,
-            "cwd": None if cwd is None else os.fspath(cwd),
-            "env": dict(env or {}),
-            "output_limit": output_limit,
-        }
-        reply = self._connection.call("execute", arguments, _bytes(stdin))
-        streams = dict(zip(("stdout_bytes", "stderr_bytes"), reply.parts, strict=True))
-        return reply.checked(_record(Result, reply.fields, **streams, **_changes(reply.fields)))
+        arguments = _command(command, timeout, cwd, env, output_limit)
+        reply = await self._stream("execute", arguments, as_bytes(stdin), on_stdout, on_stderr)
+        return reply.checked(_results.result_of(reply.fields, reply.parts))
 
-    def repl(self, code: str, *, timeout: float = 30) -> Evaluation:
+    async def spawn(
+        self,
+        command: str | Sequence[str],
+        *,
+        timeout: float | None = None,
+        cwd: AnyPath | None = None,
+        env: Mapping[str, str] | None = None,
+        output_limit: int | None = None,
+    ) -> AsyncProcess:
+        """Starts a command as `execute` does, and does not wait for it."""
+        call = self._handle.begin("spawn", _command(command, timeout, cwd, env, output_limit))
+        process = AsyncProcess(self._handle, call, self._wait)
+        await reply_to(call, self._wait)
+        return process
+
+    async def url(self, port: int) -> str:
+        """Where a server that listens on this port inside is reached from this machine."""
+        return str((await self._call("url", port=port)).fields)
+
+    async def repl(
+        self,
+        code: str,
+        *,
+        timeout: float = 30,
+        on_stdout: OnText | None = None,
+        on_stderr: OnText | None = None,
+    ) -> Evaluation:
         """Runs Python in a session whose variables survive from call to call."""
-        reply = self._connection.call("repl", {"code": code, "timeout": timeout})
-        return reply.checked(_record(Evaluation, reply.fields, **_changes(reply.fields)))
+        arguments = {"code": code, "timeout": timeout}
+        reply = await self._stream("repl", arguments, b"", on_stdout, on_stderr)
+        return reply.checked(_results.evaluation_of(reply.fields))
 
-    def ls(self, path: _Path = ".") -> list[Entry]:
-        entries = self._connection.call("ls", {"path": os.fspath(path)}).fields
-        return [_record(Entry, entry) for entry in entries]
+    async def ls(self, path: AnyPath = ".") -> list[Entry]:
+        entries = (await self._call("ls", path=os.fspath(path))).fields
+        return [_results.record(Entry, entry) for entry in entries]
 
-    def read(self, path: _Path) -> bytes:
+    async def read(self, path: AnyPath) -> bytes:
         """Refuses a file of more than 256 MiB."""
-        return self._connection.call("read", {"path": os.fspath(path)}).parts[0]
+        return (await self._call("read", path=os.fspath(path))).parts[0]
 
-    def write(self, path: _Path, content: str | bytes) -> None:
+    async def write(self, path: AnyPath, content: str | bytes) -> None:
         """Creates or replaces the file in one step, and creates its parents."""
-        self._connection.call("write", {"path": os.fspath(path)}, _bytes(content)).checked(None)
+        (await self._call("write", as_bytes(content), path=os.fspath(path))).checked(None)
 
-    def edit(self, path: _Path, old: str, new: str, *, replace_all: bool = False) -> int:
+    async def edit(self, path: AnyPath, old: str, new: str, *, replace_all: bool = False) -> int:
         """Replaces text that occurs once, or everywhere if told to. Returns how many times."""
-        arguments = {"path": os.fspath(path), "old": old, "new": new, "all": replace_all}
-        reply = self._connection.call("edit", arguments)
+        reply = await self._call("edit", path=os.fspath(path), old=old, new=new, all=replace_all)
         return reply.checked(int(reply.fields))
 
-    def grep(
+    async def grep(
         self,
         pattern: str,
-        path: _Path = ".",
+        path: AnyPath = ".",
         *,
         glob: str | None = None,
         literal: bool = False,
@@ -135,55 +151,125 @@ class Sandbox:
     ) -> Found[Match]:
         """Finds the lines that match a regular expression, in the files that match `glob`."""
         search = {"pattern": pattern, "glob": glob, "literal": literal, "ignore_case": ignore_case}
-        found = self._connection.call("grep", {"path": os.fspath(path), "search": search}).fields
-        return Found((_record(Match, item) for item in found["items"]), found["truncated"])
+        found = await self._call("grep", path=os.fspath(path), search=search)
+        return _results.found(Match, found.fields)
 
-    def glob(self, pattern: str, path: _Path = ".") -> Found[Entry]:
-        found = self._connection.call("glob", {"path": os.fspath(path), "pattern": pattern}).fields
-        return Found((_record(Entry, item) for item in found["items"]), found["truncated"])
+    async def glob(self, pattern: str, path: AnyPath = ".") -> Found[Entry]:
+        found = await self._call("glob", path=os.fspath(path), pattern=pattern)
+        return _results.found(Entry, found.fields)
 
-    def upload_files(self, files: Iterable[tuple[str, bytes]]) -> list[Transfer]:
+    async def upload_files(self, files: Iterable[tuple[str, bytes]]) -> list[Transfer]:
         """Writes each file. One that fails has its error in the result, and stops no other."""
 
-        def upload(path: str, content: bytes) -> Transfer:
+        async def upload(path: str, content: bytes) -> Transfer:
             try:
-                self.write(path, content)
+                await self.write(path, content)
             except FileError as error:
                 return Transfer(path=path, error=error)
             return Transfer(path=path)
 
-        return [upload(path, content) for path, content in files]
+        return [await upload(path, content) for path, content in files]
 
-    def download_files(self, paths: Iterable[str]) -> list[Transfer]:
+    async def download_files(self, paths: Iterable[str]) -> list[Transfer]:
         """Reads each file. One that fails has its error in the result, and stops no other."""
 
-        def download(path: str) -> Transfer:
+        async def download(path: str) -> Transfer:
             try:
-                return Transfer(path=path, content=self.read(path))
+                return Transfer(path=path, content=await self.read(path))
             except FileError as error:
                 return Transfer(path=path, error=error)
 
-        return [download(path) for path in _words(paths)]
+        return [await download(path) for path in several(paths)]
+
+    async def allow(self, *hosts: str) -> None:
+        """Lets it reach these exact hosts, at once."""
+        await self._call("allow", hosts=hosts)
+
+    async def revoke(self, *hosts: str) -> None:
+        """Takes hosts off its list, and closes their tunnels."""
+        await self._call("revoke", hosts=hosts)
+
+    async def audit(self) -> list[AuditRecord]:
+        """What it reached and what was refused, the oldest first."""
+        return [_results.record(AuditRecord, it) for it in (await self._call("audit")).fields]
+
+    async def verify(self, *, online: bool = False) -> Verification:
+        """Checks its isolation, as `manage verify` does. The result is true if no check failed."""
+        return _results.verification_of((await self._call("verify", online=online)).fields)
+
+    async def extend(self, by: str) -> int:
+        """Moves the deadline off by a time such as "30m". Returns the seconds now left."""
+        return int((await self._call("extend", by=str(by))).fields)
+
+    async def fork(self, name: str, **settings: Unpack[Settings]) -> AsyncSandbox:
+        """Starts a new instance with a copy of this one's data and settings, but not its keys."""
+        target = {"name": name, "settings": describe(settings)}
+        return await self._opened_by(self._handle.begin("fork", target), self._wait)
+
+    async def stop(self) -> None:
+        """Stops the instance and closes this. Its data stays, and `start=True` resumes it."""
+        await self._call("stop")
+        await self.close()
+
+    async def remove(self) -> None:
+        """Stops the instance, deletes its data for good, and closes this."""
+        await self._call("remove")
+        await self.close()
+
+    @classmethod
+    async def _opened_by(cls, call: Call, wait: Wait) -> AsyncSandbox:
+        sandbox = cls.__new__(cls)
+        sandbox._begin, sandbox._wait, sandbox._held = lambda: call, wait, None
+        return await sandbox
+
+    def _waiting_by(self, wait: Wait) -> AsyncSandbox:
+        view = copy.copy(self)
+        view._wait = wait
+        return view
+
+    @property
+    def _handle(self) -> Handle:
+        if self._held is None:
+            raise SandboxError("the sandbox is not open yet; use `async with`, or await it")
+        return self._held
+
+    async def _call(self, operation: str, data: bytes = b"", /, **arguments: object) -> Reply:
+        return await reply_to(self._handle.begin(operation, arguments, data), self._wait)
+
+    async def _stream(
+        self,
+        operation: str,
+        arguments: Mapping[str, Any],
+        data: bytes,
+        on_stdout: OnText | None,
+        on_stderr: OnText | None,
+    ) -> Reply:
+        if on_stdout is None and on_stderr is None:
+            return await self._call(operation, data, **arguments)
+        call = self._handle.begin(operation, {**arguments, "streams": True}, data)
+        feed = Feed(self._handle, call, self._wait)
+        try:
+            while chunk := await feed.next():
+                callback = on_stdout if chunk.stream == "stdout" else on_stderr
+                if callback and chunk.text and inspect.isawaitable(work := callback(chunk.text)):
+                    await work
+            return await reply_to(call, self._wait)
+        finally:
+            call.cancel()
+            feed.forget()
 
 
-def _words(words: Iterable[str]) -> Iterable[str]:
-    """A lone string is one word, not its letters."""
-    return [words] if isinstance(words, str) else words
-
-
-def _bytes(content: str | bytes) -> bytes:
-    return content.encode() if isinstance(content, str) else bytes(memoryview(content))
-
-
-def _record(kind: type[_Record], reply: Mapping[str, Any], **known: Any) -> _Record:
-    """Ignores the fields that a later `manage` may add."""
-    values: dict[str, Any] = {field.name: reply.get(field.name) for field in fields(kind)}
-    return kind(**values | known)
-
-
-def _changes(result: Mapping[str, Any]) -> dict[str, Changes]:
-    if not (report := result.get("workspace")):
-        return {"changes": Changes()}
-    known = {field.name: report[field.name] for field in fields(Changes) if field.name in report}
-    known["skipped"] = {item["path"]: item["reason"] for item in report["skipped"]}
-    return {"changes": Changes(**known)}
+def _command(
+    command: str | Sequence[str],
+    timeout: float | None,
+    cwd: AnyPath | None,
+    env: Mapping[str, str] | None,
+    output_limit: int | None,
+) -> dict[str, Any]:
+    return {
+        "command": command if isinstance(command, str) else list(command),
+        "timeout": timeout,
+        "cwd": None if cwd is None else os.fspath(cwd),
+        "env": dict(env or {}),
+        "output_limit": output_limit,
+    }

@@ -15,6 +15,7 @@ from deepagents.backends.protocol import (
 )
 from deepagents.backends.sandbox import BaseSandbox
 
+from ._blocking import Sandbox
 from ._errors import (
     FileError,
     IsDirectoryError,
@@ -24,7 +25,6 @@ from ._errors import (
     WorkspaceError,
 )
 from ._results import Result
-from ._sandbox import Sandbox
 
 __all__ = ["PaddockBackend"]
 

@@ -22,7 +22,7 @@ pub(crate) use self::source::SandboxSource;
 pub(crate) use self::synced::LOST;
 use self::synced::SyncedWorkspace;
 use crate::launch::OneOff;
-use crate::tools::{Evaluation, Repl, Sandbox};
+use crate::tools::{Evaluation, Repl, Sandbox, Tap};
 
 pub(crate) struct AgentSandbox {
     pub(crate) tools: Sandbox,
@@ -91,7 +91,12 @@ impl AgentSandbox {
     }
 
     /// Calls take turns, as they share one interpreter.
-    pub(crate) async fn evaluate(&self, code: &str, timeout: Duration) -> Result<Evaluation> {
+    pub(crate) async fn evaluate(
+        &self,
+        code: &str,
+        timeout: Duration,
+        _tap: Option<&Tap>,
+    ) -> Result<Evaluation> {
         self.repl.lock().await.run(code, timeout).await
     }
 

@@ -56,7 +56,7 @@ impl McpServer {
     ) -> ToolOutcome {
         let sandbox = self.sandboxes.lasting().await?;
         let timeout = call.timeout_ms.clamped();
-        let applied = sandbox.change(&cancel, sandbox.evaluate(&call.code, timeout)).await?;
+        let applied = sandbox.change(&cancel, sandbox.evaluate(&call.code, timeout, None)).await?;
         let replaced = self.sandboxes.python_has_moved(&sandbox).await;
         Ok(ToolAnswer::applied(applied, |done| {
             let late = || format!("the code timed out after {} ms", timeout.as_millis());

@@ -2,6 +2,7 @@
 
 mod interpreter;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -28,6 +29,8 @@ pub struct Evaluation {
     pub stderr: String,
     /// The `repr` of a last expression, unless that was `None`.
     pub value: Option<String>,
+    /// What the code showed, as a notebook would: each by media type, in base64 unless it is text.
+    pub displays: Vec<BTreeMap<String, String>>,
     /// A traceback, or why Python ended.
     pub error: Option<String>,
     pub timed_out: bool,
@@ -80,6 +83,7 @@ impl Repl {
             stdout: String::from_utf8_lossy(&printed.stdout).into_owned(),
             stderr: String::from_utf8_lossy(&printed.stderr).into_owned(),
             value: answer.value,
+            displays: Vec::new(),
             error: answer.error,
             timed_out,
             truncated: printed.truncated || answer.truncated,
