@@ -27,6 +27,10 @@ def sdks() -> str:
     return with_python_packages(*PACKAGES)
 
 
+def notebook() -> str:
+    return with_python_packages("matplotlib==3.11.2", "pandas==3.1.2")
+
+
 def with_python_packages(*packages: str) -> str:
     def pack(out: Path) -> None:
         folder = out.with_name("packages")
@@ -41,5 +45,5 @@ def with_python_packages(*packages: str) -> str:
 
 
 if __name__ == "__main__":
-    for make in (toolbox, servers, sdks, clients, wheels):
+    for make in (toolbox, servers, sdks, notebook, clients, wheels):
         make()
