@@ -127,7 +127,9 @@ impl Snapshot {
     /// Unix seconds, after any `extend`.
     pub fn deadline(&self) -> Option<u64> {
         let first = self.members().map(|member| member.deadline).max()?;
-        self.volumes.iter().map(|volume| volume.deadline).fold(first, Ord::max)
+        let marked = self.volumes.iter().filter_map(|volume| volume.deadline).max();
+        // A pool's sandbox is given its deadline when it is taken, and that may be the earlier one.
+        if self.is_one_off() { marked.or(first) } else { marked.max(first) }
     }
 
     /// `now` is the back end's time.

@@ -46,7 +46,7 @@ pub fn files<'a>(
 }
 
 /// One host, as a user types it.
-pub(crate) fn one(text: &str) -> Result<Hostname> {
+pub fn one(text: &str) -> Result<Hostname> {
     check_meaning(text.trim())?;
     Ok(Hostname::typed(text.trim())?)
 }

@@ -3,6 +3,7 @@
 //! [`settings`] merges them all, and is the place to begin.
 
 mod dotenv;
+mod environment;
 pub mod hosts;
 pub mod interpolate;
 pub mod logins;
@@ -14,5 +15,6 @@ pub mod text_file;
 pub mod trust;
 mod variables;
 
+pub use self::environment::Environment;
 pub use self::parse::CommandLine;
 pub use self::variables::Variables;

@@ -1,7 +1,6 @@
 //! The operator's variables: the environment, then `.env`.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::env;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
@@ -10,11 +9,12 @@ use report::{Hint, events};
 use wire::Secret;
 
 use crate::interpolate::{self, Required, Unset};
-use crate::{dotenv, text_file};
+use crate::{Environment, dotenv, environment, text_file};
 
 /// Values are only ever looked up by name, so nothing in `.env` acts unless a setting names it.
 #[derive(Clone, Default)]
 pub struct Variables {
+    environment: Environment,
     file: Option<PathBuf>,
     entries: BTreeMap<String, dotenv::DotenvEntry>,
 }
@@ -34,13 +34,13 @@ impl Variables {
     /// An agent's `.env` may be a stranger's, so nothing in it can quote the environment.
     pub fn of_instance(path: Option<&Path>, is_an_agents: bool) -> Result<Self> {
         let Some(path) = path else { return Ok(Self::default()) };
-        let exported = |name: &str| env::var(name).ok().filter(|_| !is_an_agents);
+        let exported = |name: &str| environment::var(name).filter(|_| !is_an_agents);
         if !path.exists() || path.is_dir() {
             return Ok(Self::default());
         }
         let entries = dotenv::read(&text_file::read(path)?, Unset::Kept, &exported)
             .map_err(|error| anyhow!("{}:{error}", path.display()))?;
-        Ok(Self { file: Some(path.to_owned()), entries })
+        Ok(Self { file: Some(path.to_owned()), entries, ..Self::default() })
     }
 
     pub fn file(&self) -> Option<&Path> {
@@ -68,7 +68,7 @@ impl Variables {
     }
 
     pub fn get(&self, name: &str) -> Option<FoundVariable> {
-        if let Ok(value) = env::var(name) {
+        if let Some(value) = self.environment.get(name) {
             return Some(FoundVariable {
                 value: Secret::new(value),
                 origin: "the environment".to_owned(),
@@ -86,7 +86,7 @@ impl Variables {
                 .hint(format!("export {name}; `manage start` also finds it in .env"))
         })?;
         let warning = self.entries.get(name.as_str()).and_then(|entry| entry.warning);
-        if let Some(warning) = warning.filter(|_| env::var_os(name.as_str()).is_none()) {
+        if let Some(warning) = warning.filter(|_| self.environment.get(name.as_str()).is_none()) {
             events::warn(format!("{}: {name} {warning}", found.origin));
         }
         Ok(found.value)
@@ -113,7 +113,7 @@ impl Variables {
 
     /// A line of the file that is wrong fails only what needs it.
     fn check(&self, name: &str) -> Result<()> {
-        let entry = self.entries.get(name).filter(|_| env::var_os(name).is_none());
+        let entry = self.entries.get(name).filter(|_| self.environment.get(name).is_none());
         match (entry.and_then(|entry| entry.fault.as_ref()), self.file()) {
             (Some(fault), Some(file)) => Err(anyhow!("{}:{fault}", file.display())),
             _ => Ok(()),

@@ -41,6 +41,13 @@ impl DeadlineFile {
         while !self.has_passed() && alarm.wait_until(self.get()).await {}
     }
 
+    /// Only while no other container follows the file, as one would miss an earlier deadline.
+    pub fn replace(&self, deadline: u64, alarm: &Alarm) -> Result<()> {
+        ensure!(deadline <= LATEST, "that deadline is too far away");
+        wire::deadline::write(&self.0, deadline).context("cannot write the deadline")?;
+        wire::deadline::arm(&alarm.0, deadline).context("cannot wait for the deadline")
+    }
+
     /// Either every container will read the new value, or every one the old.
     pub fn extend(&self, seconds: u64) -> Result<()> {
         let old = self.get();

@@ -4,7 +4,7 @@ use std::io;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use egress_policy::{Denial, HelloError, Hostname};
+use egress_policy::{Denial, GateRefusal, HelloError, Hostname};
 use hyper::StatusCode;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy, sink};
 use tokio::net::TcpStream;
@@ -35,10 +35,8 @@ pub enum Refusal {
     TooMany,
     #[error("this service has no way out, as its networks are all internal")]
     Offline,
-    #[error("this port does not serve the host \"{0}\"")]
-    PortHost(String),
-    #[error("the request's host cannot be checked, as {0}")]
-    PortRequest(&'static str),
+    #[error(transparent)]
+    Port(GateRefusal),
     #[error("the DNS look-up failed: {0}")]
     Dns(String),
     #[error("cannot connect: {0}")]
@@ -75,8 +73,8 @@ impl Refusal {
             Self::TooSlow => Reason::TooSlow,
             Self::TooMany => Reason::TooMany,
             Self::Offline => Reason::Offline,
-            Self::PortHost(_) => Reason::PortHost,
-            Self::PortRequest(_) => Reason::BadRequest,
+            Self::Port(GateRefusal::Host(_)) => Reason::PortHost,
+            Self::Port(GateRefusal::Request(_)) => Reason::BadRequest,
             Self::Dns(_) => Reason::DnsFailed,
             Self::Unreachable(_) => Reason::Unreachable,
             Self::Unrecorded => Reason::Unrecorded,
@@ -151,7 +149,7 @@ impl Refusal {
             Self::HeadTooLarge => {
                 (StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "CONNECT needs no headers")
             }
-            Self::PortHost(_) => (
+            Self::Port(GateRefusal::Host(_)) => (
                 StatusCode::FORBIDDEN,
                 "use 127.0.0.1 or localhost, or list the name under `port_hosts`",
             ),
@@ -159,7 +157,9 @@ impl Refusal {
                 StatusCode::FORBIDDEN,
                 "the Compose file can give it a network that is not `internal`",
             ),
-            Self::PortRequest(_) => (StatusCode::BAD_REQUEST, "send well-formed HTTP/1.1"),
+            Self::Port(GateRefusal::Request(_)) => {
+                (StatusCode::BAD_REQUEST, "send well-formed HTTP/1.1")
+            }
             Self::TooSlow => (StatusCode::REQUEST_TIMEOUT, "send the request once connected"),
             Self::TooMany => (StatusCode::SERVICE_UNAVAILABLE, "close some, or reuse connections"),
             Self::Unrecorded => {

@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::process::Stdio;
 
 use anyhow::{Context, Result, bail};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::process::Command;
 
 /// What Docker's tools need from our environment. Nothing else reaches them, so no variable of the
@@ -17,6 +18,13 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
     command.env_clear().envs(inherited).env("LANG", "C.UTF-8");
     command.stdin(Stdio::null()).kill_on_drop(true);
     command
+}
+
+/// For a process with many sandboxes, which the usual soft limit of 1,024 would not hold.
+pub fn raise_descriptor_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    let _keeps_the_old_one =
+        setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 }
 
 /// Runs the command to its end and returns its stdout. A failure carries its stderr.

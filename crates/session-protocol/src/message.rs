@@ -20,6 +20,9 @@ pub enum Request {
     Status,
     /// Replies when a connection to this port succeeds from inside.
     WaitPort(u16),
+    /// Joins the call to a new connection to this port from inside. What the server sends is
+    /// `Stdout`, and a byte of `Results` is its end. Replies when both sides have finished.
+    Connect(u16),
     /// Stops every process until the call is cancelled, and sends a byte once each has its SIGSTOP.
     Pause,
     /// Moves a deadline that no file decides, and replies the new one in Unix seconds.
@@ -167,6 +170,8 @@ pub enum Control {
     Resize(TerminalSize),
     /// SIGINT for its process group.
     Interrupt,
+    /// Ends it as a timeout does, but it replies with its own code.
+    End,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,6 +4,7 @@ mod deadline;
 mod files;
 mod job;
 mod process;
+mod tunnel;
 
 use std::time::Duration;
 
@@ -19,6 +20,7 @@ pub use self::deadline::WorkDeadline;
 pub use self::files::Found;
 pub use self::job::{Attachment, JobOutput};
 pub use self::process::{Captured, DEFAULT_OUTPUT_LIMIT, Output, Process, ProcessOutput};
+pub use self::tunnel::{Tunnel, TunnelOutput};
 
 /// How long the supervisor may take over what it answers at once, on a host that is very busy.
 const PATIENCE: Duration = Duration::from_secs(30);

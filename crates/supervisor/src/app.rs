@@ -26,7 +26,8 @@ pub fn release(init: &Rc<Init>, release: Release) -> Result<Option<CappedLimits>
     }
     let stop_signal = release.stop_signal.as_deref().map_or(Ok(libc::SIGTERM), signal_number)?;
     let (ulimits, capped) = ulimits::fit(&release.supervision.ulimits, getrlimit)?;
-    if init.sessions == Sessions::Relayed {
+    // Only a one-off with no `egress` has no such file.
+    if init.sessions == Sessions::Relayed || !release.egress.is_empty() {
         File::open(DEADLINE_FILE).and_then(|file| init.deadline.obey(file)).at(DEADLINE_FILE)?;
     }
     if init.deadline.has_passed() {

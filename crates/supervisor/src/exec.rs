@@ -118,14 +118,13 @@ impl Running<'_> {
                 control = controls.recv() => match control {
                     Some(Control::Interrupt) => self.signal_group(libc::SIGINT),
                     Some(Control::Resize(size)) => self.terminal.iter().for_each(|it| it.resize(size)),
-                    None => break false,
+                    Some(Control::End) | None => break false,
                 },
             }
         };
         self.end().await;
-        let _reaped = exited.await;
-        // Nobody hears the code of a call that was cancelled.
-        (EXIT_TIMED_OUT, timed_out)
+        let status = exited.await.expect("the reaper outlives every call");
+        (if timed_out { EXIT_TIMED_OUT } else { children::exit_code(status) }, timed_out)
     }
 
     /// The grace is the whole family's: a shell dies of TERM at once, while its git cleans up.

@@ -28,6 +28,7 @@ mod surroundings;
 mod survey;
 mod sys;
 mod terminal;
+mod tunnel;
 mod ulimits;
 
 use std::fmt::Display;

@@ -18,15 +18,17 @@ pub fn listening() -> Vec<SocketAddr> {
 }
 
 /// The kernel gives no event for a new listener, so this tries again while somebody waits.
-pub async fn wait(port: u16) {
-    for attempt in 1_u64.. {
+pub async fn reach(port: u16) -> TcpStream {
+    let mut attempt = 0;
+    loop {
+        attempt += 1;
         let mut hosts = LOOPBACKS.to_vec();
         // An app may bind the container's own address alone. The table is slow to read.
         if attempt % 8 == 0 {
             hosts.extend(listening().iter().filter(|it| it.port() == port).map(SocketAddr::ip));
         }
-        if timeout(Duration::from_secs(1), connect(&hosts, port)).await.is_ok_and(|it| it.is_ok()) {
-            return;
+        if let Ok(Ok(stream)) = timeout(Duration::from_secs(1), connect(&hosts, port)).await {
+            return stream;
         }
         sleep(Duration::from_millis(attempt.min(25))).await;
     }

@@ -14,7 +14,7 @@ use tokio::net::unix::pipe;
 use crate::children::Children;
 use crate::job::Call;
 use crate::state::Init;
-use crate::{app, exec, files, job_calls, ports};
+use crate::{app, exec, files, job_calls, ports, tunnel};
 
 pub async fn serve_stdio(init: &Rc<Init>) -> io::Result<()> {
     let (input, output) = (stdin().try_clone_to_owned()?, stdout().try_clone_to_owned()?);
@@ -39,7 +39,11 @@ async fn answer(init: Rc<Init>, Incoming { request, input, output, mut controls 
         Request::Release(release) => output.reply(app::release(&init, release)),
         Request::Status => output.reply(Ok(status(&init))),
         Request::WaitPort(port) => tokio::select! {
-            () = ports::wait(port) => output.reply(Ok(())),
+            _ = ports::reach(port) => output.reply(Ok(())),
+            None = controls.recv() => {}
+        },
+        Request::Connect(port) => tokio::select! {
+            carried = tunnel::carry(port, input, &output) => output.reply(carried),
             None = controls.recv() => {}
         },
         Request::Pause => {

@@ -132,6 +132,11 @@ pub struct Provision {
     pub interception: Option<Interception>,
     /// Files for apps to read, by name, to be written into the control volume.
     pub published_files: BTreeMap<String, String>,
+    /// For a one-off, which may have waited in a pool: its deadline, in Unix seconds. No app has
+    /// read the one that it replaces, so only the first provision may have it. A one-off's state
+    /// need not outlast a power cut, so it is not synced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub one_off_until: Option<u64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

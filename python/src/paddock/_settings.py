@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
@@ -59,7 +60,9 @@ def describe(settings: Settings) -> dict[str, Any]:
     ]
     # JSON cannot carry a value that is not UTF-8, and `manage` would not read one.
     environment = {name: text for name, text in os.environ.copy().items() if _is_text(name + text)}
-    place = {"folder": os.getcwd(), "environment": environment}
+    place: dict[str, Any] = {"folder": None, "environment": environment}
+    with suppress(FileNotFoundError):
+        place["folder"] = folder if _is_text(folder := os.getcwd()) else None
     return {"flags": flags, "grants": _grants(settings), **place}
 
 

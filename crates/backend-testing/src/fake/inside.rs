@@ -171,6 +171,10 @@ fn control(
         egress::ControlRequest::Provision(provision) => {
             hosts = Some(parse(&provision.hosts)?);
             world.write_state(name, RECORD_FILE, provision.record.as_bytes())?;
+            if let Some(deadline) = provision.one_off_until {
+                let ours = world.containers.values_mut().filter(|it| it.instance == *name);
+                ours.for_each(|container| container.deadline = deadline);
+            }
         }
         egress::ControlRequest::Allow { hosts } => changes.set(parse(hosts)?, true),
         egress::ControlRequest::Revoke { hosts } => changes.set(parse(hosts)?, false),

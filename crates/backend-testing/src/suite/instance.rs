@@ -74,6 +74,7 @@ impl TestInstance<'_> {
             upstream_proxy: None,
             interception: None,
             published_files: BTreeMap::new(),
+            one_off_until: None,
         };
         let control = unreleased.control.as_mut().context("there is no way to egress")?;
         control.ask(&ControlRequest::Provision(provision.into())).await?;

@@ -1,6 +1,5 @@
 //! Which app runs: one that the flags or the file name, or else the one in the folder.
 
-use std::env;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
@@ -11,6 +10,7 @@ use report::{Hint, events};
 
 use super::file::SettingsFile;
 use super::{MergedSettings, from_file};
+use crate::environment;
 use crate::parse::ShortOr;
 use crate::stack::{self, ComposeReader, StackLocation};
 
@@ -24,7 +24,7 @@ pub(super) enum App {
 
 /// The folder's Compose file, or else its Dockerfile.
 pub(super) fn find(folder: &Path) -> Result<Option<FoundApp>> {
-    if env::var_os("COMPOSE_FILE").is_some() {
+    if environment::var("COMPOSE_FILE").is_some() {
         events::warn("COMPOSE_FILE counts only in .env; --compose names a file");
     }
     if StackLocation::in_folder(folder)?.is_some() {

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use clap::builder::BoolishValueParser;
 use model::spec::{Cpus, ImageName, ServiceName, Size, VariableName, WritablePath};
 
+use super::Grants;
 use crate::hosts;
 
 #[derive(Debug, Clone, Default, clap::Args)]
@@ -59,6 +60,8 @@ pub struct Flags {
     /// Limit on the data that it keeps on disk [default: 20g]
     #[arg(long, value_name = "SIZE")]
     pub disk: Option<Size>,
+    #[arg(skip)]
+    pub grants: Grants,
 }
 
 fn place_in_service(text: &str) -> Result<(Option<ServiceName>, WritablePath)> {

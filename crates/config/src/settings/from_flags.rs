@@ -1,7 +1,6 @@
 //! The settings that a command line gives.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::env;
 use std::path::{self, Path};
 
 use anyhow::{Context, Result};
@@ -10,8 +9,8 @@ use model::record::{FlagValue, NamedStack};
 use model::spec::VariableName;
 use report::Hint;
 
-use super::{Flags, StartRequest, validation};
-use crate::hosts;
+use super::{Flags, StartRequest, from_program, validation};
+use crate::{environment, hosts};
 
 impl StartRequest {
     pub(super) fn names_files(&self) -> bool {
@@ -37,6 +36,7 @@ impl StartRequest {
             cpus,
             pids,
             disk,
+            grants,
         } = &self.flags;
         let hosts = (!allow.is_empty())
             .then(|| super::host_lists::read(allow, Path::new("")))
@@ -81,6 +81,7 @@ impl StartRequest {
             validation::ensure_settable(name)?;
             changes.push((FlagValue::Env(name.clone(), value.clone()), "--env"));
         }
+        changes.extend(grants.changes()?.into_iter().map(|change| (change, from_program::ORIGIN)));
         changes.extend(self.answers.iter().map(|answer| (answer.clone(), "your answer")));
         Ok(changes)
     }
@@ -90,7 +91,7 @@ impl StartRequest {
 fn secrets(flags: &[String]) -> Result<BTreeMap<VariableName, BTreeSet<Hostname>>> {
     let read = |text: &str| {
         let (name, listed) = text.split_once('=')?;
-        let is_the_key = env::var(name).is_ok_and(|key| key == listed);
+        let is_the_key = environment::var(name).is_some_and(|key| key == listed);
         let listed = listed.split(',').map(|host| hosts::one(host).ok().filter(|_| !is_the_key));
         Some((name.parse().ok()?, listed.collect::<Option<Vec<_>>>()?))
     };

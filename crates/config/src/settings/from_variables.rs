@@ -1,7 +1,6 @@
 //! The settings that the `SANDBOX_*` variables give.
 
 use std::collections::BTreeSet;
-use std::env;
 use std::fmt::Display;
 use std::path::Path;
 use std::str::FromStr;
@@ -12,6 +11,7 @@ use model::spec::Service;
 use report::events;
 
 use super::{MergedSettings, PortNumber};
+use crate::environment;
 use crate::variables::{HOSTS, PORT_VARIABLE, VARIABLES};
 
 pub(super) const ENVIRONMENT: &str = "the environment";
@@ -49,7 +49,7 @@ pub(super) fn add_exported(flags: &mut Overrides) -> Result<()> {
 /// What the environment says of the setting with this key.
 pub(super) fn exported(key: &str) -> Option<String> {
     let (name, _) = VARIABLES.iter().find(|(_, its_key)| *its_key == key)?;
-    env::var(name).or_else(|_| env::var(name.to_ascii_lowercase())).ok()
+    environment::var(name).or_else(|| environment::var(&name.to_ascii_lowercase()))
 }
 
 pub(super) fn warn_of_unknown(

@@ -10,6 +10,7 @@ mod finding_tests;
 mod flags;
 mod from_file;
 mod from_flags;
+mod from_program;
 mod from_variables;
 pub mod grants;
 mod host_lists;
@@ -33,7 +34,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use model::record::{Base, FlagValue, FoundApp, Overrides, Record, SettingsSource};
+use model::record::{Base, FlagValue, FoundApp, Overrides, Record, SettingsSource, secret_key};
 use model::spec::{Image, Service, ServiceName, Span, Spec};
 use report::{Hint, events};
 
@@ -44,6 +45,7 @@ pub use self::endpoints::PortNumber;
 use self::file::SettingsFile;
 pub use self::flags::{Flags, assignment};
 pub use self::from_file::proxy_credentials;
+pub use self::from_program::Grants;
 pub use self::in_folder::{granting_files, password_files};
 pub use self::saving::save_hosts;
 pub use self::source::{free_port, variables as variables_of};
@@ -62,6 +64,8 @@ pub struct StartRequest {
     /// What the user has said yes to, from a [`ConsentNeeded`].
     pub answers: Vec<FlagValue>,
     pub agent: Option<AgentRequest>,
+    /// It comes from a program, for which no file of the current folder counts unless it is named.
+    pub is_a_programs: bool,
 }
 
 #[derive(Clone)]
@@ -191,6 +195,8 @@ impl MergedSettings {
         source.first_place = record.and_then(|record| record.source.first_place.clone());
         source::adjust(&mut source, request)?;
         from_variables::add_exported(&mut source.flags)?;
+        let lapsed = source.flags.lapsed_secrets();
+        lapsed.iter().for_each(|name| drop(source.flags.0.remove(&secret_key(name))));
         request.agent.iter().try_for_each(|agent| agent.adjust(&mut source))?;
         if let Some(preset) = source.agent.as_ref().map(|agent| agent.preset.clone()) {
             return Self::for_agent(source, preset, remembered, compose).await;
@@ -214,6 +220,7 @@ impl MergedSettings {
                 settings
             }
         };
+        settings.go_without(&lapsed);
         settings.apply(&from_variables::in_file(&settings)?)?;
         source::forget_fleeting_file(&mut source);
         settings.finish(source)?;

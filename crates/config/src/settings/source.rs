@@ -9,14 +9,16 @@ use report::{Hint, events};
 
 use super::file::SettingsFile;
 use super::host_lists::is_lasting;
-use super::{FILE_NAMES, StartRequest, Variables, app, from_variables};
+use super::{FILE_NAMES, StartRequest, Variables, app, from_program, from_variables};
 use crate::logins::identity_of;
 use crate::stack;
 
 /// For a new instance: the current folder's files, unless the request names others or none.
 pub(super) fn new(request: &StartRequest) -> Result<SettingsSource> {
     let mut source = SettingsSource { base: Base::Defaults, ..SettingsSource::default() };
-    if request.flags.file.is_none() && !request.no_config && request.agent.is_none() {
+    if request.is_a_programs {
+        source.flags.set(FlagValue::Idle, from_program::ORIGIN, None);
+    } else if request.flags.file.is_none() && !request.no_config && request.agent.is_none() {
         source.env_file = Some(path::absolute(".env")?);
         source.base = find_file(&path::absolute(".")?)?.map_or(Base::Defaults, Base::File);
     }
@@ -35,6 +37,9 @@ pub(super) fn adjust(source: &mut SettingsSource, request: &StartRequest) -> Res
         } else {
             source.base = Base::File(file);
         }
+    }
+    if request.names_files() {
+        source.flags.0.retain(|_, given| given.change != FlagValue::Idle);
     }
     if !request.flags.compose.is_empty() {
         source.flags.0.remove("image");

@@ -18,6 +18,7 @@ use super::consent::DotenvUses;
 use super::dotenv_values::{DotenvReader, ValueSources};
 use super::marks::Marks;
 use super::project::Project;
+use crate::environment;
 use crate::interpolate::{self, Expanded, Unset, VariableLookup};
 use crate::logins::is_login;
 use crate::variables::is_settable;
@@ -129,7 +130,7 @@ impl<'a> VariableScope<'a> {
             value_bytes: 0,
         };
         let in_dotenv = scope.in_dotenv(PROFILES)?.map(|(_, value)| value);
-        let given = inputs.env.get(PROFILES).cloned().or_else(|| std::env::var(PROFILES).ok());
+        let given = inputs.env.get(PROFILES).cloned().or_else(|| environment::var(PROFILES));
         let operators = || Some(inputs.variables.written(PROFILES)?.expose().to_owned());
         scope.profiles = given.or(in_dotenv).or_else(operators).unwrap_or_default();
         Ok(scope)
@@ -351,7 +352,7 @@ impl<'a> VariableScope<'a> {
     fn outside(&self, name: &str) -> Option<Secret> {
         let is_the_stacks = |file: &Path| file.parent() == Some(self.project.stack_folder());
         match self.operators_dotenv().is_some_and(is_the_stacks) {
-            true => std::env::var(name).ok().map(Secret::new),
+            true => environment::var(name).map(Secret::new),
             false => Some(self.inputs.variables.get(name)?.value),
         }
     }

@@ -9,11 +9,11 @@ use std::{io, mem};
 use anyhow::{Context, Result, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use egress_policy::Filter;
 use serde_json::{Map, Value};
 use wire::Secret;
 
 use crate::lock;
-use crate::relay::Filter;
 
 const EXPIRY: &str = "exp";
 

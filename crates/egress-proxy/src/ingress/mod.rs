@@ -1,20 +1,15 @@
 //! Carries a published port inwards. Any protocol passes, but an HTTP request only if it names a
 //! host that the port serves: a web page can point a name of its own at 127.0.0.1.
 
-mod gate;
-mod head;
-#[cfg(test)]
-mod tests;
-
 use std::io::{self, ErrorKind::ConnectionRefused};
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 
+use egress_policy::{Gate, GateRefusal};
 use tokio::net::{TcpListener, TcpStream};
 use wire::audit::{Subject, TunnelEnd};
 use wire::egress::Ingress;
 
-use self::gate::Gate;
 use crate::refusal::{ClientProtocol, Refusal};
 use crate::relay::{Traffic, relay_through};
 use crate::server::Clients;
@@ -39,8 +34,9 @@ async fn carry(shared: Arc<(Ingress, Arc<Proxy>)>, mut client: TcpStream) {
     let end = relay_through(&mut gate, &client, &app, &Traffic::default(), limits).await;
     drop(app);
 
-    let Some(refusal) = &gate.refusal else { return };
-    let host = if let Refusal::PortHost(host) = refusal { host } else { "" };
+    let Some(refusal) = gate.refusal else { return };
+    let host = if let GateRefusal::Host(host) = &refusal { host.clone() } else { String::new() };
+    let refusal = Refusal::Port(refusal);
     audit.decision(Subject::new(host, route.to.port(), refusal.reason()), None);
     // Not in the middle of the answer to an earlier request.
     if end == TunnelEnd::Closed || !gate.has_admitted {

@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use egress_intercept::{Interceptor, Keyring};
 use egress_policy::{Allowlist, Hostname, Rule};
 use tokio::sync::Mutex;
@@ -35,7 +35,7 @@ pub async fn run(
     audit: Arc<Audit>,
     stop: impl Future<Output = ()>,
 ) -> Result<Ended> {
-    let store = Store { root: root.into() };
+    let store = Store::new(root);
     let (deadline, alarm) = (store.open_deadline(until)?, Alarm::new()?);
     if deadline.has_passed() {
         store.write_ending(Ending { expired: true, at: deadline.get() })?;
@@ -46,6 +46,7 @@ pub async fn run(
     let instance = Arc::new(Egress {
         store,
         deadline,
+        alarm,
         hosts: Arc::default(),
         interceptor: Arc::default(),
         questions: Arc::default(),
@@ -58,7 +59,7 @@ pub async fn run(
     let listener = control::listen(root).context("cannot open the control socket")?;
 
     let stopped = tokio::select! {
-        () = instance.deadline.passed(&alarm) => false,
+        () = instance.deadline.passed(&instance.alarm) => false,
         () = stop => !instance.deadline.has_passed(),
         never = control::serve(listener, &instance) => match never {},
     };
@@ -68,7 +69,7 @@ pub async fn run(
     if stopped && let Some(server) = &mut *instance.server.lock().await {
         tokio::select! {
             () = server.drain() => {}
-            () = instance.deadline.passed(&alarm) => {}
+            () = instance.deadline.passed(&instance.alarm) => {}
         }
     }
     // The exit code says the same, so a full disk must not change it.
@@ -79,6 +80,7 @@ pub async fn run(
 struct Egress {
     store: Store,
     deadline: DeadlineFile,
+    alarm: Alarm,
     hosts: Arc<Hosts>,
     interceptor: Arc<Interceptor>,
     questions: Arc<Questions>,
@@ -125,6 +127,8 @@ impl Egress {
 
     /// Whatever can be refused comes before whatever takes effect.
     async fn provision(&self, mut provision: Provision, server: &mut Option<Server>) -> Result<()> {
+        let is_first = server.is_none();
+        ensure!(is_first || provision.one_off_until.is_none(), "the app has its deadline already");
         // A host may have been allowed or revoked since `manage` made the list.
         let changes = self.store.read_changes()?;
         let hosts = changes.over(parse(&provision.hosts)?.iter());
@@ -141,6 +145,10 @@ impl Egress {
             )?,
             None => Keyring::default(),
         };
+        if let Some(deadline) = provision.one_off_until {
+            self.deadline.replace(deadline, &self.alarm)?;
+            self.store.stop_syncing();
+        }
         self.tokens
             .renew(&provision.tokens, 0, || self.store.publish(&provision.published_files))?;
         self.store.write_changes(&changes)?;

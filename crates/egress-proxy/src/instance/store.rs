@@ -5,6 +5,7 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind::NotFound, Write};
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, ensure};
 use egress_policy::{Allowlist, HostChanges};
@@ -18,10 +19,19 @@ use crate::under;
 const RESERVE: usize = 16 << 10;
 
 pub struct Store {
-    pub root: PathBuf,
+    root: PathBuf,
+    is_lasting: AtomicBool,
 }
 
 impl Store {
+    pub fn new(root: &Path) -> Self {
+        Self { root: root.into(), is_lasting: AtomicBool::new(true) }
+    }
+
+    pub fn stop_syncing(&self) {
+        self.is_lasting.store(false, Ordering::Relaxed);
+    }
+
     pub fn path(&self, path: &str) -> PathBuf {
         under(&self.root, path)
     }
@@ -107,7 +117,7 @@ impl Store {
         }
         replace(&self.path(path), |mut file| {
             file.write_all(contents.as_bytes())?;
-            file.sync_data()
+            if self.is_lasting.load(Ordering::Relaxed) { file.sync_data() } else { Ok(()) }
         })
     }
 }

@@ -9,11 +9,12 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
+use egress_policy::Filter;
 use rustix::net::{RecvFlags, SendFlags, Shutdown, recv, send, shutdown};
 use tokio::io::Interest;
 
+use super::Socket;
 use super::pipe::Pipe;
-use super::{Filter, Socket};
 
 const COPY_BYTES: usize = 8 * 1024;
 

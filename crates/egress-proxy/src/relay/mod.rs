@@ -1,6 +1,5 @@
 //! Moves bytes both ways between two sockets, and holds no buffer or pipe while nothing moves.
 
-mod filter;
 mod flow;
 mod pipe;
 mod socket;
@@ -12,11 +11,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::task::Poll;
 
+use egress_policy::{Filter, Unfiltered};
 use tokio::time::{Instant, sleep_until};
 use wire::audit::TunnelEnd;
 
-pub use self::filter::Filter;
-use self::filter::Unfiltered;
 use self::flow::Flow;
 pub use self::socket::Socket;
 use crate::ProxyLimits;

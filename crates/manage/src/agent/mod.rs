@@ -2,6 +2,7 @@
 //!
 //! A [`SandboxSource`] opens an [`AgentSandbox`]: a container with its session, its Python and its workspace.
 
+mod pool;
 mod shared_hosts;
 mod source;
 mod synced;
@@ -10,6 +11,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
+use model::record::Record;
 use report::events;
 use session::{Linger, WorkDeadline};
 use session_protocol::End;
@@ -18,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 use wire::egress::Description;
 use workspace::Changes;
 
+pub(crate) use self::pool::{HEAD_START, Pool};
 pub(crate) use self::source::SandboxSource;
 pub(crate) use self::synced::LOST;
 use self::synced::SyncedWorkspace;
@@ -141,8 +144,19 @@ impl AgentSandbox {
 
     /// The same, where nobody is left to fail.
     pub(crate) async fn close(&self) {
-        if let Err(error) = self.remove().await {
-            events::warn(format!("cannot remove a container ({error:#}); `manage gc` tries again"));
+        warn_if_left(self.remove().await);
+    }
+
+    /// Of a container of our own. With no `egress`, nobody else has it.
+    pub(crate) async fn record(&self) -> Option<Record> {
+        self.one_off.lock().await.as_ref().map(|one_off| one_off.record.clone())
+    }
+
+    /// See [`OneOff::mark_deadline`].
+    pub(crate) async fn mark_deadline(&self) -> Result<()> {
+        match &mut *self.one_off.lock().await {
+            Some(one_off) => one_off.mark_deadline().await,
+            None => Ok(()),
         }
     }
 
@@ -182,5 +196,11 @@ impl AgentSandbox {
     async fn has_time(&self, span: Duration) -> bool {
         let Some(deadline) = &self.deadline else { return true };
         deadline.left_beyond(span).await > span
+    }
+}
+
+pub(crate) fn warn_if_left(removal: Result<()>) {
+    if let Err(error) = removal {
+        events::warn(format!("cannot remove a container ({error:#}); `manage gc` tries again"));
     }
 }

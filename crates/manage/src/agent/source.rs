@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use backend::SharedBackend;
-use config::settings::MergedSettings;
+use config::settings::{Grants, MergedSettings};
+use model::plan::Purpose;
 use model::spec::{InstanceName, ServiceName};
 use session::WorkDeadline;
 use session_protocol::End;
@@ -15,9 +16,9 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use workspace::Mirror;
 
-use super::AgentSandbox;
 use super::shared_hosts::SharedHosts;
 use super::synced::{LostChanges, SyncedWorkspace};
+use super::{AgentSandbox, Pool};
 use crate::backends;
 use crate::instance::Instance;
 use crate::launch::OneOffTemplate;
@@ -35,6 +36,9 @@ pub(crate) struct OneOffs {
     settings: MergedSettings,
     /// Made on first use, as an MCP host will not wait with its handshake for an image's build.
     template: OnceCell<OneOffTemplate>,
+    purpose: Purpose,
+    /// It has the template then.
+    pool: Option<Arc<Pool>>,
     lost: LostChanges,
     shared_hosts: Option<Arc<SharedHosts>>,
     /// Cancelled once one of them has been stopped from outside.
@@ -53,14 +57,20 @@ impl SandboxSource {
 
     pub(crate) async fn one_offs(settings: MergedSettings) -> Result<Self> {
         settings.spec.workspace.as_deref().map(workspace::check).transpose()?;
-        Ok(Self::OneOffs(Box::new(OneOffs {
-            backend: backends::connect().await?,
-            settings,
-            template: OnceCell::new(),
-            lost: LostChanges::default(),
-            shared_hosts: None,
-            stopped: CancellationToken::new(),
-        })))
+        Ok(Self::OneOffs(OneOffs::new(backends::connect().await?, settings, None)))
+    }
+
+    pub(crate) fn pooled(pool: Arc<Pool>, grants: &Grants) -> Result<Self> {
+        let settings = pool.template.settings.granted(grants)?;
+        Ok(Self::OneOffs(OneOffs::new(pool.backend.clone(), settings, Some(pool))))
+    }
+
+    /// So that hosts can be allowed later, though the settings list none.
+    pub(crate) fn with_proxy(mut self) -> Self {
+        if let Self::OneOffs(one_offs) = &mut self {
+            one_offs.purpose = Purpose::OneOffWithProxy;
+        }
+        self
     }
 
     /// For a client that opens several sandboxes, which the user then treats as one.
@@ -108,6 +118,28 @@ impl SandboxSource {
         }
     }
 
+    /// The instance and the service that a sandbox of ours is, and all the instance's services.
+    pub(crate) async fn whereabouts(
+        &self,
+        sandbox: &AgentSandbox,
+    ) -> Result<(SharedBackend, InstanceName, ServiceName, Vec<ServiceName>)> {
+        match self {
+            Self::Instance(backend, name, service) => {
+                let instance = Instance::containers_of(backend, name).await?;
+                let own = instance.app(service.as_ref())?.service.parse()?;
+                let all: Result<BTreeSet<_>> =
+                    instance.apps().map(|app| app.service.parse()).collect();
+                Ok((backend.clone(), name.clone(), own, Vec::from_iter(all?)))
+            }
+            Self::OneOffs(one_offs) => {
+                let one_off = sandbox.one_off.lock().await;
+                let name = one_off.as_ref().context("the sandbox is gone")?.name.clone();
+                let own = &one_offs.settings.spec.services[0].name;
+                Ok((one_offs.backend.clone(), name, own.clone(), vec![own.clone()]))
+            }
+        }
+    }
+
     /// For a client with one command, which attends to the container's end itself.
     pub(crate) async fn open_for(&self, lifetime: Duration) -> Result<AgentSandbox> {
         match self {
@@ -118,6 +150,19 @@ impl SandboxSource {
 }
 
 impl OneOffs {
+    fn new(backend: SharedBackend, settings: MergedSettings, pool: Option<Arc<Pool>>) -> Box<Self> {
+        Box::new(Self {
+            backend,
+            settings,
+            template: OnceCell::new(),
+            purpose: Purpose::OneOff,
+            pool,
+            lost: LostChanges::default(),
+            shared_hosts: None,
+            stopped: CancellationToken::new(),
+        })
+    }
+
     async fn open(&self) -> Result<AgentSandbox> {
         let lifetime = Duration::from_secs(self.settings.spec.ttl.seconds());
         let (mut sandbox, began) = self.start(lifetime).await?;
@@ -136,12 +181,20 @@ impl OneOffs {
     /// A container that has the workspace, and when its `lifetime` began.
     async fn start(&self, lifetime: Duration) -> Result<(AgentSandbox, Instant)> {
         let mut mirror = Mirror::of(&self.settings.spec)?;
-        let prepare = || OneOffTemplate::new(&self.backend, self.settings.clone());
-        let template = self.template.get_or_try_init(prepare).await?;
-        let began = Instant::now();
-        let mut one_off = template.start(lifetime).await?;
+        let (began, mut one_off) = match &self.pool {
+            Some(pool) => pool.take(&self.settings, lifetime).await?,
+            None => {
+                let prepare = || OneOffTemplate::new(&self.backend, self.settings.clone());
+                let template = self.template.get_or_try_init(prepare).await?;
+                (Instant::now(), template.start(self.purpose, lifetime).await?)
+            }
+        };
         if let Some(mirror) = &mut mirror {
-            mirror.set_container(&one_off.name, &one_off.placeholders, &self.settings.variables);
+            mirror.set_container(
+                &one_off.name,
+                &one_off.record.placeholders,
+                &self.settings.variables,
+            );
         }
         if let Some(shared) = &self.shared_hosts
             && let Some(control) = one_off.control.take()

@@ -2,9 +2,9 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use config::settings::{Flags, MergedSettings};
-use model::spec::{InstanceName, ServiceName, Span, VariableName};
+use model::spec::{InstanceName, ServiceName, Span};
 use report::Hint;
 
 use crate::agent::SandboxSource;
@@ -29,11 +29,9 @@ pub(super) enum AgentCommand {
     Python {
         #[arg(long)]
         protocol: u32,
-        /// As --env, with the value in PADDOCK_ENV_NAME, since any user can read our arguments
-        #[arg(long, value_name = "NAME", conflicts_with = "name")]
-        private_env: Vec<VariableName>,
-        #[command(flatten)]
-        target: InstanceOrFlags,
+        /// Whatever another version passes
+        #[arg(allow_hyphen_values = true)]
+        rest: Vec<String>,
     },
 }
 
@@ -58,17 +56,12 @@ impl AgentCommand {
             Self::Mcp { fresh: false, target } => {
                 mcp::serve(target.source(Some(SESSION_TTL)).await?, ContainerPer::Session).await?
             }
-            Self::Python { protocol: python::PROTOCOL, private_env, mut target } => {
-                for name in private_env {
-                    let value = std::env::var(format!("PADDOCK_ENV_{name}"));
-                    target.flags.env.push((name.to_string(), value.context(name)?));
-                }
-                python::serve(target.source(None).await?).await?
-            }
+            Self::Python { protocol: python::PROTOCOL, .. } => python::serve().await?,
             Self::Python { .. } => {
-                return Err(
-                    anyhow!("the Python package is newer than this manage").hint("upgrade manage")
-                );
+                return Err(anyhow!(
+                    "the Python package and this manage are of different versions"
+                )
+                .hint("install the wheel, which has both"));
             }
         }
         Ok(ExitCode::SUCCESS)

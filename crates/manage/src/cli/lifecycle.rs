@@ -94,9 +94,9 @@ impl LifecycleCommand {
 async fn start(backend: &SharedBackend, arguments: StartArguments) -> Result<()> {
     let StartArguments { name, ttl, port, wait, no_config, reset, json, command, flags } =
         arguments;
-    let (port, answers) = (port.map(|port| port.0), Vec::new());
+    let port = port.map(|port| port.0);
     let mut request =
-        StartRequest { flags, ttl, port, command, no_config, reset, answers, agent: None };
+        StartRequest { flags, ttl, port, command, no_config, reset, ..StartRequest::default() };
     let instance = loop {
         match launch::start(backend, &name, &request, wait, interrupted()).await {
             Ok(instance) => break instance,

@@ -15,31 +15,32 @@ use crate::instance::Instance;
 impl Instance {
     /// Returns the new deadline, and the record that the instance runs by.
     pub(crate) async fn extend(&self, by: Span) -> Result<(u64, Option<Record>)> {
-        let (backend, name) = (&self.backend, &self.name);
-        if !self.state(backend.now().await?).is_alive() {
+        if !self.state(self.backend.now().await?).is_alive() {
             return Err(self.not_running());
         }
-        let (seconds, is_one_off) = (by.seconds(), self.is_one_off());
-        let (deadline, record) = if is_one_off && self.egress().is_none() {
+        let seconds = by.seconds();
+        let (deadline, record) = if self.is_one_off() && self.egress().is_none() {
             (self.session(None).await?.extend(seconds).await?, None)
         } else {
             self.extend_with_tokens(seconds).await?
         };
+        self.mark_deadline(deadline).await.map(|()| (deadline, record))
+    }
 
-        // A container's deadline cannot change, so an empty volume carries the new one for `ls`.
-        let kind = VolumeKind::Deadline;
+    /// A container's deadline cannot change, so an empty volume carries the new one for `ls`.
+    pub(crate) async fn mark_deadline(&self, deadline: u64) -> Result<()> {
+        let (backend, name, kind) = (&self.backend, &self.name, VolumeKind::Deadline);
         let marker = VolumeInfo::new(kind.one_of(name, deadline), kind);
         backend
             .create_volume(
                 name,
-                &VolumeInfo { deadline: Some(deadline), one_off: is_one_off, ..marker },
+                &VolumeInfo { deadline: Some(deadline), one_off: self.is_one_off(), ..marker },
             )
             .await?;
         let older = self.volumes.iter().filter(|volume| volume.kind == Some(kind));
         backend
             .remove_volumes(name, &older.map(|volume| volume.name.clone()).collect::<Vec<_>>())
-            .await?;
-        Ok((deadline, record))
+            .await
     }
 
     /// The deadline and the forwards' tokens move together, or not at all.

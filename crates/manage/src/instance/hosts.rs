@@ -127,5 +127,5 @@ impl Instance {
 
 fn has_no_network() -> anyhow::Error {
     anyhow!("it was started with no hosts, so it has no network at all")
-        .hint("start it again with --allow; from then on, `allow` can add to the list")
+        .hint("start it again with --allow, or from Python with allow=[]; from then on, `allow` can add to the list")
 }

@@ -26,7 +26,7 @@ pub(crate) use self::build_audit::FILE as BUILD_AUDIT_FILE;
 pub(crate) use self::hosts::HostAction;
 pub(crate) use self::logs::PREFIX as SAVED_LOG_PREFIX;
 pub(crate) use self::problems::{ContainerEnd, Examination};
-pub(crate) use self::stopping::{Stopped, delete, stop};
+pub(crate) use self::stopping::{Stopped, delete, discard, stop};
 pub(crate) use self::stored::{HOST_FILES, Stored, host_changes, hosts_in};
 
 /// A [`Snapshot`] with the back end that it came from.

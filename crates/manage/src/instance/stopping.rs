@@ -54,10 +54,19 @@ pub(crate) async fn stop(backend: &SharedBackend, name: &InstanceName) -> Result
 
 /// Stops the instance, and deletes its data and the images that were built for it.
 pub(crate) async fn delete(backend: &SharedBackend, name: &InstanceName) -> Result<()> {
+    remove_what_there_is(backend, name).await?.existing().map(drop)
+}
+
+/// The same for one that may not exist.
+pub(crate) async fn discard(backend: &SharedBackend, name: &InstanceName) -> Result<()> {
+    remove_what_there_is(backend, name).await.map(drop)
+}
+
+async fn remove_what_there_is(backend: &SharedBackend, name: &InstanceName) -> Result<Instance> {
     let (instance, _lock) = Instance::lock_any(backend, name).await?;
     instance.remove().await?;
     backend.forget_images(name).await?;
-    instance.existing().map(drop)
+    Ok(instance)
 }
 
 impl Instance {

@@ -18,7 +18,7 @@ use backend::{ImageOptions, SharedBackend};
 use config::settings::MergedSettings;
 use model::spec::{BuildNetwork, Spec};
 
-pub(crate) use self::one_off::{OneOff, OneOffTemplate};
+pub(crate) use self::one_off::{OneOff, OneOffTemplate, WarmOneOff};
 pub(crate) use self::readiness::tell_of_waiting_hosts;
 #[cfg(test)]
 pub(crate) use self::repair::repair;

@@ -1,16 +1,17 @@
 //! A fresh container for one client. It ends and is removed when its session does, even if
 //! `manage` is killed.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use backend::{ControlChannel, Duplex, ImageOptions, SharedBackend, Unreleased};
 use config::settings::MergedSettings;
+use egress_policy::Hostname;
 use host::random;
-use model::plan::{ImageFacts, Plan, Purpose};
+use model::plan::{ImageFacts, Launch, Placement, Plan, Purpose};
 use model::record::Record;
-use model::spec::{InstanceName, VariableName};
+use model::spec::{InstanceName, Spec};
 use report::events;
 use session::Session;
 use wire::egress::{ControlRequest, Description};
@@ -22,23 +23,35 @@ use crate::instance::Instance;
 use crate::{credentials, disk};
 
 const PATIENCE: Duration = Duration::from_secs(5);
+/// A backstop, since a one-off ends with its client in any case.
+const WARM_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
 /// Settings with their image prepared, from which any number of one-offs can start.
 pub(crate) struct OneOffTemplate {
     backend: SharedBackend,
-    settings: MergedSettings,
+    pub(crate) settings: MergedSettings,
     images: Vec<ImageFacts>,
+}
+
+/// Its containers are up, but its app can run nothing, and `egress` serves nobody.
+pub(crate) struct WarmOneOff {
+    backend: SharedBackend,
+    name: InstanceName,
+    placement: Placement,
+    containers: Unreleased,
+    made: SystemTime,
 }
 
 /// Released, with no app of its own: commands run through its session.
 pub(crate) struct OneOff {
     pub(crate) session: Session,
     pub(crate) name: InstanceName,
-    /// What its app holds in place of each secret.
-    pub(crate) placeholders: BTreeMap<VariableName, String>,
+    pub(crate) record: Record,
     /// `None` if it may reach nothing.
     pub(crate) control: Option<ControlChannel>,
     backend: SharedBackend,
+    /// Its deadline, while other commands still see the one that it had in a pool.
+    unmarked: Option<u64>,
     /// `egress` and its sidecar end when these close.
     _attached: Vec<Duplex>,
 }
@@ -60,42 +73,94 @@ impl OneOffTemplate {
     }
 
     /// The container ends after `lifetime` at the latest.
-    pub(crate) async fn start(&self, lifetime: Duration) -> Result<OneOff> {
-        let name = new_name()?;
-        let plan = Plan::new(&name, Purpose::OneOff, &self.settings.spec, &self.images)?;
-        let deadline = self.backend.now().await? + lifetime.as_secs() + 1;
-        let started = disk::blaming(&self.backend, self.launch(&plan, deadline)).await;
-        if started.is_err() {
-            // The first error is the one to report, and `gc` removes whatever this leaves.
-            let _cleaned = remove_all(&self.backend, &name).await;
-        }
-        started
+    pub(crate) async fn start(&self, purpose: Purpose, lifetime: Duration) -> Result<OneOff> {
+        let instance = &Instance::empty(&self.backend, &new_name()?);
+        let (spec, hosts) = (&self.settings.spec, &self.settings.spec.hosts());
+        let plan = Plan::new(&instance.name, purpose, spec, &self.images)?;
+        let mut sequence = sequence(instance, spec, &self.settings, hosts, lifetime).await?;
+        let started = async {
+            let containers = sequence.run(&plan, std::future::pending()).await?;
+            OneOff::of(sequence, containers)
+        };
+        all_or_nothing(instance, started).await
     }
 
-    async fn launch(&self, plan: &Plan, deadline: u64) -> Result<OneOff> {
-        let (backend, name, spec) = (self.backend.clone(), plan.name.clone(), &self.settings.spec);
-        let mut record = Record::new(spec.clone());
-        record.placeholders = credentials::placeholders(spec, &self.settings.variables);
-        let values = LaunchValues::gather(&record, &name, deadline, &self.settings.variables)?;
-        // Until a container runs, only this tells `gc` that the networks and volumes are in use.
-        let _lock = backend.try_lock(&name.project()).await?;
-        let (instance, hosts) = (&Instance::empty(&backend, &name), &spec.hosts());
-        let occasion = Occasion::OneOff;
-        let mut sequence =
-            Sequence { instance, occasion, record, values, hosts, has_released: false };
-        let Unreleased { control, sessions, attached } =
-            sequence.run(plan, std::future::pending()).await?;
-        let session = sessions.into_values().next().context("the plan has no app")?;
-        if spec.ask {
-            let instance = instance.clone();
-            tokio::spawn(async move { tell_of_waiting_hosts(&instance, events::note).await });
-        }
-        let placeholders = sequence.record.placeholders;
-        Ok(OneOff { session, name, placeholders, control, backend, _attached: attached })
+    /// The first half of a start, which takes nearly all of its time.
+    pub(crate) async fn warm(&self) -> Result<WarmOneOff> {
+        let (instance, hosts) = (&Instance::empty(&self.backend, &new_name()?), &BTreeSet::new());
+        // The keys come with the release.
+        let spec = &Spec { secrets: BTreeMap::new(), ..self.settings.spec.clone() };
+        let plan = Plan::new(&instance.name, Purpose::OneOffWithProxy, spec, &self.images)?;
+        let made = SystemTime::now();
+        let mut sequence = sequence(instance, spec, &self.settings, hosts, WARM_LIFETIME).await?;
+        let containers = all_or_nothing(instance, sequence.create(&plan)).await?;
+        let placement = sequence.record.launch()?.placement.clone();
+        let (backend, name) = (self.backend.clone(), plan.name);
+        Ok(WarmOneOff { backend, name, placement, containers, made })
+    }
+
+    /// The second half. `settings` differ from the template's in nothing that shapes a container.
+    pub(crate) async fn release(
+        &self,
+        WarmOneOff { name, placement, mut containers, .. }: WarmOneOff,
+        settings: &MergedSettings,
+        lifetime: Duration,
+    ) -> Result<OneOff> {
+        let (instance, spec) = (&Instance::empty(&self.backend, &name), &settings.spec);
+        let released = async {
+            let plan = Plan::new(&name, Purpose::OneOffWithProxy, spec, &self.images)?;
+            let hosts = &spec.hosts();
+            let mut sequence = sequence(instance, spec, settings, hosts, lifetime).await?;
+            sequence.record.launched(Launch { plan, placement });
+            sequence.release(&mut containers).await?;
+            let unmarked = Some(sequence.values.deadline);
+            Ok(OneOff { unmarked, ..OneOff::of(sequence, containers)? })
+        };
+        all_or_nothing(instance, released).await
+    }
+}
+
+impl WarmOneOff {
+    pub(crate) fn is_usable(&self) -> bool {
+        self.made.elapsed().is_ok_and(|age| age < WARM_LIFETIME / 2)
+            && !self.containers.sessions.values().any(Session::is_closed)
+    }
+
+    /// Whether `egress` still answers.
+    pub(crate) async fn has_its_proxy(&mut self) -> bool {
+        let Some(control) = &mut self.containers.control else { return false };
+        control.ask(&ControlRequest::Describe).await.is_ok()
+    }
+
+    pub(crate) async fn discard(self) -> Result<()> {
+        remove_all(&self.backend, &self.name).await
     }
 }
 
 impl OneOff {
+    fn of(sequence: Sequence, containers: Unreleased) -> Result<Self> {
+        let Unreleased { control, sessions, attached } = containers;
+        let Sequence { instance, record, .. } = sequence;
+        let session = sessions.into_values().next().context("the plan has no app")?;
+        if record.spec.ask {
+            let instance = instance.clone();
+            tokio::spawn(async move { tell_of_waiting_hosts(&instance, events::note).await });
+        }
+        let (backend, name) = (instance.backend.clone(), instance.name.clone());
+        Ok(Self { session, name, record, control, backend, unmarked: None, _attached: attached })
+    }
+
+    /// Lets other commands see the deadline. That takes longer than all the rest of a release.
+    pub(crate) async fn mark_deadline(&mut self) -> Result<()> {
+        let Some(deadline) = self.unmarked else { return Ok(()) };
+        let instance = Instance::containers_of(&self.backend, &self.name).await?;
+        if instance.is_one_off() {
+            instance.mark_deadline(deadline).await?;
+        }
+        self.unmarked = None;
+        Ok(())
+    }
+
     /// The hosts that it reached and was refused, if it has a proxy.
     pub(crate) async fn egress(&mut self) -> Result<Option<Description>> {
         let Some(control) = &mut self.control else { return Ok(None) };
@@ -107,6 +172,45 @@ impl OneOff {
     pub(crate) async fn finish(self) -> Result<()> {
         remove_all(&self.backend, &self.name).await
     }
+}
+
+async fn sequence<'a>(
+    instance: &'a Instance,
+    spec: &Spec,
+    MergedSettings { variables, .. }: &MergedSettings,
+    hosts: &'a BTreeSet<Hostname>,
+    lifetime: Duration,
+) -> Result<Sequence<'a>> {
+    let deadline = instance.backend.now().await? + lifetime.as_secs() + 1;
+    let mut record = Record::new(spec.clone());
+    record.placeholders = credentials::placeholders(spec, variables);
+    let values = LaunchValues::gather(&record, &instance.name, deadline, variables)?;
+    Ok(Sequence {
+        instance,
+        occasion: Occasion::OneOff,
+        record,
+        values,
+        hosts,
+        has_released: false,
+    })
+}
+
+async fn all_or_nothing<T>(
+    instance: &Instance,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let (backend, name) = (&instance.backend, &instance.name);
+    let locked = async {
+        // Until a container runs, only this tells `gc` that the networks and volumes are in use.
+        let _lock = backend.try_lock(&name.project()).await?;
+        work.await
+    };
+    let outcome = disk::blaming(backend, locked).await;
+    if outcome.is_err() {
+        // The first error is the one to report, and `gc` removes whatever this leaves.
+        let _cleaned = remove_all(backend, name).await;
+    }
+    outcome
 }
 
 fn new_name() -> Result<InstanceName> {

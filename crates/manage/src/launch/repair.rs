@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use backend::{Container, Snapshot};
 use config::Variables;
 use config::settings::{self, StartRequest};
 use model::plan::HOST_FORWARD;
 use model::spec::{InstanceName, Span, Spec, VariableName};
-use report::events;
+use report::{Hint, events};
 
 use super::sequence::{Occasion, Sequence};
 use super::values::LaunchValues;
@@ -39,10 +39,20 @@ pub(crate) async fn repair(
     } else {
         events::note(format!("Repairing {name}: {}", problems.join("; ")));
     }
-    warn_if_kept(name, wanted, &record.spec, request);
+    let mut withheld = record.source.flags.lapsed_secrets();
+    withheld.retain(|key| !request.flags.grants.has_key(key));
+    tell_if_kept(name, wanted, &record.spec, &withheld, request)?;
     let has_keys = !record.spec.secrets.is_empty() || record.spec.upstream_proxy.is_some();
     if problems.is_empty() && !has_keys {
         return Ok(());
+    }
+    // A variable of that name would be somebody else's key.
+    if let Some(key) = withheld.first() {
+        if problems.is_empty() && !request.flags.grants.has_keys() {
+            return Ok(());
+        }
+        return Err(anyhow!("a program gave {name} its key {key}, which is not stored")
+            .hint("give all of its keys again, or stop it and start it without them"));
     }
 
     let deadline = instance.deadline().context("its deadline is unknown")?;
@@ -71,15 +81,32 @@ pub(crate) async fn repair(
     sequence.run(plan, std::future::pending()).await.map(drop)
 }
 
-/// A running instance takes no new settings.
-fn warn_if_kept(name: &InstanceName, wanted: &Spec, has: &Spec, request: &StartRequest) {
+/// A running instance takes no new settings. Nobody may be reading a program's warnings.
+fn tell_if_kept(
+    name: &InstanceName,
+    wanted: &Spec,
+    has: &Spec,
+    withheld: &[VariableName],
+    request: &StartRequest,
+) -> Result<()> {
+    let mut has = has.clone();
+    has.secrets.retain(|key, _| !withheld.contains(key));
+    has.secret_headers.retain(|key, _| !withheld.contains(key));
     let Spec { env_file, compose_files, .. } = has.clone();
     let updates = request.agent.as_ref().is_some_and(|agent| agent.update);
-    if (Spec { env_file, compose_files, ..wanted.clone() }) != *has || request.reset || updates {
-        events::warn(format!(
-            "it keeps the settings that it has; `manage stop {name}` first to apply others"
-        ));
+    if (Spec { env_file, compose_files, ..wanted.clone() }) == has && !request.reset && !updates {
+        return Ok(());
     }
+    if request.is_a_programs {
+        return Err(anyhow!("{name} is running with other settings").hint(format!(
+            "Sandbox({:?}) connects to it as it is; stop it to apply these",
+            name.as_str()
+        )));
+    }
+    events::warn(format!(
+        "it keeps the settings that it has; `manage stop {name}` first to apply others"
+    ));
+    Ok(())
 }
 
 /// The apps that fail again and again. Their containers hold the old copies of their files.

@@ -71,7 +71,7 @@ impl Sequence<'_> {
         Ok(containers)
     }
 
-    async fn create(&mut self, plan: &Plan) -> Result<Unreleased> {
+    pub(super) async fn create(&mut self, plan: &Plan) -> Result<Unreleased> {
         let (backend, mut refused_ports) = (&self.instance.backend, Vec::new());
         let is_start = matches!(self.occasion, Occasion::Start(_));
         let _step = is_start.then(|| Step::begin("Creating the containers"));
@@ -141,7 +141,7 @@ impl Sequence<'_> {
         copies::copy_files(&self.instance.backend, spec, launch).await
     }
 
-    async fn release(&mut self, containers: &mut Unreleased) -> Result<()> {
+    pub(super) async fn release(&mut self, containers: &mut Unreleased) -> Result<()> {
         let (instance, record, values) = (self.instance, &self.record, &self.values);
         if let Occasion::Start(FreshStart { forgotten: Some(forgotten), .. }) = &self.occasion {
             instance.forget(forgotten).await?;

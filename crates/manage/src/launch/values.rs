@@ -98,6 +98,7 @@ impl LaunchValues {
             upstream_proxy: self.upstream_proxy.clone(),
             interception: self.issued.interception.clone(),
             published_files: self.issued.published_files.clone(),
+            one_off_until: plan.one_off.then_some(self.deadline),
         })))
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use backend::VolumeInfo;
 use config::settings::MergedSettings;
-use model::plan::{EGRESS, VolumeKind};
+use model::plan::{EGRESS, Purpose, VolumeKind};
 use wire::layout::{ALLOWLIST_FILE, HOST_CHANGES_FILE, RECORD_FILE};
 
 use super::*;
@@ -138,7 +138,7 @@ async fn a_one_off_is_provisioned_before_its_release_and_leaves_nothing() {
     let settings =
         MergedSettings::for_one_off(&scene.request().flags, crate::backends::READ_COMPOSE).await;
     let template = OneOffTemplate::new(&scene.backend, settings.unwrap()).await.unwrap();
-    let mut one_off = template.start(Duration::from_secs(60)).await.unwrap();
+    let mut one_off = template.start(Purpose::OneOff, Duration::from_secs(60)).await.unwrap();
     assert!(one_off.session.status().await.unwrap().released);
     assert_eq!(one_off.egress().await.unwrap().unwrap().hosts, ["a.example.com"]);
     assert_eq!(json!(status::list(&scene.backend).await.unwrap())[0]["one_off"], true);

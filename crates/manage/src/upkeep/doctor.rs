@@ -77,7 +77,7 @@ async fn try_a_sandbox(backend: &SharedBackend) -> Result<String> {
     spec.egress.insert("doctor.example.com".parse()?);
     let template =
         OneOffTemplate::new(backend, MergedSettings::stored(&spec, Variables::default())).await?;
-    template.start(Duration::from_secs(60)).await?.finish().await?;
+    template.start(Purpose::OneOff, Duration::from_secs(60)).await?.finish().await?;
     Ok("a hardened container started behind the proxy, on a sealed network".to_owned())
 }
 

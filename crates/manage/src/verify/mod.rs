@@ -23,9 +23,16 @@ pub(crate) async fn run(instance: &Instance, online: bool) -> Result<VerifyRepor
     if !instance.apps().any(|app| app.running) {
         return Err(instance.not_running());
     }
-    let record = instance.record().await?;
+    run_on(instance, &instance.record().await?, online).await
+}
+
+pub(crate) async fn run_on(
+    instance: &Instance,
+    record: &model::record::Record,
+    online: bool,
+) -> Result<VerifyReport> {
     let canaries = Canaries::new(&instance.backend, record.launch()?)?;
-    let evidence = gather::evidence(instance, &record, &canaries, online).await;
+    let evidence = gather::evidence(instance, record, &canaries, online).await;
     canaries.end().await?;
     Ok(VerifyReport::new(&instance.name, checks::judge(&evidence?)))
 }

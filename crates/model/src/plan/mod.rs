@@ -113,6 +113,8 @@ pub struct PublishedPort {
 pub enum Purpose {
     Instance,
     OneOff,
+    /// It has `egress` even with no host, so that some can be granted later.
+    OneOffWithProxy,
 }
 
 impl Plan {
@@ -123,9 +125,11 @@ impl Plan {
         spec: &Spec,
         images: &[ImageFacts],
     ) -> Result<Self> {
-        let one_off = purpose == Purpose::OneOff;
-        let connected =
-            !one_off || spec.ask || !spec.hosts().is_empty() || !spec.forwards.is_empty();
+        let one_off = purpose != Purpose::Instance;
+        let connected = purpose != Purpose::OneOff
+            || spec.ask
+            || !spec.hosts().is_empty()
+            || !spec.forwards.is_empty();
         let mut plan = Self {
             name: name.clone(),
             one_off,

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use egress_policy::Hostname;
 use serde::{Deserialize, Serialize};
+use wire::layout::TEMP_DIR;
 
 use crate::spec::{
     Cpus, DotenvName, Image, ImageName, ServiceName, Size, Span, Spec, StackFlags, Text,
@@ -46,6 +47,10 @@ pub enum FlagValue {
     Env(String, String),
     PassEnv(VariableName),
     Secret(VariableName, BTreeSet<Hostname>),
+    /// With its headers. Its value came from a program, and no variable may stand in for it.
+    GivenSecret(VariableName, BTreeSet<Hostname>, BTreeSet<String>),
+    /// No app runs, as in a one-off, and the image is the toolbox unless another is named.
+    Idle,
     Ask(bool),
     /// `None` is the only service.
     Writable(Option<ServiceName>, WritablePath),
@@ -96,6 +101,15 @@ impl Overrides {
         flags
     }
 
+    /// The keys that a program gave to an earlier command.
+    pub fn lapsed_secrets(&self) -> Vec<VariableName> {
+        let lapsed = self.0.values().filter_map(|given| match &given.change {
+            FlagValue::GivenSecret(name, ..) if !given.is_new => Some(name.clone()),
+            _ => None,
+        });
+        lapsed.collect()
+    }
+
     pub fn stack(&self) -> Option<&NamedStack> {
         self.0.values().find_map(|given| match &given.change {
             FlagValue::Compose(stack) => Some(stack),
@@ -128,7 +142,7 @@ impl FlagValue {
     pub fn key(&self) -> String {
         match self {
             Self::Image(_) => "image",
-            Self::Command(_) => "command",
+            Self::Command(_) | Self::Idle => "command",
             Self::Ttl(_) => "ttl",
             Self::Port(_) => "port",
             Self::Egress(_) => "egress",
@@ -142,7 +156,7 @@ impl FlagValue {
             Self::PassDotenv(_) => "pass_dotenv",
             Self::Seen(_) => "seen",
             Self::Ask(_) => "ask",
-            Self::Secret(name, _) => return secret_key(name),
+            Self::Secret(name, _) | Self::GivenSecret(name, ..) => return secret_key(name),
             Self::Writable(None, path) => return format!("writable {path}"),
             Self::Writable(Some(service), path) => return format!("writable {service}:{path}"),
             Self::Env(name, _) => return variable_key(name),
@@ -162,7 +176,14 @@ impl FlagValue {
             (Self::Command(words), [only]) => {
                 only.command = Some(words.iter().map(Text::from).collect())
             }
-            (Self::Command(_), _) => {
+            (Self::Idle, [only]) => {
+                (only.entrypoint, only.ports) = (Some(Vec::new()), Some(Vec::new()));
+                only.env.entry("TMPDIR".to_owned()).or_insert_with(|| TEMP_DIR.into());
+                if only.image == Image::Demo {
+                    only.image = Image::Toolbox;
+                }
+            }
+            (Self::Command(_) | Self::Idle, _) => {
                 bail!("a command cannot be given to several services; set it in the Compose file")
             }
             // These take effect as the stack is read.
@@ -174,6 +195,11 @@ impl FlagValue {
                 spec.policy_files.extend(files.into_keys());
             }
             (Self::Secret(name, hosts), _) => spec.secrets.extend([(name, hosts)]),
+            (Self::GivenSecret(name, hosts, headers), _) => {
+                spec.secret_headers.insert(name.clone(), headers);
+                spec.secret_headers.retain(|_, headers| !headers.is_empty());
+                spec.secrets.insert(name, hosts);
+            }
             (Self::Ask(asks), _) => spec.ask = asks,
             (Self::Memory(size), _) => spec.limits.memory = size,
             (Self::Cpus(cpus), _) => spec.limits.cpus = cpus,

@@ -118,6 +118,7 @@ impl Job {
             while let Some(control) = controls.recv().await {
                 match control {
                     Control::Interrupt => sys::kill(-self.pid.as_raw_pid(), libc::SIGINT),
+                    Control::End => sys::kill(-self.pid.as_raw_pid(), libc::SIGTERM),
                     Control::Resize(size) => console.iter().for_each(|it| it.resize(size)),
                 }
             }

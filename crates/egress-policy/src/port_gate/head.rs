@@ -3,7 +3,7 @@
 
 use std::net::IpAddr;
 
-use crate::refusal::Refusal;
+use super::GateRefusal;
 
 const HTTP_2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
 const MAX_NAME_BYTES: usize = 253;
@@ -37,7 +37,7 @@ pub(super) fn begins(line: &[u8]) -> bool {
         && line.trim_ascii() != HTTP_2_PREFACE
 }
 
-pub(super) fn judge(head: &[u8], served: &[String]) -> Result<BodyLength, Refusal> {
+pub(super) fn judge(head: &[u8], served: &[String]) -> Result<BodyLength, GateRefusal> {
     let mut lines = head.split(|&byte| byte == b'\n');
     let first = lines.next().unwrap_or_default();
     let (mut has_host, mut body) = (false, BodyLength::Length(0));
@@ -56,7 +56,7 @@ pub(super) fn judge(head: &[u8], served: &[String]) -> Result<BodyLength, Refusa
         {
             let length = str::from_utf8(value).ok().and_then(|digits| digits.parse().ok());
             body =
-                BodyLength::Length(length.ok_or(Refusal::PortRequest("its length is no number"))?);
+                BodyLength::Length(length.ok_or(GateRefusal::Request("its length is no number"))?);
         }
     }
     if let Some(authority) = words(first).nth(1).and_then(authority) {
@@ -64,13 +64,13 @@ pub(super) fn judge(head: &[u8], served: &[String]) -> Result<BodyLength, Refusa
     }
     // Health checks send HTTP/1.0 without one, and a browser never does.
     if !has_host && !first.trim_ascii().ends_with(b"/1.0") {
-        return Err(Refusal::PortRequest("it has no Host header"));
+        return Err(GateRefusal::Request("it has no Host header"));
     }
     Ok(body)
 }
 
 /// Any port will do: an SSH tunnel or a reverse proxy may stand in front.
-fn check(authority: &[u8], served: &[String]) -> Result<(), Refusal> {
+fn check(authority: &[u8], served: &[String]) -> Result<(), GateRefusal> {
     let authority = String::from_utf8_lossy(authority).to_ascii_lowercase();
     let with_port =
         authority.rsplit_once(':').filter(|(_, port)| port.bytes().all(|it| it.is_ascii_digit()));
@@ -81,7 +81,7 @@ fn check(authority: &[u8], served: &[String]) -> Result<(), Refusal> {
     let is_plain = name.len() <= MAX_NAME_BYTES
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._:".contains(&byte));
     if !is_plain {
-        return Err(Refusal::PortRequest("its host is malformed"));
+        return Err(GateRefusal::Request("its host is malformed"));
     }
     // Browsers never ask DNS for a name under localhost (RFC 6761).
     let is_loopback = name.rsplit('.').next() == Some("localhost")
@@ -89,7 +89,7 @@ fn check(authority: &[u8], served: &[String]) -> Result<(), Refusal> {
     if is_loopback || served.iter().any(|host| host == name) {
         return Ok(());
     }
-    Err(Refusal::PortHost(name.to_owned()))
+    Err(GateRefusal::Host(name.to_owned()))
 }
 
 /// Of a target that is a whole URL.

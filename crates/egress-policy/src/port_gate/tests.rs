@@ -2,8 +2,8 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::gate::{Gate, MAX_HEAD_BYTES};
-use crate::relay::Filter;
+use super::{Gate, MAX_HEAD_BYTES};
+use crate::Filter;
 
 const FOREIGN: &str = "GET /secret HTTP/1.1\r\nHost: rebound.example.com\r\n\r\n";
 

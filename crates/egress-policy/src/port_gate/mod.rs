@@ -2,26 +2,38 @@
 //! judged. No byte is changed. Wherever a request could begin and something else does, such as a
 //! WebSocket's frames, the rest of the connection passes unseen.
 
+mod head;
+#[cfg(test)]
+mod tests;
+
 use std::borrow::Cow;
 use std::{io, mem};
 
-use super::head::{self, BodyLength};
-use crate::refusal::Refusal;
-use crate::relay::Filter;
+use self::head::BodyLength;
+use crate::Filter;
 
-pub(super) const MAX_HEAD_BYTES: usize = 256 << 10;
+const MAX_HEAD_BYTES: usize = 256 << 10;
 /// Of a long line that has gone on already, this much of each end is remembered.
 const LINE_END_BYTES: usize = 512;
 
-pub(super) struct Gate<'a> {
+/// Lets an HTTP request pass only if it names loopback or a host that is served.
+pub struct Gate<'a> {
     served: &'a [String],
     state: Position,
     /// The head or the line so far.
     seen: Vec<u8>,
     /// How much of `seen` has gone on.
     passed: usize,
-    pub(super) has_admitted: bool,
-    pub(super) refusal: Option<Refusal>,
+    pub has_admitted: bool,
+    pub refusal: Option<GateRefusal>,
+}
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum GateRefusal {
+    #[error("this port does not serve the host \"{0}\"")]
+    Host(String),
+    #[error("the request's host cannot be checked, as {0}")]
+    Request(&'static str),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,16 +48,16 @@ enum Position {
 }
 
 impl<'a> Gate<'a> {
-    pub(super) fn new(served: &'a [String]) -> Self {
+    pub fn new(served: &'a [String]) -> Self {
         let (state, seen) = (Position::FirstLine, Vec::new());
         Self { served, state, seen, passed: 0, has_admitted: false, refusal: None }
     }
 
     /// `piece` is a line or part of one.
-    fn read(&mut self, piece: &[u8], out: &mut Vec<u8>) -> Result<(), Refusal> {
+    fn read(&mut self, piece: &[u8], out: &mut Vec<u8>) -> Result<(), GateRefusal> {
         self.seen.extend_from_slice(piece);
         if self.seen.len() > MAX_HEAD_BYTES {
-            return Err(Refusal::PortRequest("its head is over 256 KiB"));
+            return Err(GateRefusal::Request("its head is over 256 KiB"));
         }
         let (seen, is_whole) = (&self.seen[..], piece.ends_with(b"\n"));
         let is_blank = || seen.trim_ascii().is_empty();
@@ -151,8 +163,8 @@ impl Filter for Gate<'_> {
     }
 }
 
-fn chunk_size(line: &[u8]) -> Result<u64, Refusal> {
+fn chunk_size(line: &[u8]) -> Result<u64, GateRefusal> {
     let digits = &line[..line.iter().take_while(|byte| byte.is_ascii_hexdigit()).count()];
     let size = str::from_utf8(digits).ok().and_then(|it| u64::from_str_radix(it, 16).ok());
-    size.ok_or(Refusal::PortRequest("a chunk is malformed"))
+    size.ok_or(GateRefusal::Request("a chunk is malformed"))
 }
