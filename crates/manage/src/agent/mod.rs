@@ -95,9 +95,9 @@ impl AgentSandbox {
         &self,
         code: &str,
         timeout: Duration,
-        _tap: Option<&Tap>,
+        tap: Option<&Tap>,
     ) -> Result<Evaluation> {
-        self.repl.lock().await.run(code, timeout).await
+        self.repl.lock().await.run_tapped(code, timeout, tap).await
     }
 
     pub(crate) fn end(&self) -> Option<End> {

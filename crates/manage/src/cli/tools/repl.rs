@@ -71,7 +71,7 @@ impl Prompt {
                 _ = tokio::signal::ctrl_c(), if io::stdin().is_terminal() => by_user = true,
             }
         };
-        let mut evaluation = python.run_until(&code, stop).await?;
+        let mut evaluation = python.run_until(&code, stop, None).await?;
         evaluation.timed_out &= !by_user;
         if self.json { ui::json_line(&evaluation) } else { self.show(&evaluation) }
     }

@@ -5,8 +5,10 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 use serde::Deserialize;
 use serde_json::json;
-use session::{Captured, DEFAULT_OUTPUT_LIMIT, Output, Process, Session};
+use session::{Captured, Output, Process, Session};
 use session_protocol::{CHUNK, Control, Exec, Sender, Stream};
+
+use super::printed::Printed;
 
 /// The working directory leaves `sys.path` while the driver imports, as a `json.py` may lie there.
 const BOOTSTRAP: &str = "import sys; sys.path[:] = filter(None, sys.path); \
@@ -57,12 +59,12 @@ impl Interpreter {
             busy: false,
             lost: None,
         };
-        let mut printed = Captured::default();
+        let mut printed = Printed::default();
         let ready = tokio::time::timeout(PATIENCE, python.ask("", true, &mut printed)).await;
         if let Reaction::Lost(why) =
             ready.map_err(|_| anyhow!("Python did not start in time"))??
         {
-            let said = String::from_utf8_lossy(&printed.stderr);
+            let said = String::from_utf8_lossy(&printed.kept.stderr);
             let last = said.lines().last().unwrap_or(&why);
             let last = last.replace(char::is_control, " ");
             bail!("the REPL needs Python 3.7 or later in the image: {last:.500}");
@@ -74,40 +76,45 @@ impl Interpreter {
         &mut self,
         code: &str,
         check: bool,
-        printed: &mut Captured,
+        printed: &mut Printed<'_>,
     ) -> Result<Reaction> {
         self.request = format!("{}\n", json!({ "code": code, "check": check })).into();
         (self.sent, self.busy) = (0, true);
-        *printed = std::mem::take(&mut self.backlog);
+        let backlog = std::mem::take(&mut self.backlog);
+        printed.kept.truncated = backlog.truncated;
+        printed.add(Stream::Stdout, backlog.stdout.into());
+        printed.add(Stream::Stderr, backlog.stderr.into());
         self.finish(printed).await
     }
 
     /// If Python is lost, the answer is yes: running the lines then says what happened.
     pub(super) async fn is_complete(&mut self, lines: &str) -> Result<bool> {
-        let mut printed = Captured::default();
+        let mut printed = Printed::default();
         let outcome = tokio::time::timeout(PATIENCE, self.ask(lines, true, &mut printed)).await;
-        self.backlog = printed;
+        self.backlog = printed.kept;
         Ok(!matches!(outcome, Ok(Ok(Reaction::Answered(DriverAnswer { complete: false, .. })))))
     }
 
     /// Sends the rest of the request and waits for its answer. It may be dropped and called again.
-    pub(super) async fn finish(&mut self, printed: &mut Captured) -> Result<Reaction> {
+    pub(super) async fn finish(&mut self, printed: &mut Printed<'_>) -> Result<Reaction> {
         loop {
             if let Some(why) = &self.lost {
                 return Ok(Reaction::Lost(why.clone()));
             }
             let unsent = &self.request[self.sent..];
             let chunk = &unsent[..unsent.len().min(CHUNK)];
+            let (is_waiting, has_room) = (printed.is_waiting(), printed.has_room());
             let output = tokio::select! {
                 Ok(()) = self.process.input.send(Stream::Stdin, chunk), if !chunk.is_empty() => {
                     self.sent += chunk.len();
                     continue;
                 }
-                output = self.process.output.next() => output?,
+                () = printed.pass_on(), if is_waiting => continue,
+                output = self.process.output.next(), if has_room => output?,
             };
             match output {
                 Output::Data(Stream::Results, data) => self.answer.extend_from_slice(&data),
-                Output::Data(stream, data) => printed.add(stream, &data, DEFAULT_OUTPUT_LIMIT),
+                Output::Data(stream, data) => printed.add(stream, data),
                 Output::Exit(exit) if exit.out_of_memory => {
                     self.lost = Some("Python ran out of memory".into());
                 }

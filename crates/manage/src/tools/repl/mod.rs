@@ -1,24 +1,33 @@
 //! A Python session whose variables last from call to call.
 
 mod interpreter;
+mod printed;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
 use serde::Serialize;
-use session::{Captured, Session};
+use session::Session;
 use tokio::time::{sleep, timeout};
 
 use self::interpreter::{DriverAnswer, Interpreter, Reaction};
+use self::printed::Printed;
+use super::Tap;
 
 /// How long interrupted code gets to stop, twice, before Python is killed.
 const GRACE: Duration = Duration::from_secs(1);
+/// How long it may take to reach an answer that waits behind output for a slow tap.
+const CATCH_UP: Duration = Duration::from_millis(200);
 
 /// A Python session, from [`Sandbox::repl`](crate::Sandbox::repl). Dropping it ends Python.
 pub struct Repl {
     session: Session,
     interpreter: Option<Interpreter>,
+    /// Kept until a result says so, as a dropped call has none.
+    state_lost: bool,
 }
 
 /// What came of one piece of code. Each text is cut at 1 MiB.
@@ -43,11 +52,20 @@ impl Repl {
     /// At the timeout the code is interrupted. If it does not stop, Python is killed, and the next
     /// call starts it anew. Dropping the call interrupts the code too.
     pub async fn run(&mut self, code: &str, timeout: Duration) -> Result<Evaluation> {
-        self.run_until(code, async move { sleep(timeout).await }).await
+        self.run_tapped(code, timeout, None).await
+    }
+
+    pub(crate) async fn run_tapped(
+        &mut self,
+        code: &str,
+        timeout: Duration,
+        tap: Option<&Tap>,
+    ) -> Result<Evaluation> {
+        self.run_until(code, async move { sleep(timeout).await }, tap).await
     }
 
     pub(crate) fn new(session: Session) -> Self {
-        Self { session, interpreter: None }
+        Self { session, interpreter: None, state_lost: false }
     }
 
     /// `stop` is first polled once Python is ready, and takes the place of the timeout.
@@ -55,15 +73,20 @@ impl Repl {
         &mut self,
         code: &str,
         stop: impl Future<Output = ()>,
+        tap: Option<&Tap>,
     ) -> Result<Evaluation> {
-        let lost_earlier = self.settle().await?;
+        self.settle().await?;
         let python = self.interpreter().await?;
-        let mut printed = Captured::default();
+        let mut printed = Printed::new(tap);
         let interrupter = python.interrupt_on_drop();
-        let in_time = tokio::select! {
+        let mut in_time = tokio::select! {
             outcome = python.ask(code, false, &mut printed) => Some(outcome?),
             () = stop => None,
         };
+        printed.read_ahead();
+        if in_time.is_none() && printed.is_waiting() {
+            in_time = timeout(CATCH_UP, python.finish(&mut printed)).await.ok().transpose()?;
+        }
         let timed_out = in_time.is_none();
         let outcome = match in_time {
             Some(outcome) => outcome,
@@ -71,14 +94,15 @@ impl Repl {
         };
         interrupter.disarm();
 
-        let (answer, lost) = match outcome {
-            Reaction::Answered(answer) => (answer, false),
+        let answer = match outcome {
+            Reaction::Answered(answer) => answer,
             Reaction::Lost(why) => {
-                self.interpreter = None;
+                (self.interpreter, self.state_lost) = (None, true);
                 let error = Some(format!("{why}, so its variables are lost"));
-                (DriverAnswer { error, ..DriverAnswer::default() }, true)
+                DriverAnswer { error, ..DriverAnswer::default() }
             }
         };
+        let printed = printed.flush().await;
         Ok(Evaluation {
             stdout: String::from_utf8_lossy(&printed.stdout).into_owned(),
             stderr: String::from_utf8_lossy(&printed.stderr).into_owned(),
@@ -87,7 +111,7 @@ impl Repl {
             error: answer.error,
             timed_out,
             truncated: printed.truncated || answer.truncated,
-            state_lost: lost || lost_earlier,
+            state_lost: std::mem::take(&mut self.state_lost),
         })
     }
 
@@ -96,16 +120,15 @@ impl Repl {
         self.interpreter().await?.is_complete(lines).await
     }
 
-    /// Sees a dropped call to its end. Returns whether that cost the state.
-    async fn settle(&mut self) -> Result<bool> {
+    /// Sees a dropped call to its end.
+    async fn settle(&mut self) -> Result<()> {
         let Some(python) = self.interpreter.as_mut().filter(|it| it.is_busy()) else {
-            return Ok(false);
+            return Ok(());
         };
-        let lost = matches!(interrupt(python, &mut Captured::default()).await?, Reaction::Lost(_));
-        if lost {
-            self.interpreter = None;
+        if let Reaction::Lost(_) = interrupt(python, &mut Printed::default()).await? {
+            (self.interpreter, self.state_lost) = (None, true);
         }
-        Ok(lost)
+        Ok(())
     }
 
     async fn interpreter(&mut self) -> Result<&mut Interpreter> {
@@ -118,7 +141,7 @@ impl Repl {
 }
 
 /// The first signal can come before the code has begun, hence the second.
-async fn interrupt(python: &mut Interpreter, printed: &mut Captured) -> Result<Reaction> {
+async fn interrupt(python: &mut Interpreter, printed: &mut Printed<'_>) -> Result<Reaction> {
     for _ in 0..2 {
         python.interrupt();
         if let Ok(outcome) = timeout(GRACE, python.finish(printed)).await {
