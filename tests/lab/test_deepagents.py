@@ -1,13 +1,17 @@
 """The deepagents backend, against LangChain's own suite."""
 
+import asyncio
 import os
 import sys
 from xml.etree import ElementTree
 
 import pytest
+from deepagents import create_deep_agent
 from harness.manage import BINARY
 from harness.shell import run
-from paddock import Sandbox
+from langchain_core.language_models import GenericFakeChatModel
+from langchain_core.messages import AIMessage
+from paddock import AsyncSandbox, Sandbox, SandboxError
 from paddock.deepagents import PaddockBackend
 from toolbox import toolbox
 
@@ -65,3 +69,45 @@ def test_an_edit_too_long_for_one_argument_works(backend):
     backend.write("/tmp/long", "x")
     assert backend.edit("/tmp/long", "x", "é" * 24_000).occurrences == 1
     assert backend.download_files(["/tmp/long"])[0].content == "é".encode() * 24_000
+
+
+def test_cancelling_an_async_call_ends_its_command(backend):
+    async def main():
+        call = asyncio.create_task(backend.aexecute("sleep 987; true"))
+        await backend.aexecute("until pgrep -x sleep; do :; done")
+        call.cancel()
+        return await backend.aexecute("while pgrep -x sleep >/dev/null; do :; done", timeout=30)
+
+    assert asyncio.run(main()).exit_code == 0
+
+
+def test_an_async_delete_takes_its_path_as_text(backend):
+    path = "/tmp/it's $(here)"
+    backend.write(f"{path}/file", "x")
+    assert asyncio.run(backend.adelete(path)).path == path
+    assert "not found" in asyncio.run(backend.adelete(path)).error
+
+
+def test_an_agent_runs_on_an_async_sandbox_once_that_is_open():
+    class Model(GenericFakeChatModel):
+        def bind_tools(self, tools, **options):
+            return self
+
+    calls = [
+        ("write_file", {"file_path": "/tmp/a.py", "content": "print(6 * 7)"}),
+        ("execute", {"command": "python /tmp/a.py"}),
+    ]
+    turns = [AIMessage("", tool_calls=[{"name": n, "args": a, "id": n}]) for n, a in calls]
+
+    async def main():
+        sandbox = AsyncSandbox(image=toolbox(), manage=BINARY)
+        with pytest.raises(SandboxError, match="not open yet"):
+            PaddockBackend(sandbox)
+        async with sandbox:
+            backend = PaddockBackend(sandbox)
+            agent = create_deep_agent(Model(messages=iter([*turns, "done"])), backend=backend)
+            messages = (await agent.ainvoke({"messages": "go"}))["messages"]
+            assert messages[-2].text.startswith("42\n")
+            assert backend.download_files(["/tmp/a.py"])[0].content == b"print(6 * 7)"
+
+    asyncio.run(main())

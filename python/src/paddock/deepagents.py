@@ -4,27 +4,32 @@
 ...     agent = create_deep_agent(model=model, backend=PaddockBackend(sandbox))
 """
 
+import shlex
 import uuid
 from dataclasses import replace
 from typing import cast
 
 from deepagents.backends.protocol import (
+    DeleteResult,
     ExecuteResponse,
     FileDownloadResponse,
     FileUploadResponse,
 )
 from deepagents.backends.sandbox import BaseSandbox
 
-from ._blocking import Sandbox
+from ._blocking import Sandbox, both_views
 from ._errors import (
     FileError,
     IsDirectoryError,
     NotDirectoryError,
     NotFoundError,
     PermissionDeniedError,
+    SandboxError,
     WorkspaceError,
 )
 from ._results import Result
+from ._sandbox import AsyncSandbox
+from ._waiting import finish
 
 __all__ = ["PaddockBackend"]
 
@@ -42,12 +47,15 @@ _ERROR_NAMES: dict[type[FileError], str] = {
 class PaddockBackend(BaseSandbox):
     """The image needs bash, grep and python3, on which deepagents builds its file tools.
 
-    `timeout` is the seconds allowed to a command that names no limit of its own. The sandbox stays
-    the caller's to close.
+    `timeout` is the seconds allowed to a command that names no limit of its own. The sandbox must
+    be open, and stays the caller's to close. Cancelling an async call ends its command.
     """
 
-    def __init__(self, sandbox: Sandbox, *, timeout: int = 120) -> None:
-        self._sandbox = sandbox
+    def __init__(self, sandbox: Sandbox | AsyncSandbox, *, timeout: int = 120) -> None:
+        if not hasattr(sandbox, "name"):
+            raise SandboxError("the sandbox is not open yet; use `async with`, or await it")
+        blocking, self._suspending = both_views(sandbox)
+        self._blocking = blocking._twin
         self._timeout = timeout
         self._id = f"paddock-{uuid.uuid4().hex[:12]}"
 
@@ -57,11 +65,42 @@ class PaddockBackend(BaseSandbox):
 
     def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
         """A `timeout` of 0 means none, as deepagents tells its models."""
+        return finish(self._execute(self._blocking, command, timeout))
+
+    async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
+        return await self._execute(self._suspending, command, timeout)
+
+    def upload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
+        return [finish(_upload(self._blocking, path, content)) for path, content in files]
+
+    async def aupload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
+        return [await _upload(self._suspending, path, content) for path, content in files]
+
+    def download_files(self, paths: list[str]) -> list[FileDownloadResponse]:
+        return [finish(_download(self._blocking, path)) for path in paths]
+
+    async def adownload_files(self, paths: list[str]) -> list[FileDownloadResponse]:
+        return [await _download(self._suspending, path) for path in paths]
+
+    async def adelete(self, file_path: str) -> DeleteResult:
+        """The inherited one runs on a thread, which cannot be cancelled."""
+        path = shlex.quote(file_path)
+        missing = "{ echo 'not found'; exit 1; }"
+        done = await self.aexecute(
+            f"test -e {path} || test -L {path} || {missing}; rm -rf -- {path}"
+        )
+        if done.exit_code != 0:
+            return DeleteResult(error=f"Error deleting '{file_path}': {done.output.strip()}")
+        return DeleteResult(path=file_path)
+
+    async def _execute(
+        self, sandbox: AsyncSandbox, command: str, timeout: int | None
+    ) -> ExecuteResponse:
         seconds = self._timeout if timeout is None else timeout
         notes = []
         try:
             # One pipe keeps the two streams in the order in which they were written.
-            result = self._sandbox.execute(f"exec 2>&1; {command}", timeout=seconds or None)
+            result = await sandbox.execute(f"exec 2>&1; {command}", timeout=seconds or None)
         except WorkspaceError as error:
             # The model can act on a conflict, while an exception would end its run.
             result = cast(Result, error.result)
@@ -74,23 +113,19 @@ class PaddockBackend(BaseSandbox):
         output = result.stdout + result.stderr + "".join(f"\n[{note}]" for note in notes)
         return ExecuteResponse(output, exit_code=result.exit_code, truncated=result.truncated)
 
-    def upload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
-        def upload(path: str, content: bytes) -> FileUploadResponse:
-            if not _is_valid(path):
-                return FileUploadResponse(path, error=_INVALID_PATH)
-            (done,) = self._sandbox.upload_files([(path, content)])
-            return FileUploadResponse(path, error=_name(done.error))
 
-        return [upload(path, content) for path, content in files]
+async def _upload(sandbox: AsyncSandbox, path: str, content: bytes) -> FileUploadResponse:
+    if not _is_valid(path):
+        return FileUploadResponse(path, error=_INVALID_PATH)
+    (done,) = await sandbox.upload_files([(path, content)])
+    return FileUploadResponse(path, error=_name(done.error))
 
-    def download_files(self, paths: list[str]) -> list[FileDownloadResponse]:
-        def download(path: str) -> FileDownloadResponse:
-            if not _is_valid(path):
-                return FileDownloadResponse(path, error=_INVALID_PATH)
-            (done,) = self._sandbox.download_files([path])
-            return FileDownloadResponse(path, content=done.content, error=_name(done.error))
 
-        return [download(path) for path in paths]
+async def _download(sandbox: AsyncSandbox, path: str) -> FileDownloadResponse:
+    if not _is_valid(path):
+        return FileDownloadResponse(path, error=_INVALID_PATH)
+    (done,) = await sandbox.download_files([path])
+    return FileDownloadResponse(path, content=done.content, error=_name(done.error))
 
 
 def _is_valid(path: str) -> bool:
