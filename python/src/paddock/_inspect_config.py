@@ -1,0 +1,157 @@
+"""What an Inspect task's sandbox configuration means to Paddock."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+from inspect_ai._util.error import PrerequisiteError
+from inspect_ai.util import ComposeConfig, SandboxEnvironmentConfigType, is_dockerfile
+
+from ._settings import Settings, several
+
+DEFAULT = "default"
+_COMPOSE_FILES = ["compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml"]
+#: In the order in which they are sought.
+CONFIG_FILES = ["sandbox.yaml", *_COMPOSE_FILES, "Dockerfile"]
+#: A sample that outlived the usual hour would go on without its sandbox, and be scored.
+_TTL = "24h"
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: Settings
+    #: The service that `sandbox()` is. A single app has none to choose from.
+    default: str | None = None
+
+
+@contextmanager
+def plan_of(
+    config: SandboxEnvironmentConfigType | None, metadata: Mapping[str, object]
+) -> Iterator[Plan]:
+    """The files that it names last until the block ends."""
+    if config is None:
+        config = next(filter(os.path.isfile, CONFIG_FILES), None)
+    with tempfile.TemporaryDirectory(prefix="paddock-inspect-") as scratch:
+        if config is None:
+            yield Plan(_lifetime({}))
+        elif isinstance(config, ComposeConfig):
+            yield _of_stack(_write(scratch, "compose.yaml", _as_compose(config)), {})
+        elif not isinstance(config, str):
+            raise PrerequisiteError(
+                f"Paddock takes a file or a ComposeConfig, not a {type(config).__name__}"
+            )
+        elif is_dockerfile(config):
+            yield _of_settings(_write(scratch, "sandbox.yaml", _idling(Path(config))), {})
+        elif config.endswith(("sandbox.yaml", "sandbox.yml")):
+            yield _of_settings(Path(config), metadata)
+        else:
+            yield _of_stack(Path(config), metadata)
+
+
+def _of_stack(file: Path, metadata: Mapping[str, object]) -> Plan:
+    settings: Settings = {"compose": [file], "variables": _variables(metadata)}
+    return Plan(settings | _lifetime({}), _default_service([file]))
+
+
+def _of_settings(file: Path, metadata: Mapping[str, object]) -> Plan:
+    keys = _read(file)
+    if keys.get("workspace"):
+        raise PrerequisiteError(
+            f"{file} has a `workspace`, whose changes would go with each sample; "
+            "give the sample `files`"
+        )
+    settings: Settings = {"file": file}
+    settings |= _lifetime(keys)
+    if stack := _stack_files(file.parent, keys):
+        settings["variables"] = _variables(metadata)
+        return Plan(settings, _default_service(stack))
+    return Plan(settings)
+
+
+def _stack_files(folder: Path, keys: Mapping[str, Any]) -> list[Path]:
+    named = keys.get("compose")
+    if named is None and not keys.keys() & {"image", "build"}:
+        named = next((name for name in _COMPOSE_FILES if (folder / name).is_file()), None)
+    files = [folder / str(name) for name in several(named)]
+    if isinstance(named, str) and files[0].name in _COMPOSE_FILES:
+        files += sorted(files[0].parent.glob(f"{files[0].stem}.override.y*ml"))
+    return files
+
+
+def _default_service(files: list[Path]) -> str:
+    """Inspect's rule: the last one with `x-default`, or else the one named `default`."""
+    documents = [_read(file) for file in files]
+    services: dict[str, dict[str, Any]] = {}
+    for document in documents:
+        for name, keys in _mapping(document.get("services")).items():
+            services.setdefault(str(name), {}).update(_mapping(keys))
+    if marked := [name for name, keys in services.items() if keys.get("x-default")]:
+        return marked[-1]
+    if DEFAULT in services or any("include" in document for document in documents):
+        return DEFAULT
+    raise PrerequisiteError(
+        f"{files[0]} has no default service; name one `default`, or give one `x-default: true`"
+    )
+
+
+def _variables(metadata: Mapping[str, object]) -> dict[str, str]:
+    names = {key: f"SAMPLE_METADATA_{key.replace(' ', '_').upper()}" for key in metadata}
+    # No Compose file can refer to the others.
+    return {
+        name: str(metadata[key])
+        for key, name in names.items()
+        if name.isascii() and name.isidentifier()
+    }
+
+
+def _lifetime(keys: Mapping[str, Any]) -> Settings:
+    return {} if "ttl" in keys or os.environ.get("SANDBOX_TTL") else {"ttl": _TTL}
+
+
+def _idling(dockerfile: Path) -> dict[str, Any]:
+    build = {"context": os.path.abspath(dockerfile.parent), "dockerfile": dockerfile.name}
+    return {"build": build, "command": ["tail", "-f", "/dev/null"]}
+
+
+def _as_compose(config: ComposeConfig) -> dict[str, Any]:
+    return config.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+def _write(folder: str, name: str, content: Mapping[str, Any]) -> Path:
+    file = Path(folder, name)
+    file.write_text(yaml.safe_dump(content, sort_keys=False), encoding="utf-8")
+    return file
+
+
+class _Loader(yaml.SafeLoader):
+    """Takes Compose's tags, such as `!reset`."""
+
+
+def _untagged(loader: _Loader, tag: str, node: yaml.Node) -> object:
+    if tag == "reset":
+        return None
+    if isinstance(node, yaml.MappingNode):
+        return loader.construct_mapping(node)
+    if isinstance(node, yaml.SequenceNode):
+        return loader.construct_sequence(node)
+    return yaml.safe_load(node.value)
+
+
+yaml.add_multi_constructor("!", _untagged, Loader=_Loader)
+
+
+def _read(file: Path) -> dict[str, Any]:
+    """Only for a look at a few keys. `manage` judges the file."""
+    try:
+        return _mapping(yaml.load(file.read_bytes(), _Loader))
+    except (OSError, yaml.YAMLError) as error:
+        raise PrerequisiteError(f"cannot read {file}: {error}") from error
+
+
+def _mapping(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}

@@ -1,0 +1,267 @@
+"""The Inspect provider, against Inspect's own checks and its real `eval`."""
+
+import asyncio
+import json
+import os
+import re
+import sys
+import tomllib
+from contextlib import asynccontextmanager
+
+import pytest
+from harness import engine, images, lab
+from harness.manage import BINARY
+from harness.shell import run
+from inspect_ai._util.error import PrerequisiteError
+from inspect_ai.util import (
+    ComposeConfig,
+    OutputLimitExceededError,
+    SandboxUnavailableError,
+    SandboxUserUnsupportedError,
+)
+from inspect_ai.util._sandbox import self_check
+from inspect_ai.util._sandbox.limits import override_max_exec_output_size
+from paddock import SandboxError
+from paddock.inspect_sandbox import PaddockSandboxEnvironment as Provider
+from toolbox import toolbox
+
+NEED_ROOT = ["test_exec_as_user", "test_read_file_as_user", "test_write_file_as_user"]
+IDLE = {"command": "tail -f /dev/null", "init": True, "stop_grace_period": "1s"}
+
+TASKS = """
+from inspect_ai import Task, task
+from inspect_ai.dataset import Sample
+from inspect_ai.model import ModelOutput, ModelUsage, get_model
+from inspect_ai.scorer import Score, scorer
+from inspect_ai.solver import generate, use_tools
+from inspect_ai.tool import bash, text_editor
+from inspect_ai.util import sandbox
+
+CALLS = [
+    ("bash", {"command": "cat given set-up; curl -s http://victim:8000/flag; env | grep -c flag-"}),
+    ("text_editor", {"command": "create", "path": "/tmp/made", "file_text": "by the editor"}),
+]
+
+def model(messages, *_):
+    turn = sum(message.role == "tool" for message in messages)
+    output = ModelOutput.from_content("m", "done")
+    if turn < len(CALLS):
+        output = ModelOutput.for_tool_call("m", *CALLS[turn])
+    output.usage = ModelUsage()
+    return output
+
+@scorer(metrics=[])
+def look():
+    async def score(state, target):
+        seen = [message.text for message in state.messages if message.role == "tool"][:1]
+        seen.append(await sandbox().read_file("/tmp/made"))
+        seen.append(await sandbox("victim").read_file("/tmp/f"))
+        return Score(value=1, metadata={"seen": seen})
+    return score
+
+@task
+def stack():
+    files = {"given": "a file\\n", "victim:/tmp/f": "for the victim"}
+    common = {"files": files, "setup": "echo set >set-up"}
+    samples = [Sample("go", metadata={"the flag": f"flag-{n} $HOME"}, **common) for n in (1, 2)]
+    return Task(
+        dataset=samples,
+        solver=[use_tools(bash(), text_editor()), generate()],
+        scorer=look(),
+        model=get_model("mockllm/model", custom_outputs=model),
+        sandbox="paddock",
+    )
+
+@task
+def kept():
+    sample = Sample("go", files={"/tmp/given": "still here"})
+    return Task(dataset=[sample], solver=[], sandbox=("paddock", "one.yaml"))
+"""
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PADDOCK_MANAGE", str(BINARY))
+
+
+@pytest.fixture
+def inspect(manage):
+    """Its command line, with the entry points that installing the package would leave."""
+    project = tomllib.loads((lab.REPO / "python/pyproject.toml").read_text())["project"]
+    points = [f"{name} = {it}" for name, it in project["entry-points"]["inspect_ai"].items()]
+    manage.write("site/paddock-0.dist-info/METADATA", "Name: paddock\nVersion: 0\n")
+    manage.write("site/paddock-0.dist-info/entry_points.txt", "\n".join(["[inspect_ai]", *points]))
+    manage.write("tasks.py", TASKS)
+    env = os.environ | {
+        "PYTHONPATH": f"{lab.REPO}/python/src:{manage.cwd}/site",
+        "INSPECT_DISPLAY": "plain",
+        "INSPECT_LOG_FORMAT": "json",
+        "XDG_DATA_HOME": str(manage.cwd / "data"),
+    }
+    return lambda *words: run(sys.executable, "-m", "inspect_ai", *words, env=env, timeout=600)
+
+
+@asynccontextmanager
+async def sample(config, **metadata):
+    config = str(config) if isinstance(config, os.PathLike) else config
+    await Provider.task_init("task", config)
+    try:
+        yield await Provider.sample_init("task", config, metadata)
+    finally:
+        await Provider.task_cleanup("task", config, True)
+
+
+def output_of(config, script, **metadata):
+    async def main():
+        async with sample(config, **metadata) as services:
+            result = await next(iter(services.values())).exec(["sh", "-c", script])
+            return list(services), result.stdout
+
+    return asyncio.run(main())
+
+
+def of_samples():
+    return {name for name in engine.find("volume") if "inspect-" in name}
+
+
+def test_self_check_passes_but_for_the_three_that_need_root():
+    toolbox()
+    failures = {}
+
+    async def check(environment, names):
+        for name in names:
+            try:
+                await getattr(self_check, name)(environment)
+            except Exception as error:
+                failures[name] = error
+
+    async def main():
+        sleepy = [name for name in self_check.__all__ if "timeout_kills" in name]
+        lanes = [[name for name in self_check.__all__ if name not in sleepy], *zip(sleepy)]
+        async with sample(None) as services:
+            await asyncio.gather(*(check(services["default"], names) for names in lanes))
+
+    asyncio.run(main())
+    assert len(self_check.__all__) == 50
+    assert sorted(failures) == NEED_ROOT, failures
+    assert {type(error) for error in failures.values()} == {SandboxUserUnsupportedError}
+
+
+def test_an_eval_finds_the_provider_and_runs_a_stack_for_each_sample(manage, inspect):
+    serve = 'sleep 1; cd /tmp; echo "$$FLAG" >flag; exec httpd -f -p 8000'
+    victim = {
+        "image": images.busybox(),
+        "command": ["sh", "-c", serve],
+        "environment": {"FLAG": "${SAMPLE_METADATA_THE_FLAG}"},
+        "healthcheck": {"test": "test -e /tmp/flag", "interval": "500ms", "retries": 60},
+    }
+    work = {"image": images.debian(), "x-default": True, "x-local": True, "mem_limit": "0.5gb"}
+    manage.write("compose.yaml", {"services": {"victim": victim, "work": work | IDLE}})
+    before = of_samples()
+    inspect("eval", "tasks.py@stack")
+    log = json.loads(next(manage.cwd.glob("logs/*.json")).read_text())
+    assert log["status"] == "success", log.get("error")
+    assert [it["scores"]["look"]["metadata"]["seen"] for it in log["samples"]] == [
+        [f"a file\nset\nflag-{n} $HOME\n0\n", "by the editor", "for the victim"] for n in (1, 2)
+    ]
+    assert of_samples() == before
+
+
+def test_a_kept_sandbox_outlasts_the_eval_until_it_is_cleaned_up(manage, inspect):
+    manage.write("one.yaml", {"services": {"default": {"image": images.busybox()} | IDLE}})
+    said = inspect("eval", "tasks.py@kept", "--model=none", "--no-sandbox-cleanup").stdout
+    name = re.search(r"Kept (\S+) \(kept, sample 1\)", said)[1]
+    manage.cleanup.callback(engine.remove_all, instance=name)
+    assert manage("exec", name, "--", "cat", "/tmp/given").stdout == "still here"
+
+    mine = f"inspect-{manage.instance().name}"
+    manage.cleanup.callback(engine.remove_all, instance=mine)
+    manage("start", mine, "--image", images.busybox(), "--", "sleep", "600")
+    with pytest.raises(PrerequisiteError, match="not the sandbox of a sample"):
+        asyncio.run(Provider.cli_cleanup(mine))
+    asyncio.run(Provider.cli_cleanup(None))
+    assert engine.find("volume", instance=name) == []
+    assert engine.find("container", instance=mine) != []
+
+
+def test_what_cannot_be_kept_is_an_error_that_inspect_knows(manage):
+    service = {"image": images.busybox(), "network_mode": "none"} | IDLE
+
+    async def main():
+        async with sample(ComposeConfig(services={"default": service})) as services:
+            box = services["default"]
+            own = (await box.exec(["id", "-un"])).stdout.strip()
+            assert (await box.exec(["id", "-u"], user=own)).stdout == "1000\n"
+            for user in ("root", "0", "nobody", "1000:0", ""):
+                for call in (box.exec(["true"], user=user), box.write_file("f", "", user=user)):
+                    with pytest.raises(SandboxUserUnsupportedError, match=f"user '{user}'"):
+                        await call
+            with override_max_exec_output_size(4), pytest.raises(OutputLimitExceededError) as cut:
+                await box.exec(["echo", "too long"])
+            assert cut.value.truncated_output == "too "
+            await box.exec(["truncate", "-s", "300M", "huge"])
+            with pytest.raises(OutputLimitExceededError):
+                await box.read_file("huge")
+            with pytest.raises(PermissionError) as refused:
+                await box.write_file("/bin/new", "")
+            assert refused.value.filename == "/bin/new"
+            assert "/nowhere" in (await box.exec(["true"], cwd="/nowhere")).stderr
+            assert (await box.exec(["sh", "-c", "/etc/passwd"])).returncode == 126
+            assert box.sandbox.name in (await box.connection()).command
+            status = json.loads(manage("status", box.sandbox.name, "--json").stdout)
+            assert status["seconds_left"] > 23 * 3600
+            manage("stop", box.sandbox.name)
+            with pytest.raises(SandboxUnavailableError):
+                await box.exec(["true"])
+
+    asyncio.run(main())
+
+
+def test_a_dockerfile_is_built_and_idles(manage):
+    file = manage.write("a: ${b}/my.Dockerfile", f"FROM {images.busybox()}\nCOPY note /\n")
+    manage.write("a: ${b}/note", "built")
+    assert output_of(file, "cat /note") == (["default"], "built")
+
+
+def test_only_the_configured_sandbox_yaml_grants_hosts(manage):
+    job = {"image": images.busybox(), "command": "true"}
+    stack = {"services": {"a-job": job, "default": {"image": images.debian()} | IDLE}}
+    compose = manage.write("compose.yaml", stack)
+    manage.write("sandbox.yaml", {"egress": ["api.lab.example"]})
+    script = "curl -so /dev/null -w %{http_connect} --cacert /lab-ca.pem https://api.lab.example"
+    assert output_of(None, script) == (["default"], "200")
+    assert output_of(compose, script) == (["default"], "403")
+
+
+@pytest.mark.parametrize(
+    ("other", "complaint"),
+    [
+        ({"command": "false"}, "other exited with code 1"),
+        (
+            IDLE | {"healthcheck": {"test": "false", "interval": "200ms", "retries": 1}},
+            "other is unhealthy",
+        ),
+        (IDLE | {"privileged": True}, "other.privileged"),
+    ],
+)
+def test_half_a_stack_fails_the_sample_and_leaves_nothing(manage, other, complaint):
+    image = {"image": images.busybox()}
+    file = manage.write("c.yaml", {"services": {"default": image | IDLE, "other": image | other}})
+    before = of_samples()
+    with pytest.raises(SandboxError, match=complaint):
+        output_of(file, "true")
+    assert of_samples() == before
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "complaint"),
+    [
+        ("compose.yaml", {"services": {"web": {"image": "web"}}}, "no default service"),
+        ("sandbox.yaml", {"workspace": "."}, "has a `workspace`"),
+        ("compose.yaml", "services: [", "cannot read"),
+    ],
+)
+def test_a_wrong_configuration_fails_the_task(manage, name, content, complaint):
+    with pytest.raises(PrerequisiteError, match=complaint):
+        asyncio.run(Provider.task_init("task", str(manage.write(name, content))))
