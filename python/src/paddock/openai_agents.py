@@ -1,0 +1,148 @@
+"""A sandbox client for the OpenAI Agents SDK. It needs the `openai-agents` extra.
+
+>>> client = PaddockSandboxClient(allow=["api.example.com"])
+>>> await Runner.run(agent, task, run_config=RunConfig(sandbox=SandboxRunConfig(client=client)))
+"""
+
+import hashlib
+import json
+import re
+import secrets
+import uuid
+from typing import Literal
+
+from agents.sandbox.manifest import Manifest
+from agents.sandbox.session import (
+    BaseSandboxClient,
+    BaseSandboxClientOptions,
+    Dependencies,
+    Instrumentation,
+    SandboxSession,
+    SandboxSessionState,
+)
+from agents.sandbox.snapshot import SnapshotBase, SnapshotSpec, resolve_snapshot
+from pydantic import ConfigDict
+from typing_extensions import Unpack
+
+from ._instances import Instances
+from ._openai_session import PaddockSandboxSession, PaddockSandboxSessionState
+from ._sandbox import AsyncSandbox
+from ._settings import AnyPath, Settings, describe, several
+
+__all__ = [
+    "PaddockSandboxClient",
+    "PaddockSandboxClientOptions",
+    "PaddockSandboxSession",
+    "PaddockSandboxSessionState",
+]
+
+#: Narrow, so that a stored state can name no instance that a person made.
+_NAME = re.compile("agents-(?P<settings>[0-9a-f]{16})-[0-9a-f]{16}")
+
+
+class PaddockSandboxClientOptions(BaseSandboxClientOptions):
+    """What a sandbox is made with and may reach is the client's to say."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    type: Literal["paddock"] = "paddock"
+    #: Those that `resolve_exposed_port` may be asked for.
+    exposed_ports: tuple[int, ...] = ()
+
+
+class PaddockSandboxClient(BaseSandboxClient[PaddockSandboxClientOptions | None]):
+    """Each session is an instance with these settings, which are those of `Sandbox`."""
+
+    backend_id = "paddock"
+    supports_default_options = True
+
+    def __init__(
+        self,
+        *,
+        service: str | None = None,
+        manage: AnyPath | None = None,
+        instrumentation: Instrumentation | None = None,
+        dependencies: Dependencies | None = None,
+        **settings: Unpack[Settings],
+    ) -> None:
+        if settings.get("workspace") is not None:
+            raise TypeError(
+                "the changes to a `workspace` would go with the session; "
+                "put a LocalDir in the manifest, and take a snapshot"
+            )
+        self._service, self._settings = service, settings
+        self._instances = Instances(manage)
+        self._instrumentation, self._dependencies = instrumentation, dependencies
+        self._digest = _digest(service, settings)
+
+    async def create(
+        self,
+        *,
+        snapshot: SnapshotSpec | SnapshotBase | None = None,
+        manifest: Manifest | None = None,
+        options: PaddockSandboxClientOptions | None = None,
+    ) -> SandboxSession:
+        if not isinstance(options, PaddockSandboxClientOptions | None):
+            raise TypeError(f"Paddock cannot keep the settings of a {type(options).__name__}")
+        session_id = uuid.uuid4()
+        state = PaddockSandboxSessionState(
+            session_id=session_id,
+            instance=self._new_name(),
+            manifest=self._validate_manifest_for_create(manifest or Manifest()),
+            snapshot=resolve_snapshot(snapshot, str(session_id)),
+            exposed_ports=options.exposed_ports if options else (),
+        )
+        return self._session(state)
+
+    async def resume(self, state: SandboxSessionState) -> SandboxSession:
+        """Goes on in the same instance, or if that is gone in a new one, from the snapshot."""
+        if not isinstance(state, PaddockSandboxSessionState):
+            raise TypeError(f"Paddock cannot resume a {type(state).__name__}")
+        state.assert_path_grants_rebound()
+        if not (name := _NAME.fullmatch(state.instance)):
+            raise ValueError(f"{state.instance!r} is not the sandbox of a session")
+        if state.instance not in await self._instances.names():
+            state.instance = self._new_name()
+        elif name["settings"] != self._digest:
+            raise ValueError(
+                f"{state.instance} was made with other settings, which it would keep; "
+                f"resume it with those, or run `manage rm {state.instance}` to use its snapshot"
+            )
+        return self._session(state)
+
+    async def delete(self, session: SandboxSession) -> SandboxSession:
+        if not isinstance(session._inner, PaddockSandboxSession):
+            raise TypeError(f"Paddock cannot delete a {type(session._inner).__name__}")
+        await session._inner.shutdown()
+        await self._instances.remove(session._inner.state.instance)
+        return session
+
+    def deserialize_session_state(self, payload: dict[str, object]) -> SandboxSessionState:
+        return self._deserialize_session_state_payload(payload, PaddockSandboxSessionState)
+
+    def _new_name(self) -> str:
+        return f"agents-{self._digest}-{secrets.token_hex(8)}"
+
+    def _session(self, state: PaddockSandboxSessionState) -> SandboxSession:
+        session = PaddockSandboxSession(state, self._sandbox_for, self._instances)
+        return self._wrap_session(session, instrumentation=self._instrumentation)
+
+    def _sandbox_for(self, state: PaddockSandboxSessionState) -> AsyncSandbox:
+        settings = self._settings.copy()
+        settings["writable"] = [*several(settings.get("writable")), state.manifest.root]
+        return AsyncSandbox(
+            state.instance,
+            start=True,
+            service=self._service,
+            manage=self._instances.manage,
+            **settings,
+        )
+
+
+def _digest(service: str | None, settings: Settings) -> str:
+    """Of all but the values of keys, which may be renewed, and the time allowed."""
+    described = describe(settings)
+    grants = described["grants"] | {"ttl": None}
+    grants["secrets"] = {name: it | {"value": None} for name, it in grants["secrets"].items()}
+    text = json.dumps([service, sorted(described["flags"]), grants], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
