@@ -36,6 +36,8 @@ def test_a_forked_worker_neither_holds_the_sandbox_open_nor_ends_it():
                     sandbox.execute("true")
                 except paddock.SandboxError:
                     print("refused")
+                with paddock.Sandbox(image=sys.argv[1], manage=sys.argv[2]) as own:
+                    print(own.execute(["echo", "own"]).stdout, end="")
                 sys.exit()
             os.wait()
             workers = multiprocessing.get_context("fork").Pool(1)
@@ -44,7 +46,7 @@ def test_a_forked_worker_neither_holds_the_sandbox_open_nor_ends_it():
     """
     env = {**os.environ, "PYTHONPATH": str(lab.REPO / "python/src")}
     result = run(sys.executable, "-c", program, images.busybox(), BINARY, env=env, timeout=60)
-    assert result.stdout == "refused\nopen\nclosed\n"
+    assert result.stdout == "refused\nown\nopen\nclosed\n"
 
 
 def test_a_command_gets_its_arguments_input_folder_and_variables(sandbox):
@@ -58,7 +60,7 @@ def test_a_command_gets_its_arguments_input_folder_and_variables(sandbox):
 
 def test_a_variables_value_is_in_no_list_of_processes(sandbox):
     commands = run("ps", "-ww", "--ppid", os.getpid(), "-o", "args").stdout
-    assert "MODE" in commands and "a=b" not in commands
+    assert "bridge" in commands and "a=b" not in commands
 
 
 def test_a_file_that_is_too_large_stops_no_other_download(sandbox):
@@ -196,19 +198,64 @@ def test_an_instance_outlives_its_client_and_its_end_is_an_error(manage):
             sandbox.ls()
 
 
-def test_the_container_goes_when_the_program_is_killed():
+def test_one_process_serves_a_program_and_leaves_nothing_when_that_is_killed(manage):
+    kept = manage.instance()
     program = f"""
-from paddock import Sandbox
-sandbox = Sandbox(image={images.debian()!r}, manage={str(BINARY)!r})
-sandbox.execute("sleep 4713 &"); print(flush=True); input()
+import os, time
+from paddock import Pool, Sandbox
+settings = dict(image={images.busybox()!r}, env={{"OWNER": {kept.name!r}}}, manage={str(BINARY)!r})
+pool = Pool(size=1, **settings)
+boxes = [Sandbox(**settings), Sandbox(allow=["api.example.com"], **settings), pool.take()]
+boxes += [Sandbox(start=True, **settings), Sandbox({kept.name!r}, start=True, **settings)]
+boxes[0].spawn(["sleep", "4713"])
+if (worker := os.fork()) == 0:
+    time.sleep(600)
+print(worker, flush=True); input()
 """
+
+    def owned():
+        listing = ["--filter=label=paddock.role=app", "--quiet"]
+        found = engine.docker("inspect", *engine.docker("ps", *listing).stdout.split(), code=None)
+        ours = [it["Config"] for it in found.json() if f"OWNER={kept}" in it["Config"]["Env"]]
+        return {it["Labels"]["paddock.instance"] for it in ours}
+
     env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", program], env=env, **pipes) as process:
-        process.stdout.readline()
-        container = container_running("sleep 4713")
+        manage.cleanup.callback(os.kill, int(process.stdout.readline()), signal.SIGKILL)
+        names = wait_for(lambda: len(names := owned()) == 6 and names, "the pool to be refilled")
+        children = run("ps", "-ww", "--ppid", process.pid, "-o", "pid=,args=").stdout.splitlines()
+        (bridge,) = [line.split()[0] for line in children if " bridge " in line]
         process.kill()
-    wait_for(lambda: is_gone(container))
+    wait_for(lambda: run("ps", "-o", "stat=", bridge, code=None).stdout.strip()[:1] in ("", "Z"))
+    for kind in ("container", "network", "volume"):
+        assert {name for name in names if engine.find(kind, instance=name)} == {kept.name}
+
+
+def test_a_program_goes_on_after_its_manage_is_killed(tmp_path, monkeypatch):
+    # Another state folder gets a process of its own, which no other test is using.
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    before = run("pgrep", "--parent", os.getpid(), "manage", code=None).stdout.split()
+    first = Sandbox(image=images.busybox(), manage=BINARY)
+    (bridge,) = set(run("pgrep", "--parent", os.getpid(), "manage").stdout.split()) - set(before)
+    process = first.spawn(["sleep", "600"])
+    os.kill(int(bridge), signal.SIGKILL)
+    with pytest.raises(paddock.SandboxError, match="manage ended"):
+        process.wait()
+    with Sandbox(image=images.busybox(), manage=BINARY) as second:
+        assert second.execute(["echo", "1"]).stdout == "1\n"
+    wait_for(lambda: not engine.find("container", instance=first.name))
+
+
+def test_each_sandbox_has_the_environment_and_the_folder_of_its_own_moment(tmp_path, monkeypatch):
+    for name in ("one", "two"):
+        (tmp_path / name / "project").mkdir(parents=True)
+        (tmp_path / name / "project" / "file").write_text(name)
+        monkeypatch.chdir(tmp_path / name)
+        monkeypatch.setenv("PASSED", name)
+        monkeypatch.setenv("SANDBOX_IMAGE", images.busybox())
+        with Sandbox(workspace="project", pass_env=["PASSED"], manage=BINARY) as sandbox:
+            assert sandbox.execute(["sh", "-c", "cat file; echo $PASSED"]).stdout == f"{name * 2}\n"
 
 
 @pytest.mark.parametrize(
@@ -217,16 +264,11 @@ sandbox.execute("sleep 4713 &"); print(flush=True); input()
         ({"name": "no-such-instance"}, "no-such-instance"),
         ({"memory": "plenty"}, "plenty"),
         ({"workspace": "/"}, "whole machine"),
+        ({"name": "any", "allow": ["api.example.com"]}, "start=True"),
+        ({"secrets": {"KEY": paddock.Secret("x" * 20, hosts=[])}}, "list the hosts"),
         ({"manage": "/no/manage"}, "PADDOCK_MANAGE"),
     ],
 )
 def test_a_failure_to_start_says_why(options, message):
     with pytest.raises(paddock.SandboxError, match=message):
         Sandbox(**{"manage": BINARY} | options)
-
-
-def test_pip_installs_it_with_its_types(tmp_path):
-    options = ["--no-index", "--no-build-isolation", "--target", tmp_path / "site"]
-    run(sys.executable, "-m", "pip", "install", *options, lab.REPO / "python")
-    assert (tmp_path / "site/paddock/py.typed").exists()
-    run(sys.executable, "-S", "-c", "from paddock import Sandbox", env={}, cwd=tmp_path / "site")

@@ -18,8 +18,9 @@ pub struct Environment(Option<Arc<BTreeMap<String, Secret>>>);
 
 impl Environment {
     /// Puts this in force for `work`, in place of the process's own.
-    pub async fn scope<T>(&self, work: impl Future<Output = T>) -> T {
-        OF_THE_TASK.scope(self.clone(), work).await
+    pub fn scope<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
+        // A start's state is large, and each caller would otherwise copy it about on the stack.
+        OF_THE_TASK.scope(self.clone(), Box::pin(work))
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<String> {

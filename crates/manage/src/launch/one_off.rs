@@ -82,7 +82,7 @@ impl OneOffTemplate {
             let containers = sequence.run(&plan, std::future::pending()).await?;
             OneOff::of(sequence, containers)
         };
-        all_or_nothing(instance, started).await
+        all_or_nothing(instance, Box::pin(started)).await
     }
 
     /// The first half of a start, which takes nearly all of its time.
@@ -93,7 +93,7 @@ impl OneOffTemplate {
         let plan = Plan::new(&instance.name, Purpose::OneOffWithProxy, spec, &self.images)?;
         let made = SystemTime::now();
         let mut sequence = sequence(instance, spec, &self.settings, hosts, WARM_LIFETIME).await?;
-        let containers = all_or_nothing(instance, sequence.create(&plan)).await?;
+        let containers = all_or_nothing(instance, Box::pin(sequence.create(&plan))).await?;
         let placement = sequence.record.launch()?.placement.clone();
         let (backend, name) = (self.backend.clone(), plan.name);
         Ok(WarmOneOff { backend, name, placement, containers, made })
@@ -116,7 +116,7 @@ impl OneOffTemplate {
             let unmarked = Some(sequence.values.deadline);
             Ok(OneOff { unmarked, ..OneOff::of(sequence, containers)? })
         };
-        all_or_nothing(instance, released).await
+        all_or_nothing(instance, Box::pin(released)).await
     }
 }
 

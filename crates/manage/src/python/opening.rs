@@ -134,7 +134,7 @@ impl Opened {
         cancel: &CancellationToken,
     ) -> Result<Self> {
         let open = async {
-            let source = source.await?;
+            let source = Box::pin(source).await?;
             let sandbox = source.open().await?;
             let (backend, name, service, services) = source.whereabouts(&sandbox).await?;
             let place = Place { backend, name, service, services };
