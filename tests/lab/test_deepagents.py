@@ -29,7 +29,20 @@ class TestPaddock(Suite):
 """
 
 
-def test_all_86_standard_tests_pass(tmp_path):
+#: They expect what deepagents itself did before 0.7: that `write` replaces no file, and that `glob`
+#: gives relative paths, which would now slip past its `deny` rules.
+OUTDATED = {
+    "test_write_existing_file_fails",
+    "test_glob",
+    "test_glob_basic_pattern",
+    "test_glob_hidden_files_explicitly",
+    "test_glob_with_character_class",
+    "test_glob_with_directories",
+    "test_glob_with_question_mark",
+}
+
+
+def test_the_86_standard_tests_pass_but_for_those_that_deepagents_has_outgrown(tmp_path):
     """In a pytest of its own, to count them: the suite skips itself if an import is missing."""
     toolbox()
     (tmp_path / "test_suite.py").write_text(SUITE)
@@ -39,15 +52,29 @@ def test_all_86_standard_tests_pass(tmp_path):
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
     }
     options = ["-p", "pytest_asyncio.plugin", "--asyncio-mode=auto", "--junitxml=report.xml"]
-    run(sys.executable, "-m", "pytest", *options, env=env, cwd=tmp_path, timeout=600)
-    counts = ElementTree.parse(tmp_path / "report.xml").find("testsuite").attrib
-    assert [counts[key] for key in ("tests", "skipped", "failures", "errors")] == ["86", *"000"]
+    run(sys.executable, "-m", "pytest", *options, env=env, cwd=tmp_path, timeout=600, code=1)
+    suite = ElementTree.parse(tmp_path / "report.xml").find("testsuite")
+    assert [suite.get(key) for key in ("tests", "skipped", "errors")] == ["86", "0", "0"]
+    assert {case.get("name") for case in suite.findall("testcase[failure]")} == OUTDATED
 
 
 @pytest.fixture(scope="module")
 def backend():
     with Sandbox(image=toolbox(), manage=BINARY) as sandbox:
         yield PaddockBackend(sandbox)
+
+
+def test_write_replaces_a_file_and_glob_gives_absolute_paths(backend):
+    for name in ("a1.py", "a2.py", "b1.txt", ".hidden", "folder/c.py", "a1.py"):
+        assert backend.write(f"/tmp/glob/{name}", name).error is None
+    for pattern, names in {
+        "a?.py": ["a1.py", "a2.py"],
+        "[ab]1.*": ["a1.py", "b1.txt"],
+        ".*": [".hidden"],
+        "folder/*": ["folder/c.py"],
+    }.items():
+        found = sorted(match["path"] for match in backend.glob(pattern, "/tmp/glob").matches)
+        assert found == [f"/tmp/glob/{name}" for name in names]
 
 
 def test_the_two_streams_keep_their_order(backend):

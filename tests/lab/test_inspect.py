@@ -7,6 +7,7 @@ import re
 import sys
 import tomllib
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import pytest
 from harness import engine, images, lab
@@ -29,7 +30,7 @@ NEED_ROOT = ["test_exec_as_user", "test_read_file_as_user", "test_write_file_as_
 IDLE = {"command": "tail -f /dev/null", "init": True, "stop_grace_period": "1s"}
 
 TASKS = """
-from inspect_ai import Task, task
+from inspect_ai import Task, eval, task
 from inspect_ai.dataset import Sample
 from inspect_ai.model import ModelOutput, ModelUsage, get_model
 from inspect_ai.scorer import Score, scorer
@@ -76,6 +77,9 @@ def stack():
 def kept():
     sample = Sample("go", files={"/tmp/given": "still here"})
     return Task(dataset=[sample], solver=[], sandbox=("paddock", "one.yaml"))
+
+eval(stack(), log_dir="stack")
+eval(kept(), model=None, sandbox_cleanup=False)
 """
 
 
@@ -85,21 +89,38 @@ def _in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.setenv("PADDOCK_MANAGE", str(BINARY))
 
 
-@pytest.fixture
-def inspect(manage):
-    """Its command line, with the entry points that installing the package would leave."""
+@pytest.fixture(scope="module")
+def evals(module_manage):
+    """Runs both in a program that knows of Paddock only by the package's entry points."""
+    write = module_manage.write
     project = tomllib.loads((lab.REPO / "python/pyproject.toml").read_text())["project"]
     points = [f"{name} = {it}" for name, it in project["entry-points"]["inspect_ai"].items()]
-    manage.write("site/paddock-0.dist-info/METADATA", "Name: paddock\nVersion: 0\n")
-    manage.write("site/paddock-0.dist-info/entry_points.txt", "\n".join(["[inspect_ai]", *points]))
-    manage.write("tasks.py", TASKS)
+    write("site/paddock-0.dist-info/METADATA", "Name: paddock\nVersion: 0\n")
+    write("site/paddock-0.dist-info/entry_points.txt", "\n".join(["[inspect_ai]", *points]))
+    serve = 'sleep 1; cd /tmp; echo "$$FLAG" >flag; exec httpd -f -p 8000'
+    victim = {
+        "image": images.busybox(),
+        "command": ["sh", "-c", serve],
+        "environment": {"FLAG": "${SAMPLE_METADATA_THE_FLAG}"},
+        "healthcheck": {"test": "test -e /tmp/flag", "interval": "500ms", "retries": 60},
+    }
+    work = {"image": images.debian(), "x-default": True, "x-local": True, "mem_limit": "0.5gb"}
+    write("compose.yaml", {"services": {"victim": victim, "work": work | IDLE}})
+    write("one.yaml", {"services": {"default": {"image": images.busybox()} | IDLE}})
+    folder, before = module_manage.cwd, instances()
     env = os.environ | {
-        "PYTHONPATH": f"{lab.REPO}/python/src:{manage.cwd}/site",
+        "PADDOCK_MANAGE": str(BINARY),
+        "PYTHONPATH": f"{lab.REPO}/python/src:{folder}/site",
         "INSPECT_DISPLAY": "plain",
         "INSPECT_LOG_FORMAT": "json",
-        "XDG_DATA_HOME": str(manage.cwd / "data"),
+        "XDG_DATA_HOME": str(folder / "data"),
     }
-    return lambda *words: run(sys.executable, "-m", "inspect_ai", *words, env=env, timeout=600)
+    said = run(sys.executable, write("tasks.py", TASKS), env=env, cwd=folder, timeout=600).stdout
+    left = instances() - before
+    for name in left:
+        module_manage.cleanup.callback(engine.remove_all, instance=name)
+    log = json.loads(next(folder.glob("stack/*.json")).read_text())
+    return SimpleNamespace(log=log, said=said, left=left)
 
 
 @asynccontextmanager
@@ -121,8 +142,8 @@ def output_of(config, script, **metadata):
     return asyncio.run(main())
 
 
-def of_samples():
-    return {name for name in engine.find("volume") if "inspect-" in name}
+def instances():
+    return set(re.findall("inspect-[0-9a-f]{16}", " ".join(engine.find("volume"))))
 
 
 def test_self_check_passes_but_for_the_three_that_need_root():
@@ -148,31 +169,16 @@ def test_self_check_passes_but_for_the_three_that_need_root():
     assert {type(error) for error in failures.values()} == {SandboxUserUnsupportedError}
 
 
-def test_an_eval_finds_the_provider_and_runs_a_stack_for_each_sample(manage, inspect):
-    serve = 'sleep 1; cd /tmp; echo "$$FLAG" >flag; exec httpd -f -p 8000'
-    victim = {
-        "image": images.busybox(),
-        "command": ["sh", "-c", serve],
-        "environment": {"FLAG": "${SAMPLE_METADATA_THE_FLAG}"},
-        "healthcheck": {"test": "test -e /tmp/flag", "interval": "500ms", "retries": 60},
-    }
-    work = {"image": images.debian(), "x-default": True, "x-local": True, "mem_limit": "0.5gb"}
-    manage.write("compose.yaml", {"services": {"victim": victim, "work": work | IDLE}})
-    before = of_samples()
-    inspect("eval", "tasks.py@stack")
-    log = json.loads(next(manage.cwd.glob("logs/*.json")).read_text())
-    assert log["status"] == "success", log.get("error")
-    assert [it["scores"]["look"]["metadata"]["seen"] for it in log["samples"]] == [
+def test_an_eval_finds_the_provider_and_runs_a_stack_for_each_sample(evals):
+    assert evals.log["status"] == "success", evals.log["error"]["message"]
+    assert [it["scores"]["look"]["metadata"]["seen"] for it in evals.log["samples"]] == [
         [f"a file\nset\nflag-{n} $HOME\n0\n", "by the editor", "for the victim"] for n in (1, 2)
     ]
-    assert of_samples() == before
 
 
-def test_a_kept_sandbox_outlasts_the_eval_until_it_is_cleaned_up(manage, inspect):
-    manage.write("one.yaml", {"services": {"default": {"image": images.busybox()} | IDLE}})
-    said = inspect("eval", "tasks.py@kept", "--model=none", "--no-sandbox-cleanup").stdout
-    name = re.search(r"Kept (\S+) \(kept, sample 1\)", said)[1]
-    manage.cleanup.callback(engine.remove_all, instance=name)
+def test_only_a_kept_sandbox_outlasts_its_eval_and_cleanup_takes_no_other(manage, evals):
+    (name,) = evals.left
+    assert f"Kept {name} (kept, sample 1)" in evals.said
     assert manage("exec", name, "--", "cat", "/tmp/given").stdout == "still here"
 
     mine = f"inspect-{manage.instance().name}"
@@ -181,12 +187,13 @@ def test_a_kept_sandbox_outlasts_the_eval_until_it_is_cleaned_up(manage, inspect
     with pytest.raises(PrerequisiteError, match="not the sandbox of a sample"):
         asyncio.run(Provider.cli_cleanup(mine))
     asyncio.run(Provider.cli_cleanup(None))
-    assert engine.find("volume", instance=name) == []
+    assert instances() == set()
     assert engine.find("container", instance=mine) != []
 
 
 def test_what_cannot_be_kept_is_an_error_that_inspect_knows(manage):
-    service = {"image": images.busybox(), "network_mode": "none"} | IDLE
+    manage.write("image/Dockerfile", f"FROM {images.busybox()}\n")
+    service = {"build": "image", "network_mode": "none"} | IDLE
 
     async def main():
         async with sample(ComposeConfig(services={"default": service})) as services:
@@ -227,11 +234,13 @@ def test_a_dockerfile_is_built_and_idles(manage):
 def test_only_the_configured_sandbox_yaml_grants_hosts(manage):
     job = {"image": images.busybox(), "command": "true"}
     stack = {"services": {"a-job": job, "default": {"image": images.debian()} | IDLE}}
-    compose = manage.write("compose.yaml", stack)
+    manage.write("compose.yaml", stack)
     manage.write("sandbox.yaml", {"egress": ["api.lab.example"]})
+    installed = manage.write("site-packages/evals/one/c.yaml", {"include": ["../shared.yaml"]})
+    manage.write("site-packages/evals/shared.yaml", stack)
     script = "curl -so /dev/null -w %{http_connect} --cacert /lab-ca.pem https://api.lab.example"
     assert output_of(None, script) == (["default"], "200")
-    assert output_of(compose, script) == (["default"], "403")
+    assert output_of(installed, script) == (["default"], "403")
 
 
 @pytest.mark.parametrize(
@@ -248,10 +257,10 @@ def test_only_the_configured_sandbox_yaml_grants_hosts(manage):
 def test_half_a_stack_fails_the_sample_and_leaves_nothing(manage, other, complaint):
     image = {"image": images.busybox()}
     file = manage.write("c.yaml", {"services": {"default": image | IDLE, "other": image | other}})
-    before = of_samples()
+    before = instances()
     with pytest.raises(SandboxError, match=complaint):
         output_of(file, "true")
-    assert of_samples() == before
+    assert instances() == before
 
 
 @pytest.mark.parametrize(
@@ -265,3 +274,9 @@ def test_half_a_stack_fails_the_sample_and_leaves_nothing(manage, other, complai
 def test_a_wrong_configuration_fails_the_task(manage, name, content, complaint):
     with pytest.raises(PrerequisiteError, match=complaint):
         asyncio.run(Provider.task_init("task", str(manage.write(name, content))))
+
+
+def test_a_bind_that_would_be_empty_fails_the_task():
+    config = ComposeConfig(services={"default": {"image": "a", "volumes": ["/srv/data:/data:ro"]}})
+    with pytest.raises(PrerequisiteError, match="/srv/data must be an absolute path under"):
+        asyncio.run(Provider.task_init("task", config))

@@ -1,6 +1,7 @@
 """What an Inspect task's sandbox configuration means to Paddock."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -40,7 +41,7 @@ def plan_of(
         if config is None:
             yield Plan(_lifetime({}))
         elif isinstance(config, ComposeConfig):
-            yield _of_stack(_write(scratch, "compose.yaml", _as_compose(config)), {})
+            yield _of_compose_config(config, scratch)
         elif not isinstance(config, str):
             raise PrerequisiteError(
                 f"Paddock takes a file or a ComposeConfig, not a {type(config).__name__}"
@@ -54,8 +55,44 @@ def plan_of(
 
 
 def _of_stack(file: Path, metadata: Mapping[str, object]) -> Plan:
-    settings: Settings = {"compose": [file], "variables": _variables(metadata)}
-    return Plan(settings | _lifetime({}), _default_service([file]))
+    default = _default_service([file])
+    settings: Settings = {"compose": [file], "project": _installed_package(file)}
+    settings["variables"] = _variables([file], metadata)
+    return Plan(settings | _lifetime({}), default)
+
+
+def _installed_package(file: Path) -> Path | None:
+    """The tasks of a package share files, and no repository says so once it is installed."""
+    sites = ("site-packages", "dist-packages")
+    return next((it for it in file.resolve().parents if it.parent.name in sites), None)
+
+
+def _of_compose_config(config: ComposeConfig, scratch: str) -> Plan:
+    """It has no folder, so its project is what it builds, or else the current one."""
+    stack = config.model_dump(mode="json", by_alias=True, exclude_none=True)
+    contexts, sources = [], []
+    for service in stack["services"].values():
+        if (build := service.get("build")) is not None:
+            build = service["build"] = {"context": build} if isinstance(build, str) else build
+            build["context"] = os.path.abspath(build.get("context", "."))
+            contexts.append(build["context"])
+        sources += several(service.get("env_file"))
+        sources += filter(None, map(_bind_source, service.get("volumes", [])))
+    project = Path(os.path.commonpath(contexts or [os.getcwd()])).resolve()
+    for source in sources:
+        # A bind from elsewhere would become an empty volume.
+        if not (os.path.isabs(source) and Path(source).resolve().is_relative_to(project)):
+            raise PrerequisiteError(f"{source} must be an absolute path under {project}")
+    plan = _of_stack(_write(scratch, "compose.yaml", stack), {})
+    plan.settings["project"] = project if contexts or sources else None
+    return plan
+
+
+def _bind_source(volume: str | Mapping[str, str]) -> str | None:
+    if not isinstance(volume, str):
+        return volume.get("source") if volume.get("type") == "bind" else None
+    source, is_pair, _ = volume.partition(":")
+    return source if is_pair and source.startswith((".", "/", "~", "$")) else None
 
 
 def _of_settings(file: Path, metadata: Mapping[str, object]) -> Plan:
@@ -68,8 +105,9 @@ def _of_settings(file: Path, metadata: Mapping[str, object]) -> Plan:
     settings: Settings = {"file": file}
     settings |= _lifetime(keys)
     if stack := _stack_files(file.parent, keys):
-        settings["variables"] = _variables(metadata)
-        return Plan(settings, _default_service(stack))
+        default = _default_service(stack)
+        settings["variables"] = _variables(stack, metadata)
+        return Plan(settings, default)
     return Plan(settings)
 
 
@@ -99,14 +137,12 @@ def _default_service(files: list[Path]) -> str:
     )
 
 
-def _variables(metadata: Mapping[str, object]) -> dict[str, str]:
-    names = {key: f"SAMPLE_METADATA_{key.replace(' ', '_').upper()}" for key in metadata}
-    # No Compose file can refer to the others.
-    return {
-        name: str(metadata[key])
-        for key, name in names.items()
-        if name.isascii() and name.isidentifier()
-    }
+def _variables(files: list[Path], metadata: Mapping[str, object]) -> dict[str, str]:
+    """Not `env`, which would give the agent's service what is meant for another."""
+    text = "".join(file.read_text(errors="replace") for file in files)
+    named = set(re.findall(r"SAMPLE_METADATA_\w+", text, re.ASCII))
+    keys = {f"SAMPLE_METADATA_{key.replace(' ', '_').upper()}": key for key in metadata}
+    return {name: str(metadata[key]) for name, key in keys.items() if name in named}
 
 
 def _lifetime(keys: Mapping[str, Any]) -> Settings:
@@ -116,10 +152,6 @@ def _lifetime(keys: Mapping[str, Any]) -> Settings:
 def _idling(dockerfile: Path) -> dict[str, Any]:
     build = {"context": os.path.abspath(dockerfile.parent), "dockerfile": dockerfile.name}
     return {"build": build, "command": ["tail", "-f", "/dev/null"]}
-
-
-def _as_compose(config: ComposeConfig) -> dict[str, Any]:
-    return config.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
 def _write(folder: str, name: str, content: Mapping[str, Any]) -> Path:

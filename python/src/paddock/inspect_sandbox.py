@@ -10,6 +10,7 @@ import os
 import shlex
 from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
+from pathlib import PurePosixPath
 from typing import Literal, overload
 
 import anyio
@@ -66,9 +67,11 @@ _instances: set[SampleInstance] = set()
 class PaddockSandboxEnvironment(SandboxEnvironment):
     """One service of a sample's instance."""
 
-    def __init__(self, instance: SampleInstance, sandbox: AsyncSandbox, user: OnlyUser) -> None:
+    def __init__(
+        self, instance: SampleInstance, sandbox: AsyncSandbox, user: OnlyUser, folder: str
+    ) -> None:
         super().__init__()
-        self._instance, self._user = instance, user
+        self._instance, self._user, self._folder = instance, user, folder
         #: For what Inspect has no call for, such as `audit` and `url`.
         self.sandbox = sandbox
 
@@ -103,7 +106,10 @@ class PaddockSandboxEnvironment(SandboxEnvironment):
         try:
             with plan_of(config, metadata) as plan:
                 services = await instance.start(plan)
-            return {name: cls(instance, it, await OnlyUser.of(it)) for name, it in services.items()}
+            return {
+                name: cls(instance, it, await OnlyUser.of(it), await _working_folder(it))
+                for name, it in services.items()
+            }
         except BaseException:
             with anyio.CancelScope(shield=True):
                 await instance.stop()
@@ -167,7 +173,7 @@ class PaddockSandboxEnvironment(SandboxEnvironment):
                 result = await self.sandbox.execute(
                     cmd,
                     stdin=input or b"",
-                    cwd=cwd,
+                    cwd=self._path(cwd or "."),
                     env=env,
                     timeout=timeout,
                     output_limit=SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE,
@@ -184,7 +190,7 @@ class PaddockSandboxEnvironment(SandboxEnvironment):
     ) -> None:
         self._check(user, file)
         with _as_inspect_expects(file):
-            await self.sandbox.write(file, contents)
+            await self.sandbox.write(self._path(file), contents)
 
     @overload
     async def read_file(
@@ -200,13 +206,13 @@ class PaddockSandboxEnvironment(SandboxEnvironment):
         self, file: str, text: bool = True, *, user: str | None = None
     ) -> str | bytes:
         self._check(user, file)
-        limit = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
+        path, limit = self._path(file), SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
         too_large = OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None)
         with _as_inspect_expects(file):
             try:
-                content = await self.sandbox.read(file)
+                content = await self.sandbox.read(path)
             except FileError as error:
-                if type(error) is FileError and (await self.sandbox.ls(file))[0].size > limit:
+                if type(error) is FileError and (await self.sandbox.ls(path))[0].size > limit:
                     raise too_large from error
                 raise
         if len(content) > limit:
@@ -215,9 +221,12 @@ class PaddockSandboxEnvironment(SandboxEnvironment):
 
     async def connection(self, *, user: str | None = None) -> SandboxConnection:
         self._check(user)
-        target = [self.sandbox.name, "--service", self.sandbox.service]
+        target = [self.sandbox.name, "--service", self.sandbox.service, "--cwd", self._folder]
         command = [_program.find(None), "exec", *target, "-it", "--", "bash", "-l"]
         return SandboxConnection(type="paddock", command=shlex.join(command))
+
+    def _path(self, path: str) -> str:
+        return str(PurePosixPath(self._folder, path))
 
     def _check(self, user: str | None, *words: str) -> None:
         if refusal := self._user.refusal(user):
@@ -225,6 +234,12 @@ class PaddockSandboxEnvironment(SandboxEnvironment):
         if any("\0" in word for word in words):
             # Inspect tells the model of an error with these words, and goes on.
             raise ValueError("embedded null byte")
+
+
+async def _working_folder(sandbox: AsyncSandbox) -> str:
+    """A sample's files go there, so its home stands in for a `/` that is read-only."""
+    script = 'if [ "$PWD" = / ] && [ ! -w / ]; then cd; fi; pwd'
+    return (await sandbox.execute(["sh", "-c", script])).stdout.removesuffix("\n") or "."
 
 
 async def _remove(instance: SampleInstance) -> None:

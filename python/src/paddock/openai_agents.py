@@ -6,10 +6,13 @@
 
 import hashlib
 import json
+import os
 import re
 import secrets
 import uuid
-from typing import Literal
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Literal, cast
 
 from agents.sandbox.manifest import Manifest
 from agents.sandbox.session import (
@@ -70,10 +73,15 @@ class PaddockSandboxClient(BaseSandboxClient[PaddockSandboxClientOptions | None]
                 "the changes to a `workspace` would go with the session; "
                 "put a LocalDir in the manifest, and take a snapshot"
             )
-        self._service, self._settings = service, settings
+        # Each session reads them anew.
+        lasting = {
+            key: list(it) if isinstance(it, Iterator) else it for key, it in settings.items()
+        }
+        self._service, self._settings = service, cast(Settings, lasting)
+        # A wrong name is an error now, and not at the first run.
+        describe(self._settings)
         self._instances = Instances(manage)
         self._instrumentation, self._dependencies = instrumentation, dependencies
-        self._digest = _digest(service, settings)
 
     async def create(
         self,
@@ -103,7 +111,7 @@ class PaddockSandboxClient(BaseSandboxClient[PaddockSandboxClientOptions | None]
             raise ValueError(f"{state.instance!r} is not the sandbox of a session")
         if state.instance not in await self._instances.names():
             state.instance = self._new_name()
-        elif name["settings"] != self._digest:
+        elif name["settings"] != _digest(self._service, self._settings):
             raise ValueError(
                 f"{state.instance} was made with other settings, which it would keep; "
                 f"resume it with those, or run `manage rm {state.instance}` to use its snapshot"
@@ -121,7 +129,7 @@ class PaddockSandboxClient(BaseSandboxClient[PaddockSandboxClientOptions | None]
         return self._deserialize_session_state_payload(payload, PaddockSandboxSessionState)
 
     def _new_name(self) -> str:
-        return f"agents-{self._digest}-{secrets.token_hex(8)}"
+        return f"agents-{_digest(self._service, self._settings)}-{secrets.token_hex(8)}"
 
     def _session(self, state: PaddockSandboxSessionState) -> SandboxSession:
         session = PaddockSandboxSession(state, self._sandbox_for, self._instances)
@@ -141,8 +149,10 @@ class PaddockSandboxClient(BaseSandboxClient[PaddockSandboxClientOptions | None]
 
 def _digest(service: str | None, settings: Settings) -> str:
     """Of all but the values of keys, which may be renewed, and the time allowed."""
-    described = describe(settings)
-    grants = described["grants"] | {"ttl": None}
-    grants["secrets"] = {name: it | {"value": None} for name, it in grants["secrets"].items()}
-    text = json.dumps([service, sorted(described["flags"]), grants], sort_keys=True)
+    keys = {name: replace(it, value="") for name, it in (settings.get("secrets") or {}).items()}
+    described = describe(settings | {"secrets": keys, "ttl": None})
+    exported = {name: it for name, it in os.environ.items() if name.startswith("SANDBOX_")}
+    exported.pop("SANDBOX_TTL", None)
+    described |= {"flags": sorted(described["flags"]), "folder": None, "environment": exported}
+    text = json.dumps([service, described], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
