@@ -14,12 +14,13 @@ from clocks import seconds
 from harness.engine import docker
 from harness.manage import BINARY, Instance, Manage
 from mcp import Client, StdioServerParameters
-from paddock import Sandbox
+from paddock import Pool, Sandbox, Secret
 from toolbox import LOCAL_TAG, toolbox
 
 ROUNDS = int(sys.argv[1])
 #: A call on an open client is cheap, so it is measured this many times more.
 OFTEN = 20
+REFILL_SECONDS = 1.5
 TRUE = ["bash", "-c", "true"]
 HARDENED = [
     *("--network=none", "--user=1000", "--read-only", "--cap-drop=ALL"),
@@ -56,6 +57,7 @@ def beside_docker(manage: Manage, folder: Path) -> None:
     )
     open_clients = asyncio.run(in_turns(manage, box, folder))
     fresh = asyncio.run(in_fresh_containers(manage, folder))
+    pooled = from_a_pool()
 
     print("| `bash -c true` | Ours | Docker | Ratio | Target |\n|---|---|---|---|---|")
     names = ["Python, open client", "MCP, in its own container", "MCP, in an instance"]
@@ -66,6 +68,10 @@ def beside_docker(manage: Manage, folder: Path) -> None:
     times = f"{fresh:.1f} ms | `run --rm` {docker_run:.0f} ms"
     ratio = f"{docker_run / fresh:.1f}× faster | 10× faster"
     print(f"| MCP `--fresh`, a command each second | {times} | {ratio} |")
+    for name, rounds in pooled.items():
+        ours, theirs = (median(times) * 1000 for times in zip(*rounds, strict=True))
+        ratio = f"{median(slow / fast for fast, slow in rounds):.1f}× faster | 20× faster"
+        print(f"| `Pool.take` {name} | {ours:.1f} ms | `run --rm` {theirs:.0f} ms | {ratio} |")
     for name, ours, peer, theirs in [
         ("exec", manage_exec, "exec", docker_exec),
         ("run", manage_run, "run --rm", docker_run),
@@ -121,6 +127,23 @@ async def in_turns(manage: Manage, box: Instance, folder: Path) -> tuple[Rounds,
                 for rounds, client in [(own, session), (named, instance)]:
                     rounds.append((median([await bash(client) for _ in range(OFTEN)]), theirs))
     return python, own, named
+
+
+def from_a_pool() -> dict[str, Rounds]:
+    """`take` and a first command, beside the `docker run` of the same round."""
+    key = Secret("sk-" + "0123456789" * 4, hosts=["api.example.com"])
+    rounds = {"with a host": Rounds(), "with a host and a key": Rounds()}
+    with Pool(size=2, manage=BINARY) as pool:
+        for _ in range(ROUNDS):
+            theirs = seconds(lambda: docker("run", "--rm", *HARDENED, LOCAL_TAG, *TRUE))
+            for samples, secrets in zip(rounds.values(), [{}, {"KEY": key}], strict=True):
+                began = time.perf_counter()
+                with pool.take(allow=["files.example.com"], secrets=secrets, ttl="10m") as sandbox:
+                    execute(sandbox, "true")
+                    samples.append((time.perf_counter() - began, theirs))
+                # The refill must slow down neither side of the next measurement.
+                time.sleep(REFILL_SECONDS)
+    return rounds
 
 
 async def in_fresh_containers(manage: Manage, folder: Path) -> float:

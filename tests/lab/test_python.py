@@ -187,6 +187,23 @@ def test_a_conflict_is_raised_with_the_result_or_else_by_close(tmp_path):
     sandbox.close()
 
 
+def test_a_conflict_of_a_process_is_raised_by_wait_or_else_by_the_next_call(tmp_path):
+    def conflict(name):
+        process = sandbox.spawn(["sh", "-c", f"read _; echo inside >{name}"])
+        (tmp_path / name).write_text("outside")
+        process.stdin.close()
+        wait_for(lambda: not process.is_running)
+        return process
+
+    with Sandbox(image=images.busybox(), workspace=tmp_path, manage=BINARY) as sandbox:
+        with pytest.raises(paddock.WorkspaceError) as raised:
+            conflict("awaited").wait()
+        assert raised.value.result.changes.conflicts == ["awaited"]
+        conflict("unheeded")
+        with pytest.raises(paddock.WorkspaceError, match="unheeded"):
+            sandbox.execute(["true"])
+
+
 def test_an_instance_outlives_its_client_and_its_end_is_an_error(manage):
     box = manage.start("--image", images.busybox(), "--", "sleep", "999")
     with Sandbox(box.name, manage=BINARY) as sandbox:

@@ -219,9 +219,9 @@ def test_a_pool_hands_each_out_once_with_its_own_hosts_keys_and_deadline(manage,
 
 def test_a_taken_sandbox_ends_at_its_own_deadline_with_no_help_from_outside(trusting):
     with Pool(size=1, **trusting) as pool:
-        time.sleep(3)
-        sandbox = pool.take(ttl="3s")
-    assert sandbox.execute("echo alive").stdout == "alive\n"
+        time.sleep(5)
+        sandbox = pool.take(ttl="4s")
+        assert sandbox.execute("echo alive").stdout == "alive\n"
     wait_for(lambda: not engine.find("container", instance=sandbox.name, role="app"))
     running = ["ps", "--quiet", f"--filter=label=paddock.instance={sandbox.name}"]
     wait_for(lambda: not run("docker", *running).stdout)

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::io::{self, ErrorKind};
 use std::os::unix::net::UnixListener;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use rustix::io::{Errno, FdFlags, fcntl_setfd};
@@ -12,6 +13,13 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use crate::linux;
 
 const ANSWER_TIME: Duration = Duration::from_millis(500);
+
+static IS_SHARING: AtomicBool = AtomicBool::new(true);
+
+/// For a process at work on many instances, where a child of one would hold up the others.
+pub fn never_share_with_children() {
+    IS_SHARING.store(false, Ordering::Relaxed);
+}
 
 /// It is freed however its holder ends.
 pub struct HostLock(UnixListener);
@@ -27,7 +35,10 @@ impl HostLock {
 
     /// A program that we start from now on keeps the lock if it outlives us.
     pub fn share_with_children(&self) -> io::Result<()> {
-        Ok(fcntl_setfd(&self.0, FdFlags::empty())?)
+        if IS_SHARING.load(Ordering::Relaxed) {
+            fcntl_setfd(&self.0, FdFlags::empty())?;
+        }
+        Ok(())
     }
 
     /// Calls `give_way` whenever another command [asks](Self::ask_to_give_way) for that.

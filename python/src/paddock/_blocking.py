@@ -88,8 +88,8 @@ class Sandbox(_Blocking[AsyncSandbox]):
     """One container, from now until `close`. Any number of threads may use it at once.
 
     With no `name` it is a new one, which keeps nothing. With a `name` it is that running instance,
-    which `close` leaves running, and `start=True` first creates or resumes it. Relative paths in the
-    sandbox start at its working directory.
+    which `close` leaves running, and `start=True` first creates or resumes it. Relative paths in
+    the sandbox start at its working directory.
     """
 
     def __init__(
@@ -150,9 +150,9 @@ class Sandbox(_Blocking[AsyncSandbox]):
 
 
 class Pool(_Blocking[AsyncPool]):
-    """Keeps `size` containers started, each with a proxy, from now until `close`.
+    """Keeps `size` containers started, from now until `close`.
 
-    They run nothing and reach nothing until they are taken.
+    Each has a proxy, and runs nothing and reaches nothing until it is taken.
     """
 
     def __init__(

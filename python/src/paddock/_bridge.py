@@ -56,6 +56,16 @@ class Call:
         if not self.last.done():
             self.bridge.post({"id": self.number, "call": "cancel"})
 
+    def abandon(self) -> None:
+        """The same for a caller that will not read the reply, which may be on its way already."""
+
+        def warn(reply: Future[Reply]) -> None:
+            if not reply.exception() and (problem := reply.result().problem):
+                log.warning("warning: %s", problem)
+
+        self.cancel()
+        self.last.add_done_callback(warn)
+
     def answer(self, outcome: Reply | SandboxError, is_last: bool) -> None:
         for future in (self.first, self.last) if is_last else (self.first,):
             if future.done():

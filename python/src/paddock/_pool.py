@@ -9,16 +9,16 @@ from . import _bridge, _program
 from ._errors import SandboxError
 from ._sandbox import AsyncSandbox
 from ._settings import AnyPath, Grants, Settings, describe, describe_grants
-from ._waiting import Handle, Wait, reply_to, suspend
+from ._waiting import Handle, Wait, suspend
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
 class AsyncPool:
-    """Keeps `size` containers started, each with a proxy, from `async with` or `await` until `close`.
+    """Keeps `size` containers started, from `async with` or `await` until `close`.
 
-    They run nothing and reach nothing until they are taken.
+    Each has a proxy, and runs nothing and reaches nothing until it is taken.
     """
 
     def __init__(
@@ -34,9 +34,10 @@ class AsyncPool:
 
     async def __aenter__(self) -> AsyncPool:
         if self._handle is None:
-            call = _bridge.shared(self._program).begin("pool", self._request)
-            self._handle = Handle(call, "pool")
-            await reply_to(call, self._wait)
+            self._handle = Handle(
+                _bridge.shared(self._program).begin("pool", self._request), "pool"
+            )
+        await self._handle.ready(self._wait)
         return self
 
     async def __aexit__(self, *exception: object) -> None:

@@ -99,7 +99,11 @@ class AsyncProcess:
         if self.is_running:
             raise TimeoutError(f"the process is still running after {timeout} seconds")
         reply = self._call.last.result()
-        return reply.checked(result_of(reply.fields, reply.parts))
+        result = result_of(reply.fields, reply.parts)
+        if self._handle.is_closed:
+            return result
+        # Its own reply may never be read, so a change that did not arrive waits for a call.
+        return (await reply_to(self._handle.begin("arrival", {}), self._wait)).checked(result)
 
     async def kill(self) -> None:
         """It and its descendants get TERM, and two seconds later KILL. Returns once it has gone."""

@@ -27,8 +27,8 @@ class AsyncSandbox:
     """One container, from `async with` or `await` until `close`. Cancelling a call ends its work.
 
     With no `name` it is a new one, which keeps nothing. With a `name` it is that running instance,
-    which `close` leaves running, and `start=True` first creates or resumes it. Relative paths in the
-    sandbox start at its working directory.
+    which `close` leaves running, and `start=True` first creates or resumes it. Relative paths in
+    the sandbox start at its working directory.
     """
 
     #: As `manage ls` shows it.
@@ -57,9 +57,9 @@ class AsyncSandbox:
 
     async def __aenter__(self) -> AsyncSandbox:
         if self._held is None:
-            call = self._begin()
-            self._held = Handle(call, "sandbox")
-            vars(self).update((await reply_to(call, self._wait)).fields)
+            self._held = Handle(self._begin(), "sandbox")
+        place = (await self._held.ready(self._wait)).fields
+        self.name, self.service, self.services = place["name"], place["service"], place["services"]
         return self
 
     async def __aexit__(self, *exception: object) -> None:
@@ -253,10 +253,13 @@ class AsyncSandbox:
                 callback = on_stdout if chunk.stream == "stdout" else on_stderr
                 if callback and chunk.text and inspect.isawaitable(work := callback(chunk.text)):
                     await work
-            return await reply_to(call, self._wait)
+            await self._wait(call.first, None)
+        except BaseException:
+            call.abandon()
+            raise
         finally:
-            call.cancel()
             feed.forget()
+        return call.first.result()
 
 
 def _command(

@@ -55,21 +55,24 @@ async def reply_to(call: Call, wait: Wait) -> Reply:
     try:
         await wait(call.first, None)
     except BaseException:
-        call.cancel()
+        call.abandon()
         raise
     return call.first.result()
 
 
 class Handle:
-    """A sandbox or a pool that the child holds open, until `close` or until nothing refers to it."""
+    """A sandbox or a pool that the child holds open, until it is closed or collected."""
 
     def __init__(self, opened: Call, kind: str) -> None:
         self._opened, self._kind = opened, kind
-        self._is_closed = False
+        self.is_closed = False
         weakref.finalize(self, opened.cancel)
 
+    async def ready(self, wait: Wait) -> Reply:
+        return await reply_to(self._opened, wait)
+
     def begin(self, operation: str, arguments: Mapping[str, Any], data: bytes = b"") -> Call:
-        if self._is_closed:
+        if self.is_closed:
             raise SandboxError(f"the {self._kind} is closed")
         return self._opened.bridge.begin(operation, arguments, data, self._opened.number)
 
@@ -79,11 +82,11 @@ class Handle:
         return lambda: bridge.tell(operation, arguments, number)
 
     async def close(self, wait: Wait) -> None:
-        was_closed, self._is_closed = self._is_closed, True
+        was_closed, self.is_closed = self.is_closed, True
         # What a forked process has inherited is not its own to end.
         if self._opened.bridge.is_inherited:
             return
         self._opened.cancel()
         await wait(self._opened.last, None)
-        if not was_closed:
+        if not was_closed and not self._opened.first.exception():
             self._opened.last.result().checked(None)

@@ -77,6 +77,25 @@ impl AgentSandbox {
         work: impl Future<Output = Result<T>>,
     ) -> Result<Applied<T>> {
         let value = self.look(cancel, work).await;
+        self.apply_back(value, cancel).await
+    }
+
+    /// The same for work whose answer may never be read.
+    pub(crate) async fn change_unattended<T>(
+        &self,
+        cancel: &CancellationToken,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<Applied<T>> {
+        let (value, unread) = (self.look(cancel, work).await, CancellationToken::new());
+        unread.cancel();
+        self.apply_back(value, &unread).await
+    }
+
+    async fn apply_back<T>(
+        &self,
+        value: Result<T>,
+        cancel: &CancellationToken,
+    ) -> Result<Applied<T>> {
         let Some(workspace) = &self.workspace else {
             return Ok(Applied { value: value?, changes: None, arrival: Ok(()) });
         };

@@ -59,6 +59,7 @@ struct Bridge {
 /// Ends when stdin does, after every call has been cancelled and every sandbox closed.
 pub(crate) async fn serve() -> Result<()> {
     host::process::raise_descriptor_limit();
+    host::lock::never_share_with_children();
     let (input, output) = rmcp::transport::stdio_pipes();
     let (outbox, writer) = Outbox::new(output);
     let tasks = LocalSet::new();

@@ -49,6 +49,8 @@ pub(super) enum ToolCall {
     Kill {
         process: u64,
     },
+    /// Tells of the changes that did not arrive, and that no call has told of.
+    Arrival {},
     Url {
         port: u16,
     },
@@ -166,6 +168,10 @@ impl ToolCall {
                 feed.input.get().inspect(|input| input.control(Control::End));
                 Ok(Reply::default())
             }
+            Self::Arrival {} => Ok(Reply {
+                not_arrived: served.source.ensure_all_arrived().err(),
+                ..Reply::default()
+            }),
             Self::Url { port } => Reply::of(served.ports.url(port)?),
             Self::Ls { path } => Reply::of(sandbox.look(cancel, tools.list(&path)).await?),
             Self::Read { path } => {
@@ -230,7 +236,10 @@ async fn stream(
             never = begin => never,
         }
     };
-    let work = async |tap: &Tap| served.sandbox.change(&caller.cancel, run(tap)).await;
+    let work = async |tap: &Tap| match stdin {
+        Some(_) => served.sandbox.change(&caller.cancel, run(tap)).await,
+        None => served.sandbox.change_unattended(&caller.cancel, run(tap)).await,
+    };
     with_output(feed.carry(&caller.cancel, work).await?)
 }
 
