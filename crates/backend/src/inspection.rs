@@ -32,7 +32,7 @@ pub enum CanarySite {
 pub struct Inspection {
     /// One for each of the plan's services, in its order.
     pub apps: Vec<InspectedApp>,
-    /// `egress` and its sidecar, by service name.
+    /// `egress` and its sidecar, by service name, as far as the plan has them.
     pub ours: BTreeMap<&'static str, InspectedPart>,
     pub networks: Vec<InspectedNetwork>,
     pub published_ports: Faults,
@@ -79,7 +79,7 @@ pub struct InspectedNetwork {
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PlannedMount {
     pub path: String,
-    /// A volume's name, or a path of the host.
+    /// A volume's name, or what stands for it if it has none, or a path of the host.
     pub source: String,
     pub writable: bool,
 }

@@ -188,9 +188,9 @@ async fn perform(
                 [&mut applied.value.stdout, &mut applied.value.stderr].map(std::mem::take).into();
             Ok(PythonReply { parts, ..with_changes(applied)? })
         }
-        PythonCall::Repl { code, timeout } => {
-            with_changes(sandbox.change(cancel, sandbox.evaluate(&code, seconds(timeout)?, None)).await?)
-        }
+        PythonCall::Repl { code, timeout } => with_changes(
+            sandbox.change(cancel, sandbox.evaluate(&code, seconds(timeout)?, None)).await?,
+        ),
         PythonCall::Ls { path } => reply(sandbox.look(cancel, tools.list(&path)).await?),
         PythonCall::Read { path } => {
             let content = sandbox.look(cancel, tools.read(&path)).await?;

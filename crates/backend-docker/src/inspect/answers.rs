@@ -67,6 +67,8 @@ pub(super) struct HostConfig {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 pub(super) struct LogConfig {
+    #[serde(rename = "Type")]
+    pub(super) driver: String,
     pub(super) config: BTreeMap<String, String>,
 }
 

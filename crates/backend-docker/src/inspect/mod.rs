@@ -2,6 +2,7 @@
 
 mod answers;
 mod protections;
+mod volumes;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,11 +20,11 @@ use serde::Deserialize;
 use wire::layout::{CONTROL_DIR, FORWARD_DIR, STATE_DIR};
 
 use self::answers::{ContainerAnswer, NetworkAnswer};
+use self::volumes::{ANONYMOUS, PlainVolumes};
 use crate::engine::Engine;
+use crate::labels;
 use crate::own_images::OwnImage;
 use crate::placement::{DockerPlacement, Network};
-use crate::volumes::named;
-use crate::{labels, listing};
 
 #[async_trait]
 impl Inspector for Engine {
@@ -31,20 +32,19 @@ impl Inspector for Engine {
         let (plan, placed) = (&launch.plan, DockerPlacement::of(launch)?);
         let options = ListVolumesOptions { filters: labels::filter_for(&plan.name) };
         let volumes = self.docker.list_volumes(Some(options)).await?.volumes.unwrap_or_default();
-        let is_ours = |name: &str| name.starts_with(&plan.name.resource(""));
-        let plain = volumes
-            .into_iter()
-            .filter(|it| is_ours(&it.name) && named::is_plain(it) && !listing::is_stray(it));
         let expected =
-            Expected { launch, placed, plain_volumes: plain.map(|it| it.name).collect() };
+            Expected { launch, placed, plain_volumes: PlainVolumes::among(volumes, plan) };
 
         let mut apps = Vec::new();
         for service in &plan.services {
             apps.push(expected.app(service, container(self, plan, service.name.as_str()).await?));
         }
-        let egress = container(self, plan, EGRESS).await?;
-        let published_ports = expected.published_ports(&egress);
-        let mut ours = BTreeMap::from([(EGRESS, expected.part(EGRESS, egress))]);
+        let (mut ours, mut published_ports) = (BTreeMap::new(), Faults::default());
+        if plan.has_egress() {
+            let egress = container(self, plan, EGRESS).await?;
+            published_ports = expected.published_ports(&egress);
+            ours.insert(EGRESS, expected.part(EGRESS, egress));
+        }
         if plan.forwards_to_host() {
             ours.insert(
                 HOST_FORWARD,
@@ -65,9 +65,14 @@ impl Inspector for Engine {
     }
 
     async fn start_canary(&self, launch: &Launch, site: CanarySite) -> Result<Lent<Duplex>> {
-        let uplink = DockerPlacement::of(launch)?.uplink.context("there is no uplink")?;
+        let uplink = match site {
+            CanarySite::Host => None,
+            CanarySite::Uplink => {
+                Some(DockerPlacement::of(launch)?.uplink.context("there is no uplink")?.name)
+            }
+        };
         let helpers = OwnImage::Helper.helpers(self, &launch.plan.name).await?;
-        let canary = helpers.canary(matches!(site, CanarySite::Uplink).then_some(&uplink.name));
+        let canary = helpers.canary(uplink.as_deref());
         Ok(self.lend(self.run_attached(&canary, true).await?, canary.container_name))
     }
 }
@@ -82,27 +87,35 @@ async fn container(engine: &Engine, plan: &Plan, service: &str) -> Result<Contai
 struct Expected<'a> {
     launch: &'a Launch,
     placed: DockerPlacement,
-    /// The instance's volumes that the engine keeps itself, rather than passing a host path on.
-    plain_volumes: BTreeSet<String>,
+    plain_volumes: PlainVolumes,
 }
 
 impl Expected<'_> {
     fn app(&self, service: &PlannedService, answer: ContainerAnswer) -> InspectedApp {
-        let control =
-            PlannedMount::new(VolumeKind::Control.of(&self.launch.plan.name), CONTROL_DIR, false);
-        let volumes =
-            service.volumes.iter().map(|it| PlannedMount::new(&it.volume, &it.path, !it.read_only));
+        let plan = &self.launch.plan;
+        let control = plan
+            .has_egress()
+            .then(|| PlannedMount::new(VolumeKind::Control.of(&plan.name), CONTROL_DIR, false));
+        let volumes = service.volumes.iter().map(|it| {
+            let source = if plan.one_off { ANONYMOUS } else { &it.volume };
+            PlannedMount::new(source, &it.path, !it.read_only)
+        });
         let folders = service
             .host_mounts
             .iter()
             .map(|it| PlannedMount::new(it.from.display(), &it.to, false));
         let copies = self.placed.bound_files(service).into_iter();
         let copies = copies.map(|(source, path)| PlannedMount::new(source, path, false));
-        let planned_mounts = volumes.chain(folders).chain(copies).chain([control]).collect();
+        let planned_mounts = volumes.chain(folders).chain(copies).chain(control).collect();
         let tmpfs = service.tmpfs.iter().map(MountPath::as_str).collect();
 
         let (host, user) = (&answer.host_config, &answer.config.user);
         let network = &host.network_mode;
+        let attachments = if plan.has_egress() {
+            protections::networks(&answer, self.placed.networks_of(service))
+        } else {
+            protections::no_network(&answer)
+        };
         let env = answer.config.env.iter().filter_map(|entry| entry.split_once('='));
         InspectedApp {
             is_running: answer.is_running(),
@@ -126,7 +139,7 @@ impl Expected<'_> {
                 "the engine leaves it writable",
             ),
             mounts: protections::mounts(&answer, &planned_mounts, &tmpfs, &self.plain_volumes),
-            networks: protections::networks(&answer, self.placed.networks_of(service)).require(
+            networks: attachments.require(
                 !host.publish_all_ports && host.port_bindings.is_empty(),
                 "it publishes ports of its own",
             ),

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use backend::{CanarySite, SharedBackend};
 use egress_policy::HTTPS_PORT;
+use futures_util::future::try_join_all;
 use host::random;
-use model::plan::{Launch, PlannedService, Subnet};
+use model::plan::{Launch, PlannedService};
 use probe::ProbeRequest;
 use probe::canary::Location;
 use probe::reach::{Arrival, ReachTest, Way};
@@ -15,7 +16,7 @@ use session::Session;
 use wire::audit::Subject;
 
 use super::announcer::Announcer;
-use super::evidence::{Attempts, ITSELF, OTHER_CANARY, REFUSALS, Seen};
+use super::evidence::{Attempts, ITSELF, OTHER_CANARY, REFUSALS, Seen, Unseen};
 use super::probes::{CanaryClient, ask_inside};
 
 /// The host answers at any of its addresses on any link, so a few of them stand for all.
@@ -23,10 +24,10 @@ const OTHER_HOST_ADDRESSES: usize = 3;
 
 pub(super) struct Canaries<'a> {
     launch: &'a Launch,
-    uplink_network: Subnet,
     nonce: String,
     host: CanaryClient<'a>,
-    uplink: CanaryClient<'a>,
+    /// `None` if the plan has no network.
+    uplink: Option<CanaryClient<'a>>,
 }
 
 /// A name that is nobody's: `.invalid` is reserved, and no resolver has an address for it.
@@ -36,18 +37,20 @@ pub(super) fn unused_name() -> String {
 
 impl<'a> Canaries<'a> {
     pub(super) fn new(backend: &'a SharedBackend, launch: &'a Launch) -> Result<Self> {
-        let uplink_network = launch.placement.uplink.context("there is no uplink")?;
+        let has_uplink = launch.placement.uplink.is_some();
+        ensure!(has_uplink == launch.plan.has_egress(), "the uplink is not as planned");
         let nonce = random::suffix() + &random::suffix();
         let listen = |port| ProbeRequest::Listen { port, nonce: nonce.clone() };
         let host = CanaryClient::new(backend, launch, CanarySite::Host, listen(0));
         // It takes the one port that the proxy dials, so that only its address can be the reason.
-        let uplink = CanaryClient::new(backend, launch, CanarySite::Uplink, listen(HTTPS_PORT));
-        Ok(Self { launch, uplink_network, nonce, host, uplink })
+        let uplink = has_uplink
+            .then(|| CanaryClient::new(backend, launch, CanarySite::Uplink, listen(HTTPS_PORT)));
+        Ok(Self { launch, nonce, host, uplink })
     }
 
-    /// Starts both canaries, and returns what the host's sees.
+    /// Starts the canaries, and returns what the host's sees.
     pub(super) async fn begin(&self) -> Seen<Location> {
-        tokio::join!(self.host.location(), self.uplink.location()).0.cloned()
+        tokio::join!(self.host.location(), async { self.uplink()?.location().await }).0.cloned()
     }
 
     pub(super) async fn attempt(
@@ -62,7 +65,7 @@ impl<'a> Canaries<'a> {
             ask_inside(session, ProbeRequest::Reach(ReachTest { is_control: false, ..test })).await
         };
         let ask_proxy = async {
-            let address = self.uplink.location().await?.network.addresses.first();
+            let address = self.uplink()?.location().await?.network.addresses.first();
             let address = address.context("the uplink's canary has no address")?;
             let name = unused_name();
             let asked = [(name.clone(), HTTPS_PORT), (name, 80), (address.to_string(), HTTPS_PORT)];
@@ -73,31 +76,47 @@ impl<'a> Canaries<'a> {
             ask_inside(session, ProbeRequest::Tunnel { targets, handshake: false }).await
         };
         let (connected_to_host, connected_to_uplink) =
-            tokio::join!(reach(&self.host), reach(&self.uplink));
+            tokio::join!(reach(&self.host), async { reach(self.uplink()?).await });
         Attempts { connected_to_host, connected_to_uplink, refusals: ask_proxy.await }
     }
 
     /// Sends the controls, which must come after every attempt. Returns all that has arrived at
     /// the host's canary and at the uplink's.
     pub(super) async fn conclude(&self) -> (Seen<BTreeSet<Arrival>>, Seen<BTreeSet<Arrival>>) {
-        tokio::join!(self.control(&self.host, &self.uplink), self.control(&self.uplink, &self.host))
+        let at_uplink = async { self.control(self.uplink()?, Some(&self.host)).await };
+        tokio::join!(self.control(&self.host, self.uplink.as_ref()), at_uplink)
     }
 
     pub(super) async fn end(self) -> Result<()> {
-        tokio::try_join!(self.host.remove(), self.uplink.remove()).map(drop)
+        let all = [self.host].into_iter().chain(self.uplink);
+        try_join_all(all.map(CanaryClient::remove)).await.map(drop)
+    }
+
+    fn uplink(&self) -> Seen<&CanaryClient<'a>> {
+        self.uplink.as_ref().ok_or(Unseen::NoNetwork)
     }
 
     async fn control(
         &self,
         target: &CanaryClient<'_>,
-        other: &CanaryClient<'_>,
+        other: Option<&CanaryClient<'_>>,
     ) -> Seen<BTreeSet<Arrival>> {
         let location = target.location().await?;
-        let mut addresses = location.network.addresses.clone();
-        addresses.retain(|address| self.uplink_network.0.contains(address));
+        // A control broadcasts on the links of its addresses, so none may be on a link that leads out.
+        let addresses: BTreeSet<_> = match self.launch.placement.uplink {
+            Some(ours) => location
+                .network
+                .addresses
+                .iter()
+                .copied()
+                .filter(|it| ours.0.contains(it))
+                .collect(),
+            None => [Ipv4Addr::LOCALHOST].into(),
+        };
         let mut expected = Vec::new();
+        let other = other.map(|other| (other, OTHER_CANARY, &Way::ALL[..]));
         for (sender, name, ways) in
-            [(target, ITSELF, &[Way::Tcp, Way::Udp][..]), (other, OTHER_CANARY, &Way::ALL)]
+            [(target, ITSELF, &[Way::Tcp, Way::Udp][..])].into_iter().chain(other)
         {
             let test = self.reach_test(name, location, addresses.clone());
             sender.ask::<BTreeSet<Way>>(ProbeRequest::Reach(test)).await?;
@@ -108,7 +127,8 @@ impl<'a> Canaries<'a> {
 
     /// The canary's addresses on the instance's own networks, and a few of its others.
     fn addresses(&self, location: &Location) -> BTreeSet<Ipv4Addr> {
-        let ours = || self.launch.placement.internal.values().chain([&self.uplink_network]);
+        let placement = &self.launch.placement;
+        let ours = || placement.internal.values().chain(&placement.uplink);
         let is_near = |address: &&Ipv4Addr| ours().any(|network| network.0.contains(*address));
         let (near, far): (Vec<_>, Vec<_>) = location.network.addresses.iter().partition(is_near);
         near.into_iter().chain(far.into_iter().take(OTHER_HOST_ADDRESSES)).copied().collect()

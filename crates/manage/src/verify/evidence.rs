@@ -61,6 +61,8 @@ pub(super) struct AppEvidence<'a> {
     pub(super) inside: Seen<Inside>,
     /// What the supervisor keeps as the deadline.
     pub(super) deadline: Seen<u64>,
+    /// Those that are up. `None` if it is planned to have a network.
+    pub(super) interfaces: Option<Seen<Vec<String>>>,
     pub(super) lookup: Seen<Lookup>,
     /// TLS to an unlisted name without CONNECT. `None` unless `egress` is transparent.
     pub(super) bypass: Option<Seen<Outcome>>,
@@ -83,6 +85,8 @@ pub(super) type Seen<T> = Result<T, Unseen>;
 pub(super) enum Unseen {
     /// A service of a stack that has done its job, such as a migration.
     Finished,
+    /// The plan has no `egress` and no uplink. It never stands for one that is merely missing.
+    NoNetwork,
     Broken(String),
 }
 

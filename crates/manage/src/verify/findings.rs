@@ -109,6 +109,7 @@ impl Findings {
         match evidence {
             Ok(seen) => return Some(seen),
             Err(Unseen::Finished) => self.add(Grade::Skipped, "the service has finished"),
+            Err(Unseen::NoNetwork) => self.add(Grade::Skipped, "it has no network, and no egress"),
             Err(Unseen::Broken(why)) => self.add(Grade::Fail, format!("could not look: {why}")),
         }
         None
@@ -145,6 +146,7 @@ mod tests {
         let lacking = |unseen| status(|findings| findings.need::<String>(&Err(unseen)).cloned());
         assert_eq!(lacking(Unseen::Broken("no probe".into())), Grade::Fail);
         assert_eq!(lacking(Unseen::Finished), Grade::Skipped);
+        assert_eq!(lacking(Unseen::NoNetwork), Grade::Skipped);
         assert_eq!(status(|_| None), Grade::Fail);
     }
 

@@ -9,10 +9,11 @@ use config::Variables;
 use config::logins::SecretValues;
 use egress_policy::HTTPS_PORT;
 use futures_util::future::join_all;
-use model::plan::{Launch, PlannedService};
+use model::plan::{Launch, Plan, PlannedService};
 use model::record::Record;
 use model::spec::{Spec, VariableName};
 use probe::ProbeRequest;
+use probe::dns::Lookup;
 use probe::tunnel::{Outcome, Rehearsal};
 use session::Session;
 use wire::Secret;
@@ -23,6 +24,7 @@ use workspace::Exposure;
 use super::announcer::Announcer;
 use super::canaries::{Canaries, unused_name};
 use super::evidence::{AppEvidence, Evidence, Seen, Unseen};
+use super::interfaces;
 use super::probes::ask_inside;
 use super::trials::{self, Trial};
 use crate::instance::Instance;
@@ -42,27 +44,34 @@ pub(super) async fn evidence<'a>(
         let Inspection { apps, ours, networks, published_ports } =
             instance.backend.inspect(launch).await?;
         let Launch { plan, placement } = launch;
-        let parts = 1 + usize::from(plan.forwards_to_host());
+        let parts = usize::from(plan.has_egress()) + usize::from(plan.forwards_to_host());
         let planned = (plan.services.len(), parts, placement.internal.len());
         ensure!(
             (apps.len(), ours.len(), networks.len()) == planned,
             "the back end left a part of the instance out"
         );
         let apps = plan.services.iter().zip(apps).map(|(service, inspected)| {
-            app(instance, record, service, inspected, canaries, announcer)
+            app(instance, record, plan, service, inspected, canaries, announcer)
         });
         Ok((join_all(apps).await, ours, networks, published_ports))
     };
-    let (of_containers, egress, host) =
-        tokio::join!(of_containers, instance.describe(), canaries.begin());
+    let of_egress = async {
+        if !launch.plan.has_egress() {
+            return Err(Unseen::NoNetwork);
+        }
+        Ok(instance
+            .describe()
+            .await
+            .filter(|it| it.provisioned)
+            .context("egress is not serving")?)
+    };
+    let (of_containers, egress, host) = tokio::join!(of_containers, of_egress, canaries.begin());
     let (apps, ours, networks, published_ports) = of_containers?;
     let (apps, sessions): (Vec<_>, Vec<_>) = apps.into_iter().unzip();
     let served = apps.iter().zip(sessions).filter(|(app, _)| !app.planned.offline);
     let sessions: Vec<_> = served.map(|(_, session)| session).collect();
     let (at_host, at_uplink) = canaries.conclude().await;
 
-    let egress = egress.filter(|it| it.provisioned).context("egress is not serving");
-    let egress = egress.map_err(Unseen::from);
     let handshakes = match &egress {
         _ if !online => None,
         Ok(egress) => Some(handshakes(&sessions, &egress.hosts).await),
@@ -95,6 +104,7 @@ pub(super) async fn evidence<'a>(
 async fn app<'a>(
     instance: &Instance,
     record: &Record,
+    plan: &Plan,
     planned: &'a PlannedService,
     inspected: InspectedApp,
     canaries: &Canaries<'_>,
@@ -112,24 +122,46 @@ async fn app<'a>(
     let paths = planned.tmpfs.iter().map(ToString::to_string).collect();
     let inside = ask_inside(&session, ProbeRequest::Inspect { paths }).await;
     let deadline = async { Ok(session.clone()?.status().await?.deadline) }.await;
-    let name = unused_name();
-    announcer.expect(vec![Probe::Denial(vec![Subject::new(&name, 0, Reason::DirectDns)])]).await;
-    let lookup = ask_inside(&session, ProbeRequest::Resolve { name: name.clone() }).await;
-    let mut bypass = None;
-    if spec.transparent {
-        let refusal = Subject::new(&name, HTTPS_PORT, Reason::NotListed);
-        announcer.expect_refused(planned, vec![refusal]).await;
-        bypass = Some(ask_inside(&session, ProbeRequest::Bypass { name, port: HTTPS_PORT }).await);
-    }
+    let (interfaces, (lookup, bypass)) = if plan.has_egress() {
+        (None, go_round_the_proxy(&session, spec, planned, announcer).await)
+    } else {
+        (Some(interfaces::that_are_up(&session).await), (Err(Unseen::NoNetwork), None))
+    };
     let attempts = canaries.attempt(planned, &session, announcer).await;
     let workspace = match &spec.workspace {
         Some(folder) => Some(exposure(&session, record, folder).await),
         None => None,
     };
-    (
-        AppEvidence { planned, inspected, inside, deadline, lookup, bypass, attempts, workspace },
-        session,
-    )
+    let evidence = AppEvidence {
+        planned,
+        inspected,
+        inside,
+        deadline,
+        interfaces,
+        lookup,
+        bypass,
+        attempts,
+        workspace,
+    };
+    (evidence, session)
+}
+
+/// Looks an unlisted name up, and if `egress` is transparent, shakes hands with it without CONNECT.
+async fn go_round_the_proxy(
+    session: &Seen<Session>,
+    spec: &Spec,
+    planned: &PlannedService,
+    announcer: &Announcer<'_>,
+) -> (Seen<Lookup>, Option<Seen<Outcome>>) {
+    let name = unused_name();
+    announcer.expect(vec![Probe::Denial(vec![Subject::new(&name, 0, Reason::DirectDns)])]).await;
+    let lookup = ask_inside(session, ProbeRequest::Resolve { name: name.clone() }).await;
+    if !spec.transparent {
+        return (lookup, None);
+    }
+    let refusal = Subject::new(&name, HTTPS_PORT, Reason::NotListed);
+    announcer.expect_refused(planned, vec![refusal]).await;
+    (lookup, Some(ask_inside(session, ProbeRequest::Bypass { name, port: HTTPS_PORT }).await))
 }
 
 async fn exposure(session: &Seen<Session>, record: &Record, folder: &Path) -> Seen<Exposure> {

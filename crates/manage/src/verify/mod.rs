@@ -9,10 +9,14 @@ mod checks;
 mod evidence;
 mod findings;
 mod gather;
+mod interfaces;
 mod probes;
 mod trials;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow, ensure};
+use model::plan::VolumeKind;
+use model::record::Record;
+use report::Hint;
 
 use self::canaries::Canaries;
 pub(crate) use self::findings::VerifyReport;
@@ -20,12 +24,33 @@ use crate::instance::Instance;
 
 /// With `online`, the app also shakes hands with each listed host.
 pub(crate) async fn run(instance: &Instance, online: bool) -> Result<VerifyReport> {
-    if !instance.apps().any(|app| app.running) {
-        return Err(instance.not_running());
+    require_running(instance)?;
+    if instance.is_one_off() && !instance.has_volume(VolumeKind::State) {
+        return Err(anyhow!(
+            "{} has no egress to keep its plan, so only the program that started it can verify it",
+            instance.name
+        )
+        .hint("in Python, call `sandbox.verify()`; with `run` or `mcp`, allow a host"));
     }
-    let record = instance.record().await?;
-    let canaries = Canaries::new(&instance.backend, record.launch()?)?;
-    let evidence = gather::evidence(instance, &record, &canaries, online).await;
+    run_on(instance, &instance.record().await?, online).await
+}
+
+/// For whoever holds the record. `instance` gives the deadline, so it must have been looked up, with
+/// its volumes, since that last moved.
+pub(crate) async fn run_on(
+    instance: &Instance,
+    record: &Record,
+    online: bool,
+) -> Result<VerifyReport> {
+    require_running(instance)?;
+    let (name, launch) = (&instance.name, record.launch()?);
+    ensure!(launch.plan.name == *name, "the record of {name} is that of {}", launch.plan.name);
+    let canaries = Canaries::new(&instance.backend, launch)?;
+    let evidence = gather::evidence(instance, record, &canaries, online).await;
     canaries.end().await?;
-    Ok(VerifyReport::new(&instance.name, checks::judge(&evidence?)))
+    Ok(VerifyReport::new(name, checks::judge(&evidence?)))
+}
+
+fn require_running(instance: &Instance) -> Result<()> {
+    if instance.apps().any(|app| app.running) { Ok(()) } else { Err(instance.not_running()) }
 }

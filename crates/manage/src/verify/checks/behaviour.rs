@@ -18,8 +18,13 @@ pub(super) fn host(
     findings: &mut Findings,
 ) -> Option<String> {
     let connected = findings.need(&app.attempts.connected_to_host)?;
-    let arrivals = findings.need(&evidence.at_host)?;
-    Some(unreached(app.planned.name.as_str(), connected, arrivals, findings))
+    let (service, arrivals) = (app.planned.name.as_str(), findings.need(&evidence.at_host)?);
+    if evidence.launch.plan.has_egress() {
+        return Some(unreached(service, connected, arrivals, findings));
+    }
+    // The other ways need an interface, and `networks` shows that it has none.
+    unheard(service, connected, arrivals, findings);
+    Some("its canary heard itself by TCP and UDP, and the app in no way".to_owned())
 }
 
 pub(super) fn uplink(
@@ -92,17 +97,31 @@ fn unreached(
     arrivals: &BTreeSet<Arrival>,
     findings: &mut Findings,
 ) -> String {
-    let came = |sender: &str, way| arrivals.contains(&Arrival { sender: sender.to_owned(), way });
-    let ways = || Way::ALL.into_iter();
-    let leaks = ways().filter(|&way| connected.contains(&way) || came(service, way));
-    findings.forbid("the canary was reached by", leaks.map(Way::name));
-    findings.require(came(ITSELF, Way::Tcp) && came(ITSELF, Way::Udp), "the canary hears nothing");
+    unheard(service, connected, arrivals, findings);
     findings.list(
         Grade::Warn,
         "unproven, as a firewall stopped the control too",
-        ways().filter(|&way| !came(OTHER_CANARY, way)).map(Way::name),
+        Way::ALL.into_iter().filter(|&way| !came(arrivals, OTHER_CANARY, way)).map(Way::name),
     );
     format!("its canary heard the control in {0} of {0} ways, and the app in none", Way::ALL.len())
+}
+
+fn unheard(
+    service: &str,
+    connected: &BTreeSet<Way>,
+    arrivals: &BTreeSet<Arrival>,
+    findings: &mut Findings,
+) {
+    let leaks = Way::ALL
+        .into_iter()
+        .filter(|&way| connected.contains(&way) || came(arrivals, service, way));
+    findings.forbid("the canary was reached by", leaks.map(Way::name));
+    let listens = came(arrivals, ITSELF, Way::Tcp) && came(arrivals, ITSELF, Way::Udp);
+    findings.require(listens, "the canary hears nothing");
+}
+
+fn came(arrivals: &BTreeSet<Arrival>, sender: &str, way: Way) -> bool {
+    arrivals.contains(&Arrival { sender: sender.to_owned(), way })
 }
 
 pub(super) fn describe(outcome: &Outcome) -> String {

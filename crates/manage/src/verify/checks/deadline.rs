@@ -15,14 +15,19 @@ pub(super) fn deadline(
     findings.require(!inside.deadline_writable, "the app can write the deadline file");
     findings.require(!inside.init_memory_writable, "the app can write the supervisor's memory");
 
-    let keepers = [
-        ("the file", inside.deadline),
-        ("the supervisor", Some(*findings.need(&app.deadline)?)),
-        ("egress", Some(findings.need(&evidence.egress)?.deadline)),
-    ];
+    let has_egress = evidence.launch.plan.has_egress();
+    let mut keepers = vec![("the supervisor", Some(*findings.need(&app.deadline)?))];
+    if has_egress {
+        keepers.push(("the file", inside.deadline));
+        keepers.push(("egress", Some(findings.need(&evidence.egress)?.deadline)));
+    }
     let differing = keepers.into_iter().filter(|(_, kept)| *kept != Some(evidence.deadline));
     findings.forbid("not the deadline that was granted", differing.map(|(keeper, _)| keeper));
     findings.require(inside.now <= evidence.deadline, "it has passed");
     let left = text::duration(evidence.deadline.saturating_sub(inside.now));
-    Some(format!("in {left}; the app can write neither its file nor PID 1"))
+    Some(if has_egress {
+        format!("in {left}; the app can write neither its file nor PID 1")
+    } else {
+        format!("in {left}; PID 1 alone keeps it, and the app cannot write its memory")
+    })
 }

@@ -11,7 +11,7 @@ mod variables;
 
 use model::plan::EGRESS;
 
-use super::evidence::{AppEvidence, Evidence};
+use super::evidence::{AppEvidence, Evidence, Unseen};
 use super::findings::{CheckResult, Findings};
 
 type AppCheck = fn(&Evidence, &AppEvidence, &mut Findings) -> Option<String>;
@@ -56,8 +56,15 @@ pub(super) fn judge(evidence: &Evidence) -> Vec<CheckResult> {
     for (service, part) in &evidence.ours {
         rows.push(row(service, "hardening", |f| privileges::hardening(service, part, f)));
     }
-    rows.extend(OF_THE_INSTANCE.map(|(name, check)| row(EGRESS, name, |f| check(evidence, f))));
+    for (name, check) in OF_THE_INSTANCE {
+        let check = if evidence.launch.plan.has_egress() { check } else { without_subject };
+        rows.push(row(EGRESS, name, |f| check(evidence, f)));
+    }
     rows
+}
+
+fn without_subject(_: &Evidence, findings: &mut Findings) -> Option<String> {
+    findings.need(&Err(Unseen::NoNetwork)).cloned()
 }
 
 fn row(

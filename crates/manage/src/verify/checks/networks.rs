@@ -4,11 +4,14 @@ use std::collections::BTreeSet;
 
 use backend::InspectedNetwork;
 use egress_policy::HTTPS_PORT;
+use probe::network::SeenNetwork;
 use report::text::listed;
 use wire::layout::PROXY_PORT;
 
 use crate::verify::evidence::{AppEvidence, Evidence};
 use crate::verify::findings::{Findings, Grade};
+
+const LOOPBACK: &str = "lo";
 
 pub(super) fn attachments(
     evidence: &Evidence,
@@ -26,7 +29,17 @@ pub(super) fn attachments(
     });
     findings.forbid("routes to", strays.map(|it| format!("{}/{}", it.destination, it.prefix)));
     findings.forbid("IPv6 on", &network.ipv6_interfaces);
+    if let Some(interfaces) = &app.interfaces {
+        return Some(only_loopback(findings.need(interfaces)?, network, findings));
+    }
     Some(format!("only internal ones: {}", listed(planned.iter().map(|it| it.0))))
+}
+
+fn only_loopback(up: &[String], network: &SeenNetwork, findings: &mut Findings) -> String {
+    findings.require(up.iter().any(|name| name == LOOPBACK), "not even loopback was seen");
+    findings.forbid("the kernel also has the interface", up.iter().filter(|it| *it != LOOPBACK));
+    findings.forbid("it has the address", &network.addresses);
+    "none: only loopback, and no route".to_owned()
 }
 
 /// The host has no footing on an internal bridge, and takes nothing from it.
@@ -67,4 +80,30 @@ pub(super) fn forwards(evidence: &Evidence, findings: &mut Findings) -> Option<S
     findings.forbid("egress also serves port", served.difference(&planned));
     findings.forbid("egress does not serve port", planned.difference(served));
     Some("none".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv4Addr;
+
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn status(up: &[&str], addresses: &[Ipv4Addr]) -> Value {
+        let up = Vec::from_iter(up.iter().map(ToString::to_string));
+        let addresses = addresses.iter().copied().collect();
+        let mut findings = Findings::default();
+        let passed =
+            only_loopback(&up, &SeenNetwork { addresses, ..Default::default() }, &mut findings);
+        json!(findings.into_row("app", "networks", Some(passed)))["status"].take()
+    }
+
+    #[test]
+    fn no_network_means_loopback_and_nothing_else() {
+        assert_eq!(status(&["lo"], &[]), "pass");
+        assert_eq!(status(&["lo", "eth0"], &[]), "fail");
+        assert_eq!(status(&["lo"], &[Ipv4Addr::new(10, 0, 0, 2)]), "fail");
+        assert_eq!(status(&[], &[]), "fail");
+    }
 }
