@@ -1,8 +1,8 @@
 """Finds `manage`."""
 
+import csv
 import os
 from functools import cache
-from importlib import metadata
 from pathlib import Path
 
 
@@ -15,8 +15,14 @@ def find(named: str | os.PathLike[str] | None) -> str:
 def _of_the_wheel() -> Path | None:
     """Its folder is on `PATH` only while the environment is activated."""
     site = Path(__file__).parent.parent
-    for installed in metadata.distributions(name="paddock", path=[str(site)]):
-        for file in installed.files or []:
-            if file.name == "manage" and (path := Path(file.locate())).exists():
-                return path
+    # `importlib.metadata` would leave out a file that is not where the record says.
+    for record in site.glob("paddock-*.dist-info/RECORD"):
+        for path, _, size in csv.reader(record.read_text(encoding="utf-8").splitlines()):
+            if Path(path).name != "manage":
+                continue
+            # `pip install --target` moves it into `bin` after recording it. The recorded path
+            # then leads out of the folder, perhaps to another program of that name.
+            for program in (site / "bin/manage", site / path):
+                if program.is_file() and str(program.stat().st_size) == size:
+                    return program.resolve()
     return None
