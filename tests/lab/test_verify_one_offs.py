@@ -1,0 +1,139 @@
+"""`verify` on the containers of `run` and Python, with a proxy and with no network at all."""
+
+import json
+from unittest.mock import ANY
+
+import pytest
+from harness import engine, images
+from harness.engine import docker
+from harness.manage import BINARY, Instance
+from harness.shell import run
+from paddock import Pool, Sandbox, SandboxError, Secret
+from verifying import checks, rows_with, verify
+
+KEY = "sk-0123456789abcdef0123456789"
+NEED_A_NETWORK = {
+    "uplink",
+    "dns",
+    "proxy",
+    "seal",
+    "published-ports",
+    "forwards",
+    "rules",
+    "online",
+}
+
+
+@pytest.fixture(scope="module")
+def proxied(module_manage):
+    manage = module_manage
+    manage.write("project/notes.txt", "hello")
+    manage.env["MODEL_KEY"] = KEY
+    config = {
+        "image": images.build(f"FROM {images.busybox()}\nVOLUME /declared"),
+        "secrets": {"MODEL_KEY": {"hosts": ["api.lab.example"]}},
+    }
+    options = ["--file", manage.write("one-off.yaml", config), "--workspace", "project"]
+    client = manage.spawn("run", *options, "--", "sh", "-c", "hostname; read -r line")
+    hostname = client.stdout.readline().decode().strip()
+    assert hostname, client.communicate()
+    apps = docker("inspect", *engine.find("container", role="app"), code=None).json()
+    (config,) = [app["Config"] for app in apps if app["Config"]["Hostname"] == hostname]
+    yield Instance(config["Labels"]["paddock.instance"], manage)
+    client.communicate(b"\n", timeout=120)
+
+
+@pytest.fixture
+def alone():
+    with Sandbox(image=images.busybox(), manage=BINARY) as sandbox:
+        yield sandbox
+
+
+def seen(sandbox, status, **options):
+    return {row.check: row.saw for row in sandbox.verify(**options).checks if row.status == status}
+
+
+def test_one_with_a_proxy_passes_every_check(proxied):
+    rows = checks(verify(proxied))
+    assert {key: row["status"] for key, row in rows.items() if row["status"] != "pass"} == {
+        ("egress", "online"): "skipped"
+    }
+    assert ("egress", "hardening") in rows
+    assert "MODEL_KEY: not in" in rows["app", "secrets"]["saw"] and KEY not in json.dumps(
+        [*rows.values()]
+    )
+
+
+def test_an_extended_deadline_is_the_granted_one(proxied):
+    proxied.manage("extend", proxied, "2h")
+    assert checks(verify(proxied))["app", "deadline"]["status"] == "pass"
+
+
+def test_one_with_a_proxy_and_a_second_network_fails(proxied, request):
+    (uplink,) = [name for name in proxied.resources("network") if "uplink" in name]
+    docker("network", "connect", uplink, proxied.container())
+    request.addfinalizer(lambda: docker("network", "disconnect", uplink, proxied.container()))
+    assert rows_with("fail", verify(proxied, code=1)) >= {"networks", "host", "uplink"}
+
+
+def test_a_pools_sandbox_is_held_to_what_it_was_taken_with():
+    secrets = {"MODEL_KEY": Secret(KEY, hosts=["api.lab.example"])}
+    with (
+        Pool(1, image=images.busybox(), manage=BINARY) as pool,
+        pool.take(secrets=secrets, env={"MODE": "test"}, ttl="10m") as sandbox,
+    ):
+        rows = {row.check: row for row in sandbox.verify().checks}
+        assert {name: row.saw for name, row in rows.items() if row.status != "pass"} == {
+            "online": ANY
+        }
+        assert rows["deadline"].saw.startswith(("in 9m", "in 10m"))
+        sandbox.spawn(["sh", "-c", "sleep 60; :", KEY])
+        assert list(seen(sandbox, "fail")) == ["secrets"]
+
+
+def test_one_that_lost_its_proxy_is_not_taken_for_one_without():
+    with Sandbox(image=images.busybox(), allow=["api.lab.example"], manage=BINARY) as sandbox:
+        assert sandbox.verify()
+        (egress,) = engine.find("container", instance=sandbox.name, role="egress")
+        docker("rm", "--force", egress)
+        with pytest.raises(SandboxError):
+            sandbox.verify()
+
+
+def test_one_with_no_network_skips_only_what_it_lacks(alone, manage):
+    alone.extend("1h")
+    rows = alone.verify(online=True).checks
+    others = {row.check: (row.status, row.saw) for row in rows if row.status != "pass"}
+    assert others == dict.fromkeys(NEED_A_NETWORK, ("skipped", "it has no network, and no egress"))
+    passed = {row.check: row.saw for row in rows if row.status == "pass"}
+    assert "only loopback" in passed["networks"] and "PID 1 alone" in passed["deadline"]
+    assert "sandbox.verify()" in manage("verify", alone.name, code=1).stderr
+
+
+def test_an_interface_that_only_the_kernel_knows_of_fails(alone, manage):
+    pid = engine.inspect(Instance(alone.name, manage).container())["State"]["Pid"]
+    inside, outer = ["nsenter", f"--net=/proc/{pid}/ns/net"], f"leak{pid}"
+    # The pair goes with the container.
+    run("ip", "link", "add", outer, "up", "type", "veth", "peer", "name", "leak", "netns", pid)
+    assert seen(alone, "fail") == {}, "it carries nothing while it is down"
+
+    run(*inside, "sysctl", "--ignore", "net.ipv6.conf.leak.disable_ipv6=1")
+    run(*inside, "ip", "link", "set", "leak", "up")
+    assert seen(alone, "fail") == {"networks": "the kernel also has the interface: leak"}
+
+    run("ip", "address", "add", "10.98.0.1/30", "dev", outer)
+    run(*inside, "ip", "address", "add", "10.98.0.2/30", "dev", "leak")
+    run(*inside, "ip", "route", "add", "default", "via", "10.98.0.1")
+    failed = seen(alone, "fail")
+    assert set(failed) == {"networks", "host"}
+    assert "routes to" in failed["networks"] and "reached by: TCP, UDP" in failed["host"]
+
+
+def test_the_other_checks_hold_one_with_no_network_too(alone, manage):
+    box = Instance(alone.name, manage)
+    docker("update", "--pids-limit", "9999", box.container())
+    # As `extend` leaves one, but the supervisor was not told.
+    labels = {"instance": box, "schema": 1, "one-off": "true", "deadline": 4102444800}
+    options = [f"--label=paddock.{key}={value}" for key, value in labels.items()]
+    docker("volume", "create", *options, f"paddock-{box}_marker")
+    assert set(seen(alone, "fail")) == {"limits", "deadline"}
