@@ -43,7 +43,7 @@ def platform_tag(binary: str) -> str:
         elf = ELFFile(file)
         for section in elf.iter_sections():
             if isinstance(section, DynamicSection):
-                libraries += (tag.needed for tag in section.iter_tags("DT_NEEDED"))
+                libraries += (it.needed for it in section.iter_tags("DT_NEEDED"))  # type: ignore[attr-defined]
             elif isinstance(section, GNUVerNeedSection):
                 versions += (it.name for _, needed in section.iter_versions() for it in needed)
 
