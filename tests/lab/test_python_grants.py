@@ -167,12 +167,20 @@ def test_no_variable_stands_in_for_a_key_that_a_program_gave(manage, trusting, o
     assert box.sh("echo $KEY").stdout == "\n"
 
 
-def test_an_instance_with_no_name_runs_a_stack_and_goes_with_its_caller(manage):
+def test_an_instance_with_no_name_runs_a_stack_and_goes_with_its_caller(manage, monkeypatch):
     service = {"image": images.busybox(), "command": "sleep 600"}
-    stack = manage.write("compose.yaml", {"services": {"web": service, "db": service}})
-    with Sandbox(start=True, compose=stack, service="web", manage=BINARY) as web:
+    database = {**service, "environment": {"FLAG": "${FLAG}"}, "env_file": "../db.env"}
+    stack = manage.write("stack/compose.yaml", {"services": {"web": service, "db": database}})
+    manage.write("db.env", "MODE=test")
+    monkeypatch.chdir(manage.cwd)
+    with pytest.raises(paddock.SandboxError, match="outside the project"):
+        Sandbox(start=True, compose=stack, manage=BINARY)
+    settings = {"compose": stack, "project": ".", "variables": {"FLAG": "a $b"}}
+    with Sandbox(start=True, service="web", manage=BINARY, **settings) as web:
         assert (web.service, web.services) == ("web", ["db", "web"])
         with Sandbox(web.name, service="db", manage=BINARY) as db:
+            shown = [it.execute(["sh", "-c", "echo $FLAG $MODE"]).stdout for it in (web, db)]
+            assert shown == ["\n", "a $b test\n"]
             db.spawn(["sh", "-c", "echo hello | nc -l -p 9000"])
             assert web.execute(["sh", "-c", "until nc db 9000; do :; done"]).stdout == "hello\n"
     assert not engine.find("volume", instance=web.name)

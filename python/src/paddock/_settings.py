@@ -31,11 +31,15 @@ class Grants(TypedDict, total=False):
 
 
 class Settings(Grants, total=False):
-    """The others are the flags of `manage run` with the same names."""
+    """Those with no comment are the flags of `manage run` with the same names."""
 
     image: str | None
     file: AnyPath | None
     compose: AnyPath | Iterable[AnyPath] | None
+    #: Values for `${NAME}` in a Compose file. Unlike `env`, each reaches only where it is named.
+    variables: Mapping[str, str] | None
+    #: The folder whose files a Compose file may use, in place of its own or its repository.
+    project: AnyPath | None
     workspace: AnyPath | None
     include: Iterable[str]
     pass_env: Iterable[str]
@@ -46,6 +50,7 @@ class Settings(Grants, total=False):
     disk: str | None
 
 
+_NOT_FLAGS = Grants.__optional_keys__ | {"variables", "project"}
 _PATHS = ("file", "compose", "workspace")
 
 
@@ -55,7 +60,7 @@ def describe(settings: Settings) -> dict[str, Any]:
     flags = [
         f"--{key.replace('_', '-')}={os.path.abspath(value) if key in _PATHS else value}"
         for key, given in settings.items()
-        if key not in Grants.__optional_keys__
+        if key not in _NOT_FLAGS
         for value in several(given)
     ]
     # JSON cannot carry a value that is not UTF-8, and `manage` would not read one.
@@ -63,7 +68,13 @@ def describe(settings: Settings) -> dict[str, Any]:
     place: dict[str, Any] = {"folder": None, "environment": environment}
     with suppress(FileNotFoundError):
         place["folder"] = folder if _is_text(folder := os.getcwd()) else None
-    return {"flags": flags, "grants": _grants(settings), **place}
+    project = settings.get("project")
+    program = {
+        "grants": _grants(settings),
+        "variables": _texts(settings.get("variables")),
+        "project": None if project is None else os.path.abspath(project),
+    }
+    return {"flags": flags, "program": program, **place}
 
 
 def describe_grants(grants: Grants) -> dict[str, Any]:
@@ -83,9 +94,13 @@ def _grants(grants: Grants) -> dict[str, Any]:
     return {
         "allow": None if allow is None else several(allow),
         "secrets": {name: _secret(name, it) for name, it in (grants.get("secrets") or {}).items()},
-        "env": {name: str(value) for name, value in (grants.get("env") or {}).items()},
+        "env": _texts(grants.get("env")),
         "ttl": None if ttl is None else str(ttl),
     }
+
+
+def _texts(values: Mapping[str, object] | None) -> dict[str, str]:
+    return {name: str(value) for name, value in (values or {}).items()}
 
 
 def _secret(name: str, secret: Secret) -> dict[str, Any]:

@@ -118,13 +118,14 @@ impl MergedSettings {
             Some(_) => (file.folder(), None),
             None => (named_from, location.repository_from(named_from)?),
         };
+        let repository = flags.project().cloned().or(repository);
         let inputs = stack::Inputs {
             location,
             project,
             repository: repository.as_deref(),
             first_place: self.source.first_place.as_ref(),
             homes: &Homes::find()?,
-            env: &stated.chain(env.clone()).collect(),
+            env: &stated.chain(flags.stack_variables()).chain(env.clone()).collect(),
             pass_env: &file.pass_env.0.iter().cloned().chain(pass_env).collect(),
             issued: &file.secrets.0.keys().chain(tokens().map(|it| &it.env)).cloned().collect(),
             withheld: &tokens()

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use clap::builder::BoolishValueParser;
 use model::spec::{Cpus, ImageName, ServiceName, Size, VariableName, WritablePath};
 
-use super::Grants;
+use super::ProgramSettings;
 use crate::hosts;
 
 #[derive(Debug, Clone, Default, clap::Args)]
@@ -60,8 +60,9 @@ pub struct Flags {
     /// Limit on the data that it keeps on disk [default: 20g]
     #[arg(long, value_name = "SIZE")]
     pub disk: Option<Size>,
+    /// If a program gives them, no file of the current folder counts unless it is named.
     #[arg(skip)]
-    pub grants: Grants,
+    pub program: Option<ProgramSettings>,
 }
 
 fn place_in_service(text: &str) -> Result<(Option<ServiceName>, WritablePath)> {

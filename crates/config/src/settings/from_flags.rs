@@ -1,7 +1,7 @@
 //! The settings that a command line gives.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{self, Path};
+use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result};
 use egress_policy::Hostname;
@@ -9,12 +9,18 @@ use model::record::{FlagValue, NamedStack};
 use model::spec::VariableName;
 use report::Hint;
 
-use super::{Flags, StartRequest, from_program, validation};
+use super::{Flags, ProgramSettings, StartRequest, from_program, validation};
 use crate::{environment, hosts};
 
 impl StartRequest {
     pub(super) fn names_files(&self) -> bool {
         self.flags.file.is_some() || !self.flags.compose.is_empty()
+    }
+
+    /// A stack may use the folder that it is named from. That of a program may hold anything.
+    pub(super) fn named_stack(&self, files: Vec<PathBuf>) -> Result<NamedStack> {
+        let own = files[0].parent().filter(|_| self.flags.program.is_some());
+        Ok(NamedStack { folder: path::absolute(own.unwrap_or(".".as_ref()))?, files })
     }
 
     /// Each with the flag that gave it.
@@ -36,7 +42,7 @@ impl StartRequest {
             cpus,
             pids,
             disk,
-            grants,
+            program,
         } = &self.flags;
         let hosts = (!allow.is_empty())
             .then(|| super::host_lists::read(allow, Path::new("")))
@@ -45,9 +51,9 @@ impl StartRequest {
         let include = (!include.is_empty()).then(|| include.iter().cloned().collect());
         let command = (!self.command.is_empty()).then(|| self.command.clone());
         let files = compose.iter().map(path::absolute).collect::<Result<Vec<_>, _>>()?;
-        let folder = (!files.is_empty()).then(|| path::absolute(".")).transpose()?;
+        let stack = (!files.is_empty()).then(|| self.named_stack(files)).transpose()?;
         let single = [
-            (folder.map(|folder| FlagValue::Compose(NamedStack { files, folder })), "--compose"),
+            (stack.map(FlagValue::Compose), "--compose"),
             (pass_dotenv.as_ref().map(|_| FlagValue::PassDotenv(None)), "--pass-dotenv"),
             (pass_dotenv.clone().flatten().map(FlagValue::Seen), "--pass-dotenv"),
             (image.clone().map(FlagValue::Image), "--image"),
@@ -81,7 +87,8 @@ impl StartRequest {
             validation::ensure_settable(name)?;
             changes.push((FlagValue::Env(name.clone(), value.clone()), "--env"));
         }
-        changes.extend(grants.changes()?.into_iter().map(|change| (change, from_program::ORIGIN)));
+        let given = program.as_ref().map(ProgramSettings::changes).transpose()?;
+        changes.extend(given.into_iter().flatten().map(|change| (change, from_program::ORIGIN)));
         changes.extend(self.answers.iter().map(|answer| (answer.clone(), "your answer")));
         Ok(changes)
     }

@@ -1,7 +1,7 @@
-//! What a program grants to one sandbox. Unlike a flag, it can hold the value of a key.
+//! The settings that only a program can give. Unlike a flag, one can hold the value of a key.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use model::record::{FlagValue, Overrides};
@@ -16,6 +16,14 @@ use crate::{Environment, Variables};
 
 pub(super) const ORIGIN: &str = "the program";
 
+#[derive(Debug, Clone, Default, Deserialize)]
+pub struct ProgramSettings {
+    pub grants: Grants,
+    variables: BTreeMap<VariableName, String>,
+    project: Option<PathBuf>,
+}
+
+/// Those that shape no container, so a pool's sandbox can get them as it is taken.
 #[derive(Debug, Clone, Default, Deserialize)]
 pub struct Grants {
     /// An empty list is no host, and `None` leaves the list as it is.
@@ -32,11 +40,26 @@ struct GivenSecret {
     headers: Vec<String>,
 }
 
-impl Grants {
+impl ProgramSettings {
     pub fn is_empty(&self) -> bool {
-        self.allow.is_none() && self.secrets.is_empty() && self.env.is_empty() && self.ttl.is_none()
+        self.changes().is_ok_and(|changes| changes.is_empty())
     }
 
+    pub(super) fn changes(&self) -> Result<Vec<FlagValue>> {
+        let mut changes = self.grants.changes()?;
+        for (name, value) in &self.variables {
+            changes.push(FlagValue::StackVariable(name.to_string(), value.clone()));
+        }
+        if let Some(folder) = &self.project {
+            let real = folder.canonicalize();
+            let real = real.with_context(|| format!("cannot find {}", folder.display()))?;
+            changes.push(FlagValue::Project(real));
+        }
+        Ok(changes)
+    }
+}
+
+impl Grants {
     pub fn lists_hosts(&self) -> bool {
         self.allow.is_some()
     }
@@ -55,7 +78,7 @@ impl Grants {
         environment.with(keys)
     }
 
-    pub(super) fn changes(&self) -> Result<Vec<FlagValue>> {
+    fn changes(&self) -> Result<Vec<FlagValue>> {
         let mut changes = Vec::from_iter(self.ttl.map(FlagValue::Ttl));
         if let Some(entries) = &self.allow {
             let entries = Vec::from_iter(entries.iter().map(|entry| entry.0.clone()));

@@ -45,7 +45,7 @@ pub use self::endpoints::PortNumber;
 use self::file::SettingsFile;
 pub use self::flags::{Flags, assignment};
 pub use self::from_file::proxy_credentials;
-pub use self::from_program::Grants;
+pub use self::from_program::{Grants, ProgramSettings};
 pub use self::in_folder::{granting_files, password_files};
 pub use self::saving::save_hosts;
 pub use self::source::{free_port, variables as variables_of};
@@ -64,8 +64,6 @@ pub struct StartRequest {
     /// What the user has said yes to, from a [`ConsentNeeded`].
     pub answers: Vec<FlagValue>,
     pub agent: Option<AgentRequest>,
-    /// It comes from a program, for which no file of the current folder counts unless it is named.
-    pub is_a_programs: bool,
 }
 
 #[derive(Clone)]

@@ -16,7 +16,7 @@ use crate::stack;
 /// For a new instance: the current folder's files, unless the request names others or none.
 pub(super) fn new(request: &StartRequest) -> Result<SettingsSource> {
     let mut source = SettingsSource { base: Base::Defaults, ..SettingsSource::default() };
-    if request.is_a_programs {
+    if request.flags.program.is_some() {
         source.flags.set(FlagValue::Idle, from_program::ORIGIN, None);
     } else if request.flags.file.is_none() && !request.no_config && request.agent.is_none() {
         source.env_file = Some(path::absolute(".env")?);
@@ -31,7 +31,7 @@ pub(super) fn adjust(source: &mut SettingsSource, request: &StartRequest) -> Res
         let file = path::absolute(file)?;
         source.env_file = Some(file.with_file_name(".env"));
         if is_a_stacks(&file, source) {
-            let named = NamedStack { files: vec![file], folder: path::absolute(".")? };
+            let named = request.named_stack(vec![file])?;
             (source.base, source.found) = (Base::Defaults, Some(FoundApp::Named(named)));
             source.flags.0.retain(|key, _| key != "compose" && key != "image");
         } else {

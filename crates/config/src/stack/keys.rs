@@ -59,7 +59,11 @@ pub(super) const SERVICE: &KeyTable = &[
         ),
     ),
     (
-        "runtime isolation cgroup_parent credential_spec storage_opt group_add oom_kill_disable \
+        "runtime",
+        RefuseUnless(&["runc"], "remove it; the sandbox decides how its containers are confined"),
+    ),
+    (
+        "isolation cgroup_parent credential_spec storage_opt group_add oom_kill_disable \
          oom_score_adj cpu_rt_period cpu_rt_runtime",
         Refuse("remove it; the sandbox decides how its containers are confined"),
     ),

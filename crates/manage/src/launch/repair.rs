@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, anyhow};
 use backend::{Container, Snapshot};
 use config::Variables;
-use config::settings::{self, StartRequest};
+use config::settings::{self, Grants, StartRequest};
 use model::plan::HOST_FORWARD;
 use model::spec::{InstanceName, Span, Spec, VariableName};
 use report::{Hint, events};
@@ -40,7 +40,8 @@ pub(crate) async fn repair(
         events::note(format!("Repairing {name}: {}", problems.join("; ")));
     }
     let mut withheld = record.source.flags.lapsed_secrets();
-    withheld.retain(|key| !request.flags.grants.has_key(key));
+    let given = request.flags.program.as_ref().map(|program| &program.grants);
+    withheld.retain(|key| !given.is_some_and(|grants| grants.has_key(key)));
     tell_if_kept(name, wanted, &record.spec, &withheld, request)?;
     let has_keys = !record.spec.secrets.is_empty() || record.spec.upstream_proxy.is_some();
     if problems.is_empty() && !has_keys {
@@ -48,7 +49,7 @@ pub(crate) async fn repair(
     }
     // A variable of that name would be somebody else's key.
     if let Some(key) = withheld.first() {
-        if problems.is_empty() && !request.flags.grants.has_keys() {
+        if problems.is_empty() && !given.is_some_and(Grants::has_keys) {
             return Ok(());
         }
         return Err(anyhow!("a program gave {name} its key {key}, which is not stored")
@@ -97,7 +98,7 @@ fn tell_if_kept(
     if (Spec { env_file, compose_files, ..wanted.clone() }) == has && !request.reset && !updates {
         return Ok(());
     }
-    if request.is_a_programs {
+    if request.flags.program.is_some() {
         return Err(anyhow!("{name} is running with other settings").hint(format!(
             "Sandbox({:?}) connects to it as it is; stop it to apply these",
             name.as_str()

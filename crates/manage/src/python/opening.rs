@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use backend::SharedBackend;
 use clap::Parser;
 use config::Environment;
-use config::settings::{Flags, Grants, MergedSettings, StartRequest};
+use config::settings::{Flags, MergedSettings, ProgramSettings, StartRequest};
 use host::random;
 use model::spec::{InstanceName, ServiceName};
 use report::Hint;
@@ -37,7 +37,7 @@ pub(super) struct Opening {
 #[derive(Deserialize)]
 pub(super) struct Settings {
     flags: Vec<String>,
-    grants: Grants,
+    program: ProgramSettings,
     /// The program's, as they were when it made the sandbox.
     folder: Option<PathBuf>,
     environment: Environment,
@@ -73,7 +73,8 @@ pub(super) struct Place {
 impl Opening {
     pub(super) async fn open(self, cancel: &CancellationToken) -> Result<Opened> {
         let Self { name, service, start, settings } = self;
-        let is_bare = settings.flags.is_empty() && settings.grants.is_empty();
+        let is_bare = settings.flags.is_empty() && settings.program.is_empty();
+        let lists_hosts = settings.program.grants.lists_hosts();
         let (flags, environment) = settings.read()?;
         match name {
             None if !start => {
@@ -81,7 +82,7 @@ impl Opening {
                 let source = async {
                     let settings = MergedSettings::for_one_off(&flags, backends::READ_COMPOSE);
                     let source = SandboxSource::one_offs(settings.await?).await?;
-                    Ok(if flags.grants.lists_hosts() { source.with_proxy() } else { source })
+                    Ok(if lists_hosts { source.with_proxy() } else { source })
                 };
                 Opened::from_source(source, environment, cancel).await
             }
@@ -122,8 +123,8 @@ impl Settings {
             let message = error.to_string();
             anyhow!("{}", message.lines().next().unwrap_or_default().trim_start_matches("error: "))
         });
-        let environment = self.grants.over(&self.environment);
-        Ok((Flags { grants: self.grants, ..flags?.flags }, environment))
+        let environment = self.program.grants.over(&self.environment);
+        Ok((Flags { program: Some(self.program), ..flags?.flags }, environment))
     }
 }
 
@@ -178,7 +179,7 @@ async fn started(
     environment: Environment,
     cancel: &CancellationToken,
 ) -> Result<Opened> {
-    let request = StartRequest { flags, is_a_programs: true, ..StartRequest::default() };
+    let request = StartRequest { flags, ..StartRequest::default() };
     let interrupted = async {
         cancel.cancelled().await;
         anyhow!(CANCELLED)

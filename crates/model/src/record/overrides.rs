@@ -55,6 +55,10 @@ pub enum FlagValue {
     /// `None` is the only service.
     Writable(Option<ServiceName>, WritablePath),
     Compose(NamedStack),
+    /// A value for `${NAME}` in a stack, which reaches only the places that name it.
+    StackVariable(String, String),
+    /// The folder whose files a stack may use.
+    Project(PathBuf),
     /// `None` is every name.
     PassDotenv(Option<BTreeSet<DotenvName>>),
     /// The code of the settings that the operator has seen with values of `.env` in them.
@@ -117,6 +121,20 @@ impl Overrides {
         })
     }
 
+    pub fn stack_variables(&self) -> impl Iterator<Item = (String, String)> {
+        self.0.values().filter_map(|given| match &given.change {
+            FlagValue::StackVariable(name, value) => Some((name.clone(), value.clone())),
+            _ => None,
+        })
+    }
+
+    pub fn project(&self) -> Option<&PathBuf> {
+        self.0.values().find_map(|given| match &given.change {
+            FlagValue::Project(folder) => Some(folder),
+            _ => None,
+        })
+    }
+
     pub fn dotenv_consent(&self) -> DotenvConsent {
         let mut consent = DotenvConsent::default();
         for given in self.0.values() {
@@ -153,6 +171,8 @@ impl FlagValue {
             Self::Workspace(_) => "workspace",
             Self::Include(_) => "include",
             Self::Compose(_) => "compose",
+            Self::Project(_) => "project",
+            Self::StackVariable(name, _) => return format!("stack variable {name}"),
             Self::PassDotenv(_) => "pass_dotenv",
             Self::Seen(_) => "seen",
             Self::Ask(_) => "ask",
@@ -188,6 +208,7 @@ impl FlagValue {
             }
             // These take effect as the stack is read.
             (Self::Compose(_) | Self::PassDotenv(_) | Self::Seen(_), _) => {}
+            (Self::StackVariable(..) | Self::Project(_), _) => {}
             (Self::Ttl(ttl), _) => spec.ttl = ttl,
             (Self::Port(port), _) => spec.host_port = port,
             (Self::Egress(HostList { names, files }), _) => {
