@@ -78,7 +78,7 @@ def kept():
     sample = Sample("go", files={"/tmp/given": "still here"})
     return Task(dataset=[sample], solver=[], sandbox=("paddock", "one.yaml"))
 
-eval(stack(), log_dir="stack")
+eval(stack(), log_dir="stack", log_format="json")
 eval(kept(), model=None, sandbox_cleanup=False)
 """
 
@@ -97,7 +97,7 @@ def evals(module_manage):
     points = [f"{name} = {it}" for name, it in project["entry-points"]["inspect_ai"].items()]
     write("site/paddock-0.dist-info/METADATA", "Name: paddock\nVersion: 0\n")
     write("site/paddock-0.dist-info/entry_points.txt", "\n".join(["[inspect_ai]", *points]))
-    serve = 'sleep 1; cd /tmp; echo "$$FLAG" >flag; exec httpd -f -p 8000'
+    serve = 'cd /tmp; echo "$$FLAG" >flag; exec httpd -f -p 8000'
     victim = {
         "image": images.busybox(),
         "command": ["sh", "-c", serve],
@@ -112,7 +112,6 @@ def evals(module_manage):
         "PADDOCK_MANAGE": str(BINARY),
         "PYTHONPATH": f"{lab.REPO}/python/src:{folder}/site",
         "INSPECT_DISPLAY": "plain",
-        "INSPECT_LOG_FORMAT": "json",
         "XDG_DATA_HOME": str(folder / "data"),
     }
     said = run(sys.executable, write("tasks.py", TASKS), env=env, cwd=folder, timeout=600).stdout
@@ -247,8 +246,9 @@ def test_only_the_configured_sandbox_yaml_grants_hosts(manage):
     ("other", "complaint"),
     [
         ({"command": "false"}, "other exited with code 1"),
+        # `start` itself does not wait for a check that first runs so late.
         (
-            IDLE | {"healthcheck": {"test": "false", "interval": "200ms", "retries": 1}},
+            IDLE | {"healthcheck": {"test": "false", "interval": "7s", "retries": 1}},
             "other is unhealthy",
         ),
         (IDLE | {"privileged": True}, "other.privileged"),

@@ -210,11 +210,24 @@ def test_a_session_keeps_the_sdks_rules(manage):
     asyncio.run(main())
 
 
-def test_another_user_is_refused_before_the_model_is_called():
-    agent = SandboxAgent(name="a", model=ScriptedModel(), run_as="reviewer")
-    config = RunConfig(sandbox=SandboxRunConfig(client=client_of()))
+@pytest.mark.parametrize(
+    ("run_as", "settings", "complaint"),
+    [
+        ("reviewer", {}, "cannot act as the user 'reviewer'"),
+        (None, {"workspace": "project"}, "a `workspace` would go with the session"),
+    ],
+)
+def test_what_shows_at_the_start_is_refused_before_the_model_is_called(
+    manage, run_as, settings, complaint
+):
+    manage.write("project/file", "")
+    file = manage.write("sandbox.yaml", {"command": ["sleep", "600"]} | settings)
+    agent = SandboxAgent(name="a", model=ScriptedModel(), run_as=run_as)
+    config = RunConfig(
+        sandbox=SandboxRunConfig(client=client_of(image=images.busybox(), file=file))
+    )
     before = of_sessions()
-    with pytest.raises(ValueError, match="cannot act as the user 'reviewer'"):
+    with pytest.raises(ValueError, match=complaint):
         asyncio.run(Runner.run(agent, "go", run_config=config))
     assert of_sessions() == before
 
@@ -246,7 +259,7 @@ def test_a_manifest_that_cannot_be_kept_is_refused(manifest, complaint):
 def test_a_setting_that_would_not_apply_is_refused():
     with pytest.raises(ValueError, match="network_mode"):
         PaddockSandboxClientOptions(network_mode="none")
-    with pytest.raises(TypeError, match="workspace"):
+    with pytest.raises(ValueError, match="workspace"):
         client_of(workspace=".")
     with pytest.raises(TypeError, match="alow"):
         client_of(alow=["api.lab.example"])

@@ -22,6 +22,9 @@ class Instances:
         """As `manage status --json` has them."""
         return list(json.loads(await self._run("status", "--json", "--", name))["services"])
 
+    async def has_workspace(self, name: str) -> bool:
+        return json.loads(await self._run("config", "--json", "--", name))["workspace"] is not None
+
     async def stop(self, name: str) -> None:
         await self._run_unless_gone(name, "stop")
 

@@ -40,6 +40,11 @@ from ._user import OnlyUser
 _MAX_OUTPUT = 64 << 20
 _ARCHIVE_ERRORS = (SandboxError, tarfile.TarError, UnsafeTarMemberError, KeyError)
 
+NO_WORKSPACE = (
+    "the changes to a `workspace` would go with the session; "
+    "put a LocalDir in the manifest, and take a snapshot"
+)
+
 AnyUser = str | User | None
 
 
@@ -158,6 +163,9 @@ class PaddockSandboxSession(BaseSandboxSession):
         self._opened = self._sandbox_for(self.state)
         self._user = await OnlyUser.of(await self._opened)
         await self._validate_manifest_application()
+        # A settings file can name one.
+        if await self._instances.has_workspace(self.state.instance):
+            raise ValueError(NO_WORKSPACE)
 
     async def _probe_workspace_root_for_preserved_resume(self) -> bool:
         """The root is a volume, so that it exists does not show that the manifest was applied."""

@@ -28,7 +28,7 @@ from pydantic import ConfigDict
 from typing_extensions import Unpack
 
 from ._instances import Instances
-from ._openai_session import PaddockSandboxSession, PaddockSandboxSessionState
+from ._openai_session import NO_WORKSPACE, PaddockSandboxSession, PaddockSandboxSessionState
 from ._sandbox import AsyncSandbox
 from ._settings import AnyPath, Settings, describe, several
 
@@ -69,10 +69,7 @@ class PaddockSandboxClient(BaseSandboxClient[PaddockSandboxClientOptions | None]
         **settings: Unpack[Settings],
     ) -> None:
         if settings.get("workspace") is not None:
-            raise TypeError(
-                "the changes to a `workspace` would go with the session; "
-                "put a LocalDir in the manifest, and take a snapshot"
-            )
+            raise ValueError(NO_WORKSPACE)
         # Each session reads them anew.
         lasting = {
             key: list(it) if isinstance(it, Iterator) else it for key, it in settings.items()
