@@ -187,6 +187,10 @@ class Verification:
     def __bool__(self) -> bool:
         return self.ok
 
+    def __repr__(self) -> str:
+        failed = [f"{it.check}: {it.saw}" for it in self.checks if it.status == "fail"]
+        return f"<Verification of {len(self.checks)} checks; failed: {failed}>"
+
 
 _Record = TypeVar("_Record", AuditRecord, Check, Entry, Evaluation, Match, Result)
 

@@ -147,6 +147,29 @@ async fn a_one_off_is_provisioned_before_its_release_and_leaves_nothing() {
 }
 
 #[tokio::test]
+async fn a_warm_one_off_gets_its_hosts_and_its_deadline_only_with_its_release() {
+    let scene = Scene::new("image: a\negress: [a.example.com]");
+    let settings =
+        MergedSettings::for_one_off(&scene.request().flags, crate::backends::READ_COMPOSE).await;
+    let template = OneOffTemplate::new(&scene.backend, settings.unwrap()).await.unwrap();
+    let warm = template.warm().await.unwrap();
+    let instance = Instance::all(&scene.backend).await.unwrap().remove(0);
+    assert!(!instance.describe().await.unwrap().provisioned);
+    assert!(!instance.session(None).await.unwrap().status().await.unwrap().released);
+
+    let grants = json!({"allow": ["b.example.com"], "secrets": {}, "env": {}});
+    let settings = template.settings.granted(&serde_json::from_value(grants).unwrap()).unwrap();
+    let mut one_off = template.release(warm, &settings, Duration::from_secs(60)).await.unwrap();
+    let egress = one_off.egress().await.unwrap().unwrap();
+    assert_eq!(egress.hosts, ["b.example.com"]);
+    assert!(egress.deadline <= scene.backend.now().await.unwrap() + 61);
+    one_off.mark_deadline().await.unwrap();
+    assert_eq!(instance.refresh().await.unwrap().deadline(), Some(egress.deadline));
+    one_off.finish().await.unwrap();
+    assert!(scene.is_gone().await);
+}
+
+#[tokio::test]
 async fn a_repair_judges_the_mounts_of_an_app_that_ends_while_it_looks() {
     let scene = Scene::new("image: a\nmounts: [{from: shown, to: /shown}]");
     fs::create_dir(scene.folder.path().join("shown")).unwrap();
