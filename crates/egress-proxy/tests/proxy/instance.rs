@@ -113,6 +113,16 @@ async fn a_provision_that_fails_half_way_lists_no_host_without_its_rules() {
 }
 
 #[tokio::test]
+async fn only_the_first_provision_replaces_the_deadline_which_may_come_sooner() {
+    let (volumes, until) = (Volumes::new(), now() + 3);
+    let running = volumes.start(now() + 600);
+    let first = volumes.ask(provision(json!({ "one_off_until": until }))).await;
+    assert_eq!(first.unwrap().deadline, until);
+    assert!(volumes.ask(provision(json!({ "one_off_until": until + 600 }))).await.is_err());
+    assert_eq!(running.wait().await, Ended::Expired);
+}
+
+#[tokio::test]
 async fn control_waits_for_a_server_that_is_still_starting() {
     let volumes = Volumes::new();
     let start_late = async {
