@@ -1,7 +1,6 @@
 """`verify` on the containers of `run` and Python, with a proxy and with no network at all."""
 
 import json
-from unittest.mock import ANY
 
 import pytest
 from harness import engine, images
@@ -83,9 +82,8 @@ def test_a_pools_sandbox_is_held_to_what_it_was_taken_with():
         pool.take(secrets=secrets, env={"MODE": "test"}, ttl="10m") as sandbox,
     ):
         rows = {row.check: row for row in sandbox.verify().checks}
-        assert {name: row.saw for name, row in rows.items() if row.status != "pass"} == {
-            "online": ANY
-        }
+        others = {name: row.saw for name, row in rows.items() if row.status != "pass"}
+        assert list(others) == ["online"], others
         assert rows["deadline"].saw.startswith(("in 9m", "in 10m"))
         sandbox.spawn(["sh", "-c", "sleep 60; :", KEY])
         assert list(seen(sandbox, "fail")) == ["secrets"]
@@ -133,7 +131,8 @@ def test_the_other_checks_hold_one_with_no_network_too(alone, manage):
     box = Instance(alone.name, manage)
     docker("update", "--pids-limit", "9999", box.container())
     # As `extend` leaves one, but the supervisor was not told.
-    labels = {"instance": box, "schema": 1, "one-off": "true", "deadline": 4102444800}
+    marker = {"kind": "deadline", "deadline": 4102444800}
+    labels = {"instance": box, "schema": 1, "one-off": "true", **marker}
     options = [f"--label=paddock.{key}={value}" for key, value in labels.items()]
     docker("volume", "create", *options, f"paddock-{box}_marker")
     assert set(seen(alone, "fail")) == {"limits", "deadline"}

@@ -127,7 +127,9 @@ impl Snapshot {
     /// Unix seconds, after any `extend`.
     pub fn deadline(&self) -> Option<u64> {
         let first = self.members().map(|member| member.deadline).max()?;
-        let marked = self.volumes.iter().filter_map(|volume| volume.deadline).max();
+        // A one-off's anonymous volumes bear the labels of its container, the first deadline too.
+        let markers = self.volumes.iter().filter(|it| it.kind == Some(VolumeKind::Deadline));
+        let marked = markers.filter_map(|marker| marker.deadline).max();
         // A pool's sandbox is given its deadline when it is taken, and that may be the earlier one.
         if self.is_one_off() { marked.or(first) } else { marked.max(first) }
     }
