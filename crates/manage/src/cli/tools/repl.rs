@@ -78,6 +78,17 @@ impl Prompt {
 
     fn show(&self, evaluation: &Evaluation) -> Result<()> {
         ui::bytes(text::printable_lines(&evaluation.stdout).as_bytes())?;
+        for display in &evaluation.displays {
+            let rich: Vec<_> = display.keys().filter(|it| *it != "text/plain").collect();
+            if let Some(plain) = display.get("text/plain")
+                && (rich.is_empty() || Some(plain) != evaluation.value.as_ref())
+            {
+                ui::out(text::printable_lines(plain))?;
+            }
+            if !rich.is_empty() {
+                ui::note(format!("[shown as {}; --json has the data]", text::listed(rich)));
+            }
+        }
         if let Some(value) = &evaluation.value {
             ui::out(text::printable_lines(value))?;
         }
@@ -87,7 +98,7 @@ impl Prompt {
             ui::warn(format!("timed out after {}", self.timeout));
         }
         if evaluation.truncated {
-            ui::warn("the output was cut at 1 MiB");
+            ui::warn("the output was cut: a text at 1 MiB, or the displays at 100 or 16 MiB");
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! One Python process running `driver.py`.
+//! One Python process running the modules in `driver`.
 
 use std::time::Duration;
 
@@ -8,13 +8,30 @@ use serde_json::json;
 use session::{Captured, Output, Process, Session};
 use session_protocol::{CHUNK, Control, Exec, Sender, Stream};
 
+use super::displays::{self, Displays};
 use super::printed::Printed;
 
-/// The working directory leaves `sys.path` while the driver imports, as a `json.py` may lie there.
-const BOOTSTRAP: &str = "import sys; sys.path[:] = filter(None, sys.path); \
-    exec(compile(sys.argv.pop(), '<driver>', 'exec'))";
-/// A megabyte of text, escaped for JSON.
-const MAX_ANSWER: usize = 8 << 20;
+/// Runs each pair of arguments as a module. The working directory leaves `sys.path` while they
+/// import, as a `json.py` may lie there.
+const BOOTSTRAP: &str = "\
+import sys
+sys.path[:] = filter(None, sys.path)
+while sys.argv[1:]:
+    name = sys.argv.pop(1)
+    sys.modules[name] = type(sys)(name)
+    exec(compile(sys.argv.pop(1), '<driver>', 'exec'), vars(sys.modules[name]))";
+/// Each after those that it imports.
+const DRIVER: [[&str; 2]; 7] = [
+    ["paddock_imports", include_str!("driver/paddock_imports.py")],
+    ["paddock_loop", include_str!("driver/paddock_loop.py")],
+    ["paddock_cells", include_str!("driver/paddock_cells.py")],
+    ["paddock_formats", include_str!("driver/paddock_formats.py")],
+    ["paddock_figures", include_str!("driver/paddock_figures.py")],
+    ["paddock_displays", include_str!("driver/paddock_displays.py")],
+    ["paddock_driver", include_str!("driver/paddock_driver.py")],
+];
+/// A value and an error of a megabyte each, escaped for JSON, and the displays.
+const MAX_ANSWER: usize = (13 << 20) + displays::MAX_BYTES;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 pub(super) struct Interpreter {
@@ -39,6 +56,7 @@ pub(super) enum Reaction {
 #[serde(default)]
 pub(super) struct DriverAnswer {
     pub(super) value: Option<String>,
+    pub(super) displays: Displays,
     pub(super) error: Option<String>,
     pub(super) truncated: bool,
     pub(super) complete: bool,
@@ -48,8 +66,8 @@ pub(super) struct Interrupter(Option<Sender>);
 
 impl Interpreter {
     pub(super) async fn start(session: &Session) -> Result<Self> {
-        let argv = ["python3", "-u", "-c", BOOTSTRAP, include_str!("driver.py")];
-        let exec = Exec { argv: argv.map(Into::into).into(), results: true, ..Exec::default() };
+        let argv = ["python3", "-u", "-c", BOOTSTRAP].into_iter().chain(DRIVER.concat());
+        let exec = Exec { argv: argv.map(Into::into).collect(), results: true, ..Exec::default() };
         let mut python = Self {
             process: session.spawn(exec)?,
             request: Vec::new(),

@@ -1,5 +1,6 @@
 //! A Python session whose variables last from call to call.
 
+mod displays;
 mod interpreter;
 mod printed;
 #[cfg(test)]
@@ -30,7 +31,7 @@ pub struct Repl {
     state_lost: bool,
 }
 
-/// What came of one piece of code. Each text is cut at 1 MiB.
+/// What came of one piece of code. Each text is cut at 1 MiB, and the displays at 100 or 16 MiB.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Evaluation {
@@ -107,10 +108,10 @@ impl Repl {
             stdout: String::from_utf8_lossy(&printed.stdout).into_owned(),
             stderr: String::from_utf8_lossy(&printed.stderr).into_owned(),
             value: answer.value,
-            displays: Vec::new(),
+            displays: answer.displays.kept,
             error: answer.error,
             timed_out,
-            truncated: printed.truncated || answer.truncated,
+            truncated: printed.truncated || answer.truncated || answer.displays.truncated,
             state_lost: std::mem::take(&mut self.state_lost),
         })
     }

@@ -7,12 +7,11 @@ use session_protocol::{CallEvent, Incoming, Stream};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
-use super::repl_with;
+use super::{LONG, repl_with};
 use crate::tools::Evaluation;
 use crate::tools::repl::GRACE;
 
 const SHORT: Duration = Duration::from_millis(200);
-const LONG: Duration = Duration::from_secs(60);
 
 fn numbers(count: usize) -> String {
     (0..count).map(|number| format!("{number}\n")).collect()

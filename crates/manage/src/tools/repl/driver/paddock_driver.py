@@ -6,21 +6,24 @@ stdout and stderr. Any Python from 3.7 will do.
 
 from __future__ import annotations
 
-import ast
-import codeop
+import builtins
 import contextlib
 import fcntl
-import linecache
 import os
 import signal
 import sys
 import traceback
 import types
-import warnings
 from json import dumps, loads
 from typing import Any
 
+from paddock_cells import is_complete, steps
+from paddock_displays import Displays
+from paddock_imports import after_import
+from paddock_loop import Loop
+
 LIMIT = 1 << 20
+GAP = b"\n[... the middle was dropped ...]\n"
 
 
 class Interpreter:
@@ -31,40 +34,61 @@ class Interpreter:
         sys.modules["__main__"] = self.module
         self.cells = 0
         self.running = False
+        self.loop, self.displays = Loop(), Displays()
+        vars(builtins)["display"] = self.displays.display
+        after_import(
+            {
+                "asyncio": self.loop.adapt_asyncio,
+                "IPython.display": self.displays.adapt_ipython,
+                "matplotlib.figure": self.displays.figures.adapt_figure,
+                "matplotlib.pyplot": self.displays.figures.adapt_pyplot,
+                "PIL.Image": self.displays.adapt_pillow,
+            }
+        )
 
     def on_interrupt(self, number: int, frame: object) -> None:
-        if self.running:
+        if self.running and not self.loop.cancel_cell():
             raise KeyboardInterrupt
 
     def run(self, code: str) -> dict[str, Any]:
         signal.signal(signal.SIGINT, self.on_interrupt)
+        answer: dict[str, Any] = {"truncated": False}
         try:
             try:
                 self.running = True
-                value = self.evaluate(code)
-                answer = {} if value is None else text("value", repr(value))
+                self.run_and_show(code, answer)
             finally:
                 self.running = False
         except BaseException as error:
             self.running = False
-            answer = text("error", describe(error))
+            put(answer, "error", describe(error))
+        answer["displays"], truncated = self.displays.take()
+        answer["truncated"] |= truncated
         for stream in (sys.stdout, sys.stderr):
             # The code may have closed or replaced them.
             with contextlib.suppress(Exception):
                 stream.flush()
         return answer
 
+    def run_and_show(self, code: str, answer: dict[str, Any]) -> None:
+        try:
+            value = self.evaluate(code)
+            if value is not None:
+                put(answer, "value", repr(value))
+                self.displays.show_value(value, answer["value"])
+        except (Exception, SystemExit) as error:
+            # Interrupted code has no time left to draw.
+            put(answer, "error", describe(error))
+        with contextlib.suppress(Exception):
+            self.displays.figures.show_changed()
+
     def evaluate(self, code: str) -> object:
         self.cells += 1
-        name = f"<cell {self.cells}>"
-        linecache.cache[name] = (len(code), None, code.splitlines(keepends=True), name)
-        tree: Any = compile(code, name, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
-        last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
-        expression = last and compile(ast.Expression(last.value), name, "eval", dont_inherit=True)
-        exec(compile(tree, name, "exec", dont_inherit=True), vars(self.module))
-        value = expression and eval(expression, vars(self.module))
+        value, variables = None, vars(self.module)
+        for step, in_loop in steps(code, f"<cell {self.cells}>"):
+            value = self.loop.evaluate(step, variables) if in_loop else eval(step, variables)
         if value is not None:
-            vars(self.module)["_"] = value
+            variables["_"] = value
         return value
 
 
@@ -74,19 +98,14 @@ def describe(error: BaseException) -> str:
     return "".join(report.format())
 
 
-def text(key: str, content: str) -> dict[str, Any]:
-    encoded = content[: LIMIT + 1].encode(errors="backslashreplace")
-    return {key: encoded[:LIMIT].decode(errors="ignore"), "truncated": len(encoded) > LIMIT}
-
-
-def is_complete(code: str) -> bool:
-    """Code that no further line can mend counts too: running it reports the error."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return codeop.compile_command(code) is not None
-    except Exception:
-        return True
+def put(answer: dict[str, Any], key: str, text: str) -> None:
+    """Keeps both ends of a text that is too long."""
+    encoded = text[: LIMIT + 1].encode(errors="backslashreplace")
+    if len(encoded) > LIMIT:
+        half = (LIMIT - len(GAP)) // 2
+        encoded = encoded[:half] + GAP + text[-half:].encode(errors="backslashreplace")[-half:]
+        answer["truncated"] = True
+    answer[key] = encoded.decode(errors="ignore")
 
 
 def hide(descriptor: int) -> int:
