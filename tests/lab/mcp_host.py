@@ -21,10 +21,15 @@ class Host:
         return self.portal.start_task_soon(self.client.call_tool, tool, arguments)
 
     def __call__(self, tool: str, *, fails: bool = False, **arguments: object) -> Any:
+        return self.with_images(tool, fails=fails, **arguments)[0]
+
+    def with_images(self, tool: str, *, fails: bool = False, **arguments: object) -> Any:
         result = self.begin(tool, **arguments).result(120)
         assert bool(result.is_error) == fails, result
-        assert json.loads(result.content[0].text) == result.structured_content
-        return result.structured_content
+        text, *images = result.content
+        assert json.loads(text.text) == result.structured_content
+        assert len(text.text.encode()) <= 40_000
+        return result.structured_content, images
 
     def bash(self, command: str, **options: Any) -> Any:
         return self("bash_execute", command=command, **options)

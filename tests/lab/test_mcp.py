@@ -1,6 +1,10 @@
 """`manage mcp`, through the official Python client."""
 
+import json
+import re
 import signal
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -180,8 +184,79 @@ def test_binary_files_and_typed_errors(named):
 def test_a_huge_file_is_read_a_page_at_a_time(named):
     named.bash("truncate -s 100G huge")
     page = named("fs_read", path="huge")
-    assert (len(page["content"]), page["truncated"]) == (1 << 20, True)
-    assert named("fs_read", path="huge", start=page["nextStart"])["nextStart"] == 2 << 20
+    assert page["truncated"] and len(page["content"]) == page["nextStart"] > 5000
+    second = named("fs_read", path="huge", start=page["nextStart"])
+    assert second["nextStart"] == 2 * page["nextStart"]
+
+
+def test_long_output_keeps_both_ends_and_says_where_the_rest_is(session):
+    whole = "".join(f"{number}\n" for number in range(1, 400_001))
+    for result in (
+        session.bash("seq 400000"),
+        session("python_repl", code="print('\\n'.join(map(str, range(1, 400_001))))"),
+    ):
+        head, _, tail = re.split(r"\n\[\.\.\. (.*) \.\.\.\]\n", result["stdout"])
+        assert result["truncated"] and whole.startswith(head) and whole.endswith(tail)
+        assert result["workspace"]["created"] == [] and f"start={len(head)}." in result["stdout"]
+        saved = result["saved"]["stdout"]
+        assert whole.startswith(head + session("fs_read", path=saved, start=len(head))["content"])
+        assert session.bash(f"seq 400000 | cmp - {saved}")["exitCode"] == 0
+
+
+def test_the_rest_outlasts_a_fresh_container(fresh):
+    result = fresh.bash("seq 20000 >&2")
+    assert "but not bash_execute" in result["stderr"]
+    assert fresh("fs_grep", pattern="^10000$", path=result["saved"]["stderr"])["matches"]
+
+
+def test_saved_output_is_bounded_and_leaves_an_instance_with_the_server(manage, box):
+    host = Host(manage, box.name)
+    results = [host.bash("head -c 20M /dev/zero; echo end") for _ in range(2)]
+    assert results[1]["stdout"].endswith("\0end\n") and "last 8 MiB" in results[1]["stdout"]
+    old, new = (result["saved"]["stdout"] for result in results)
+    box.sh(f"test ! -e {old} && test -s {new}")
+    manage.cleanup.close()
+    box.exec("test", "!", "-e", new)
+
+
+def test_a_long_call_sends_progress_with_its_last_line(named):
+    seen = []
+
+    async def note(progress, total, message):
+        seen.append((progress, message))
+
+    arguments = {"command": "echo one; echo two; sleep 3.5"}
+    call = partial(named.client.call_tool, "bash_execute", arguments, progress_callback=note)
+    assert not named.portal.call(call).is_error
+    assert len(seen) >= 2 and seen[-1][1] == "two"
+    assert all(earlier[0] < later[0] for earlier, later in pairwise(seen))
+
+
+@pytest.mark.parametrize(
+    ("asked", "offered"),
+    [("2025-06-18", "2025-06-18"), ("2025-03-26", "2024-11-05"), ("2099-01-01", "2025-11-25")],
+)
+def test_bad_lines_get_errors_and_the_handshake_a_version_that_is_spoken(
+    manage, box, asked, offered
+):
+    server = manage.spawn("mcp", box.name)
+
+    def answer(line):
+        server.stdin.write(line.encode() + b"\n")
+        server.stdin.flush()
+        return json.loads(server.stdout.readline())
+
+    def request(method, **params):
+        return answer(json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}))
+
+    assert answer("{")["error"]["code"] == -32700
+    client = {"name": "test", "version": "1"}
+    hello = request("initialize", protocolVersion=asked, capabilities={}, clientInfo=client)
+    assert hello["result"]["protocolVersion"] == offered
+    assert [answer(line)["error"]["code"] for line in ("nonsense", "[]")] == [-32700, -32600]
+    assert request("no/such")["error"]["code"] == -32601
+    assert request("tools/call")["error"]["code"] == -32602
+    assert request("ping")["result"] == {}
 
 
 def test_a_misspelt_argument_is_refused_and_not_ignored(named):

@@ -42,9 +42,9 @@ pub(super) struct List {
 #[serde(deny_unknown_fields)]
 pub(super) struct Read {
     pub(super) path: String,
-    /// The byte to begin at, such as the nextStart of an earlier answer.
-    #[serde(default)]
-    pub(super) start: u64,
+    /// The byte to begin at, such as the nextStart of an earlier answer. Leave it out to see a
+    /// picture.
+    pub(super) start: Option<u64>,
     /// How many lines to skip from there.
     #[serde(default)]
     pub(super) offset: u64,

@@ -1,27 +1,48 @@
 //! `manage mcp`: the agent tools as a Model Context Protocol server on stdin and stdout.
 
 mod arguments;
+mod displays;
+mod overflow;
 mod page;
+mod picture;
+mod progress;
+mod recording;
 mod results;
+mod room;
 mod sandboxes;
 mod spares;
+mod streams;
+#[cfg(test)]
+mod tests;
 mod tools;
+mod transport;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use host::signals;
 use rmcp::handler::server::tool::{ToolCallContext, ToolRouter};
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, Implementation, ServerCapabilities, ServerConfig,
+    CallToolRequestParams, CallToolResponse, Implementation, InitializeRequestParams,
+    InitializeResult, ProtocolVersion, ServerCapabilities, ServerConfig,
 };
 use rmcp::service::{RequestContext, ServerInitializeError};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt, tool_handler};
 use tokio::sync::RwLock;
 
-use self::results::ToolAnswer;
+use self::progress::Progress;
 use self::sandboxes::Sandboxes;
+use self::transport::Lines;
 use crate::agent::SandboxSource;
+
+/// Not 2025-03-26, the one version that demands batches.
+const VERSIONS: &[ProtocolVersion] = &[
+    ProtocolVersion::V_2024_11_05,
+    ProtocolVersion::V_2025_06_18,
+    ProtocolVersion::V_2025_11_25,
+    ProtocolVersion::V_2026_07_28,
+];
 
 const IN_ONE: &str = "All tools work in one sandbox, in which files, installed packages and \
     background processes last from call to call. Relative paths start at its working directory.";
@@ -65,7 +86,8 @@ pub(crate) async fn serve(source: SandboxSource, lifetime: ContainerPer) -> Resu
         instructions,
         busy: busy.clone(),
     };
-    let served = match server.serve_with_ct(rmcp::transport::stdio_pipes(), ending).await {
+    let (stdin, stdout) = rmcp::transport::stdio_pipes();
+    let served = match server.serve_with_ct(Lines::new(stdin, stdout), ending).await {
         Ok(running) => running.waiting().await.map(drop).context("the server failed"),
         Err(ServerInitializeError::ConnectionClosed(_) | ServerInitializeError::Cancelled) => {
             Ok(())
@@ -84,20 +106,42 @@ impl ServerHandler for McpServer {
             .with_instructions(&self.instructions)
     }
 
+    fn supported_protocol_versions(&self) -> Cow<'static, [ProtocolVersion]> {
+        VERSIONS.into()
+    }
+
+    async fn initialize(
+        &self,
+        mut request: InitializeRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<InitializeResult, ErrorData> {
+        // Such a client knows the version before its own, and would leave if offered a later one.
+        if request.protocol_version == ProtocolVersion::V_2025_03_26 {
+            request.protocol_version = ProtocolVersion::V_2024_11_05;
+        }
+        context.peer.set_peer_info(request.clone());
+        self.negotiate_initialize(&request)
+    }
+
     async fn call_tool(
         &self,
         request: CallToolRequestParams,
-        context: RequestContext<RoleServer>,
+        mut context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let _busy = self.busy.read().await;
-        let cancel = context.ct.clone();
-        let mut response = self.router.call(ToolCallContext::new(self, request, context)).await?;
-        if let CallToolResponse::Complete(result) = &mut response
-            && !cancel.is_cancelled()
-            && let Some(fields) = &result.structured_content
-            && let Some(notice) = self.sandboxes.take_notice().await
-        {
-            *result = ToolAnswer::new(fields).with_notice(notice).into();
+        let (cancel, client) = (context.ct.clone(), context.peer.clone());
+        let (progress, token) = (Progress::default(), context.meta.get_progress_token());
+        context.extensions.insert(progress.clone());
+        let call = self.router.call(ToolCallContext::new(self, request, context));
+        let mut response = progress.report_during(call, client, token).await?;
+        if let CallToolResponse::Complete(result) = &mut response {
+            if result.structured_content.is_none() {
+                results::cut_refusal(result);
+            } else if !cancel.is_cancelled()
+                && let Some(notice) = self.sandboxes.take_notice().await
+            {
+                results::add_notice(result, &notice);
+            }
         }
         Ok(response)
     }

@@ -6,14 +6,17 @@ use std::time::Duration;
 use anyhow::{Error, Result, anyhow, ensure};
 use futures_util::TryFutureExt;
 use report::{Hint, error};
-use session::Captured;
-use session_protocol::{End, Exec};
+use session_protocol::{End, Exit};
 use tokio::sync::{Mutex, Semaphore};
 use tokio_util::sync::CancellationToken;
 
 use super::ContainerPer;
 use super::arguments::LONGEST_CALL;
+use super::overflow::Overflow;
+use super::progress::Progress;
+use super::results::Saved;
 use super::spares::Spares;
+use super::streams::{self, Streams};
 use crate::agent::{AgentSandbox, Applied, LOST, SandboxSource};
 
 /// Each has a memory limit of its own. Further commands wait their turn.
@@ -30,6 +33,7 @@ pub(super) struct Sandboxes {
     /// Where Python last ran.
     python: Mutex<Option<Weak<AgentSandbox>>>,
     spares: Spares,
+    overflow: Overflow,
     turns: Semaphore,
     /// For the next answer, whichever tool gives it.
     notice: Mutex<Option<String>>,
@@ -40,6 +44,7 @@ impl Sandboxes {
         let source = Arc::new(source.with_shared_hosts());
         Self {
             spares: Spares::new(source.clone()),
+            overflow: Overflow::new(source.is_instance()),
             source,
             lifetime,
             lasting: Mutex::default(),
@@ -76,13 +81,25 @@ impl Sandboxes {
         self.python.lock().await.replace(here.clone()).is_some_and(|before| !before.ptr_eq(&here))
     }
 
-    pub(super) async fn execute(
+    /// Keeps the named texts where the file tools work.
+    pub(super) async fn save(&self, texts: &[(&str, &[u8])]) -> Saved {
+        let Ok(sandbox) = self.lasting().await else { return Saved::default() };
+        let readers = match self.lifetime {
+            ContainerPer::Session => "any tool",
+            ContainerPer::Command => "fs_read, fs_grep and python_repl, but not bash_execute",
+        };
+        Saved { paths: self.overflow.save(&sandbox, texts).await, readers }
+    }
+
+    pub(super) async fn bash(
         &self,
-        exec: Exec,
+        script: &str,
+        timeout: Duration,
+        progress: &Progress,
         cancel: &CancellationToken,
-    ) -> Result<Applied<Captured>> {
+    ) -> Result<Applied<(Exit, Streams)>> {
         let run = async |sandbox: &AgentSandbox| {
-            sandbox.change(cancel, sandbox.tools.session().execute(exec, &[])).await
+            sandbox.change(cancel, streams::bash(sandbox, script, timeout, progress)).await
         };
         if self.lifetime == ContainerPer::Session {
             return run(&*self.lasting().await?).await;
@@ -105,6 +122,10 @@ impl Sandboxes {
     }
 
     pub(super) async fn close(&self) -> Result<()> {
+        if self.source.is_instance() {
+            // One that has stopped has lost these files anyway.
+            let _ = self.overflow.remove().await;
+        }
         if let Some(sandbox) = self.lasting.lock().await.take() {
             sandbox.apply_last_changes().await;
             self.spares.remove(sandbox).await;

@@ -2,74 +2,78 @@
 
 use anyhow::Context;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use rmcp::handler::server::tool::Extension;
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::{tool, tool_router};
 use serde_json::json;
-use session_protocol::{CHUNK, Exec, Search};
+use session_protocol::{CHUNK, Search};
 use tokio::io::BufReader;
 use tokio_util::sync::CancellationToken;
 
-use super::McpServer;
 use super::arguments::{Bash, Edit, Encoding, Glob, Grep, List, Python, Read, Write};
-use super::page::Page;
+use super::progress::Progress;
 use super::results::{ToolAnswer, ToolOutcome};
-use crate::tools::shell;
+use super::{McpServer, displays, page, streams};
 
 #[tool_router(vis = "pub(super)")]
 impl McpServer {
-    /// Run a bash command in the sandbox. Returns stdout, stderr and exitCode. Each stream is cut
-    /// at 1 MiB. A timeout ends the command and is an error, which keeps the output so far.
+    /// Run a bash command in the sandbox. Returns stdout, stderr and exitCode. Of long output you
+    /// get both ends, and the name of a file with the rest. A timeout ends the command and is an
+    /// error, which keeps the output so far.
     #[tool]
     async fn bash_execute(
         &self,
         Parameters(call): Parameters<Bash>,
+        Extension(progress): Extension<Progress>,
         cancel: CancellationToken,
     ) -> ToolOutcome {
         let timeout = call.timeout_ms.clamped();
-        let exec =
-            Exec { argv: shell::bash(&call.command), timeout: Some(timeout), ..Exec::default() };
-        Ok(ToolAnswer::applied(self.sandboxes.execute(exec, &cancel).await?, |done| {
+        let applied = self.sandboxes.bash(&call.command, timeout, &progress, &cancel).await?;
+        let answer = ToolAnswer::applied(applied, |(exit, streams)| {
             let mut fields = json!({
-                "stdout": String::from_utf8_lossy(&done.stdout),
-                "stderr": String::from_utf8_lossy(&done.stderr),
-                "exitCode": done.exit_code,
-                "timedOut": done.timed_out,
-                "truncated": done.truncated,
-                "outOfMemory": done.out_of_memory,
+                "exitCode": exit.code,
+                "timedOut": exit.timed_out,
+                "truncated": exit.truncated,
+                "outOfMemory": exit.out_of_memory,
             });
-            if done.timed_out {
+            if exit.timed_out {
                 fields["error"] =
                     format!("the command timed out after {} ms", timeout.as_millis()).into();
             }
-            fields
-        }))
+            ToolAnswer::new(fields).with_streams(streams)
+        });
+        self.fit(answer).await
     }
 
     /// Run Python in a session whose variables last from call to call. Returns stdout, stderr and
-    /// the value of a last expression, or a traceback as the error. stateLost says that the
-    /// variables are gone.
+    /// the value of a last expression, or a traceback as the error. Top-level await works. You see
+    /// matplotlib figures, images and what you pass to display(); a figure stays open until
+    /// plt.show() or plt.close(). stateLost says that the variables are gone.
     #[tool]
     async fn python_repl(
         &self,
         Parameters(call): Parameters<Python>,
+        Extension(progress): Extension<Progress>,
         cancel: CancellationToken,
     ) -> ToolOutcome {
         let sandbox = self.sandboxes.lasting().await?;
         let timeout = call.timeout_ms.clamped();
-        let applied = sandbox.change(&cancel, sandbox.evaluate(&call.code, timeout, None)).await?;
+        let evaluate = streams::python(&sandbox, &call.code, timeout, &progress);
+        let applied = sandbox.change(&cancel, evaluate).await?;
         let replaced = self.sandboxes.python_has_moved(&sandbox).await;
-        Ok(ToolAnswer::applied(applied, |done| {
+        let answer = ToolAnswer::applied(applied, |(done, streams)| {
             let late = || format!("the code timed out after {} ms", timeout.as_millis());
-            json!({
-                "stdout": done.stdout,
-                "stderr": done.stderr,
+            let mut answer = ToolAnswer::new(json!({
                 "value": done.value,
                 "error": done.error.or_else(|| done.timed_out.then(late)),
                 "timedOut": done.timed_out,
                 "truncated": done.truncated,
                 "stateLost": done.state_lost || replaced,
-            })
-        }))
+            }));
+            displays::add(&mut answer, &done.displays, done.value.as_deref());
+            answer.with_streams(streams)
+        });
+        self.fit(answer).await
     }
 
     /// List a folder in the sandbox.
@@ -80,15 +84,12 @@ impl McpServer {
         cancel: CancellationToken,
     ) -> ToolOutcome {
         let sandbox = self.sandboxes.lasting().await?;
-        Ok(ToolAnswer::list(
-            "entries",
-            sandbox.look(&cancel, sandbox.tools.list(&call.path)).await?,
-            false,
-        ))
+        let entries = sandbox.look(&cancel, sandbox.tools.list(&call.path)).await?;
+        self.fit(ToolAnswer::list("entries", &entries, false)).await
     }
 
-    /// Read a file in the sandbox, up to 1 MiB at a time. If it goes on, nextStart says where.
-    /// What is not UTF-8 comes as base64.
+    /// Read a file in the sandbox, up to 38 KB at a time. If it goes on, nextStart says where. A
+    /// PNG, JPEG, GIF or WebP comes as an image, and whatever else is not UTF-8 as base64.
     #[tool(annotations(read_only_hint = true))]
     async fn fs_read(
         &self,
@@ -104,10 +105,10 @@ impl McpServer {
             tokio::select! {
                 biased;
                 Err(error) = download => Err(error),
-                page = Page::read(BufReader::new(reader), call.start, call.offset, call.limit) => Ok(page?),
+                page = page::read(BufReader::new(reader), &call) => Ok(page?),
             }
         };
-        Ok(ToolAnswer::new(sandbox.look(&cancel, read).await?))
+        self.fit(sandbox.look(&cancel, read).await?).await
     }
 
     /// Create or replace a file in the sandbox, and create its parents.
@@ -125,7 +126,8 @@ impl McpServer {
         };
         let sandbox = self.sandboxes.lasting().await?;
         let applied = sandbox.change(&cancel, sandbox.tools.write(&call.path, &content)).await?;
-        Ok(ToolAnswer::applied(applied, |()| json!({ "size": content.len() })))
+        let describe = |()| ToolAnswer::new(json!({ "size": content.len() }));
+        self.fit(ToolAnswer::applied(applied, describe)).await
     }
 
     /// Replace an exact piece of text in a file in the sandbox.
@@ -137,10 +139,8 @@ impl McpServer {
     ) -> ToolOutcome {
         let sandbox = self.sandboxes.lasting().await?;
         let edit = sandbox.tools.edit(&call.path, &call.old, &call.new, call.replace_all);
-        Ok(ToolAnswer::applied(
-            sandbox.change(&cancel, edit).await?,
-            |count| json!({ "replacements": count }),
-        ))
+        let describe = |count| ToolAnswer::new(json!({ "replacements": count }));
+        self.fit(ToolAnswer::applied(sandbox.change(&cancel, edit).await?, describe)).await
     }
 
     /// Find the lines that match a pattern in the sandbox's text files.
@@ -155,7 +155,7 @@ impl McpServer {
             (call.literal, call.ignore_case, call.glob);
         let sandbox = self.sandboxes.lasting().await?;
         let found = sandbox.look(&cancel, sandbox.tools.grep(&call.path, search)).await?;
-        Ok(ToolAnswer::list("matches", found.items, found.truncated))
+        self.fit(ToolAnswer::list("matches", &found.items, found.truncated)).await
     }
 
     /// Find files and folders in the sandbox by name.
@@ -167,6 +167,10 @@ impl McpServer {
     ) -> ToolOutcome {
         let sandbox = self.sandboxes.lasting().await?;
         let found = sandbox.look(&cancel, sandbox.tools.glob(&call.path, &call.pattern)).await?;
-        Ok(ToolAnswer::list("entries", found.items, found.truncated))
+        self.fit(ToolAnswer::list("entries", &found.items, found.truncated)).await
+    }
+
+    async fn fit(&self, answer: ToolAnswer) -> ToolOutcome {
+        Ok(answer.fit(async |texts| self.sandboxes.save(texts).await).await)
     }
 }
