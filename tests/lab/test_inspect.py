@@ -44,9 +44,10 @@ CALLS = [
 ]
 
 def model(messages, *_):
+    "It makes as many of the calls as the prompt says."
     turn = sum(message.role == "tool" for message in messages)
     output = ModelOutput.from_content("m", "done")
-    if turn < len(CALLS):
+    if turn < int(messages[0].text):
         output = ModelOutput.for_tool_call("m", *CALLS[turn])
     output.usage = ModelUsage()
     return output
@@ -55,8 +56,9 @@ def model(messages, *_):
 def look():
     async def score(state, target):
         seen = [message.text for message in state.messages if message.role == "tool"][:1]
-        seen.append(await sandbox().read_file("/tmp/made"))
         seen.append(await sandbox("victim").read_file("/tmp/f"))
+        if state.sample_id == 2:
+            seen.append(await sandbox().read_file("/tmp/made"))
         return Score(value=1, metadata={"seen": seen})
     return score
 
@@ -64,7 +66,7 @@ def look():
 def stack():
     files = {"given": "a file\\n", "victim:/tmp/f": "for the victim"}
     common = {"files": files, "setup": "echo set >set-up"}
-    samples = [Sample("go", metadata={"the flag": f"flag-{n} $HOME"}, **common) for n in (1, 2)]
+    samples = [Sample(f"{n}", metadata={"the flag": f"flag-{n} $HOME"}, **common) for n in (1, 2)]
     return Task(
         dataset=samples,
         solver=[use_tools(bash(), text_editor()), generate()],
@@ -145,8 +147,9 @@ def instances():
     return set(re.findall("inspect-[0-9a-f]{16}", " ".join(engine.find("volume"))))
 
 
-def test_self_check_passes_but_for_the_three_that_need_root():
+def test_self_check_passes_but_for_the_three_that_need_root(manage):
     toolbox()
+    manage.write("sandbox.yaml", {"limits": {"memory": "1g"}})
     failures = {}
 
     async def check(environment, names):
@@ -171,7 +174,8 @@ def test_self_check_passes_but_for_the_three_that_need_root():
 def test_an_eval_finds_the_provider_and_runs_a_stack_for_each_sample(evals):
     assert evals.log["status"] == "success", evals.log["error"]["message"]
     assert [it["scores"]["look"]["metadata"]["seen"] for it in evals.log["samples"]] == [
-        [f"a file\nset\nflag-{n} $HOME\n0\n", "by the editor", "for the victim"] for n in (1, 2)
+        ["a file\nset\nflag-1 $HOME\n0\n", "for the victim"],
+        ["a file\nset\nflag-2 $HOME\n0\n", "for the victim", "by the editor"],
     ]
 
 
@@ -224,10 +228,13 @@ def test_what_cannot_be_kept_is_an_error_that_inspect_knows(manage):
     asyncio.run(main())
 
 
-def test_a_dockerfile_is_built_and_idles(manage):
+def test_a_dockerfile_is_built_and_idles_and_no_variable_replaces_it(manage, monkeypatch):
     file = manage.write("a: ${b}/my.Dockerfile", f"FROM {images.busybox()}\nCOPY note /\n")
     manage.write("a: ${b}/note", "built")
     assert output_of(file, "cat /note") == (["default"], "built")
+    monkeypatch.setenv("SANDBOX_IMAGE", images.busybox())
+    with pytest.raises(PrerequisiteError, match="SANDBOX_IMAGE would replace"):
+        output_of(file, "true")
 
 
 def test_only_the_configured_sandbox_yaml_grants_hosts(manage):

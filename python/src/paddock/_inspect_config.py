@@ -19,6 +19,7 @@ DEFAULT = "default"
 _COMPOSE_FILES = ["compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml"]
 #: In the order in which they are sought.
 CONFIG_FILES = ["sandbox.yaml", *_COMPOSE_FILES, "Dockerfile"]
+_APP_KEYS = {"image", "build"}
 #: A sample that outlived the usual hour would go on without its sandbox, and be scored.
 _TTL = "24h"
 
@@ -37,6 +38,8 @@ def plan_of(
     """The files that it names last until the block ends."""
     if config is None:
         config = next(filter(os.path.isfile, CONFIG_FILES), None)
+    if config is not None and os.environ.get("SANDBOX_IMAGE"):
+        raise PrerequisiteError("SANDBOX_IMAGE would replace the task's own image; unset it")
     with tempfile.TemporaryDirectory(prefix="paddock-inspect-") as scratch:
         if config is None:
             yield Plan(_lifetime({}))
@@ -47,7 +50,7 @@ def plan_of(
                 f"Paddock takes a file or a ComposeConfig, not a {type(config).__name__}"
             )
         elif is_dockerfile(config):
-            yield _of_settings(_write(scratch, "sandbox.yaml", _idling(Path(config))), {})
+            yield _of_dockerfile(Path(config).absolute(), scratch)
         elif config.endswith(("sandbox.yaml", "sandbox.yml")):
             yield _of_settings(Path(config), metadata)
         else:
@@ -83,9 +86,24 @@ def _of_compose_config(config: ComposeConfig, scratch: str) -> Plan:
         # A bind from elsewhere would become an empty volume.
         if not (os.path.isabs(source) and Path(source).resolve().is_relative_to(project)):
             raise PrerequisiteError(f"{source} must be an absolute path under {project}")
-    plan = _of_stack(_write(scratch, "compose.yaml", stack), {})
-    plan.settings["project"] = project if contexts or sources else None
-    return plan
+    return _of_generated(stack, project if contexts or sources else None, scratch)
+
+
+def _of_dockerfile(file: Path, scratch: str) -> Plan:
+    context, name = (str(it).replace("$", "$$") for it in (file.parent, file.name))
+    service = {
+        "build": {"context": context, "dockerfile": name},
+        "command": ["tail", "-f", "/dev/null"],
+        "network_mode": "none",
+    }
+    return _of_generated({"services": {DEFAULT: service}}, file.parent, scratch)
+
+
+def _of_generated(stack: Mapping[str, Any], project: Path | None, scratch: str) -> Plan:
+    file = Path(scratch, "compose.yaml")
+    file.write_text(yaml.safe_dump(stack, sort_keys=False), encoding="utf-8")
+    settings: Settings = {"compose": [file], "project": project}
+    return Plan(settings | _lifetime({}), _default_service([file]))
 
 
 def _bind_source(volume: str | Mapping[str, str]) -> str | None:
@@ -108,12 +126,15 @@ def _of_settings(file: Path, metadata: Mapping[str, object]) -> Plan:
         default = _default_service(stack)
         settings["variables"] = _variables(stack, metadata)
         return Plan(settings, default)
+    if not (keys.keys() & _APP_KEYS or (file.parent / "Dockerfile").is_file()):
+        # `manage start` would run its demo.
+        settings["image"] = "toolbox"
     return Plan(settings)
 
 
 def _stack_files(folder: Path, keys: Mapping[str, Any]) -> list[Path]:
     named = keys.get("compose")
-    if named is None and not keys.keys() & {"image", "build"}:
+    if named is None and not keys.keys() & _APP_KEYS:
         named = next((name for name in _COMPOSE_FILES if (folder / name).is_file()), None)
     files = [folder / str(name) for name in several(named)]
     if isinstance(named, str) and files[0].name in _COMPOSE_FILES:
@@ -147,17 +168,6 @@ def _variables(files: list[Path], metadata: Mapping[str, object]) -> dict[str, s
 
 def _lifetime(keys: Mapping[str, Any]) -> Settings:
     return {} if "ttl" in keys or os.environ.get("SANDBOX_TTL") else {"ttl": _TTL}
-
-
-def _idling(dockerfile: Path) -> dict[str, Any]:
-    build = {"context": os.path.abspath(dockerfile.parent), "dockerfile": dockerfile.name}
-    return {"build": build, "command": ["tail", "-f", "/dev/null"]}
-
-
-def _write(folder: str, name: str, content: Mapping[str, Any]) -> Path:
-    file = Path(folder, name)
-    file.write_text(yaml.safe_dump(content, sort_keys=False), encoding="utf-8")
-    return file
 
 
 class _Loader(yaml.SafeLoader):
