@@ -126,7 +126,7 @@ def test_calls_run_concurrently(sandbox):
 
 
 def test_a_bad_argument_fails_one_call(sandbox):
-    for options in [{"timeout": -1}, {"env": {"X": 1}}, {"output_limit": -1}]:
+    for options in [{"timeout": -1}, {"env": {"X": 1}}, {"output_limit": -1}, {"timeout": 10**400}]:
         with pytest.raises(paddock.SandboxError):
             sandbox.execute("true", **options)
     assert sandbox.execute("true").exit_code == 0
@@ -282,6 +282,7 @@ def test_each_sandbox_has_the_environment_and_the_folder_of_its_own_moment(tmp_p
         ({"memory": "plenty"}, "plenty"),
         ({"workspace": "/"}, "whole machine"),
         ({"name": "any", "allow": ["api.example.com"]}, "start=True"),
+        ({"allow": ["@/etc/hostname"]}, "not a host name"),
         ({"secrets": {"KEY": paddock.Secret("x" * 20, hosts=[])}}, "list the hosts"),
         ({"manage": "/no/manage"}, "PADDOCK_MANAGE"),
     ],

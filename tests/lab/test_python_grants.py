@@ -147,14 +147,18 @@ def test_a_named_instance_outlives_its_caller_and_is_resumed_and_forked(manage, 
 def test_no_variable_stands_in_for_a_key_that_a_program_gave(manage, trusting, origin, monkeypatch):
     box, (own, rotated, operators) = manage.instance(), [new_key() for _ in range(3)]
     monkeypatch.setenv("KEY", operators)
+    declared = f"secrets: {{KEY: {{hosts: [{origin.name}]}}}}"
+    file = manage.write("sandbox.yaml", trusting["file"].read_text() + declared)
 
     def start(key=None):
         given = {"KEY": Secret(key, hosts=[origin.name])} if key else {}
-        return Sandbox(box.name, start=True, secrets=given, **trusting)
+        return Sandbox(box.name, start=True, secrets=given, file=file, manage=BINARY)
 
     sandbox = start(own)
     manage("start", box, env={"KEY": operators})
     assert key_sent_by(start(), origin) == own
+    (sought,) = [it for it in start().verify().checks if it.check == "secrets"]
+    assert sought.status == "warn" and "not sought" in sought.saw
     assert key_sent_by(start(rotated), origin) == rotated
     engine.docker("kill", box.egress())
     assert "not stored" in manage("start", box, env={"KEY": operators}, code=1).stderr
@@ -162,9 +166,21 @@ def test_no_variable_stands_in_for_a_key_that_a_program_gave(manage, trusting, o
 
     with sandbox.fork(manage.instance().name) as forked:
         assert forked.execute("echo $KEY").stdout == "\n" and not reaches(forked, origin.name)
-    sandbox.stop()
-    assert "goes without" in manage("start", box, env={"KEY": operators}).stderr
-    assert box.sh("echo $KEY").stdout == "\n"
+        forked.stop()
+    assert "goes without" in manage("start", forked.name, env={"KEY": operators}).stderr
+    assert manage("exec", forked.name, "--", "sh", "-c", "echo $KEY").stdout == "\n"
+
+
+def test_a_given_key_is_no_setting_and_a_compose_file_gets_its_placeholder(manage):
+    service = {"image": images.busybox(), "environment": {"TOKEN": "${KEY}", "WHO": "${WHO:-a}"}}
+    stack = manage.write("compose.yaml", {"services": {"web": service}})
+    given = {name: Secret(new_key(), hosts=[HOST]) for name in ("KEY", "SANDBOX_TTL")}
+    with Pool(size=1, compose=stack, secrets=given, manage=BINARY) as pool:
+        with pytest.raises(paddock.SandboxError, match="uses WHO"):
+            pool.take(env={"WHO": "b"})
+        with pool.take() as sandbox:
+            token, key = sandbox.execute(["sh", "-c", "echo $TOKEN $KEY"]).stdout.split()
+    assert token == key and "placeholder" in token
 
 
 def test_an_instance_with_no_name_runs_a_stack_and_goes_with_its_caller(manage, monkeypatch):

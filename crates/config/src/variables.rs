@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
-use model::spec::VariableName;
+use model::spec::{Spec, VariableName};
 use report::{Hint, events};
 use wire::Secret;
 
@@ -77,6 +77,11 @@ impl Variables {
         let entry = self.entries.get(name)?;
         let origin = format!("{}:{}", self.file.as_ref()?.display(), entry.line);
         Some(FoundVariable { value: Secret::new(&entry.value), origin })
+    }
+
+    /// The value of one of the spec's outside keys.
+    pub fn key(&self, spec: &Spec, name: &VariableName) -> Option<Secret> {
+        Some(self.get(spec.variable_of(name).as_str())?.value)
     }
 
     pub fn require(&self, name: &VariableName) -> Result<Secret> {

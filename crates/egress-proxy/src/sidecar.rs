@@ -44,13 +44,10 @@ pub async fn run(
     }
     let expired = async {
         let path = under(root, DEADLINE_FILE);
-        // `egress` may not have written it yet.
-        if !path.exists() {
-            alarm.wait_until(until).await;
-        }
-        if let Ok(deadline) = DeadlineFile::open(&path) {
-            deadline.passed(&alarm).await;
-        }
+        // `egress` may not have written it yet, and brings it forward for a pool's sandbox.
+        let deadline = || DeadlineFile::open(&path).map_or(until, |file| file.get());
+        let next_look = || deadline().min(crate::unix_time().as_secs() + 5);
+        while !wire::deadline::has_passed(deadline()) && alarm.wait_until(next_look()).await {}
     };
     tokio::select! {
         () = expired => Ok(Ended::Expired),

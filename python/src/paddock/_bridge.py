@@ -1,6 +1,7 @@
 """The one `manage bridge` child, which serves all of a program's sandboxes.
 
-Each message is a line of JSON, followed by as many raw bytes as its `sizes` add up to.
+Each message is two lines of JSON, its head and its content, and then the raw bytes that the head
+announces.
 """
 
 import json
@@ -54,7 +55,7 @@ class Call:
     def cancel(self) -> None:
         """Ends its work, or what it opened. This never blocks, so a finalizer may call it."""
         if not self.last.done():
-            self.bridge.post({"id": self.number, "call": "cancel"})
+            self.bridge.tell("cancel", {}, number=self.number)
 
     def abandon(self) -> None:
         """The same for a caller that will not read the reply, which may be on its way already."""
@@ -112,21 +113,24 @@ class Bridge:
         if self.is_inherited:
             raise SandboxError("a Sandbox does not work in a forked process; open one there")
         call = Call(self, next(self._numbers))
-        request = {"id": call.number, "on": on, "size": len(data), "call": {operation: arguments}}
-        line = _line(request)
+        lines = _request(call.number, on, operation, arguments, len(data))
         with self._calls_lock:
             if self.ending is not None:
                 raise SandboxError(self.ending)
             self._calls[call.number] = call
-        self._outbox.put((line, data))
+        self._outbox.put((lines, data))
         return call
 
-    def tell(self, operation: str, arguments: Mapping[str, Any], on: int) -> None:
+    def tell(
+        self,
+        operation: str,
+        arguments: Mapping[str, Any],
+        on: int | None = None,
+        number: int | None = None,
+    ) -> None:
         """The same with no answer. This never blocks, so a finalizer may call it."""
-        self.post({"id": next(self._numbers), "on": on, "call": {operation: arguments}})
-
-    def post(self, request: Mapping[str, Any]) -> None:
-        self._outbox.put((_line(request), b""))
+        number = next(self._numbers) if number is None else number
+        self._outbox.put((_request(number, on, operation, arguments, 0), b""))
 
     def disown(self) -> None:
         """For a forked process, whose copy of the pipe would keep the sandboxes past our death."""
@@ -160,9 +164,10 @@ class Bridge:
                 call.answer(SandboxError(self.ending), is_last=True)
 
     def _read_reply(self, pipe: IO[bytes]) -> bool:
-        if not (line := pipe.readline()).endswith(b"\n"):
+        head, content = pipe.readline(), pipe.readline()
+        if not content.endswith(b"\n"):
             return False
-        fields = json.loads(line)
+        fields = json.loads(head) | {"result": json.loads(content)}
         parts = [pipe.read(size) for size in fields["sizes"]]
         if [len(part) for part in parts] != fields["sizes"]:
             return False
@@ -211,5 +216,9 @@ def _outcome(fields: Mapping[str, Any], parts: list[bytes]) -> Reply | SandboxEr
     return problem
 
 
-def _line(message: Mapping[str, Any]) -> bytes:
-    return json.dumps(message, ensure_ascii=False, allow_nan=False).encode() + b"\n"
+def _request(
+    number: int, on: int | None, operation: str, arguments: Mapping[str, Any], size: int
+) -> bytes:
+    head = json.dumps({"id": number, "on": on, "operation": operation, "size": size})
+    content = json.dumps({operation: arguments}, ensure_ascii=False, allow_nan=False)
+    return f"{head}\n{content}\n".encode()

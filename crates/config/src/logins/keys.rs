@@ -38,7 +38,7 @@ impl SecretValues {
         variables: &Variables,
     ) -> Self {
         let key = |name: &VariableName| {
-            let value = variables.get(name.as_str())?.value;
+            let value = variables.key(spec, name)?;
             let key = SecretValue {
                 name: name.clone(),
                 value,
@@ -59,9 +59,10 @@ impl SecretValues {
     /// Without a key's value, a file that holds it would go in, or lose it on the way back.
     pub fn require_values(spec: &Spec) -> Result<()> {
         let variables = stored_variables(spec);
-        let Some(name) = spec.outside_keys().find(|it| variables.get(it.as_str()).is_none()) else {
+        let Some(name) = spec.outside_keys().find(|it| variables.key(spec, it).is_none()) else {
             return Ok(());
         };
+        let name = spec.variable_of(name);
         Err(anyhow!("{name} is not set, so a file that holds it cannot be recognised")
             .hint(format!("export {name} as for `start`, or as empty if no file holds it")))
     }

@@ -112,6 +112,7 @@ impl MergedSettings {
         let StackFlags { env, pass_env } = flags.for_stack();
         let stated = file.env.0.iter().map(|(name, value)| (name.to_string(), value.clone()));
         let tokens = || file.forwards.0.values().filter_map(|forward| forward.token.as_ref());
+        let keys = file.secrets.0.keys().chain(flags.secrets());
         let mut consent = flags.dotenv_consent();
         consent.is_for_all |= file.pass_dotenv;
         let (project, repository) = match file.source.path() {
@@ -127,7 +128,7 @@ impl MergedSettings {
             homes: &Homes::find()?,
             env: &stated.chain(flags.stack_variables()).chain(env.clone()).collect(),
             pass_env: &file.pass_env.0.iter().cloned().chain(pass_env).collect(),
-            issued: &file.secrets.0.keys().chain(tokens().map(|it| &it.env)).cloned().collect(),
+            issued: &keys.chain(tokens().map(|it| &it.env)).cloned().collect(),
             withheld: &tokens()
                 .map(|token| token.key.clone())
                 .chain(from_file::proxy_variables(file, &self.variables))

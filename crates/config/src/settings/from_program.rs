@@ -1,18 +1,17 @@
 //! The settings that only a program can give. Unlike a flag, one can hold the value of a key.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use model::record::{FlagValue, Overrides};
-use model::spec::{Parsed, Span, VariableName};
+use model::record::{FlagValue, HostList, Overrides};
+use model::spec::{Span, VariableName};
 use serde::Deserialize;
 use wire::Secret;
 
 use super::file::HeaderName;
-use super::{MergedSettings, host_lists, validation};
-use crate::hosts::{self, HostEntry};
-use crate::{Environment, Variables};
+use super::{MergedSettings, validation};
+use crate::{Environment, Variables, hosts};
 
 pub(super) const ORIGIN: &str = "the program";
 
@@ -27,7 +26,7 @@ pub struct ProgramSettings {
 #[derive(Debug, Clone, Default, Deserialize)]
 pub struct Grants {
     /// An empty list is no host, and `None` leaves the list as it is.
-    allow: Option<Vec<Parsed<HostEntry>>>,
+    allow: Option<Vec<String>>,
     secrets: BTreeMap<VariableName, GivenSecret>,
     env: BTreeMap<VariableName, String>,
     ttl: Option<Span>,
@@ -74,15 +73,17 @@ impl Grants {
 
     /// The one to put in force for the sandbox, as its keys are looked up there.
     pub fn over(&self, environment: &Environment) -> Environment {
-        let keys = self.secrets.iter().map(|(name, it)| (name.to_string(), it.value.clone()));
+        let keys =
+            self.secrets.iter().map(|(name, it)| (name.as_given().to_string(), it.value.clone()));
         environment.with(keys)
     }
 
     fn changes(&self) -> Result<Vec<FlagValue>> {
         let mut changes = Vec::from_iter(self.ttl.map(FlagValue::Ttl));
-        if let Some(entries) = &self.allow {
-            let entries = Vec::from_iter(entries.iter().map(|entry| entry.0.clone()));
-            changes.push(FlagValue::Egress(host_lists::read(&entries, Path::new(""))?));
+        if let Some(names) = &self.allow {
+            // Only exact names: a service's user may have typed them, and `@FILE` would read our disk.
+            let names = names.iter().map(|name| hosts::one(name)).collect::<Result<_>>()?;
+            changes.push(FlagValue::Egress(HostList { names, ..HostList::default() }));
         }
         for (name, value) in &self.env {
             validation::ensure_settable(name.as_str())?;
@@ -111,6 +112,13 @@ impl GivenSecret {
 impl MergedSettings {
     /// For one sandbox of a pool, with the keys of the environment that is in force.
     pub fn granted(&self, grants: &Grants) -> Result<Self> {
+        let new_keys = grants.secrets.keys().filter(|name| !self.spec.secrets.contains_key(*name));
+        for name in grants.env.keys().chain(new_keys) {
+            ensure!(
+                !self.stack_variables.contains(name.as_str()),
+                "the Compose file uses {name}, and was read when the pool was made; give it there"
+            );
+        }
         let (mut settings, mut overrides) = (self.clone(), Overrides::default());
         grants.changes()?.into_iter().for_each(|change| overrides.set(change, ORIGIN, None));
         settings.variables = Variables::default();
@@ -118,17 +126,11 @@ impl MergedSettings {
         validation::check(&settings.spec).map(|()| settings)
     }
 
-    /// Nothing stored the value of a key that an earlier program gave. A variable of that name
-    /// would be somebody else's key.
-    pub(super) fn go_without(&mut self, lapsed: &[VariableName]) {
-        for name in lapsed {
-            if self.is_stored {
-                self.spec.secrets.remove(name);
-                self.spec.secret_headers.remove(name);
-            }
-            self.changes.warnings.push(format!(
-                "the key that a program gave as {name} is not stored, so this start goes without it"
-            ));
-        }
+    /// For a key that a program gave to an earlier start.
+    pub(super) fn go_without(&mut self, name: &VariableName) {
+        self.spec.drop_secret(name);
+        self.changes.warnings.push(format!(
+            "the key that a program gave as {name} is not stored, so this start goes without it"
+        ));
     }
 }

@@ -34,7 +34,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use model::record::{Base, FlagValue, FoundApp, Overrides, Record, SettingsSource, secret_key};
+use model::record::{Base, FlagValue, FoundApp, Overrides, Record, SettingsSource};
 use model::spec::{Image, Service, ServiceName, Span, Spec};
 use report::{Hint, events};
 
@@ -193,8 +193,6 @@ impl MergedSettings {
         source.first_place = record.and_then(|record| record.source.first_place.clone());
         source::adjust(&mut source, request)?;
         from_variables::add_exported(&mut source.flags)?;
-        let lapsed = source.flags.lapsed_secrets();
-        lapsed.iter().for_each(|name| drop(source.flags.0.remove(&secret_key(name))));
         request.agent.iter().try_for_each(|agent| agent.adjust(&mut source))?;
         if let Some(preset) = source.agent.as_ref().map(|agent| agent.preset.clone()) {
             return Self::for_agent(source, preset, remembered, compose).await;
@@ -218,7 +216,6 @@ impl MergedSettings {
                 settings
             }
         };
-        settings.go_without(&lapsed);
         settings.apply(&from_variables::in_file(&settings)?)?;
         source::forget_fleeting_file(&mut source);
         settings.finish(source)?;
@@ -277,6 +274,10 @@ impl MergedSettings {
 
     fn apply(&mut self, overrides: &Overrides) -> Result<()> {
         for (key, given) in &overrides.0 {
+            if let (FlagValue::GivenSecret(name, ..), false) = (&given.change, given.is_new) {
+                self.go_without(name);
+                continue;
+            }
             let is_in = matches!(&given.change, FlagValue::Env(name, _)
                 if self.stack_variables.contains(name) || self.is_stored && !given.is_new);
             if !is_in {

@@ -67,8 +67,9 @@ impl DotenvReader {
         let mut found = Vec::new();
         for name in keys {
             let stand_in = given.entry(name.to_string()).or_insert(WITHHELD.to_owned());
-            let value = variables.get(name.as_str()).filter(|it| !it.value.expose().is_empty());
-            found.extend(value.map(|it| (it.value, stand_in.clone())));
+            let values = [name, &name.as_given()].map(|name| variables.get(name.as_str()));
+            let values = values.into_iter().flatten().filter(|it| !it.value.expose().is_empty());
+            found.extend(values.map(|it| (it.value, stand_in.clone())));
         }
         // One may hold another.
         found.sort_by_key(|(key, _)| std::cmp::Reverse(key.expose().len()));

@@ -29,8 +29,8 @@ pub(crate) struct Issued {
 /// A new one for each of the spec's secrets.
 pub(crate) fn placeholders(spec: &Spec, variables: &Variables) -> BTreeMap<VariableName, String> {
     let new = |name: &VariableName| {
-        let key = variables.get(name.as_str());
-        (name.clone(), placeholder::new(key.as_ref().map_or("", |it| it.value.expose())))
+        let key = variables.key(spec, name);
+        (name.clone(), placeholder::new(key.as_ref().map_or("", Secret::expose)))
     };
     spec.secrets.keys().map(new).collect()
 }
@@ -123,7 +123,7 @@ fn token_grants(spec: &Spec) -> impl Iterator<Item = (&str, &Token)> {
 
 /// The value of a variable that the app must never see.
 fn outside_value(spec: &Spec, name: &VariableName, variables: &Variables) -> Result<Secret> {
-    let value = variables.require(name)?;
+    let value = variables.require(&spec.variable_of(name))?;
     if value.expose().trim().is_empty() {
         return Err(anyhow!("{name} is empty").hint(format!("give {name} a value")));
     }

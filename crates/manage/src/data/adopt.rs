@@ -164,6 +164,7 @@ fn without_grants(spec: Spec) -> (Spec, Vec<&'static str>) {
         port_hosts,
         build_network: _,
         secret_headers: _,
+        given_secrets: _,
         mounts,
         forwards,
         secrets,

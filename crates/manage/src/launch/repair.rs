@@ -39,7 +39,7 @@ pub(crate) async fn repair(
     } else {
         events::note(format!("Repairing {name}: {}", problems.join("; ")));
     }
-    let mut withheld = record.source.flags.lapsed_secrets();
+    let mut withheld = Vec::from_iter(record.spec.given_secrets.iter().cloned());
     let given = request.flags.program.as_ref().map(|program| &program.grants);
     withheld.retain(|key| !given.is_some_and(|grants| grants.has_key(key)));
     tell_if_kept(name, wanted, &record.spec, &withheld, request)?;
@@ -47,7 +47,6 @@ pub(crate) async fn repair(
     if problems.is_empty() && !has_keys {
         return Ok(());
     }
-    // A variable of that name would be somebody else's key.
     if let Some(key) = withheld.first() {
         if problems.is_empty() && !given.is_some_and(Grants::has_keys) {
             return Ok(());
@@ -91,8 +90,7 @@ fn tell_if_kept(
     request: &StartRequest,
 ) -> Result<()> {
     let mut has = has.clone();
-    has.secrets.retain(|key, _| !withheld.contains(key));
-    has.secret_headers.retain(|key, _| !withheld.contains(key));
+    withheld.iter().for_each(|key| has.drop_secret(key));
     let Spec { env_file, compose_files, .. } = has.clone();
     let updates = request.agent.as_ref().is_some_and(|agent| agent.update);
     if (Spec { env_file, compose_files, ..wanted.clone() }) == has && !request.reset && !updates {
@@ -121,6 +119,6 @@ fn crashing(instance: &Instance, found: &Examination) -> Snapshot {
 }
 
 fn lacks_its_keys(spec: &Spec, variables: &Variables) -> bool {
-    let is_unset = |name: &VariableName| variables.get(name.as_str()).is_none();
+    let is_unset = |name: &VariableName| variables.key(spec, name).is_none();
     spec.outside_keys().any(is_unset) && spec.secrets.keys().all(is_unset)
 }

@@ -139,7 +139,7 @@ impl StartAttempt<'_> {
         let (earlier, instance) = (self.earlier, self.earlier.instance);
         let MergedSettings { spec, source, variables, .. } = &self.settings;
         // A missing key must not wait for a long build.
-        if let Some(key) = spec.outside_keys().find(|key| variables.get(key.as_str()).is_none()) {
+        if let Some(key) = spec.outside_keys().find(|key| variables.key(spec, key).is_none()) {
             variables.require(key)?;
         }
         let mut interrupted = std::pin::pin!(interrupted);

@@ -61,7 +61,6 @@ impl ManagingCall {
     }
 }
 
-/// Only exact names: a service's user may have typed them, and `@FILE` would read our disk.
 async fn change_hosts(served: &Served, named: &[String], action: HostAction) -> Result<Reply> {
     let (backend, name) = (&served.place.backend, &served.place.name);
     let named: BTreeSet<_> = named.iter().map(|host| hosts::one(host)).collect::<Result<_>>()?;

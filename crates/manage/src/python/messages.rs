@@ -1,10 +1,11 @@
-//! Each message is a line of JSON followed by raw bytes, so that files cross unencoded. A reply
-//! carries the number of its request.
+//! Each message is two lines of JSON, its head and its content, and then raw bytes, so that files
+//! cross unencoded. A reply carries the number of its request.
 
 use anyhow::{Context, Error, Result, ensure};
 use report::error;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 use session_protocol::Failure;
 use tokio::io::{
     AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufWriter,
@@ -20,18 +21,20 @@ pub(super) struct Request {
     pub(super) id: u64,
     /// The call that opened the sandbox or the pool.
     pub(super) on: Option<u64>,
-    /// Read later, so that one bad argument fails one call.
-    pub(super) call: Value,
-    /// How many bytes follow the line.
-    #[serde(default)]
+    pub(super) operation: String,
+    /// How many bytes follow the lines.
     size: u64,
+    /// Read later, so that one bad argument fails one call.
+    #[serde(skip)]
+    call: Vec<u8>,
     #[serde(skip)]
     pub(super) data: Vec<u8>,
 }
 
 #[derive(Default)]
 pub(super) struct Reply {
-    pub(super) result: Value,
+    /// JSON. A listing can be large, and as a tree of values it would be ten times so.
+    pub(super) result: Option<Vec<u8>>,
     pub(super) parts: Vec<Vec<u8>>,
     pub(super) not_arrived: Option<Error>,
 }
@@ -54,15 +57,20 @@ impl Request {
             return Ok(None);
         }
         let mut request: Self = serde_json::from_str(&line).context("a request is malformed")?;
+        input.read_until(b'\n', &mut request.call).await?;
         input.take(request.size).read_to_end(&mut request.data).await?;
         ensure!(request.data.len() as u64 == request.size, "a request was cut short");
         Ok(Some(request))
+    }
+
+    pub(super) fn call<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_slice(&self.call).context("an argument is wrong")
     }
 }
 
 impl Reply {
     pub(super) fn of(value: impl Serialize) -> Result<Self> {
-        Ok(Self { result: serde_json::to_value(value)?, ..Self::default() })
+        Ok(Self { result: Some(serde_json::to_vec(&value)?), ..Self::default() })
     }
 }
 
@@ -100,20 +108,20 @@ impl Caller {
     }
 
     fn send(&self, reply: Result<Reply>, is_last: bool) {
-        let (mut fields, mut parts) = match reply {
-            Ok(Reply { result, parts, not_arrived }) => {
-                let describe = |it| json!({ "kind": NOT_ARRIVED, "message": error::describe(it) });
-                (json!({ "result": result, "error": not_arrived.as_ref().map(describe) }), parts)
-            }
-            Err(error) => {
-                let kind = error.downcast_ref::<Failure>().map(|failure| failure.kind);
-                let message = error::describe(&error);
-                (json!({ "error": { "kind": kind, "message": message } }), Vec::new())
-            }
+        let (Reply { result, mut parts, not_arrived }, error) = match reply {
+            Ok(reply) => (reply, None),
+            Err(error) => (Reply::default(), Some(error)),
         };
-        (fields["id"], fields["last"]) = (self.id.into(), is_last.into());
-        fields["sizes"] = parts.iter().map(Vec::len).collect();
-        parts.insert(0, format!("{fields}\n").into_bytes());
+        let kind = match &error {
+            Some(error) => json!(error.downcast_ref::<Failure>().map(|failure| failure.kind)),
+            None => NOT_ARRIVED.into(),
+        };
+        let describe = |it: Error| json!({ "kind": kind, "message": error::describe(&it) });
+        let (error, sizes) =
+            (error.or(not_arrived).map(describe), Vec::from_iter(parts.iter().map(Vec::len)));
+        let head = json!({ "id": self.id, "last": is_last, "error": error, "sizes": sizes });
+        let result = result.unwrap_or_else(|| "null".into());
+        parts.splice(..0, [format!("{head}\n").into(), result, "\n".into()]);
         let _program_has_gone = self.outbox.0.send(parts);
     }
 }

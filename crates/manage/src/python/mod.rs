@@ -26,7 +26,6 @@ use futures_util::{FutureExt, StreamExt};
 use host::signals;
 use model::spec::InstanceName;
 use serde::Deserialize;
-use serde_json::Value;
 use tokio::io::{AsyncRead, BufReader};
 use tokio::task::{JoinSet, LocalSet};
 use tokio_util::sync::CancellationToken;
@@ -47,6 +46,10 @@ enum OpeningCall {
     Pool { size: usize, settings: Settings },
     Take(Grants),
     Fork { name: InstanceName, settings: Settings },
+}
+
+impl OpeningCall {
+    const NAMES: [&str; 4] = ["open", "pool", "take", "fork"];
 }
 
 /// What is open, by the number of the call that opened it.
@@ -86,7 +89,7 @@ async fn serve_calls(input: impl AsyncRead + Unpin, outbox: Outbox) -> Result<()
             },
         };
         let id = request.id;
-        if request.call == "cancel" {
+        if request.operation == "cancel" {
             cancellers.get(&id).inspect(|it| it.cancel());
             continue;
         }
@@ -106,16 +109,17 @@ async fn serve_calls(input: impl AsyncRead + Unpin, outbox: Outbox) -> Result<()
 
 impl Bridge {
     async fn perform(&self, request: Request, caller: &Caller) -> Result<Reply> {
-        let Request { on, call, data, .. } = request;
-        let is = |names: &[&str]| names.iter().any(|name| call.get(name).is_some());
-        if is(&["open", "pool", "take", "fork"]) {
-            return Box::pin(self.open(parse(call)?, on, caller)).await;
+        let operation = request.operation.as_str();
+        if OpeningCall::NAMES.contains(&operation) {
+            return Box::pin(self.open(request.call()?, request.on, caller)).await;
         }
-        let served = self.sandbox(on)?;
-        if is(&ManagingCall::NAMES) {
-            served.attend(caller, Box::pin(parse::<ManagingCall>(call)?.perform(&served))).await
+        let served = self.sandbox(request.on)?;
+        if ManagingCall::NAMES.contains(&operation) {
+            let call: ManagingCall = request.call()?;
+            served.attend(caller, Box::pin(call.perform(&served))).await
         } else {
-            served.attend(caller, parse::<ToolCall>(call)?.perform(&served, &data, caller)).await
+            let call: ToolCall = request.call()?;
+            served.attend(caller, call.perform(&served, &request.data, caller)).await
         }
     }
 
@@ -161,8 +165,4 @@ impl Bridge {
         let found = number.and_then(|number| self.sandboxes.borrow().get(&number).cloned());
         found.context(served::CLOSED)
     }
-}
-
-fn parse<T: serde::de::DeserializeOwned>(call: Value) -> Result<T> {
-    serde_json::from_value(call).context("an argument is wrong")
 }

@@ -262,9 +262,9 @@ fn with_output(mut applied: Applied<Captured>) -> Result<Reply> {
 }
 
 fn with_changes(applied: Applied<impl Serialize>) -> Result<Reply> {
-    let mut reply = Reply::of(applied.value)?;
-    reply.result["workspace"] = serde_json::to_value(applied.changes)?;
-    Ok(Reply { not_arrived: applied.arrival.err(), ..reply })
+    let mut result = serde_json::to_value(applied.value)?;
+    result["workspace"] = serde_json::to_value(applied.changes)?;
+    Ok(Reply { not_arrived: applied.arrival.err(), ..Reply::of(result)? })
 }
 
 /// For a result that has no room for the changes.

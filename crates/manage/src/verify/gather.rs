@@ -217,8 +217,7 @@ fn keys(spec: &Spec) -> Result<BTreeMap<&VariableName, Option<Secret>>> {
     let names: Vec<_> = spec.outside_keys().collect();
     let file = spec.env_file.as_deref().filter(|_| !names.is_empty());
     let variables = Variables::of_instance(file, spec.agent.is_some())?;
-    let value = |name: &VariableName| {
-        Some(variables.get(name.as_str())?.value).filter(|value| !value.expose().is_empty())
-    };
+    let value =
+        |name: &VariableName| variables.key(spec, name).filter(|value| !value.expose().is_empty());
     Ok(names.into_iter().map(|name| (name, value(name))).collect())
 }

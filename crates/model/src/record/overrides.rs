@@ -105,13 +105,13 @@ impl Overrides {
         flags
     }
 
-    /// The keys that a program gave to an earlier command.
-    pub fn lapsed_secrets(&self) -> Vec<VariableName> {
-        let lapsed = self.0.values().filter_map(|given| match &given.change {
-            FlagValue::GivenSecret(name, ..) if !given.is_new => Some(name.clone()),
+    /// Those for which the app gets a placeholder.
+    pub fn secrets(&self) -> impl Iterator<Item = &VariableName> {
+        self.0.values().filter_map(|given| match &given.change {
+            FlagValue::Secret(name, _) => Some(name),
+            FlagValue::GivenSecret(name, ..) if given.is_new => Some(name),
             _ => None,
-        });
-        lapsed.collect()
+        })
     }
 
     pub fn stack(&self) -> Option<&NamedStack> {
@@ -215,10 +215,14 @@ impl FlagValue {
                 spec.egress = names.iter().chain(files.values().flatten()).cloned().collect();
                 spec.policy_files.extend(files.into_keys());
             }
-            (Self::Secret(name, hosts), _) => spec.secrets.extend([(name, hosts)]),
+            (Self::Secret(name, hosts), _) => {
+                spec.given_secrets.remove(&name);
+                spec.secrets.insert(name, hosts);
+            }
             (Self::GivenSecret(name, hosts, headers), _) => {
                 spec.secret_headers.insert(name.clone(), headers);
                 spec.secret_headers.retain(|_, headers| !headers.is_empty());
+                spec.given_secrets.insert(name.clone());
                 spec.secrets.insert(name, hosts);
             }
             (Self::Ask(asks), _) => spec.ask = asks,

@@ -72,6 +72,9 @@ pub struct Spec {
     /// Headers that a secret is filled into, beside those that carry credentials. In lower case.
     #[serde(default)]
     pub secret_headers: BTreeMap<VariableName, BTreeSet<String>>,
+    /// The secrets whose values came from a program. See [`Spec::variable_of`].
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub given_secrets: BTreeSet<VariableName>,
     /// The only requests that these hosts are sent.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub rules: BTreeMap<Hostname, Vec<Rule>>,
@@ -196,6 +199,7 @@ impl Spec {
             forwards: BTreeMap::new(),
             secrets: BTreeMap::new(),
             secret_headers: BTreeMap::new(),
+            given_secrets: BTreeSet::new(),
             rules: BTreeMap::new(),
             ask: false,
             transparent: true,
@@ -224,6 +228,18 @@ impl Spec {
     /// The operator's variables whose values must stay outside every app.
     pub fn outside_keys(&self) -> impl Iterator<Item = &VariableName> {
         self.secrets.keys().chain(self.tokens().map(|token| &token.key))
+    }
+
+    /// Where the value of one of those is. A program's key has a variable apart, since the operator's
+    /// of the same name would be somebody else's key.
+    pub fn variable_of(&self, key: &VariableName) -> VariableName {
+        if self.given_secrets.contains(key) { key.as_given() } else { key.clone() }
+    }
+
+    pub fn drop_secret(&mut self, name: &VariableName) {
+        self.secrets.remove(name);
+        self.secret_headers.remove(name);
+        self.given_secrets.remove(name);
     }
 
     /// Every host that is granted at the outset: one with a secret or rules is allowed too.

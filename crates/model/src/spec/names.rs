@@ -158,6 +158,13 @@ fn mount_path(text: &str) -> Result<String> {
     Ok(path)
 }
 
+impl VariableName {
+    /// The variable that holds a program's key of this name.
+    pub fn as_given(&self) -> Self {
+        Self(format!("PADDOCK_KEY_{self}"))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
