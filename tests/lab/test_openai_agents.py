@@ -158,7 +158,7 @@ def test_a_closed_session_resumes_on_its_files_but_not_with_other_settings():
     asyncio.run(main())
 
 
-def test_a_session_keeps_the_sdks_rules(manage):
+def test_a_session_in_a_stack_keeps_the_sdks_rules(manage):
     options = PaddockSandboxClientOptions(exposed_ports=(8000,))
     grants = (SandboxPathGrant(path="/tmp", read_only=True),)
     manifest = Manifest(extra_path_grants=grants, users=[User(name="1000")])
@@ -166,8 +166,11 @@ def test_a_session_keeps_the_sdks_rules(manage):
     with tarfile.open(fileobj=outside, mode="w") as archive:
         archive.addfile(tarfile.TarInfo("../outside"))
 
+    idle = {"image": images.debian(), "command": "sleep 600"}
+    stack = manage.write("compose.yaml", {"services": {"db": idle, "work": idle}})
+
     async def main():
-        client = client_of()
+        client = client_of(image=None, compose=stack, service="work")
         async with session_of(client, options=options, manifest=manifest) as session:
             await session.start()
             await session.write(Path("deep/page"), io.BytesIO(b"served"), user="1000")

@@ -134,7 +134,8 @@ class PaddockSandboxClient(BaseSandboxClient[PaddockSandboxClientOptions | None]
 
     def _sandbox_for(self, state: PaddockSandboxSessionState) -> AsyncSandbox:
         settings = self._settings.copy()
-        settings["writable"] = [*several(settings.get("writable")), state.manifest.root]
+        root = f"{self._service}:{state.manifest.root}" if self._service else state.manifest.root
+        settings["writable"] = [*several(settings.get("writable")), root]
         return AsyncSandbox(
             state.instance,
             start=True,
