@@ -48,7 +48,7 @@ impl Recording {
 
     /// What a file of it holds, for a sentence.
     pub(super) fn extent(&self) -> &'static str {
-        if self.length > 2 * END { "The first and last 8 MiB are" } else { "It is" }
+        if self.length > 2 * END { "The first and last 8 MiB are" } else { "The rest is" }
     }
 
     /// The text, or its ends around a note. `advice` is given the byte at which the gap begins.
