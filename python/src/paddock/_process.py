@@ -4,10 +4,13 @@ import codecs
 import weakref
 from collections import deque
 from collections.abc import AsyncGenerator
+from typing import Literal
 
 from ._bridge import Call, Reply, log
 from ._results import Output, Result, result_of
 from ._waiting import Handle, Wait, reply_to
+
+_STREAMS: tuple[Literal["stdout", "stderr"], ...] = ("stdout", "stderr")
 
 
 class Feed:
@@ -21,7 +24,7 @@ class Feed:
         self._asked: Call | None = None
         self._has_ended = False
         decoder = codecs.getincrementaldecoder("utf-8")
-        self._decoders = {name: decoder(errors="replace") for name in ("stdout", "stderr")}
+        self._decoders = {name: decoder(errors="replace") for name in _STREAMS}
         self.leave = handle.teller("leave", self._which)
         self.forget = weakref.finalize(self, handle.teller("forget", self._which))
 
@@ -47,8 +50,8 @@ class Feed:
             skipped = 0
         self._has_ended = not reply.parts
         if self._has_ended:
-            for stream in ("stdout", "stderr"):
-                if text := self._decoders[stream].decode(b"", final=True):
+            for stream, decoder in self._decoders.items():
+                if text := decoder.decode(b"", final=True):
                     self._arrived.append(Output(stream=stream, data=b"", text=text, skipped=0))
 
 

@@ -15,6 +15,7 @@ use crate::{backends, python};
 const SESSION_TTL: Span = Span::from_secs(24 * 3600);
 
 #[derive(clap::Subcommand)]
+#[expect(clippy::large_enum_variant, reason = "there is one value in the whole program")]
 pub(super) enum AgentCommand {
     /// Serve a shell, files and Python to an MCP host, on stdin and stdout
     Mcp {

@@ -141,8 +141,14 @@ impl ToolCall {
                     ..Reply::of(json!({ "skipped": batch.skipped, "streams": streams }))?
                 })
             }
-            Self::Leave { process } => Reply::of(served.feed(process)?.leave()),
-            Self::Forget { process } => Reply::of(served.forget_feed(process)),
+            Self::Leave { process } => {
+                served.feed(process)?.leave();
+                Ok(Reply::default())
+            }
+            Self::Forget { process } => {
+                served.forget_feed(process);
+                Ok(Reply::default())
+            }
             Self::Input { process } => {
                 let feed = served.feed(process)?;
                 let write = async {
