@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -125,7 +126,9 @@ def test_a_user_who_leaves_interrupts_the_code_and_keeps_the_variables(url):
     waiting = visitor.events(f"x = 6\n{UNTIL_TOLD}")
     next(waiting)
     waiting.close()
+    left = time.monotonic()
     assert visitor.say("x") == {"value": "6"}
+    assert time.monotonic() - left < 45, "the code ran until its timeout"
 
 
 def test_another_sites_page_cannot_run_code(url):

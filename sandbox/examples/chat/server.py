@@ -1,6 +1,6 @@
 """A chat in which each user's messages run as Python, in a sandbox of their own.
 
-    pip install starlette uvicorn httpx
+    pip install paddock-*.whl starlette uvicorn httpx
     python server.py
 
 With CHAT_MODEL_URL, CHAT_MODEL_KEY and CHAT_MODEL set, a model writes the code: see model.py.
