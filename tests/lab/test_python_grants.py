@@ -171,7 +171,8 @@ def test_no_variable_stands_in_for_a_key_that_a_program_gave(manage, trusting, o
     assert manage("exec", forked.name, "--", "sh", "-c", "echo $KEY").stdout == "\n"
 
 
-def test_a_given_key_is_no_setting_and_a_compose_file_gets_its_placeholder(manage):
+def test_a_given_key_is_no_setting_and_a_compose_file_gets_its_placeholder(manage, monkeypatch):
+    monkeypatch.setenv("SANDBOX_IMAGE", "not-the-stacks")
     service = {"image": images.busybox(), "environment": {"TOKEN": "${KEY}", "WHO": "${WHO:-a}"}}
     stack = manage.write("compose.yaml", {"services": {"web": service}})
     given = {name: Secret(new_key(), hosts=[HOST]) for name in ("KEY", "SANDBOX_TTL")}

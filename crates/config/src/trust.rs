@@ -3,6 +3,7 @@
 //! `egress` adds the instance's own CA to each `*.pem` before it publishes them.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use pem::{EncodeConfig, LineEnding, Pem};
 use wire::Secret;
@@ -33,10 +34,11 @@ const VARIABLES: [(&str, &str); 12] = [
 ];
 
 pub fn files(extra_ca: &str) -> BTreeMap<String, String> {
-    let public: String =
-        webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().map(|root| pem(root)).collect();
+    static PUBLIC: LazyLock<String> = LazyLock::new(|| {
+        webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().map(|root| pem(root)).collect()
+    });
     BTreeMap::from([
-        (ALL_ROOTS.to_owned(), public + extra_ca),
+        (ALL_ROOTS.to_owned(), [&PUBLIC, extra_ca].concat()),
         (ADDED_ROOTS.to_owned(), extra_ca.to_owned()),
         (FOR_WGET.to_owned(), format!("ca_certificate = {CONTROL_DIR}/{ALL_ROOTS}\n")),
         (FOR_APT.to_owned(), format!("Acquire::https::CAInfo \"{CONTROL_DIR}/{ALL_ROOTS}\";\n")),

@@ -3,7 +3,6 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use anyhow::Result;
 use tokio::time::{Instant, sleep};
 
 use super::Session;
@@ -17,9 +16,8 @@ pub struct WorkDeadline {
 }
 
 impl WorkDeadline {
-    pub async fn new(session: Session, at_first: Instant) -> Result<Self> {
-        let theirs_at_first = session.status().await?.deadline;
-        Ok(Self { session, at_first, theirs_at_first, seconds_added: AtomicU64::new(0) })
+    pub fn new(session: Session, at_first: Instant, theirs_at_first: u64) -> Self {
+        Self { session, at_first, theirs_at_first, seconds_added: AtomicU64::new(0) }
     }
 
     /// The time left. It asks the sandbox before it says that no more than `span` is.

@@ -126,9 +126,6 @@ def _of_settings(file: Path, metadata: Mapping[str, object]) -> Plan:
         default = _default_service(stack)
         settings["variables"] = _variables(stack, metadata)
         return Plan(settings, default)
-    if not (keys.keys() & _APP_KEYS or (file.parent / "Dockerfile").is_file()):
-        # `manage start` would run its demo.
-        settings["image"] = "toolbox"
     return Plan(settings)
 
 

@@ -15,6 +15,9 @@ from .shell import locked, run, wait_for
 
 ENVIRONMENT = {
     **{name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")},
+    # The agent frameworks take seconds to compile, in each process that imports them.
+    "PYTHONDONTWRITEBYTECODE": "",
+    "PYTHONPYCACHEPREFIX": str(lab.CACHE / "bytecode"),
     "LAB_NAME": lab.NAME,
     "DOCKER_HOST": "unix:///run/docker.sock",
     "DOCKER_CONFIG": str(lab.RUN / "docker"),

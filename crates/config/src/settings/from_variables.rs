@@ -36,7 +36,9 @@ pub(super) fn in_file(settings: &MergedSettings) -> Result<Overrides> {
 /// given. So an old export does not undo a later flag.
 pub(super) fn add_exported(flags: &mut Overrides) -> Result<()> {
     for (name, key) in VARIABLES {
-        let Some(text) = exported(key) else { continue };
+        // `--compose` names the app too, and a flag beats the environment.
+        let is_named = key == "image" && flags.stack().is_some();
+        let Some(text) = exported(key).filter(|_| !is_named) else { continue };
         if flags.0.get(key).is_none_or(|given| given.exported.as_ref() != Some(&text)) {
             let change = change(name, &text, Path::new(""));
             let change = change.with_context(|| format!("{ENVIRONMENT}: {name}"))?;

@@ -209,6 +209,9 @@ impl MergedSettings {
                     source::find_app(&mut source, &file, &variables)?;
                 }
                 let mut settings = Self::over(Self::defaults(), variables);
+                if request.flags.program.is_some() {
+                    settings.spec.services[0].image = Image::Toolbox;
+                }
                 settings.source.first_place.clone_from(&source.first_place);
                 settings
                     .apply_file(file, &source.flags, source.found.as_ref(), None, compose)

@@ -16,6 +16,7 @@ use report::events;
 use session::{Linger, WorkDeadline};
 use session_protocol::End;
 use tokio::sync::Mutex;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use wire::egress::Description;
 use workspace::Changes;
@@ -164,6 +165,12 @@ impl AgentSandbox {
     /// The same, where nobody is left to fail.
     pub(crate) async fn close(&self) {
         warn_if_left(self.remove().await);
+    }
+
+    /// For work in a container of our own that is to end `at`, or later if that is extended.
+    pub(crate) async fn work_deadline(&self, at: Instant) -> Option<WorkDeadline> {
+        let theirs = self.one_off.lock().await.as_ref()?.deadline;
+        Some(WorkDeadline::new(self.tools.session().clone(), at, theirs))
     }
 
     /// Of a container of our own. With no `egress`, nobody else has it.

@@ -9,7 +9,6 @@ use backend::SharedBackend;
 use config::settings::{Grants, MergedSettings};
 use model::plan::Purpose;
 use model::spec::{InstanceName, ServiceName};
-use session::WorkDeadline;
 use session_protocol::End;
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
@@ -168,13 +167,9 @@ impl OneOffs {
         let (mut sandbox, began) = self.start(lifetime).await?;
         let margin =
             sandbox.workspace.as_ref().map_or(Duration::ZERO, |_| TIME_TO_COPY.min(lifetime / 10));
-        let session = sandbox.tools.session().clone();
-        let ready = async {
-            sandbox.deadline =
-                Some(WorkDeadline::new(session.clone(), began + lifetime - margin).await?);
-            session.linger().map(|linger| sandbox.attend_the_end(linger, self.stopped.clone()))
-        };
-        let ready = ready.await;
+        sandbox.deadline = sandbox.work_deadline(began + lifetime - margin).await;
+        let linger = sandbox.tools.session().linger();
+        let ready = linger.map(|linger| sandbox.attend_the_end(linger, self.stopped.clone()));
         sandbox.closed_unless(ready).await
     }
 

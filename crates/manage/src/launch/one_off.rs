@@ -47,11 +47,13 @@ pub(crate) struct OneOff {
     pub(crate) session: Session,
     pub(crate) name: InstanceName,
     pub(crate) record: Record,
+    /// Unix seconds, before any `extend`.
+    pub(crate) deadline: u64,
     /// `None` if it may reach nothing.
     pub(crate) control: Option<ControlChannel>,
     backend: SharedBackend,
-    /// Its deadline, while other commands still see the one that it had in a pool.
-    unmarked: Option<u64>,
+    /// Other commands still see the deadline that it had in a pool.
+    is_unmarked: bool,
     /// `egress` and its sidecar end when these close.
     _attached: Vec<Duplex>,
 }
@@ -113,8 +115,7 @@ impl OneOffTemplate {
             let mut sequence = sequence(instance, spec, settings, hosts, lifetime).await?;
             sequence.record.launched(Launch { plan, placement });
             sequence.release(&mut containers).await?;
-            let unmarked = Some(sequence.values.deadline);
-            Ok(OneOff { unmarked, ..OneOff::of(sequence, containers)? })
+            Ok(OneOff { is_unmarked: true, ..OneOff::of(sequence, containers)? })
         };
         all_or_nothing(instance, Box::pin(released)).await
     }
@@ -140,24 +141,35 @@ impl WarmOneOff {
 impl OneOff {
     fn of(sequence: Sequence, containers: Unreleased) -> Result<Self> {
         let Unreleased { control, sessions, attached } = containers;
-        let Sequence { instance, record, .. } = sequence;
+        let Sequence { instance, record, values, .. } = sequence;
         let session = sessions.into_values().next().context("the plan has no app")?;
         if record.spec.ask {
             let instance = instance.clone();
             tokio::spawn(async move { tell_of_waiting_hosts(&instance, events::note).await });
         }
         let (backend, name) = (instance.backend.clone(), instance.name.clone());
-        Ok(Self { session, name, record, control, backend, unmarked: None, _attached: attached })
+        Ok(Self {
+            session,
+            name,
+            record,
+            control,
+            backend,
+            deadline: values.deadline,
+            is_unmarked: false,
+            _attached: attached,
+        })
     }
 
     /// Lets other commands see the deadline. That takes longer than all the rest of a release.
     pub(crate) async fn mark_deadline(&mut self) -> Result<()> {
-        let Some(deadline) = self.unmarked else { return Ok(()) };
+        if !self.is_unmarked {
+            return Ok(());
+        }
         let instance = Instance::containers_of(&self.backend, &self.name).await?;
         if instance.is_one_off() {
-            instance.mark_deadline(deadline).await?;
+            instance.mark_deadline(self.deadline).await?;
         }
-        self.unmarked = None;
+        self.is_unmarked = false;
         Ok(())
     }
 

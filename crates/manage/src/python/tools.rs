@@ -232,7 +232,7 @@ async fn stream(
                     input.send(Stream::Stdin, stdin).await.map_or((), |()| input.end_input())
                 }
                 // Calls are answered in order, so a failure to start arrives before this does.
-                None => session.status().await.map_or((), |_| caller.tell(Reply::default())),
+                None => session.stat("/").await.map_or((), |_| caller.tell(Reply::default())),
             }
             std::future::pending().await
         };

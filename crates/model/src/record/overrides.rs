@@ -49,7 +49,7 @@ pub enum FlagValue {
     Secret(VariableName, BTreeSet<Hostname>),
     /// With its headers. Its value came from a program, and no variable may stand in for it.
     GivenSecret(VariableName, BTreeSet<Hostname>, BTreeSet<String>),
-    /// No app runs, as in a one-off, and the image is the toolbox unless another is named.
+    /// No app runs, as in a one-off.
     Idle,
     Ask(bool),
     /// `None` is the only service.
@@ -199,9 +199,6 @@ impl FlagValue {
             (Self::Idle, [only]) => {
                 (only.entrypoint, only.ports) = (Some(Vec::new()), Some(Vec::new()));
                 only.env.entry("TMPDIR".to_owned()).or_insert_with(|| TEMP_DIR.into());
-                if only.image == Image::Demo {
-                    only.image = Image::Toolbox;
-                }
             }
             (Self::Command(_) | Self::Idle, _) => {
                 bail!("a command cannot be given to several services; set it in the Compose file")

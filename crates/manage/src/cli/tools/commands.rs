@@ -8,7 +8,7 @@ use config::settings::{Flags, MergedSettings, assignment};
 use model::spec::{Size, Span};
 use report::text;
 use serde::Serialize;
-use session::{Captured, DEFAULT_OUTPUT_LIMIT, WorkDeadline};
+use session::{Captured, DEFAULT_OUTPUT_LIMIT};
 use tokio::time::Instant;
 use wire::Secret;
 use workspace::Changes;
@@ -109,8 +109,8 @@ impl RunArguments {
         let (session, invocation) = (sandbox.tools.session(), &self.invocation);
         let linger = session.linger()?;
         // The command ends before the container would, which saves the workspace.
-        let cutoff = WorkDeadline::new(session.clone(), Instant::now() + time).await?;
-        let cutoff = invocation.timeout.is_none().then_some(&cutoff);
+        let cutoff = sandbox.work_deadline(Instant::now() + time).await;
+        let cutoff = cutoff.as_ref().filter(|_| invocation.timeout.is_none());
         let command =
             foreground::run(session, invocation.request(), invocation.wiring(), cutoff).await;
         let applied = sandbox.take_last_changes().await.context(LOST);
