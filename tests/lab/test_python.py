@@ -211,8 +211,39 @@ def test_an_instance_outlives_its_client_and_its_end_is_an_error(manage):
     with Sandbox(box.name, manage=BINARY) as sandbox:
         assert sandbox.execute(["cat", "/tmp/note"]).stdout == "kept"
         manage("stop", box)
-        with pytest.raises(paddock.SandboxError, match="ended"):
-            sandbox.ls()
+        for call in (sandbox.ls, sandbox.verify):
+            with pytest.raises(paddock.EndedError):
+                call()
+
+
+def test_a_stop_during_a_call_is_no_error_about_a_file(manage):
+    with (
+        Sandbox(image=images.busybox(), manage=BINARY) as sandbox,
+        pytest.raises(paddock.EndedError),
+    ):
+        script = ["sh", "-c", "echo up; sleep 600"]
+        sandbox.execute(script, on_stdout=lambda _: manage("stop", sandbox.name))
+
+
+def test_relative_paths_can_be_written_though_the_image_names_no_folder():
+    with Sandbox(image=images.busybox(), manage=BINARY) as sandbox:
+        assert [it.error for it in sandbox.upload_files({"ab": b"1"})] == [None]
+        assert sandbox.execute(["sh", "-c", "cat ab ~/ab"]).stdout == "11"
+
+
+def test_an_exit_without_close_waits_for_the_last_changes_and_tells_of_a_conflict(tmp_path):
+    program = """if True:
+        import pathlib, sys, paddock
+        sandbox = paddock.Sandbox(image=sys.argv[1], manage=sys.argv[2], workspace=".")
+        writer = sandbox.spawn(["sh", "-c", "read _; echo 2 >both; echo 2 >late; echo; sleep 600"])
+        pathlib.Path("both").write_text("outside")
+        writer.stdin.close()
+        next(writer.output())
+    """
+    env = {**os.environ, "PYTHONPATH": str(lab.REPO / "python/src")}
+    result = run(sys.executable, "-c", program, images.busybox(), BINARY, env=env, cwd=tmp_path)
+    assert (tmp_path / "late").read_text() == "2\n"
+    assert "warning" in result.stderr and "both" in result.stderr
 
 
 def test_one_process_serves_a_program_and_leaves_nothing_when_that_is_killed(manage):

@@ -141,7 +141,18 @@ def test_a_named_instance_outlives_its_caller_and_is_resumed_and_forked(manage, 
         sandbox.stop()
     assert row(manage, first.name)["state"] == "stopped" and not copy.resources("volume")
     with Sandbox(first.name, start=True, manage=BINARY) as sandbox:
-        assert sandbox.read("~/note") == b"first" and sandbox.verify()
+        assert sandbox.read("note") == b"first" and sandbox.verify()
+        sandbox.stop()
+        sandbox.remove()
+    assert not first.resources("volume")
+
+
+def test_an_instance_whose_command_has_ended_says_how_to_keep_it_up(manage):
+    box = manage.instance()
+    file = manage.write("sandbox.yaml", {"image": images.busybox(), "command": ["true"]})
+    with pytest.raises(paddock.SandboxError, match="to keep it up"):
+        Sandbox(box.name, start=True, file=file, manage=BINARY)
+    assert not box.resources("container")
 
 
 def test_no_variable_stands_in_for_a_key_that_a_program_gave(manage, trusting, origin, monkeypatch):
@@ -270,6 +281,22 @@ def test_a_pool_passes_over_and_replaces_what_has_died(trusting):
         assert not [name for name in dead if engine.find("volume", instance=name)]
 
     asyncio.run(main())
+
+
+@pytest.mark.alone
+def test_a_pool_outlasts_a_restart_of_the_engine_and_leaves_nothing(trusting):
+    mark = secrets.token_hex(4)
+    with Pool(size=2, env={"POOL": mark}, **trusting) as pool:
+        before = waiting(mark)
+        engine.stop()
+        try:
+            with pytest.raises(paddock.SandboxError, match="Docker"):
+                pool.take()
+        finally:
+            engine.start()
+        with pool.take(allow=[HOST]) as sandbox:
+            assert reaches(sandbox, HOST)
+    assert not [it for it in before if engine.find("network", instance=it)]
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,8 @@ pub enum FailureKind {
     SeveralMatches,
     /// A bad pattern or archive, or a file that is not a regular one.
     Invalid,
+    /// The sandbox was stopped, or has reached its deadline.
+    Ended,
     #[serde(other)]
     Other,
 }

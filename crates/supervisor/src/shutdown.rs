@@ -72,7 +72,7 @@ impl Shutdown {
 }
 
 pub fn failure(cause: End) -> Failure {
-    Failure::new(FailureKind::Other, cause.to_string())
+    Failure::new(FailureKind::Ended, cause.to_string())
 }
 
 async fn next(watched: &mut watch::Receiver<Option<End>>) -> End {

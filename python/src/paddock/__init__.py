@@ -7,6 +7,7 @@
 from ._blocking import Pool, Process, Sandbox
 from ._errors import (
     EditError,
+    EndedError,
     FileError,
     IsDirectoryError,
     NotDirectoryError,
@@ -43,6 +44,7 @@ __all__ = [
     "Check",
     "Display",
     "EditError",
+    "EndedError",
     "Entry",
     "Evaluation",
     "FileError",

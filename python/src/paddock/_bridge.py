@@ -4,6 +4,7 @@ Each message is two lines of JSON, its head and its content, and then the raw by
 announces.
 """
 
+import atexit
 import json
 import logging
 import os
@@ -17,7 +18,7 @@ from itertools import count
 from queue import SimpleQueue
 from typing import IO, Any, NamedTuple, TypeVar, cast
 
-from ._errors import SandboxError, WorkspaceError, from_reply
+from ._errors import EndedError, SandboxError, WorkspaceError, from_reply
 from ._results import Evaluation, Result
 
 T = TypeVar("T")
@@ -103,8 +104,9 @@ class Bridge:
         self._calls_lock = threading.Lock()
         self._logger = threading.Thread(target=self._log_messages, daemon=True)
         self._logger.start()
-        for work in (self._write_requests, self._read_replies):
-            threading.Thread(target=work, daemon=True).start()
+        threading.Thread(target=self._write_requests, daemon=True).start()
+        self._reader = threading.Thread(target=self._read_replies, daemon=True)
+        self._reader.start()
 
     def begin(
         self, operation: str, arguments: Mapping[str, Any], data: bytes = b"", on: int | None = None
@@ -116,7 +118,7 @@ class Bridge:
         lines = _request(call.number, on, operation, arguments, len(data))
         with self._calls_lock:
             if self.ending is not None:
-                raise SandboxError(self.ending)
+                raise EndedError(self.ending)
             self._calls[call.number] = call
         self._outbox.put((lines, data))
         return call
@@ -131,6 +133,13 @@ class Bridge:
         """The same with no answer. This never blocks, so a finalizer may call it."""
         number = next(self._numbers) if number is None else number
         self._outbox.put((_request(number, on, operation, arguments, 0), b""))
+
+    def end(self) -> None:
+        """Returns once the last changes have come back, or it has been logged that they did not."""
+        self._outbox.put(None)
+        # A process that a library forked can keep the pipe from ending.
+        self._child.terminate()
+        self._reader.join()
 
     def disown(self) -> None:
         """For a forked process, whose copy of the pipe would keep the sandboxes past our death."""
@@ -161,7 +170,7 @@ class Bridge:
             with self._calls_lock:
                 self.ending = cause if found else f"manage ended with code {self._child.returncode}"
             for call in self._calls.values():
-                call.answer(SandboxError(self.ending), is_last=True)
+                call.answer(EndedError(self.ending), is_last=True)
 
     def _read_reply(self, pipe: IO[bytes]) -> bool:
         head, content = pipe.readline(), pipe.readline()
@@ -205,6 +214,12 @@ def _start_afresh() -> None:
         _bridges.popitem()[1].disown()
 
 
+def _end_all() -> None:
+    for bridge in list(_bridges.values()):
+        bridge.end()
+
+
+atexit.register(_end_all)
 os.register_at_fork(after_in_child=_start_afresh)
 
 

@@ -10,6 +10,10 @@ class SandboxError(Exception):
     """The sandbox could not start, has ended, or could not do what was asked."""
 
 
+class EndedError(SandboxError):
+    """The sandbox was stopped, has reached its deadline or is lost. No call will work in it."""
+
+
 class FileError(SandboxError):
     """A file operation failed, and the sandbox is still usable."""
 
@@ -41,7 +45,8 @@ class WorkspaceError(FileError):
     result: "Result | Evaluation | None" = None
 
 
-_BY_KIND: dict[str, type[FileError]] = {
+_BY_KIND: dict[str, type[SandboxError]] = {
+    "ended": EndedError,
     "not_found": NotFoundError,
     "is_directory": IsDirectoryError,
     "not_directory": NotDirectoryError,

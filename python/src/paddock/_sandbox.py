@@ -158,7 +158,9 @@ class AsyncSandbox:
         found = await self._call("glob", path=os.fspath(path), pattern=pattern)
         return _results.found(Entry, found.fields)
 
-    async def upload_files(self, files: Iterable[tuple[str, bytes]]) -> list[Transfer]:
+    async def upload_files(
+        self, files: Mapping[str, bytes] | Iterable[tuple[str, bytes]]
+    ) -> list[Transfer]:
         """Writes each file. One that fails has its error in the result, and stops no other."""
 
         async def upload(path: str, content: bytes) -> Transfer:
@@ -168,7 +170,8 @@ class AsyncSandbox:
                 return Transfer(path=path, error=error)
             return Transfer(path=path)
 
-        return [await upload(path, content) for path, content in files]
+        pairs = files.items() if isinstance(files, Mapping) else files
+        return [await upload(path, content) for path, content in pairs]
 
     async def download_files(self, paths: Iterable[str]) -> list[Transfer]:
         """Reads each file. One that fails has its error in the result, and stops no other."""
@@ -181,13 +184,13 @@ class AsyncSandbox:
 
         return [await download(path) for path in several(paths)]
 
-    async def allow(self, *hosts: str) -> None:
+    async def allow(self, *hosts: str | Iterable[str]) -> None:
         """Lets it reach these exact hosts, at once."""
-        await self._call("allow", hosts=hosts)
+        await self._call("allow", hosts=_flat(hosts))
 
-    async def revoke(self, *hosts: str) -> None:
+    async def revoke(self, *hosts: str | Iterable[str]) -> None:
         """Takes hosts off its list, and closes their tunnels."""
-        await self._call("revoke", hosts=hosts)
+        await self._call("revoke", hosts=_flat(hosts))
 
     async def audit(self) -> list[AuditRecord]:
         """What it reached and what was refused, the oldest first."""
@@ -207,9 +210,9 @@ class AsyncSandbox:
         return await self._opened_by(self._handle.begin("fork", target), self._wait)
 
     async def stop(self) -> None:
-        """Stops the instance and closes this. Its data stays, and `start=True` resumes it."""
-        await self._call("stop")
-        await self.close()
+        """A named instance keeps its data, and `start=True` resumes it. Any other is closed."""
+        if not (await self._call("stop")).fields:
+            await self.close()
 
     async def remove(self) -> None:
         """Stops the instance, deletes its data for good, and closes this."""
@@ -262,6 +265,10 @@ class AsyncSandbox:
         return call.first.result()
 
 
+def _flat(hosts: Iterable[str | Iterable[str]]) -> list[str]:
+    return [host for given in hosts for host in several(given)]
+
+
 def _command(
     command: str | Sequence[str],
     timeout: float | None,
@@ -270,7 +277,7 @@ def _command(
     output_limit: int | None,
 ) -> dict[str, Any]:
     return {
-        "command": command if isinstance(command, str) else list(command),
+        "command": command if isinstance(command, str) else list(map(os.fspath, command)),
         "timeout": timeout,
         "cwd": None if cwd is None else os.fspath(cwd),
         "env": dict(env or {}),

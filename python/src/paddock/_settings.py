@@ -100,7 +100,10 @@ def _grants(grants: Grants) -> dict[str, Any]:
 
 
 def _texts(values: Mapping[str, object] | None) -> dict[str, str]:
-    return {name: str(value) for name, value in (values or {}).items()}
+    values = values or {}
+    for name in (name for name, value in values.items() if value is None):
+        raise TypeError(f"the value of {name} is None")
+    return {name: str(value) for name, value in values.items()}
 
 
 def _secret(name: str, secret: Secret) -> dict[str, Any]:

@@ -124,6 +124,9 @@ impl MergedSettings {
         let file = source::file(&source)?;
         settings.apply_file(file, &source.flags, source.found.as_ref(), None, compose).await?;
         settings.finish(source)?;
+        if let ([_], Some(_)) = (&settings.spec.services[..], &flags.program) {
+            FlagValue::Idle.apply(&mut settings.spec)?;
+        }
         ensure!(
             settings.spec.services.len() == 1,
             "a command runs in one container, and the Compose file has several services"

@@ -12,6 +12,7 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
+use crate::backends;
 use crate::launch::{OneOff, OneOffTemplate, WarmOneOff};
 
 /// Starting and removing containers takes the CPU that a short command needs, so both wait.
@@ -27,6 +28,8 @@ pub(crate) struct Pool {
     pub(super) template: OneOffTemplate,
     slots: Vec<Slot>,
     turns: Semaphore,
+    /// They stay here until they are removed, which fails while the engine restarts.
+    dead: Mutex<Vec<WarmOneOff>>,
 }
 
 #[derive(Default)]
@@ -46,7 +49,13 @@ impl Pool {
         settings.spec.workspace.as_deref().map(workspace::check).transpose()?;
         let template = OneOffTemplate::new(&backend, settings).await?;
         let slots = std::iter::repeat_with(Slot::default).take(size).collect();
-        Ok(Self { backend, template, slots, turns: Semaphore::new(STARTS_AT_ONCE) })
+        Ok(Self {
+            backend,
+            template,
+            slots,
+            turns: Semaphore::new(STARTS_AT_ONCE),
+            dead: Mutex::default(),
+        })
     }
 
     /// After a failure it starts no more. No start is cut short, as that would leave parts behind.
@@ -63,7 +72,9 @@ impl Pool {
     }
 
     pub(crate) async fn empty(&self) {
-        join_all(self.slots.iter().filter_map(|slot| slot.lock().take()).map(discard)).await;
+        let waiting = self.slots.iter().filter_map(|slot| slot.lock().take());
+        self.dead().extend(waiting);
+        super::warn_if_left(self.bury().await);
     }
 
     /// With none waiting, it starts one. Returns when its `lifetime` began, too.
@@ -79,12 +90,16 @@ impl Pool {
                 if self.slots.iter().any(|slot| slot.lock().is_some()) {
                     continue;
                 }
-                break self.template.warm().await?;
+                match self.template.warm().await {
+                    Ok(warm) => break warm,
+                    // If the engine is down, this says so better.
+                    Err(error) => return Err(backends::connect().await.err().unwrap_or(error)),
+                }
             };
             if warm.is_usable() && warm.has_its_proxy().await {
                 break warm;
             }
-            discard(warm).await;
+            self.dead().push(warm);
         };
         Ok((Instant::now(), self.template.release(warm, settings, lifetime).await?))
     }
@@ -99,9 +114,8 @@ impl Pool {
                 () = sleep(INTERVAL) => {}
             }
             let stale = slot.lock().take_if(|warm| !warm.is_usable());
-            if let Some(stale) = stale {
-                discard(stale).await;
-            }
+            self.dead().extend(stale);
+            let _tried_again = self.bury().await;
             let failure = self.refill(slot, closing).await.err();
             if let Some(error) = failure.as_ref().filter(|_| !was_failing) {
                 events::warn(format!("cannot refill a pool: {}", error::describe(error)));
@@ -121,6 +135,18 @@ impl Pool {
         }
         Ok(())
     }
+
+    async fn bury(&self) -> Result<()> {
+        let bury = async |mut warm: WarmOneOff| {
+            warm.discard().await.inspect_err(|_| self.dead().push(warm))
+        };
+        let dead = std::mem::take(&mut *self.dead());
+        join_all(dead.into_iter().map(bury)).await.into_iter().collect()
+    }
+
+    fn dead(&self) -> MutexGuard<'_, Vec<WarmOneOff>> {
+        self.dead.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl Slot {
@@ -131,8 +157,4 @@ impl Slot {
     fn lock(&self) -> MutexGuard<'_, Option<WarmOneOff>> {
         self.warm.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
-
-async fn discard(warm: WarmOneOff) {
-    super::warn_if_left(warm.discard().await);
 }

@@ -133,7 +133,7 @@ impl WarmOneOff {
         control.ask(&ControlRequest::Describe).await.is_ok()
     }
 
-    pub(crate) async fn discard(self) -> Result<()> {
+    pub(crate) async fn discard(&mut self) -> Result<()> {
         remove_all(&self.backend, &self.name).await
     }
 }

@@ -17,11 +17,20 @@ use crate::verify;
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum ManagingCall {
-    Allow { hosts: Vec<String> },
-    Revoke { hosts: Vec<String> },
+    Allow {
+        hosts: Vec<String>,
+    },
+    Revoke {
+        hosts: Vec<String>,
+    },
     Audit {},
-    Verify { online: bool },
-    Extend { by: Span },
+    Verify {
+        online: bool,
+    },
+    Extend {
+        by: Span,
+    },
+    /// Replies true if there is still an instance to remove.
     Stop {},
     Remove {},
 }
@@ -32,6 +41,10 @@ impl ManagingCall {
 
     pub(super) async fn perform(self, served: &Served) -> Result<Reply> {
         let (backend, name) = (&served.place.backend, &served.place.name);
+        if matches!(self, Self::Verify { .. } | Self::Extend { .. }) {
+            served.sandbox.end().map_or(Ok(()), Err)?;
+            ensure!(!served.sandbox.is_closed(), session_protocol::Error::Closed);
+        }
         match self {
             Self::Allow { hosts } => change_hosts(served, &hosts, HostAction::Allow).await,
             Self::Revoke { hosts } => change_hosts(served, &hosts, HostAction::Revoke).await,
@@ -55,7 +68,10 @@ impl ManagingCall {
             }
             // Closing it does both, once its last changes have come back.
             Self::Stop {} | Self::Remove {} if !served.source.is_instance() => Ok(Reply::default()),
-            Self::Stop {} => instance::stop(backend, name).await.map(|_| Reply::default()),
+            Self::Stop {} => {
+                instance::stop(backend, name).await?;
+                Reply::of(!served.is_temporary)
+            }
             Self::Remove {} => instance::delete(backend, name).await.map(|()| Reply::default()),
         }
     }

@@ -6,7 +6,7 @@ use report::error;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use session_protocol::Failure;
+use session_protocol::{End, Failure, FailureKind};
 use tokio::io::{
     AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufWriter,
 };
@@ -64,7 +64,8 @@ impl Request {
     }
 
     pub(super) fn call<T: DeserializeOwned>(&self) -> Result<T> {
-        serde_json::from_slice(&self.call).context("an argument is wrong")
+        serde_json::from_slice(&self.call)
+            .with_context(|| format!("an argument of `{}` is wrong", self.operation))
     }
 }
 
@@ -113,7 +114,7 @@ impl Caller {
             Err(error) => (Reply::default(), Some(error)),
         };
         let kind = match &error {
-            Some(error) => json!(error.downcast_ref::<Failure>().map(|failure| failure.kind)),
+            Some(error) => json!(kind_of(error)),
             None => NOT_ARRIVED.into(),
         };
         let describe = |it: Error| json!({ "kind": kind, "message": error::describe(&it) });
@@ -124,4 +125,15 @@ impl Caller {
         parts.splice(..0, [format!("{head}\n").into(), result, "\n".into()]);
         let _program_has_gone = self.outbox.0.send(parts);
     }
+}
+
+fn kind_of(error: &Error) -> Option<FailureKind> {
+    let is_lost = matches!(
+        error.downcast_ref(),
+        Some(session_protocol::Error::Closed | session_protocol::Error::Transport(_))
+    );
+    if is_lost || error.is::<End>() {
+        return Some(FailureKind::Ended);
+    }
+    error.downcast_ref::<Failure>().map(|failure| failure.kind)
 }

@@ -187,7 +187,12 @@ async fn started(
     let instance =
         environment.scope(launch::start(backend, name, &request, None, interrupted)).await?;
     let first = instance.apps().filter(|app| app.running).map(|app| &app.service).min();
-    let service = service.or(first.map(|first| first.parse()).transpose()?);
+    let Some(first) = first else {
+        instance::stop(backend, name).await?;
+        return Err(anyhow!("the command of {name} has already ended")
+            .hint("to keep it up, give its file `command: [tail, -f, /dev/null]`"));
+    };
+    let service = Some(service.map_or_else(|| first.parse(), Ok)?);
     Opened::from_source(SandboxSource::instance(name.clone(), service), environment, cancel).await
 }
 

@@ -27,7 +27,7 @@ pub(super) struct Served {
     pub(super) place: Place,
     pub(super) ports: Ports,
     environment: Environment,
-    is_temporary: bool,
+    pub(super) is_temporary: bool,
     /// By the number of the call that writes to each.
     feeds: RefCell<HashMap<u64, Rc<Feed>>>,
     closing: CancellationToken,

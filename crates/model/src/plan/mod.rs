@@ -149,11 +149,17 @@ impl Plan {
             if spec.workspace.is_some() && (one_off || service.working_dir == "/") {
                 service.working_dir = WORKSPACE_DIR.to_owned();
             }
+            let has_no_app = wanted.entrypoint.is_some() && service.argv.is_empty();
+            if has_no_app && wanted.working_dir.is_none() && service.working_dir == "/" {
+                // Commands expect to write where they start.
+                service.working_dir = image.layout.home().to_string();
+            }
             service.not_passed = passing::kept_from(spec, wanted);
             let its_spec = Spec { pass_env: &spec.pass_env - &service.not_passed, ..spec.clone() };
             service.env = environment::of(&its_spec, wanted, &hostname, image, connected);
-            if one_off && !its_spec.pass_env.iter().any(|name| name.as_str() == "TMPDIR") {
-                // Its `/tmp` is small, and its data goes with it.
+            let is_passed = its_spec.pass_env.iter().any(|name| name.as_str() == "TMPDIR");
+            if (one_off || has_no_app) && !is_passed {
+                // Its `/tmp` is small, and each start empties this folder.
                 service.env.entry("TMPDIR".to_owned()).or_insert_with(|| TEMP_DIR.into());
             }
             storage::assign(&mut plan, &mut service, spec, wanted, image)?;

@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use egress_policy::Hostname;
 use serde::{Deserialize, Serialize};
-use wire::layout::TEMP_DIR;
 
 use crate::spec::{
     Cpus, DotenvName, Image, ImageName, ServiceName, Size, Span, Spec, StackFlags, Text,
@@ -197,8 +196,8 @@ impl FlagValue {
                 only.command = Some(words.iter().map(Text::from).collect())
             }
             (Self::Idle, [only]) => {
-                (only.entrypoint, only.ports) = (Some(Vec::new()), Some(Vec::new()));
-                only.env.entry("TMPDIR".to_owned()).or_insert_with(|| TEMP_DIR.into());
+                (only.entrypoint, only.command) = (Some(Vec::new()), None);
+                only.ports = Some(Vec::new());
             }
             (Self::Command(_) | Self::Idle, _) => {
                 bail!("a command cannot be given to several services; set it in the Compose file")
