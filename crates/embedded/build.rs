@@ -13,6 +13,8 @@ use sha2::{Digest, Sha256};
 const PROGRAMS: [&str; 4] = ["supervisor", "probe", "demo", "egress-proxy"];
 /// Reaches into the program before, so what they share (libc, std, TLS) takes little room again.
 const WINDOW_BYTES: u32 = 8 << 20;
+/// Gives a debug build the programs of a release, so that whoever needs both builds them once.
+const OPTIMISE: &str = "PADDOCK_OPTIMISED_PROGRAMS";
 
 fn main() -> io::Result<()> {
     let out_dir = PathBuf::from(variable("OUT_DIR"));
@@ -60,8 +62,9 @@ static COMPRESSED: &[u8] = include_bytes!("programs.lzma2");
 
 /// Returns the folder that holds the programs.
 fn build(workspace: &Path, out_dir: &Path) -> PathBuf {
-    let is_release = variable("PROFILE") == "release";
-    let (profile, folder) = if is_release { ("runtime", "runtime") } else { ("dev", "debug") };
+    println!("cargo::rerun-if-env-changed={OPTIMISE}");
+    let optimises = variable("PROFILE") == "release" || env::var_os(OPTIMISE).is_some();
+    let (profile, folder) = if optimises { ("runtime", "runtime") } else { ("dev", "debug") };
     let target = variable("TARGET");
     // OUT_DIR is TARGET/PROFILE/build/PACKAGE/out. Beside PROFILE, check, test and build share it.
     let target_dir = out_dir.ancestors().nth(4).expect("OUT_DIR is nested").join("static");

@@ -86,7 +86,9 @@ def test_the_wheel_runs_a_sandbox_from_a_fresh_environment(release, home):
 
 
 def test_the_wheel_says_what_its_binary_needs(release):
-    needed = re.findall(rb"GLIBC_2\.(\d+)", run("objdump", "-p", BINARY).stdout_bytes)
+    # Packed relocations came with glibc 2.36, and have a name in place of that number.
+    versions = run("objdump", "-p", BINARY).stdout.replace("ABI_DT_RELR", "2.36")
+    needed = re.findall(r"GLIBC_2\.(\d+)", versions)
     tag = f"py3-none-manylinux_2_{max(map(int, needed))}_{platform.machine()}"
     assert release[1].name.endswith(f"-{tag}.whl")
     with zipfile.ZipFile(release[1]) as wheel:
