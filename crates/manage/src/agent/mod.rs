@@ -22,7 +22,7 @@ use wire::egress::Description;
 use workspace::Changes;
 
 pub(crate) use self::pool::{HEAD_START, Pool};
-pub(crate) use self::source::SandboxSource;
+pub(crate) use self::source::{Place, SandboxSource};
 pub(crate) use self::synced::LOST;
 use self::synced::SyncedWorkspace;
 use crate::launch::OneOff;
@@ -78,7 +78,7 @@ impl AgentSandbox {
         work: impl Future<Output = Result<T>>,
     ) -> Result<Applied<T>> {
         let value = self.look(cancel, work).await;
-        self.apply_back(value, cancel).await
+        self.apply_back(value, || cancel.is_cancelled()).await
     }
 
     /// The same for work whose answer may never be read.
@@ -87,23 +87,22 @@ impl AgentSandbox {
         cancel: &CancellationToken,
         work: impl Future<Output = Result<T>>,
     ) -> Result<Applied<T>> {
-        let (value, unread) = (self.look(cancel, work).await, CancellationToken::new());
-        unread.cancel();
-        self.apply_back(value, &unread).await
+        self.apply_back(self.look(cancel, work).await, || true).await
     }
 
+    /// Nobody reads the answer to a call that is cancelled, which may happen during the copy.
     async fn apply_back<T>(
         &self,
         value: Result<T>,
-        cancel: &CancellationToken,
+        is_unread: impl Fn() -> bool,
     ) -> Result<Applied<T>> {
         let Some(workspace) = &self.workspace else {
             return Ok(Applied { value: value?, changes: None, arrival: Ok(()) });
         };
         let changes = workspace.apply_back(value.is_err()).await;
-        // Nobody reads the answer to a cancelled call, so what it met waits for the next.
-        let arrival = if cancel.is_cancelled() { Ok(()) } else { workspace.lost.tell() };
-        if value.is_err() || cancel.is_cancelled() {
+        // What such a call met waits for the next.
+        let arrival = if is_unread() { Ok(()) } else { workspace.lost.tell() };
+        if value.is_err() || is_unread() {
             changes.iter().flat_map(Changes::problems).for_each(events::warn);
         }
         match (value, arrival) {

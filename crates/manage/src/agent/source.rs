@@ -9,6 +9,7 @@ use backend::SharedBackend;
 use config::settings::{Grants, MergedSettings};
 use model::plan::Purpose;
 use model::spec::{InstanceName, ServiceName};
+use serde::Serialize;
 use session_protocol::End;
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
@@ -28,6 +29,17 @@ const TIME_TO_COPY: Duration = Duration::from_secs(60);
 pub(crate) enum SandboxSource {
     Instance(SharedBackend, InstanceName, Option<ServiceName>),
     OneOffs(Box<OneOffs>),
+}
+
+/// Which container a sandbox is.
+#[derive(Serialize)]
+pub(crate) struct Place {
+    #[serde(skip)]
+    pub(crate) backend: SharedBackend,
+    pub(crate) name: InstanceName,
+    pub(crate) service: ServiceName,
+    /// All those of its instance.
+    services: BTreeSet<ServiceName>,
 }
 
 pub(crate) struct OneOffs {
@@ -117,24 +129,27 @@ impl SandboxSource {
         }
     }
 
-    /// The instance and the service that a sandbox of ours is, and all the instance's services.
-    pub(crate) async fn whereabouts(
-        &self,
-        sandbox: &AgentSandbox,
-    ) -> Result<(SharedBackend, InstanceName, ServiceName, Vec<ServiceName>)> {
+    pub(crate) async fn place_of(&self, sandbox: &AgentSandbox) -> Result<Place> {
         match self {
             Self::Instance(backend, name, service) => {
                 let instance = Instance::containers_of(backend, name).await?;
-                let own = instance.app(service.as_ref())?.service.parse()?;
-                let all: Result<BTreeSet<_>> =
-                    instance.apps().map(|app| app.service.parse()).collect();
-                Ok((backend.clone(), name.clone(), own, Vec::from_iter(all?)))
+                let services = instance.apps().map(|app| app.service.parse());
+                Ok(Place {
+                    backend: backend.clone(),
+                    name: name.clone(),
+                    service: instance.app(service.as_ref())?.service.parse()?,
+                    services: services.collect::<Result<_>>()?,
+                })
             }
             Self::OneOffs(one_offs) => {
                 let one_off = sandbox.one_off.lock().await;
-                let name = one_off.as_ref().context("the sandbox is gone")?.name.clone();
-                let own = &one_offs.settings.spec.services[0].name;
-                Ok((one_offs.backend.clone(), name, own.clone(), vec![own.clone()]))
+                let service = &one_offs.settings.spec.services[0].name;
+                Ok(Place {
+                    backend: one_offs.backend.clone(),
+                    name: one_off.as_ref().context("the sandbox is gone")?.name.clone(),
+                    service: service.clone(),
+                    services: [service.clone()].into(),
+                })
             }
         }
     }

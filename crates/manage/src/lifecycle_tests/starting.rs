@@ -132,12 +132,16 @@ async fn a_misspelt_variable_is_named() {
     assert!(said(scene.start()).await.contains("SANDBOX_EGRES_HOSTS in .env is none of"));
 }
 
+async fn template_of(scene: &Scene) -> OneOffTemplate {
+    let settings =
+        MergedSettings::for_one_off(&scene.request().flags, crate::backends::READ_COMPOSE).await;
+    OneOffTemplate::new(&scene.backend, settings.unwrap()).await.unwrap()
+}
+
 #[tokio::test]
 async fn a_one_off_is_provisioned_before_its_release_and_leaves_nothing() {
     let scene = Scene::new("image: a\negress: [a.example.com]");
-    let settings =
-        MergedSettings::for_one_off(&scene.request().flags, crate::backends::READ_COMPOSE).await;
-    let template = OneOffTemplate::new(&scene.backend, settings.unwrap()).await.unwrap();
+    let template = template_of(&scene).await;
     let mut one_off = template.start(Purpose::OneOff, Duration::from_secs(60)).await.unwrap();
     assert!(one_off.session.status().await.unwrap().released);
     assert_eq!(one_off.egress().await.unwrap().unwrap().hosts, ["a.example.com"]);
@@ -149,9 +153,7 @@ async fn a_one_off_is_provisioned_before_its_release_and_leaves_nothing() {
 #[tokio::test]
 async fn a_warm_one_off_gets_its_hosts_and_its_deadline_only_with_its_release() {
     let scene = Scene::new("image: a\negress: [a.example.com]");
-    let settings =
-        MergedSettings::for_one_off(&scene.request().flags, crate::backends::READ_COMPOSE).await;
-    let template = OneOffTemplate::new(&scene.backend, settings.unwrap()).await.unwrap();
+    let template = template_of(&scene).await;
     let warm = template.warm().await.unwrap();
     let instance = Instance::all(&scene.backend).await.unwrap().remove(0);
     assert!(!instance.describe().await.unwrap().provisioned);

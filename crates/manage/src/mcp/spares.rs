@@ -8,10 +8,8 @@ use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use crate::agent::{AgentSandbox, SandboxSource};
+use crate::agent::{AgentSandbox, HEAD_START, SandboxSource};
 
-/// Starting and removing containers takes the CPU that a short command needs, so both wait.
-const HEAD_START: Duration = Duration::from_millis(50);
 /// At the end, a spare that takes longer than this is still waiting for its image.
 const PATIENCE: Duration = Duration::from_secs(10);
 

@@ -13,11 +13,11 @@ use config::settings::{Flags, MergedSettings, ProgramSettings, StartRequest};
 use host::random;
 use model::spec::{InstanceName, ServiceName};
 use report::Hint;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::agent::{AgentSandbox, Pool, SandboxSource, warn_if_left};
+use crate::agent::{AgentSandbox, Place, Pool, SandboxSource, warn_if_left};
 use crate::instance::{self, Instance};
 use crate::{backends, data, launch};
 
@@ -58,16 +58,6 @@ pub(super) struct Opened {
     pub(super) environment: Environment,
     /// It is an instance that goes, with its data, when it is closed.
     pub(super) is_temporary: bool,
-}
-
-/// Which container a sandbox is.
-#[derive(Serialize)]
-pub(super) struct Place {
-    #[serde(skip)]
-    pub(super) backend: SharedBackend,
-    pub(super) name: InstanceName,
-    service: ServiceName,
-    services: Vec<ServiceName>,
 }
 
 impl Opening {
@@ -117,7 +107,7 @@ impl Opening {
 
 impl Settings {
     fn read(self) -> Result<(Flags, Environment)> {
-        // The settings' own paths are absolute. This is for those in lists and variables.
+        // The settings' own paths are absolute. This is for an `@FILE` in a variable.
         self.folder.iter().for_each(|folder| drop(std::env::set_current_dir(folder)));
         let flags = CommandLine::try_parse_from(self.flags).map_err(|error| {
             let message = error.to_string();
@@ -137,8 +127,7 @@ impl Opened {
         let open = async {
             let source = Box::pin(source).await?;
             let sandbox = source.open().await?;
-            let (backend, name, service, services) = source.whereabouts(&sandbox).await?;
-            let place = Place { backend, name, service, services };
+            let place = source.place_of(&sandbox).await?;
             let environment = environment.clone();
             Ok(Self { sandbox, source, place, environment, is_temporary: false })
         };

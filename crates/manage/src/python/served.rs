@@ -14,9 +14,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::feed::Feed;
 use super::messages::{Caller, Reply};
-use super::opening::{Opened, Place};
+use super::opening::Opened;
 use super::ports::Ports;
-use crate::agent::{AgentSandbox, HEAD_START, SandboxSource, warn_if_left};
+use crate::agent::{AgentSandbox, HEAD_START, Place, SandboxSource, warn_if_left};
 use crate::instance;
 
 pub(super) const CLOSED: &str = "the sandbox is closed";
