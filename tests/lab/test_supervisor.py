@@ -147,19 +147,36 @@ def test_only_the_relays_user_gets_a_session(box):
     assert [greeting(user) for user in (64999, 1000, 0)] == ["paddock-session 1\n", "", ""]
 
 
-def test_a_relay_hands_its_session_to_nobody_but_pid_1(manage):
+def test_a_relay_hands_its_session_to_nobody_who_lacks_the_token(manage):
     impostor = f"""if True:
-        import os, socket, subprocess
+        import socket, subprocess
         listener = socket.socket(socket.AF_UNIX)
-        listener.bind("\\0paddock-%d" % os.stat("/proc/self/ns/pid").st_ino)
+        listener.bind("\\0paddock-supervisor-3")
         listener.listen()
-        subprocess.run(["{SUPERVISOR}", "relay"], timeout=30)
-        print(listener.accept()[0].recv(1))
+        doorway = {{"PADDOCK_POD": '{{"db": {{"number": 3, "token": "right"}}}}'}}
+        subprocess.Popen(["{SUPERVISOR}", "relay", "db"], env=doorway)
+        relay = listener.accept()[0]
+        relay.recv(1)
+        relay.sendall(b"wrong\\n")
+        print(relay.recv(1))
     """
     image = engine.inspect(start(manage, "sleep 99", image=images.debian()).container())["Image"]
     options = ["--rm", "--network=none", "--user=1000", "--entrypoint=sh", image]
-    result = engine.docker("run", *options, "-c", 'python3 -c "$0"; true', impostor)
-    assert result.stdout == "b''\n" and "not PID 1" in result.stderr
+    result = engine.docker("run", *options, "-c", 'python3 -c "$0"; sleep 1', impostor)
+    assert result.stdout == "b''\n" and "not the supervisor" in result.stderr
+
+
+def test_an_image_cannot_bring_the_relays_proof(manage):
+    forger = """if True:
+        import os, socket
+        for proof in (os.open("/forged", os.O_RDWR), os.pipe()[0]):
+            client = socket.socket(socket.AF_UNIX)
+            client.connect("\\0paddock-supervisor-0")
+            socket.send_fds(client, [b"\\0"], [proof])
+            print(client.recv(9).decode())
+    """
+    image = images.build(f"FROM {images.debian()}\nRUN mkfifo -m 666 /forged && chown 64999 /forged")
+    assert start(manage, "sleep 99", image=image).exec("python3", "-c", forger).stdout == "!\n!\n"
 
 
 def test_a_supervisor_that_is_never_released_expires(box):

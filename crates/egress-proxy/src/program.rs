@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::{env, fs};
@@ -68,9 +68,9 @@ struct ProxyLifetime {
     /// The deadline in Unix seconds, unless the deadline file has one
     #[arg(long)]
     until: u64,
-    /// Also end when stdin does
+    /// Also end when this named pipe does, or with `-` when stdin does
     #[arg(long)]
-    attached: bool,
+    lifeline: Option<PathBuf>,
 }
 
 pub fn main() -> ExitCode {
@@ -105,16 +105,16 @@ fn run(cli: ProxyCli) -> Result<Ended> {
             )
             .await
         }),
-        Some(ProxyPart::Instance(ProxyLifetime { until, attached })) => {
+        Some(ProxyPart::Instance(ProxyLifetime { until, lifeline })) => {
             let file = AuditFile::open(Path::new(AUDIT_FILE))
                 .with_context(|| format!("cannot open {AUDIT_FILE}"))?;
             serve(Audit::stored(file, io::stdout())?, async |audit| {
-                instance::run(root, until, audit, stop_requested(attached)?).await
+                instance::run(root, until, audit, stop_requested(lifeline)?).await
             })
         }
-        Some(ProxyPart::HostForward { lifetime: ProxyLifetime { until, attached }, ports }) => {
+        Some(ProxyPart::HostForward { lifetime: ProxyLifetime { until, lifeline }, ports }) => {
             serve(Audit::new(Vec::new())?, async |_| {
-                sidecar::run(root, until, &ports, stop_requested(attached)?).await
+                sidecar::run(root, until, &ports, stop_requested(lifeline)?).await
             })
         }
         Some(ProxyPart::BuildProxy) => {
@@ -156,7 +156,7 @@ fn calls() -> impl AsyncBufRead + Unpin {
 }
 
 async fn alone(address: SocketAddr, limits: ProxyLimits, audit: Arc<Audit>) -> Result<Ended> {
-    let stop = stop_requested(false)?;
+    let stop = stop_requested(None)?;
     let hosts = hosts_from_environment().context(HOSTS_VARIABLE)?;
     let count = hosts.iter().count();
     let proxy = Arc::new(Proxy {

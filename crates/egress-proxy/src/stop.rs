@@ -1,4 +1,6 @@
+use std::fs::File;
 use std::future::pending;
+use std::path::{Path, PathBuf};
 use std::{io, thread};
 
 use tokio::signal::unix::{SignalKind, signal};
@@ -10,15 +12,15 @@ pub enum Ended {
     Expired,
 }
 
-/// Completes on TERM or INT, and if `attached` when stdin ends. The handlers are in place when
-/// this returns; without them PID 1 would ignore both signals.
-pub fn stop_requested(attached: bool) -> io::Result<impl Future<Output = ()>> {
+/// Completes on TERM or INT, and when the `lifeline` ends: a named pipe, or `-` for stdin. The
+/// handlers are in place when this returns; without them PID 1 would ignore both signals.
+pub fn stop_requested(lifeline: Option<PathBuf>) -> io::Result<impl Future<Output = ()>> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
-    let stdin_ended = attached.then(watch_stdin).transpose()?;
+    let lifeline_ended = lifeline.map(watch).transpose()?;
     Ok(async move {
         let detached = async {
-            match stdin_ended {
+            match lifeline_ended {
                 Some(ended) => drop(ended.await),
                 None => pending().await,
             }
@@ -32,10 +34,14 @@ pub fn stop_requested(attached: bool) -> io::Result<impl Future<Output = ()>> {
 }
 
 /// On a thread of our own, since the runtime would wait at exit for one of its own.
-fn watch_stdin() -> io::Result<oneshot::Receiver<()>> {
+fn watch(lifeline: PathBuf) -> io::Result<oneshot::Receiver<()>> {
     let (open, ended) = oneshot::channel();
     thread::Builder::new().spawn(move || {
-        io::copy(&mut io::stdin(), &mut io::sink()).ok();
+        if lifeline == Path::new("-") {
+            io::copy(&mut io::stdin(), &mut io::sink()).ok();
+        } else {
+            File::open(lifeline).and_then(|mut pipe| io::copy(&mut pipe, &mut io::sink())).ok();
+        }
         drop(open);
     })?;
     Ok(ended)

@@ -128,6 +128,9 @@ pub struct Status {
     pub listening: Vec<u16>,
     pub oom_kills: u64,
     pub pids_limit_hits: u64,
+    /// The limit on processes, if the supervisor keeps it in the kernel's place.
+    #[serde(default)]
+    pub pids_limit: Option<u64>,
     #[serde(default)]
     pub restarts: Option<Restarts>,
     /// `None` if it has no check.

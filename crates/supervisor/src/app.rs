@@ -24,6 +24,9 @@ pub fn release(init: &Rc<Init>, release: Release) -> Result<Option<CappedLimits>
     if init.app.get().is_some() {
         return Ok(None);
     }
+    if init.tenant.is_some() && !wire::pod::is_sealed() {
+        return Err(Failure::new(FailureKind::Other, "the pod's network is not sealed"));
+    }
     let stop_signal = release.stop_signal.as_deref().map_or(Ok(libc::SIGTERM), signal_number)?;
     let (ulimits, capped) = ulimits::fit(&release.supervision.ulimits, getrlimit)?;
     // Only a one-off with no `egress` has no such file.
@@ -48,6 +51,7 @@ pub fn release(init: &Rc<Init>, release: Release) -> Result<Option<CappedLimits>
         argv: release.argv,
         cwd: Path::new("/").join(release.cwd),
         relay_ports: release.loopback.iter().map(|it| it.relay_port).collect(),
+        egress: release.egress,
         env: release.env,
         ulimits,
         run: RefCell::default(),

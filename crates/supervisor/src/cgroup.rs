@@ -2,6 +2,10 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// How often a limit on processes was reached that the supervisor keeps itself.
+pub static LIMIT_HITS: AtomicU64 = AtomicU64::new(0);
 
 /// The files stay open, since they are wanted most when the container has run out of something.
 /// They only explain and tidy up: where one is missing, its counter stays at zero.
@@ -25,7 +29,7 @@ impl Cgroup {
     }
 
     pub fn pids_limit_hits(&self) -> u64 {
-        number(self.pids_events.as_ref(), "max ").unwrap_or(0)
+        number(self.pids_events.as_ref(), "max ").unwrap_or(0) + LIMIT_HITS.load(Ordering::Relaxed)
     }
 
     pub fn pids_limit(&self) -> Option<u64> {

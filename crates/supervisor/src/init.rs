@@ -13,16 +13,18 @@ use session_protocol::End;
 use tokio::io::Interest;
 use tokio::task::{LocalSet, spawn_local};
 use wire::layout::{EXIT_EXPIRED, LAST_WORDS_MEMORY, LAST_WORDS_PROCESSES, PADDOCK_UID};
+use wire::pod::Tenant;
 
 use crate::cgroup::Cgroup;
 use crate::children::{Children, Reaped};
 use crate::deadline::Deadline;
 use crate::disk::DiskGuard;
 use crate::families::Families;
+use crate::pod::owner::Owner;
 use crate::shutdown::Shutdown;
 use crate::state::{App, Init, Sessions};
 use crate::sys::{self, Received};
-use crate::{relay, restart, sessions};
+use crate::{pod, relay, restart, sessions};
 
 /// Time for the last replies to leave before the container ends.
 const FAREWELL: Duration = Duration::from_millis(100);
@@ -39,11 +41,21 @@ pub fn run(until: u64, sessions: Sessions) -> Result<()> {
     bound_descriptors().context("cannot limit descriptors")?;
     let signals = sys::capture_signals().context("cannot capture signals")?;
     let deadline = Deadline::keep(until).context("cannot keep the deadline")?;
-    let disk = DiskGuard::start(sessions == Sessions::Stdio).context("cannot watch the disk")?;
+    let tenant: Option<Tenant> = pod::orders()?;
+    let sessions =
+        if tenant.as_ref().is_some_and(|it| it.is_owned) { Sessions::Owned } else { sessions };
+    let disk = DiskGuard::start(sessions != Sessions::Relayed).context("cannot watch the disk")?;
+    if let Some(tenant) = &tenant {
+        // A pod's description has no place for either.
+        setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
+        pod::crowd::limit_to(tenant.processes).context("cannot limit processes")?;
+    }
 
     let cgroup = Rc::new(Cgroup::open());
     let init = Rc::new(Init {
         sessions,
+        tenant,
+        owner: Owner::default(),
         deadline,
         disk,
         families: Families::new(cgroup.clone()),
@@ -74,14 +86,15 @@ async fn serve(init: Rc<Init>, signals: OwnedFd) -> Result<u8> {
         tokio::time::sleep(FAREWELL).await;
         if cause == End::Expired { EXIT_EXPIRED } else { EXIT_STOPPED }
     };
+    let left = || if init.deadline.is_expiring() { EXIT_EXPIRED } else { 0 };
     tokio::select! {
         code = handle_signals(&init, signals) => code.context("cannot read signals"),
         code = shutdown => Ok(code),
         Err(error) = relay::accept(&init) => Err(error).context("cannot take sessions"),
         ended = sessions::serve_stdio(&init), if init.sessions == Sessions::Stdio => {
-            ended.context("cannot use stdio")?;
-            Ok(if init.deadline.is_expiring() { EXIT_EXPIRED } else { 0 })
+            ended.context("cannot use stdio").map(|()| left())
         }
+        () = init.owner.absence(), if init.sessions == Sessions::Owned => Ok(left()),
     }
 }
 

@@ -13,6 +13,7 @@ mod health;
 mod init;
 mod job;
 mod job_calls;
+mod pod;
 mod ports;
 mod priority;
 mod relay;
@@ -34,9 +35,13 @@ mod ulimits;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use wire::layout::{EXIT_OUR_FAULT, ROOT_IS_OPEN};
+use wire::pod::{Doorway, Entrance};
+
+use crate::relay::Errand;
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -61,7 +66,13 @@ fn run(arguments: &[&str]) -> Result<()> {
             surroundings::check(tmpfs)?;
             init::run(seconds(until)?, state::Sessions::Relayed)
         }
-        ["relay"] => relay::run(),
+        ["relay"] => relay::run(&Entrance::default(), Errand::Session),
+        ["relay", service] => relay::run(&entrance_of(service)?, Errand::Session),
+        ["relay", service, "--own"] => relay::run(&entrance_of(service)?, Errand::Own),
+        ["door", "--until", until] => pod::door::keep(&pod::required_orders()?, seconds(until)?),
+        ["idle", patience] => pod::door::idle(Duration::from_secs(patience.parse()?)),
+        ["groundwork"] => steward::lay(&pod::required_orders()?),
+        ["steward", command @ ..] => steward::run(command),
         ["seal", bridges @ ..] if !bridges.is_empty() => {
             bridges.iter().try_for_each(|it| seal::run(it))
         }
@@ -72,9 +83,13 @@ fn run(arguments: &[&str]) -> Result<()> {
         ["renew"] => renewal::serve(io::stdin().lock(), io::stdout()),
         ["hold"] => Ok(io::copy(&mut io::stdin(), &mut io::sink()).map(drop)?),
         _ => bail!(
-            "usage: supervisor init --until UNIX [TMPFS...] [--stdio] | relay | seal BRIDGE... | usage DIR... | survey | open-root | renew | hold"
+            "usage: supervisor init --until UNIX [TMPFS...] [--stdio] | relay [SERVICE [--own]] | door --until UNIX | idle SECONDS | groundwork | steward ... | seal BRIDGE... | usage DIR... | survey | open-root | renew | hold"
         ),
     }
+}
+
+fn entrance_of(service: &str) -> Result<Entrance> {
+    pod::required_orders::<Doorway>()?.remove(service).context("the pod has no such service")
 }
 
 /// Sticky, so that the app can make files in `/` and yet rename nothing of root's.

@@ -1,93 +1,159 @@
-//! How a session gets from `docker exec` to PID 1.
+//! How a session gets from the platform's `exec` to PID 1.
 //!
-//! The engine starts the relay under a user that no app can have. It hands its stdin and stdout to
-//! PID 1 over a socket and waits, so no byte is copied twice. Each end asks the kernel who the
-//! other is.
+//! The platform starts the relay under a user that no app can have. It hands its stdin and stdout to
+//! PID 1 over a socket and waits, so no byte is copied twice.
+//!
+//! The relay proves its user with a pipe, which belongs to whoever made it. A socket's peer would not
+//! do: gVisor names the caller itself, and between containers it has no process. PID 1 took the
+//! socket's name before any app ran and keeps it for life, and answers with its [`Entrance`]'s token.
 
+use std::collections::VecDeque;
 use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
-use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::rc::Rc;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
+use rustix::fs::{FileType, fstat};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, recvmsg, sendmsg, sockopt,
+    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
-use tokio::io::Interest;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
+use tokio::task::{AbortHandle, spawn_local};
 use wire::layout::PADDOCK_UID;
+use wire::pod::Entrance;
 
 use crate::sessions;
 use crate::state::Init;
 
 const PATIENCE: Duration = Duration::from_secs(10);
+/// Connections that have proved nothing yet. The app can make any number, so the oldest go.
+const MAX_STRANGERS: usize = 256;
+const REFUSAL: &[u8] = b"!";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Errand {
+    Session,
+    /// A session with which the container ends.
+    Own,
+    /// Nothing more is sent, and the connection ends with PID 1.
+    Watch,
+}
 
 /// The relay's end.
-pub fn run() -> Result<()> {
-    let mut socket = connect().context("cannot reach the supervisor")?;
-    ensure!(sockopt::socket_peercred(&socket)?.pid.is_init(), "the listener is not PID 1");
-
-    let stdio = [rustix::stdio::stdin(), rustix::stdio::stdout()];
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-    let mut rights = SendAncillaryBuffer::new(&mut space);
-    rights.push(SendAncillaryMessage::ScmRights(&stdio));
-    sendmsg(&socket, &[IoSlice::new(&[0])], &mut rights, SendFlags::NOSIGNAL)
-        .map_err(io::Error::from)
-        .and_then(|_| socket.read(&mut [0]))
+pub fn run(entrance: &Entrance, errand: Errand) -> Result<()> {
+    // The platform may start a relay a moment before PID 1 listens.
+    let began = Instant::now();
+    let mut socket = loop {
+        match knock(entrance, errand) {
+            Ok(Some(socket)) => break socket,
+            Ok(None) if began.elapsed() < PATIENCE => thread::sleep(Duration::from_millis(2)),
+            outcome => break outcome?.context("cannot reach the supervisor")?,
+        }
+    };
+    send(&socket, 0, &[rustix::stdio::stdin(), rustix::stdio::stdout()])
+        .and_then(|()| socket.read(&mut [0]))
         .context("the supervisor refused the session")?;
     Ok(())
 }
 
+/// A connection on which each end has shown who it is. `None` if nobody answers yet.
+pub fn knock(entrance: &Entrance, errand: Errand) -> Result<Option<UnixStream>> {
+    let (proof, _) = io::pipe()?;
+    let Ok(mut socket) = UnixStream::connect_addr(&address(entrance)?) else { return Ok(None) };
+    let expected = welcome(entrance);
+    let mut answer = vec![0; expected.len()];
+    if send(&socket, errand as u8, &[proof.as_fd()]).is_err()
+        || socket.read_exact(&mut answer).is_err()
+    {
+        return Ok(None);
+    }
+    ensure!(answer != REFUSAL.repeat(answer.len()), "the supervisor refused the session");
+    ensure!(answer == expected, "the listener is not the supervisor");
+    Ok(Some(socket))
+}
+
 /// The end in PID 1. Returns only if it cannot listen.
 pub async fn accept(init: &Rc<Init>) -> io::Result<()> {
-    let listener = UnixListener::bind_addr(&address()?)?;
+    let listener = UnixListener::bind_addr(&address(&init.entrance())?)?;
     listener.set_nonblocking(true)?;
-    let listener = tokio::net::UnixListener::from_std(listener)?;
+    // Never closed, so the name is not free while PID 1 is on its way out.
+    let listener = Box::leak(Box::new(tokio::net::UnixListener::from_std(listener)?));
+    let mut strangers = VecDeque::<AbortHandle>::new();
     loop {
         let Ok((socket, _)) = listener.accept().await else {
             // Out of descriptors or memory, which may pass.
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
-        if socket.peer_cred().is_ok_and(|peer| peer.uid() == PADDOCK_UID) {
-            let init = init.clone();
-            tokio::task::spawn_local(async move {
-                let [input, output] = socket.async_io(Interest::READABLE, || take(&socket)).await?;
-                sessions::serve(&init, input, output).await
-            });
+        strangers.push_back(spawn_local(greet(init.clone(), socket)).abort_handle());
+        if strangers.len() > MAX_STRANGERS {
+            strangers.pop_front().inspect(AbortHandle::abort);
         }
     }
 }
 
-/// The engine may start a relay a moment before PID 1 listens.
-fn connect() -> io::Result<UnixStream> {
-    let (address, began) = (address()?, Instant::now());
-    loop {
-        match UnixStream::connect_addr(&address) {
-            Err(_) if began.elapsed() < PATIENCE => thread::sleep(Duration::from_millis(2)),
-            result => return result,
-        }
+async fn greet(init: Rc<Init>, mut socket: tokio::net::UnixStream) -> io::Result<()> {
+    let (errand, [proof]) = receive(&socket).await?;
+    let welcome = welcome(&init.entrance());
+    if !is_the_relays_pipe(&proof)? {
+        return socket.write_all(&REFUSAL.repeat(welcome.len())).await;
     }
+    // No longer a stranger's task, which may be aborted.
+    spawn_local(async move {
+        socket.write_all(&welcome).await?;
+        if errand == Errand::Watch as u8 {
+            return socket.read_u8().await.map(drop);
+        }
+        let (_, [input, output]) = receive(&socket).await?;
+        let _owner = (errand == Errand::Own as u8).then(|| init.owner.arrive());
+        sessions::serve(&init, input, output).await
+    });
+    Ok(())
 }
 
-/// Abstract, so it needs no writable folder, and apart for containers that share a network.
-fn address() -> io::Result<SocketAddr> {
-    let namespace = fs::metadata("/proc/self/ns/pid")?.ino();
-    SocketAddr::from_abstract_name(format!("paddock-{namespace}"))
+/// An image can hold a named pipe of any owner, but that lies on another device than ours.
+fn is_the_relays_pipe(proof: &OwnedFd) -> io::Result<bool> {
+    let (theirs, ours) = (fstat(proof)?, fstat(io::pipe()?.0)?);
+    Ok(FileType::from_raw_mode(theirs.st_mode) == FileType::Fifo
+        && theirs.st_dev == ours.st_dev
+        && theirs.st_uid == PADDOCK_UID)
 }
 
-fn take(socket: &tokio::net::UnixStream) -> io::Result<[OwnedFd; 2]> {
+fn welcome(entrance: &Entrance) -> Vec<u8> {
+    format!("{}\n", entrance.token).into_bytes()
+}
+
+/// Abstract, so it needs no writable folder.
+fn address(entrance: &Entrance) -> io::Result<SocketAddr> {
+    SocketAddr::from_abstract_name(format!("paddock-supervisor-{}", entrance.number))
+}
+
+fn send(socket: &UnixStream, byte: u8, descriptors: &[BorrowedFd]) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-    let mut rights = RecvAncillaryBuffer::new(&mut space);
-    recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut rights, RecvFlags::CMSG_CLOEXEC)?;
-    let descriptors: Vec<_> = match rights.drain().next() {
-        Some(RecvAncillaryMessage::ScmRights(descriptors)) => descriptors.collect(),
-        _ => Vec::new(),
+    let mut rights = SendAncillaryBuffer::new(&mut space);
+    rights.push(SendAncillaryMessage::ScmRights(descriptors));
+    Ok(sendmsg(socket, &[IoSlice::new(&[byte])], &mut rights, SendFlags::NOSIGNAL).map(drop)?)
+}
+
+async fn receive<const N: usize>(
+    socket: &tokio::net::UnixStream,
+) -> io::Result<(u8, [OwnedFd; N])> {
+    let take = || {
+        let (mut byte, mut space) =
+            ([0], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))]);
+        let mut rights = RecvAncillaryBuffer::new(&mut space);
+        recvmsg(socket, &mut [IoSliceMut::new(&mut byte)], &mut rights, RecvFlags::CMSG_CLOEXEC)?;
+        let descriptors: Vec<_> = match rights.drain().next() {
+            Some(RecvAncillaryMessage::ScmRights(descriptors)) => descriptors.collect(),
+            _ => Vec::new(),
+        };
+        Ok((byte[0], descriptors.try_into().map_err(|_| io::ErrorKind::InvalidData)?))
     };
-    descriptors.try_into().map_err(|_| io::ErrorKind::InvalidData.into())
+    socket.async_io(Interest::READABLE, take).await
 }

@@ -3,13 +3,11 @@
 
 use std::fs;
 
-use anyhow::{Context, Result, bail, ensure};
-use rustix::io::Errno;
-use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketType, recv, send, socket};
+use anyhow::{Context, Result, ensure};
+use steward::netlink::{self, attribute};
 
 const IFLA_INET_CONF: u16 = 1;
 const IPV4_DEVCONF_RP_FILTER: u16 = 8;
-const HEADER: usize = size_of::<libc::nlmsghdr>();
 
 pub fn run(bridge: &str) -> Result<()> {
     set_filter(bridge).with_context(|| format!("cannot seal the bridge {bridge:?}"))?;
@@ -34,31 +32,5 @@ fn set_filter(bridge: &str) -> Result<()> {
         attribute(libc::IFLA_AF_SPEC, &inet),
     ]
     .concat();
-    let request = [
-        &((HEADER + body.len()) as u32).to_ne_bytes()[..],
-        &libc::RTM_SETLINK.to_ne_bytes(),
-        &((libc::NLM_F_REQUEST | libc::NLM_F_ACK) as u16).to_ne_bytes(),
-        &[0; 8],
-        &body,
-    ]
-    .concat();
-
-    let kernel = socket(AddressFamily::NETLINK, SocketType::RAW, None)?;
-    send(&kernel, &request, SendFlags::empty())?;
-    let mut answer = [0; 256];
-    let (length, _) = recv(&kernel, &mut answer, RecvFlags::empty())?;
-    let Some(code) = answer[..length].get(HEADER..).and_then(<[u8]>::first_chunk) else {
-        bail!("the kernel's answer is too short");
-    };
-    match i32::from_ne_bytes(*code) {
-        0 => Ok(()),
-        code => Err(Errno::from_raw_os_error(-code).into()),
-    }
-}
-
-fn attribute(kind: u16, payload: &[u8]) -> Vec<u8> {
-    let length = 4 + payload.len();
-    let mut bytes = [&(length as u16).to_ne_bytes(), &kind.to_ne_bytes(), payload].concat();
-    bytes.resize(length.next_multiple_of(4), 0);
-    bytes
+    netlink::exchange(None, &netlink::message(libc::RTM_SETLINK, libc::NLM_F_ACK, &body), 1)
 }

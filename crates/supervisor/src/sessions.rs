@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::rc::Rc;
@@ -82,7 +83,10 @@ async fn answer(init: Rc<Init>, Incoming { request, input, output, mut controls 
 fn status(init: &Init) -> Status {
     let app = init.app.get();
     let ours = app.map_or(&[][..], |app| &app.relay_ports);
-    let mut listening: Vec<_> = ports::listening().iter().map(|it| it.port()).collect();
+    let is_egress =
+        |at: &SocketAddr| app.is_some_and(|app| app.egress.iter().any(|it| at.ip() == *it));
+    let listening = ports::listening().into_iter().filter(|at| !is_egress(at));
+    let mut listening = Vec::from_iter(listening.map(|at| at.port()));
     listening.retain(|port| !ours.contains(port));
     listening.sort_unstable();
     listening.dedup();
@@ -92,6 +96,7 @@ fn status(init: &Init) -> Status {
         listening,
         oom_kills: init.cgroup.oom_kills(),
         pids_limit_hits: init.cgroup.pids_limit_hits(),
+        pids_limit: crate::pod::crowd::limit(),
         restarts: app.and_then(|app| app.runs.borrow().report(Instant::now())),
         job: init.job.borrow().as_ref().map(|job| job.status()),
         is_idle: Children::are_none(),

@@ -3,6 +3,7 @@
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::io::PipeWriter;
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::rc::Rc;
@@ -13,6 +14,7 @@ use rustix::process::Pid;
 use session_protocol::{At, Exec, Failure, FailureKind, Health, Supervision};
 use tokio::task::JoinSet;
 use wire::Secret;
+use wire::pod::{Entrance, Tenant};
 
 use crate::cgroup::Cgroup;
 use crate::children::Children;
@@ -20,6 +22,7 @@ use crate::deadline::Deadline;
 use crate::disk::DiskGuard;
 use crate::families::Families;
 use crate::job::Job;
+use crate::pod::owner::Owner;
 use crate::runs::Runs;
 use crate::shutdown::Shutdown;
 use crate::sys::Setup;
@@ -32,11 +35,16 @@ pub enum Sessions {
     Relayed,
     /// Those too, and one on stdin and stdout, with which the container ends.
     Stdio,
+    /// The same in a pod, where that one comes by a relay as well.
+    Owned,
 }
 
 /// What the tasks of PID 1 share.
 pub struct Init {
     pub sessions: Sessions,
+    /// `None` outside a pod.
+    pub tenant: Option<Tenant>,
+    pub owner: Owner,
     pub deadline: Arc<Deadline>,
     pub disk: Arc<DiskGuard>,
     pub cgroup: Rc<Cgroup>,
@@ -52,6 +60,8 @@ pub struct App {
     /// Empty if the container only serves sessions.
     pub argv: Vec<String>,
     pub relay_ports: Vec<u16>,
+    /// In a pod, what listens at these is in the app's table too.
+    pub egress: Vec<Ipv4Addr>,
     pub cwd: PathBuf,
     pub env: BTreeMap<String, Secret>,
     pub supervision: Supervision,
@@ -72,6 +82,10 @@ pub struct Run {
 }
 
 impl Init {
+    pub fn entrance(&self) -> Entrance {
+        self.tenant.as_ref().map(|tenant| tenant.entrance.clone()).unwrap_or_default()
+    }
+
     pub fn released(&self) -> Result<&App, Failure> {
         let not_yet = || Failure::new(FailureKind::Other, "the sandbox has not been started");
         self.app.get().ok_or_else(not_yet)

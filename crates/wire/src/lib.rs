@@ -5,6 +5,7 @@ pub mod deadline;
 pub mod disk;
 pub mod egress;
 pub mod layout;
+pub mod pod;
 mod secret;
 pub mod survey;
 

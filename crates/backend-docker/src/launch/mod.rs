@@ -229,7 +229,7 @@ async fn start_attached(
     let egress = async {
         let mut attached = Vec::new();
         for mut container in ours.into_values() {
-            container.command.insert(1, "--attached".to_owned());
+            container.command.insert(1, "--lifeline=-".to_owned());
             attached.push(engine.run_attached(&container, false).await?);
         }
         let control =

@@ -1,5 +1,4 @@
-//! Both ends of the control socket. It is abstract, so it exists only in this container's network
-//! namespace, and it answers only our own user.
+//! Both ends of the control socket. No app can reach it, and it answers only our own user.
 
 use std::convert::Infallible;
 use std::io::{self, BufRead, Write};
@@ -78,6 +77,11 @@ fn connect(root: &Path) -> io::Result<net::UnixStream> {
     }
 }
 
+/// An abstract name needs no writable folder, but in a pod the apps would share it.
 fn address(root: &Path) -> io::Result<net::SocketAddr> {
+    let private = crate::under(root, wire::pod::PRIVATE_DIR);
+    if private.try_exists()? {
+        return net::SocketAddr::from_pathname(private.join("control"));
+    }
     net::SocketAddr::from_abstract_name(format!("paddock-egress:{}", root.display()))
 }

@@ -1,0 +1,45 @@
+//! Gives an empty volume what the image has at its path. It runs as the app's user.
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, BufWriter};
+use std::path::Path;
+use std::thread;
+
+use anyhow::{Context, Result, anyhow};
+
+use crate::{BUFFER, pack, unpack};
+
+/// While it is there, the volume holds a part of the image's files and nothing else.
+const UNFINISHED: &str = ".paddock-filling";
+
+pub(crate) fn run(from: &Path, volume: &Path) -> Result<()> {
+    fill(from, volume).with_context(|| format!("cannot copy the image's {}", from.display()))
+}
+
+fn fill(from: &Path, volume: &Path) -> Result<()> {
+    let marker = volume.join(UNFINISHED);
+    if !marker.exists() && volume.read_dir()?.next().is_some() {
+        return Ok(());
+    }
+    File::create(&marker)?;
+    File::open(volume)?.sync_all()?;
+    let (parent, name) = volume.parent().zip(volume.file_name()).context("it has no name")?;
+    let (reader, writer) = io::pipe()?;
+    thread::scope(|scope| {
+        let packing = scope.spawn(|| {
+            pack::folder_as(from, &name.to_string_lossy(), BufWriter::with_capacity(BUFFER, writer))
+        });
+        let unpacked =
+            unpack::into(parent, BufReader::with_capacity(BUFFER, reader), |it| Some(it.into()));
+        match packing.join().map_err(|_| anyhow!("reading it failed"))? {
+            Err(error) if unpacked.is_ok() || !is_broken_pipe(&error) => Err(error),
+            _ => unpacked,
+        }
+    })?;
+    fs::remove_file(marker)?;
+    Ok(File::open(volume)?.sync_all()?)
+}
+
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe)
+}
