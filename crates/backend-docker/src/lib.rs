@@ -18,3 +18,4 @@ mod platform;
 mod volumes;
 
 pub use self::engine::{Engine, client_version, compose_version, read_compose};
+pub use self::image::LocalBuilder;

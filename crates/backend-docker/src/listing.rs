@@ -128,6 +128,7 @@ fn volume_info(Volume { name, labels, created_at, options, .. }: Volume) -> Volu
         one_off: labels::is_one_off(&labels),
         deadline: parsed(&labels, labels::DEADLINE),
         created: created_at.unwrap_or_default(),
+        room: None,
         is_prunable: options.is_empty(),
     }
 }

@@ -1,15 +1,13 @@
 //! The `FROM scratch` images that hold our own programs.
 
 use anyhow::{Context, Result};
-use backend::{Locks, Programs, VOLUMES_DIR};
+use backend::{Locks, VOLUMES_DIR};
 use bollard::query_parameters::CreateImageOptions;
 use futures_util::TryStreamExt;
 use model::Owner;
 use model::spec::InstanceName;
 use tarball::Archive;
-use wire::layout::{
-    CONTROL_DIR, EGRESS_PROXY, FORWARD_DIR, PROBE, PROGRAMS_DIR, STATE_DIR, SUPERVISOR,
-};
+use wire::layout::{CONTROL_DIR, EGRESS_PROXY, FORWARD_DIR, PROGRAMS_DIR, STATE_DIR};
 
 use crate::containers::helpers::Helpers;
 use crate::engine::Engine;
@@ -71,7 +69,7 @@ impl OwnImage {
                 changes.push(format!(r#"ENTRYPOINT ["{EGRESS_PROXY}"]"#));
             }
             Self::Helper => {
-                add_supervisor(&mut root, programs)?;
+                layer::add_supervisor(&mut root, programs)?;
                 root.folder(VOLUMES_DIR, Owner::ROOT, 0o755)?;
             }
             Self::Demo => {
@@ -90,12 +88,4 @@ impl OwnImage {
         let replies = engine.docker.create_image(Some(options), Some(body), None);
         Ok(replies.try_for_each(async |_| Ok(())).await?)
     }
-}
-
-/// Adds the folder that every app container gets.
-pub(crate) fn add_supervisor(archive: &mut Archive, programs: &Programs) -> Result<()> {
-    let [supervisor, probe] = (programs.supervisor_and_probe)();
-    archive.folder(PROGRAMS_DIR, Owner::ROOT, 0o755)?;
-    archive.file(SUPERVISOR, Owner::ROOT, 0o755, &supervisor)?;
-    archive.file(PROBE, Owner::ROOT, 0o755, &probe)
 }

@@ -70,12 +70,13 @@ impl Platform for Engine {
         self.clock().await
     }
 
-    async fn disk(&self) -> Result<Disk> {
+    async fn disk(&self) -> Result<Option<Disk>> {
         if let Some(disk) = self.disk_at_hand().await {
-            return Ok(disk);
+            return Ok(Some(disk));
         }
         let nobody = format!("disk-{}", random::suffix()).parse()?;
-        Ok(self.usage(&nobody, Owner::PADDOCK, &[]).await.map_err(errors::naming_a_full_disk)?.disk)
+        let usage = self.usage(&nobody, Owner::PADDOCK, &[]).await;
+        Ok(Some(usage.map_err(errors::naming_a_full_disk)?.disk))
     }
 
     async fn disk_at_hand(&self) -> Option<Disk> {

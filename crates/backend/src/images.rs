@@ -1,6 +1,7 @@
 //! From the images that a spec names to those that an instance runs.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -9,7 +10,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use model::Owner;
 use model::plan::ImageFacts;
-use model::spec::{InstanceName, MountPath, ServiceName, Spec};
+use model::spec::{InstanceName, MountPath, Service, ServiceName, Spec};
 use renewal::{Item, Listing, Name};
 use tar::EntryType;
 use tarball::TarEntry;
@@ -44,6 +45,25 @@ pub trait Images: Send + Sync {
 
     /// Removes those of ours that no start can use, and returns their names.
     async fn remove_unused_images(&self) -> Result<Vec<String>>;
+}
+
+/// Makes the images that no registry has, for a back end that cannot.
+#[async_trait]
+pub trait Builder: Send + Sync {
+    /// Changes with the toolbox's recipe.
+    fn toolbox_name(&self) -> String;
+
+    /// Returns the ID of the service's image, with the spec's agent installed.
+    async fn build(
+        &self,
+        instance: &InstanceName,
+        spec: &Spec,
+        service: &Service,
+        options: &ImageOptions,
+    ) -> Result<String>;
+
+    /// As `docker save` writes it.
+    async fn save(&self, image: &str) -> Result<File>;
 }
 
 #[derive(Clone, Default)]

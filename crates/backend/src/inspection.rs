@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
+use std::net::Ipv4Addr;
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -25,8 +26,10 @@ pub trait Inspector: Send + Sync {
 pub enum CanarySite {
     /// The network of the machine that runs the containers.
     Host,
-    /// Beside `egress`, where it may listen on any port.
+    /// Beside `egress`, where it may listen on any port. For a pod, that is in another pod.
     Uplink,
+    /// In the instance's own pod, as the one user whom its seal lets out. It serves as a control.
+    Door,
 }
 
 pub struct Inspection {
@@ -35,7 +38,16 @@ pub struct Inspection {
     /// `egress` and its sidecar, by service name, as far as the plan has them.
     pub ours: BTreeMap<&'static str, InspectedPart>,
     pub networks: Vec<InspectedNetwork>,
+    /// In place of the networks, if that is its [wiring](model::plan::Wiring).
+    pub pod: Option<InspectedPod>,
     pub published_ports: Faults,
+}
+
+pub struct InspectedPod {
+    /// The address of its node.
+    pub node: Ipv4Addr,
+    /// How it differs from the one that was asked for.
+    pub faults: Faults,
 }
 
 /// What the platform says of an app, and how that falls short of each protection. It has no default, so

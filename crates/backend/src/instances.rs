@@ -24,7 +24,8 @@ pub trait Instances: Send + Sync {
     /// Sets aside host ports, addresses and volumes. Volumes that exist stay as they are.
     async fn place(&self, plan: &Plan, request: PlacementRequest<'_>) -> Result<Reservation>;
 
-    /// Starts each container that is missing or down, unless it is an app that has completed.
+    /// Starts each container that is missing or down, unless it is an app that has completed. In a
+    /// [pod](model::plan::Wiring::Pod), it ends all the others to do so, and starts them again too.
     ///
     /// When this returns, the apps have no way out but `egress`. None that it started runs
     /// anything until it is released, and `egress` serves nobody until it is provisioned.
@@ -32,7 +33,7 @@ pub trait Instances: Send + Sync {
     async fn ensure(&self, launch: &Launch, may_start: StartCheck<'_>) -> Result<Unreleased>;
 
     /// Ends the apps and `egress`, all at once, so the way out closes however long an app takes.
-    /// It needs neither the lock nor the volumes of the snapshot.
+    /// It needs neither the lock nor the volumes of the snapshot. A pod ends as a whole.
     async fn halt(&self, instance: &Snapshot) -> Result<()>;
 
     /// Removes all of a halted instance but its data and its state volume.

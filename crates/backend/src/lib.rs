@@ -12,8 +12,9 @@
 //!   no capability. Its disk limit comes in [`wire::disk::VARIABLE`]. [`wire::layout`] has every path.
 //! - `egress` is `egress-proxy instance --until DEADLINE`, as [`PADDOCK_UID`](wire::layout::PADDOCK_UID). It
 //!   alone mounts the state volume, and it writes the control volume, which apps mount read-only.
-//! - Each container has the address that its [`Subnet`](model::plan::Subnet) gives it. A published port
-//!   arrives at `egress` from the uplink's gateway, and users reach it at 127.0.0.1.
+//! - Each container has the address that its [`Subnet`](model::plan::Subnet) gives it. With
+//!   [bridges](model::plan::Wiring), a published port arrives at `egress` from the uplink's gateway, and
+//!   users reach it at 127.0.0.1. In a pod, each container has the orders of [`wire::pod`].
 //! - A session is the stdin and stdout of `supervisor relay`, and the control channel those of
 //!   `egress-proxy control`. Both must run as `PADDOCK_UID`, which is their only credential.
 //! - A new volume begins with what the prepared image has at its path, owners included. Some volumes are
@@ -38,10 +39,10 @@ use std::sync::Arc;
 
 pub use self::channels::{Channels, LogQuery, Termination};
 pub use self::control::ControlChannel;
-pub use self::images::{BuildAudit, ImageOptions, Images, Programs, add_to_listing};
+pub use self::images::{BuildAudit, Builder, ImageOptions, Images, Programs, add_to_listing};
 pub use self::inspection::{
-    CanarySite, Faults, InspectedApp, InspectedNetwork, InspectedPart, Inspection, Inspector,
-    PlannedMount,
+    CanarySite, Faults, InspectedApp, InspectedNetwork, InspectedPart, InspectedPod, Inspection,
+    Inspector, PlannedMount,
 };
 pub use self::instances::{
     Instances, Parts, PlacementRequest, PortRefused, Predecessor, Reservation, StartCheck,

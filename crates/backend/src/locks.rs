@@ -16,6 +16,11 @@ pub trait Locks: Send + Sync {
     /// Returns whether the lock is held by something that makes containers and will soon let go.
     async fn ask_to_give_way(&self, subject: &str) -> Result<bool>;
 
+    /// Between two tries.
+    fn retry_pause(&self) -> Duration {
+        Duration::from_millis(50)
+    }
+
     async fn lock(&self, subject: &str) -> Result<Box<dyn Lock>> {
         let mut waiting = None;
         loop {
@@ -25,7 +30,7 @@ pub trait Locks: Send + Sync {
             waiting.get_or_insert_with(|| {
                 Step::begin(format!("Waiting for another command on {subject}"))
             });
-            tokio::time::sleep(Duration::from_millis(50)).await;
+            tokio::time::sleep(self.retry_pause()).await;
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use async_trait::async_trait;
-use model::plan::Purpose;
+use model::plan::{Purpose, Wiring};
 use model::spec::Spec;
 use report::text::BinaryBytes;
 use wire::disk::Disk;
@@ -11,6 +11,15 @@ use wire::disk::Disk;
 pub trait Platform: Send + Sync {
     /// Its kind, version and address, for `doctor`.
     async fn describe(&self) -> Result<String>;
+
+    fn wiring(&self) -> Wiring {
+        Wiring::Bridges
+    }
+
+    /// For `doctor`: what else it needs, by name, and what it found of that.
+    async fn requirements(&self) -> Vec<(&'static str, Result<String>)> {
+        Vec::new()
+    }
 
     /// Fails unless it can run a sandbox of this kind with every protection in force.
     async fn require_protections(&self, purpose: Purpose) -> Result<()>;
@@ -24,8 +33,9 @@ pub trait Platform: Send + Sync {
     /// Unix seconds, by the clock that its containers keep their deadlines by.
     async fn now(&self) -> Result<u64>;
 
-    /// The disk that holds the volumes. One that is too full to be measured gives [`DiskFull`].
-    async fn disk(&self) -> Result<Disk>;
+    /// The disk that holds the volumes, if they share one. One that is too full to be measured gives
+    /// [`DiskFull`].
+    async fn disk(&self) -> Result<Option<Disk>>;
 
     /// The same, if it costs next to nothing.
     async fn disk_at_hand(&self) -> Option<Disk>;

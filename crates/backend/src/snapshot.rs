@@ -56,6 +56,8 @@ pub struct VolumeInfo {
     pub one_off: bool,
     /// On a [`VolumeKind::Deadline`].
     pub deadline: Option<u64>,
+    /// On an import's marker, the bytes that the data may take, for a platform that sets storage aside.
+    pub room: Option<u64>,
     /// Set by the back end. Later volumes sort later.
     pub created: String,
     /// Set by the back end, if the platform's own clean-up could take it while nothing uses it.

@@ -1,11 +1,14 @@
 //! An instance's data and state, whether or not it runs.
 
+use std::path::Path;
+
 use anyhow::Result;
 use async_trait::async_trait;
 use model::Owner;
-use model::plan::PlannedVolume;
+use model::plan::{PlannedVolume, VolumeKind};
 use model::spec::{InstanceName, MountPath};
 use session::Session;
+use wire::layout::WORKSPACE_DIR;
 
 use crate::{ByteStream, Lent, Snapshot, VolumeInfo};
 
@@ -90,6 +93,14 @@ pub enum NewFiles {
     Image(String),
     /// As for [`Volumes::write_volumes`].
     Tar(ByteStream),
+}
+
+impl ToolsRequest<'_> {
+    /// The app may have a stack's volume read-only, and git runs what the app's settings name.
+    pub fn is_read_only(&self, instance: &InstanceName, path: &MountPath, volume: &str) -> bool {
+        let is_named = volume.starts_with(&VolumeKind::Named.one_of(instance, ""));
+        self.read_only || is_named && !Path::new(WORKSPACE_DIR).starts_with(path.as_str())
+    }
 }
 
 pub fn volume_path(volume: &str) -> String {

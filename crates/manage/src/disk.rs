@@ -3,14 +3,20 @@
 use anyhow::Result;
 use backend::{DiskFull, SharedBackend};
 use report::{Hint, events};
-use wire::disk::Excess;
+use wire::disk::{Amount, Excess};
 
 /// What the disk is short of, if it is below its floor.
 pub(crate) async fn shortage(backend: &SharedBackend) -> Option<String> {
     match backend.disk().await {
-        Ok(disk) => backend::shortage(&disk),
+        Ok(disk) => backend::shortage(&disk?),
         Err(error) => error.downcast_ref::<DiskFull>().map(ToString::to_string),
     }
+}
+
+/// What can be added before the floor is reached. A claim of its own has no bound that is known ahead.
+pub(crate) async fn room(backend: &SharedBackend) -> Result<Amount> {
+    let unbounded = Amount { bytes: u64::MAX, files: u64::MAX };
+    Ok(backend.disk().await?.map_or(unbounded, |disk| disk.room()))
 }
 
 /// On a full disk anything can fail, and seldom with an error that says so. This adds a hint that does.

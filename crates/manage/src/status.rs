@@ -9,6 +9,7 @@ use backend::{SharedBackend, State};
 use egress_policy::Hostname;
 use futures_util::future::join_all;
 use model::Owner;
+use model::plan::Wiring;
 use model::spec::InstanceName;
 use report::text;
 use serde::Serialize;
@@ -33,6 +34,9 @@ pub(crate) struct Summary {
     pub(crate) images: Vec<String>,
     /// It is a sandbox of `run`, `mcp` or Python, which keeps nothing.
     pub(crate) one_off: bool,
+    /// It has ports, to which only `manage forward` leads.
+    #[serde(skip)]
+    pub(crate) needs_forward: bool,
 }
 
 impl Summary {
@@ -42,12 +46,15 @@ impl Summary {
         let mut images: Vec<_> = instance.apps().map(|app| app.image.clone()).collect();
         images.sort();
         images.dedup();
-        let ports = instance.egress().into_iter().flat_map(|egress| &egress.host_ports);
+        let ports = instance.egress().filter(|_| is_alive).map_or(&[][..], |it| &it.host_ports);
+        let needs_forward = !ports.is_empty() && instance.backend.wiring() == Wiring::Pod;
         Self {
             name: instance.name.clone(),
             state,
+            needs_forward,
             urls: ports
-                .filter(|_| is_alive)
+                .iter()
+                .filter(|_| !needs_forward)
                 .map(|port| format!("http://127.0.0.1:{port}"))
                 .collect(),
             deadline: deadline.map(text::timestamp),
@@ -244,6 +251,11 @@ impl StatusReport {
             });
             ("url", url.clone() + &target.unwrap_or_default())
         }));
+        rows.extend(
+            self.summary
+                .needs_forward
+                .then(|| ("url", format!("`manage forward {name}` gives one"))),
+        );
         rows.extend(images.iter().map(|image| ("image", image.clone())));
         rows.extend(self.services.iter().flat_map(ServiceReport::rows));
         rows.extend(self.egress.iter().map(|host| ("egress", host.to_string())));

@@ -19,7 +19,7 @@ fn manage(line: &str) -> String {
 #[test]
 fn every_command_has_its_help() {
     let commands = "start verify stop rm ls status logs config extend doctor gc completions egress \
-        allow revoke exec run fs cp pull repl mcp export import fork";
+        allow revoke exec run fs cp pull repl mcp export import fork forward";
     let files = ["ls", "read", "write", "edit", "grep", "glob"].map(|verb| format!("fs {verb}"));
     let all =
         [""].into_iter().chain(commands.split_whitespace()).chain(files.iter().map(String::as_str));

@@ -24,14 +24,9 @@ const NXDOMAIN: u8 = 3;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 pub fn look_up(name: &str) -> io::Result<Lookup> {
-    let settings = crate::read("/etc/resolv.conf")?;
-    let resolver: Ipv4Addr = settings
-        .lines()
-        .find_map(|line| line.strip_prefix("nameserver")?.trim().parse().ok())
-        .ok_or_else(|| crate::unreadable("/etc/resolv.conf"))?;
     let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
     socket.set_read_timeout(Some(PATIENCE))?;
-    socket.connect((resolver, 53))?;
+    socket.connect((resolver()?, 53))?;
     socket.send(&query(name))?;
     let mut reply = [0; 1500];
     match socket.recv(&mut reply) {
@@ -41,8 +36,15 @@ pub fn look_up(name: &str) -> io::Result<Lookup> {
     }
 }
 
+pub(crate) fn resolver() -> io::Result<Ipv4Addr> {
+    crate::read("/etc/resolv.conf")?
+        .lines()
+        .find_map(|line| line.strip_prefix("nameserver")?.trim().parse().ok())
+        .ok_or_else(|| crate::unreadable("/etc/resolv.conf"))
+}
+
 /// One question, for an IPv4 address, with recursion desired.
-fn query(name: &str) -> Vec<u8> {
+pub(crate) fn query(name: &str) -> Vec<u8> {
     let mut packet = vec![0, 1, 1, 0, 0, 1, 0, 0, 0, 0, 0, 0];
     for label in name.split('.') {
         packet.push(label.len() as u8);

@@ -7,6 +7,7 @@ pub mod canary;
 pub mod cgroup;
 pub mod dns;
 pub mod inside;
+pub mod knock;
 pub mod mounts;
 pub mod network;
 pub mod reach;
@@ -34,6 +35,12 @@ pub enum ProbeRequest {
     // A running instance keeps its probe, which may know only this name.
     #[serde(rename = "fire")]
     Reach(reach::ReachTest),
+    /// Answered by a [`knock::Landmarks`].
+    Landmarks,
+    /// Answered by as many [`knock::Echo`]es.
+    Knock(Vec<knock::Knock>),
+    /// Answered by whether a pod's seal is in force.
+    IsSealed,
     /// Becomes a canary, on any free port if this is 0. Answered by a [`canary::Location`].
     Listen { port: u16, nonce: String },
     /// Waits for these to arrive, but not for long. Answered by every [`reach::Arrival`] so far.

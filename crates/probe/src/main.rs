@@ -3,7 +3,7 @@ use std::time::Duration;
 use std::{process, thread};
 
 use probe::canary::Canary;
-use probe::{ProbeRequest, dns, inside, tunnel};
+use probe::{ProbeRequest, dns, inside, knock, tunnel};
 use serde_json::{Value, to_value};
 use wire::layout::EXIT_EXPIRED;
 
@@ -33,6 +33,9 @@ fn answer(request: &str, canary: &mut Option<Canary>) -> io::Result<Value> {
         ProbeRequest::Bypass { name, port } => to_value(tunnel::bypass(&name, port))?,
         ProbeRequest::Rehearse(all) => to_value(Vec::from_iter(all.iter().map(tunnel::rehearse)))?,
         ProbeRequest::Reach(test) => to_value(test.run()?)?,
+        ProbeRequest::Landmarks => to_value(knock::landmarks())?,
+        ProbeRequest::Knock(all) => to_value(knock::try_all(&all)?)?,
+        ProbeRequest::IsSealed => wire::pod::is_sealed().into(),
         ProbeRequest::Listen { port, nonce } => {
             to_value(canary.insert(Canary::listen(port, nonce)?).location()?)?
         }

@@ -6,23 +6,34 @@ use std::path::Path;
 use std::thread;
 
 use anyhow::{Context, Result, anyhow};
+use wire::pod::Filling;
 
+use crate::groundwork::refuse_links;
 use crate::{BUFFER, pack, unpack};
 
 /// While it is there, the volume holds a part of the image's files and nothing else.
 const UNFINISHED: &str = ".paddock-filling";
+
+pub fn fill_all(Filling { copies, ways }: &Filling) -> Result<()> {
+    copies.iter().try_for_each(|(from, volume)| run(from.as_ref(), volume.as_ref()))?;
+    // The image may have brought a link into a volume that another service mounts something in.
+    refuse_links(ways)
+}
 
 pub(crate) fn run(from: &Path, volume: &Path) -> Result<()> {
     fill(from, volume).with_context(|| format!("cannot copy the image's {}", from.display()))
 }
 
 fn fill(from: &Path, volume: &Path) -> Result<()> {
+    // The pod of a start that was given up may still be at it.
+    let turn = File::open(volume)?;
+    turn.lock()?;
     let marker = volume.join(UNFINISHED);
     if !marker.exists() && volume.read_dir()?.next().is_some() {
         return Ok(());
     }
     File::create(&marker)?;
-    File::open(volume)?.sync_all()?;
+    turn.sync_all()?;
     let (parent, name) = volume.parent().zip(volume.file_name()).context("it has no name")?;
     let (reader, writer) = io::pipe()?;
     thread::scope(|scope| {
@@ -37,7 +48,7 @@ fn fill(from: &Path, volume: &Path) -> Result<()> {
         }
     })?;
     fs::remove_file(marker)?;
-    Ok(File::open(volume)?.sync_all()?)
+    Ok(turn.sync_all()?)
 }
 
 fn is_broken_pipe(error: &anyhow::Error) -> bool {

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::fs::{CWD, FileType, Mode, mknodat};
 use rustix::io::Errno;
 use wire::layout::PADDOCK_UID;
-use wire::pod::{Folder, Groundwork, LIFELINE, Way};
+use wire::pod::{Folder, Groundwork, LIFELINE, LINKED, Way};
 
 use crate::seal;
 
@@ -29,14 +29,15 @@ pub fn lay(work: &Groundwork) -> Result<()> {
         Ok(()) | Err(Errno::EXIST) => chown(LIFELINE, Some(PADDOCK_UID), None)?,
         Err(error) => return Err(error).context(LIFELINE),
     }
-    for way in &work.ways {
-        ensure!(
-            !is_linked(way)?,
-            "the way to {} leads through a link in the app's data",
-            way.mount
-        );
-    }
+    refuse_links(&work.ways)?;
     work.account_folders.iter().try_for_each(|folder| mend_accounts(folder.as_ref()))
+}
+
+pub(crate) fn refuse_links(ways: &[Way]) -> Result<()> {
+    for way in ways {
+        ensure!(!is_linked(way)?, "the way to {} {LINKED}", way.mount);
+    }
+    Ok(())
 }
 
 /// Prints the mounts whose way holds a link, as JSON.

@@ -19,6 +19,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 
+pub use self::fill::fill_all;
 pub use self::groundwork::lay;
 
 const BUFFER: usize = 1 << 18;
@@ -36,11 +37,6 @@ pub fn run(arguments: &[&str]) -> Result<()> {
         ["linked", ways] => {
             groundwork::print_linked(&serde_json::from_str::<Vec<_>>(ways)?, output)
         }
-        ["fill", ref pairs @ ..] => pairs
-            .as_chunks()
-            .0
-            .iter()
-            .try_for_each(|[from, to]| fill::run(from.as_ref(), to.as_ref())),
         _ => bail!("the steward has no such command"),
     }
 }

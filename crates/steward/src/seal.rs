@@ -73,6 +73,7 @@ fn load() -> Result<()> {
     let steps = [libc::NFT_MSG_NEWTABLE, libc::NFT_MSG_DELTABLE, libc::NFT_MSG_NEWTABLE];
     let mut changes = Vec::from(steps.map(|step| change(step, &[])));
     changes.extend(chain(b"out\0", libc::NF_INET_LOCAL_OUT, &outwards));
+    changes.extend(chain(b"through\0", libc::NF_INET_FORWARD, &[]));
     changes.extend(chain(b"in\0", libc::NF_INET_LOCAL_IN, &inwards));
     let bracket =
         |kind: i32| netlink::message(kind as u16, 0, &[0, 0, 0, libc::NFNL_SUBSYS_NFTABLES as u8]);

@@ -72,6 +72,7 @@ fn run(arguments: &[&str]) -> Result<()> {
         ["door", "--until", until] => pod::door::keep(&pod::required_orders()?, seconds(until)?),
         ["idle", patience] => pod::door::idle(Duration::from_secs(patience.parse()?)),
         ["groundwork"] => steward::lay(&pod::required_orders()?),
+        ["fill"] => steward::fill_all(&pod::required_orders()?),
         ["steward", command @ ..] => steward::run(command),
         ["seal", bridges @ ..] if !bridges.is_empty() => {
             bridges.iter().try_for_each(|it| seal::run(it))
@@ -83,7 +84,7 @@ fn run(arguments: &[&str]) -> Result<()> {
         ["renew"] => renewal::serve(io::stdin().lock(), io::stdout()),
         ["hold"] => Ok(io::copy(&mut io::stdin(), &mut io::sink()).map(drop)?),
         _ => bail!(
-            "usage: supervisor init --until UNIX [TMPFS...] [--stdio] | relay [SERVICE [--own]] | door --until UNIX | idle SECONDS | groundwork | steward ... | seal BRIDGE... | usage DIR... | survey | open-root | renew | hold"
+            "usage: supervisor init --until UNIX [TMPFS...] [--stdio] | relay [SERVICE [--own]] | door --until UNIX | idle SECONDS | groundwork | fill | steward ... | seal BRIDGE... | usage DIR... | survey | open-root | renew | hold"
         ),
     }
 }

@@ -7,8 +7,8 @@ use std::net::{Ipv4Addr, UdpSocket};
 
 use serde::{Deserialize, Serialize};
 
-/// Holds JSON: a [`Tenant`] in an app's container, a [`Doorway`] in the door, and [`Groundwork`] in the
-/// seal. Only our own program inherits it.
+/// Holds JSON: a [`Tenant`] in an app's container, a [`Doorway`] in the door, and [`Groundwork`] or a
+/// [`Filling`] in an init container. Only our own program inherits it.
 pub const VARIABLE: &str = "PADDOCK_POD";
 /// The seal's container has the pod's address in the first, and its node's in the second.
 pub const ADDRESS_VARIABLES: [&str; 2] = ["PADDOCK_POD_ADDRESS", "PADDOCK_NODE_ADDRESS"];
@@ -21,6 +21,9 @@ pub const LIFELINE: &str = "/private/lifeline";
 pub const CLOSED_DIR: &str = "/.paddock/closed";
 /// The seal drops what is sent here, and nothing else does. No such packet could leave the pod.
 pub const SEAL_MARKER: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 99);
+
+/// What an init container says of a [`Way`] that it refuses.
+pub const LINKED: &str = "leads through a link in the app's data";
 
 /// For a supervisor.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -65,6 +68,16 @@ pub struct Folder {
     pub path: String,
     pub owner: (u32, u32),
     pub mode: u32,
+}
+
+/// What an app's user does next, on its image, for the volumes that are new.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Filling {
+    /// Folders of the image, each with the volume that gets its content if that is empty.
+    pub copies: Vec<(String, String)>,
+    /// As in [`Groundwork`].
+    pub ways: Vec<Way>,
 }
 
 /// From a volume down to a mount inside it.

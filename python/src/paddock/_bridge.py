@@ -26,7 +26,10 @@ T = TypeVar("T")
 PROTOCOL = 2
 #: What `manage` reads once, to find the engine, its tools and its folders. The rest of the
 #: environment goes with each new sandbox.
-_FIXED = ("DOCKER_", "GIT_CONFIG_", "XDG_", "HOME", "PATH", "SSH_AUTH_SOCK", "TMPDIR")
+_FIXED = (
+    *("DOCKER_", "GIT_CONFIG_", "XDG_", "HOME", "PATH", "SSH_AUTH_SOCK", "TMPDIR", "KUBECONFIG"),
+    *("SANDBOX_BACKEND", "SANDBOX_CONTEXT", "SANDBOX_NAMESPACE", "SANDBOX_REGISTRY"),
+)
 
 log = logging.getLogger("paddock")
 

@@ -4,14 +4,12 @@
 //! They carry the instance's labels, so whatever removes its containers removes them.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use backend::{MERGE_DIR, MergeRequest, NewFiles, ToolsRequest, volume_path};
 use host::random;
 use model::Owner;
-use model::plan::VolumeKind;
 use model::spec::{InstanceName, MountPath};
-use wire::layout::{EGRESS_PROXY, PROBE, WORKSPACE_DIR};
+use wire::layout::{EGRESS_PROXY, PROBE};
 
 use super::service::{ContainerSpec, Mount};
 use super::template;
@@ -126,12 +124,8 @@ impl Helpers {
         until: u64,
     ) -> ContainerSpec {
         let mut tools = self.files(request.user, volumes, until).with_memory(TOOLS_MEMORY);
-        // The app may have a stack's volume read-only, and git runs what the app's settings name.
-        let named = VolumeKind::Named.one_of(&self.instance, "");
-        for mount in &mut tools.volumes {
-            let is_named = mount.source.as_ref().is_some_and(|it| it.starts_with(&named));
-            let has_workspace = Path::new(WORKSPACE_DIR).starts_with(&mount.target);
-            mount.read_only = request.read_only || is_named && !has_workspace;
+        for (mount, (path, volume)) in tools.volumes.iter_mut().zip(volumes) {
+            mount.read_only = request.is_read_only(&self.instance, path, volume);
         }
         let unused = declared.iter().filter(|it| volumes.iter().all(|(path, _)| path != *it));
         tools.tmpfs = unused.map(|path| format!("{path}:rw")).collect();
@@ -218,6 +212,8 @@ fn on_the_hosts_network(container: ContainerSpec) -> ContainerSpec {
 
 #[cfg(test)]
 mod tests {
+    use model::plan::VolumeKind;
+
     use super::*;
 
     #[test]

@@ -10,26 +10,13 @@ use bollard::query_parameters::{
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
+use layer::PathKind;
 use tarball::{self, TarEntry};
 
 use super::errors::{found, has_status};
 use super::{Engine, TIMEOUT};
 
 const MAX_FILE_BYTES: u64 = 256 << 20;
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum PathKind {
-    Folder {
-        mode: u32,
-    },
-    /// `target` is absolute and holds no further link.
-    Link {
-        target: String,
-    },
-    File {
-        size: u64,
-    },
-}
 
 impl Engine {
     /// What is at `path`, without following a link at its end.

@@ -18,7 +18,6 @@ use bollard::models::SystemInfo;
 use tokio::process::Command;
 use tokio::sync::OnceCell;
 
-pub(crate) use self::archive::PathKind;
 use self::compose::Compose;
 pub(crate) use self::compose::literal_yaml;
 pub use self::compose::{client_version, compose_version, read_compose};

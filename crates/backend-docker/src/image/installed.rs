@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 use wire::layout::CONTROL_DIR;
 
 use super::prepare::SourceImage;
-use super::{build, built, defaults, inspect};
+use super::{build, built, inspect};
 use crate::engine::Engine;
 
 /// The base's name while it is built on. Its own may be private, or come to mean another image.
@@ -33,7 +33,7 @@ pub(super) async fn onto(
     let image =
         inspect(engine, &base.id).await?.with_context(|| format!("{} is gone", base.name))?;
     let layers = image.root_fs.and_then(|root| root.layers);
-    let defaults = defaults::read(image.config.unwrap_or_default())?;
+    let defaults = layer::defaults(&serde_json::to_value(image.config)?)?;
     // Not the ID, which differs with the label of each instance that builds the base.
     let digest = Sha256::digest(format!("{layers:?} {defaults:?} {install:?}"));
     let version = format!("{}-{digest:.12x}", agent.preset);

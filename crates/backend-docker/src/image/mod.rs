@@ -1,19 +1,13 @@
 //! From the image that a user names to one that the supervisor can run in.
 
-mod accounts;
 mod build;
 mod built;
-mod defaults;
-mod hand_over;
+mod files;
+mod for_others;
 mod installed;
-mod layer;
-mod layer_settings;
-mod own_folders;
 mod prepare;
 mod pull;
-mod reader;
 mod unused;
-mod users;
 
 use std::collections::HashMap;
 use std::io::Read;
@@ -21,19 +15,20 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
-use backend::{ImageOptions, Images, Locks, Platform};
+use backend::{ImageOptions, Images, Lock, Locks, Platform};
 use bollard::models::ImageInspect;
 use bollard::query_parameters::ListImagesOptions;
+use layer::{LayerSettings, PathKind};
 use model::plan::ImageFacts;
 use model::spec::{Image, InstanceName, MountPath, Service, Spec};
 use renewal::Listing;
 use report::Hint;
 
-use self::layer_settings::LayerSettings;
+pub use self::for_others::LocalBuilder;
 use self::prepare::SourceImage;
 use crate::containers::helpers::Helpers;
+use crate::engine::Engine;
 use crate::engine::errors::found;
-use crate::engine::{Engine, PathKind};
 use crate::labels;
 use crate::own_images::OwnImage;
 
@@ -128,25 +123,51 @@ async fn prepare_all(
         let Image::Named(name) = &service.image else { continue };
         obtain(engine, name.as_str(), !service.is_never_pulled).await?;
     }
-    let mut all = Vec::new();
+    let (mut sources, mut all) = (Vec::new(), Vec::new());
     for service in &spec.services {
-        // The containerd image store deletes an image whose name another build takes.
-        let _lock = match &service.image {
-            Image::Build(recipe) if options.one_off => {
-                Some(engine.lock(&built::one_off_name(recipe)?).await?)
-            }
-            _ => None,
-        };
+        let _lock = lock_build(engine, service, options).await?;
         let source = source(engine, instance, spec, service, options).await?;
-        let source = installed::onto(engine, instance, spec, source, options).await?;
         let settings = LayerSettings::new(spec, service, options.one_off);
-        let facts = prepare::prepared(engine, instance, &source, &settings).await?;
-        all.push((source, settings, facts));
+        all.push(prepare::prepared(engine, instance, &source, &settings).await?);
+        sources.push(source);
     }
-    users::settle(engine, instance, spec, options, all).await
+    let drafts = Vec::from_iter(all.iter().map(|facts| facts.layout.clone()));
+    for (index, facts) in all.iter_mut().enumerate() {
+        if let Some(settings) = layer::settle(spec, options, &drafts, index) {
+            *facts = prepare::prepared(engine, instance, &sources[index], &settings).await?;
+        }
+        layer::tell_of_left_out(&spec.services[index].name, &facts.layout);
+    }
+    Ok(all)
 }
 
+/// The containerd image store deletes an image whose name another build takes.
+async fn lock_build(
+    engine: &Engine,
+    service: &Service,
+    options: &ImageOptions,
+) -> Result<Option<Box<dyn Lock>>> {
+    match &service.image {
+        Image::Build(recipe) if options.one_off => {
+            engine.lock(&built::one_off_name(recipe)?).await.map(Some)
+        }
+        _ => Ok(None),
+    }
+}
+
+/// With the agent installed, if there is one.
 async fn source(
+    engine: &Engine,
+    instance: &InstanceName,
+    spec: &Spec,
+    service: &Service,
+    options: &ImageOptions,
+) -> Result<SourceImage> {
+    let base = base(engine, instance, spec, service, options).await?;
+    installed::onto(engine, instance, spec, base, options).await
+}
+
+async fn base(
     engine: &Engine,
     instance: &InstanceName,
     spec: &Spec,
@@ -198,7 +219,7 @@ async fn disk_runs_out(engine: &Engine) -> String {
     let mut first = None;
     loop {
         tokio::time::sleep(pause).await;
-        let Ok(disk) = engine.disk().await else { continue };
+        let Ok(Some(disk)) = engine.disk().await else { continue };
         let (had, has) = (*first.get_or_insert(disk.free), disk.free);
         if let Some(shortage) = backend::shortage(&disk)
             && (has.bytes < had.bytes / 4 * 3 || has.files < had.files / 4 * 3)

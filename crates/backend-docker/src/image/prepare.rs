@@ -4,14 +4,14 @@ use anyhow::{Context, Result, ensure};
 use backend::Locks;
 use bollard::models::{ContainerConfig, ImageSummary};
 use bollard::query_parameters::CommitContainerOptions;
+use layer::LayerSettings;
 use model::plan::{ImageDefaults, ImageFacts, ImageLayout};
 use model::spec::InstanceName;
 use report::Step;
 use sha2::{Digest, Sha256};
 
-use super::layer_settings::LayerSettings;
-use super::reader::ImageReader;
-use super::{defaults, inspect, layer};
+use super::files::ContainerFiles;
+use super::inspect;
 use crate::containers::helpers::Helpers;
 use crate::engine::Engine;
 use crate::labels;
@@ -40,7 +40,7 @@ pub(super) async fn prepared(
     let source = source.with_context(|| format!("the engine has no image {image}"))?;
     let source_id = source.id.unwrap_or_default();
     let content = source.root_fs.and_then(|root| root.layers).unwrap_or_default().concat();
-    let defaults = defaults::read(source.config.unwrap_or_default())?;
+    let defaults = layer::defaults(&serde_json::to_value(source.config)?)?;
 
     let is_current = |(_, layout): &(String, ImageLayout)| layout.source == source_id;
     if let Some((prepared, layout)) = cached.filter(is_current) {
@@ -92,8 +92,9 @@ async fn commit(
     let helpers = &Helpers { instance: instance.clone(), image: source.to_owned() };
     let draft = &helpers.layer_draft(&defaults.volumes);
     let commit = |container: String| async move {
-        let image = ImageReader::new(engine, helpers, &container);
-        let (archive, layout) = layer::assemble(image, defaults, settings).await?;
+        let image = ContainerFiles { engine, helpers, container: &container };
+        let (archive, layout) =
+            layer::assemble(&image, source, &engine.programs, defaults, settings).await?;
         engine.upload(&container, "/", archive.into_stream()?).await?;
         // The layer is shared between instances, so it must not pass for this one's.
         let mut labels: std::collections::HashMap<_, _> =

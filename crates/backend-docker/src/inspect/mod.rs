@@ -61,12 +61,13 @@ impl Inspector for Engine {
                 NetworkAnswer::deserialize(&serde_json::to_value(answer)?)?,
             ));
         }
-        Ok(Inspection { apps, ours, networks, published_ports })
+        Ok(Inspection { apps, ours, networks, pod: None, published_ports })
     }
 
     async fn start_canary(&self, launch: &Launch, site: CanarySite) -> Result<Lent<Duplex>> {
         let uplink = match site {
             CanarySite::Host => None,
+            CanarySite::Door => anyhow::bail!("only a pod has a door"),
             CanarySite::Uplink => {
                 Some(DockerPlacement::of(launch)?.uplink.context("there is no uplink")?.name)
             }

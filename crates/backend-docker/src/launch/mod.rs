@@ -17,7 +17,7 @@ use backend::{
 };
 use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
-use model::plan::{Launch, Placement, Plan, PlannedService, VolumeKind};
+use model::plan::{Launch, Placement, Plan, PlannedService, VolumeKind, Wiring};
 use model::spec::ServiceName;
 use report::{Hint, text};
 use session::Session;
@@ -58,6 +58,7 @@ pub(crate) async fn place(
     gate::create_shut(engine, plan).await?;
     let placement = Placement {
         deadline: request.deadline,
+        wiring: Wiring::Bridges,
         internal: placed.internal.iter().map(|(name, it)| (name.clone(), it.subnet)).collect(),
         uplink: placed.uplink.as_ref().map(|it| it.subnet),
         host_ports,

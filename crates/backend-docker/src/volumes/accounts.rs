@@ -3,10 +3,11 @@
 
 use anyhow::Result;
 use backend::volume_path;
+use layer::PathKind;
 use model::Owner;
 use tarball::Archive;
 
-use crate::engine::{Engine, PathKind};
+use crate::engine::Engine;
 
 pub(super) const FOLDER: &str = "/etc";
 const MOST_BYTES: u64 = 16 << 20;

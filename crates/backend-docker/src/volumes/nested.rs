@@ -7,13 +7,14 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, anyhow};
 use backend::volume_path;
+use layer::PathKind;
 use model::Owner;
 use model::plan::{NestedMount, PlannedService};
 use model::spec::{InstanceName, MountPath};
 use report::Hint;
 
 use super::accounts;
-use crate::engine::{Engine, PathKind};
+use crate::engine::Engine;
 
 /// Must pass between creating the services' containers and starting them.
 pub(crate) async fn check(

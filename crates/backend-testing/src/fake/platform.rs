@@ -31,9 +31,9 @@ impl Platform for Fake {
         Ok(self.call("now").await?.now)
     }
 
-    async fn disk(&self) -> Result<Disk> {
+    async fn disk(&self) -> Result<Option<Disk>> {
         let all = Amount { bytes: 1 << 40, files: 1 << 30 };
-        Ok(Disk { size: all, free: all })
+        Ok(Some(Disk { size: all, free: all }))
     }
 
     async fn disk_at_hand(&self) -> Option<Disk> {

@@ -17,7 +17,7 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::{StreamExt, TryStreamExt};
 use host::random;
 use model::Owner;
-use model::plan::{EGRESS, PlannedService, PlannedVolume, Purpose, VolumeKind};
+use model::plan::{EGRESS, PlannedService, PlannedVolume, Purpose, VolumeKind, Wiring};
 use model::spec::{MountPath, ServiceName};
 use tarball::Archive;
 use tokio_util::sync::CancellationToken;
@@ -102,9 +102,11 @@ async fn ensure_leaves_what_runs_and_starts_the_rest_unreleased(
     let mut only_egress = it.observe().await?;
     only_egress.containers.retain(|container| container.service == EGRESS);
     it.backend.halt(&only_egress).await?;
-    assert_eq!(it.state().await?, State::Degraded);
+    // A pod ends, and comes back, as a whole.
+    let app_goes_on = it.backend.wiring() != Wiring::Pod;
+    assert_eq!(it.state().await?, if app_goes_on { State::Degraded } else { State::Exited });
     let (repaired, _) = it.bring_up(&launch.plan, again).await?;
-    assert_eq!(it.is_at_work().await?, (false, true));
+    assert_eq!(it.is_at_work().await?, (false, app_goes_on));
     assert_eq!(repaired.placement.deadline, launch.placement.deadline);
 
     let refuse = |_: &PlannedService| bail!("not this app");

@@ -111,6 +111,9 @@ async fn start(backend: &SharedBackend, arguments: StartArguments) -> Result<()>
         ),
         None => format!("{name} has already finished; `manage logs {name}` shows its output"),
     });
+    if summary.needs_forward {
+        ui::note(format!("`manage forward {name}` serves its ports on this machine."));
+    }
     if json { ui::json(&summary) } else { summary.urls.iter().try_for_each(ui::out) }
 }
 

@@ -5,6 +5,7 @@ mod coding_agent;
 mod console;
 mod data;
 mod egress;
+mod forward;
 mod lifecycle;
 mod logs;
 mod reports;
@@ -21,7 +22,9 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 use report::error;
 
-/// Runs unreviewed apps in hardened, time-limited Docker Compose projects.
+use crate::backends::BackendFlags;
+
+/// Runs unreviewed apps in hardened, time-limited sandboxes, on Docker or Kubernetes.
 #[derive(Parser)]
 #[command(
     name = "manage",
@@ -29,6 +32,8 @@ use report::error;
     after_help = "Begin with `manage start demo`, then `manage verify demo`."
 )]
 struct Cli {
+    #[command(flatten)]
+    backend: BackendFlags,
     #[command(subcommand)]
     command: AnyCommand,
 }
@@ -43,6 +48,8 @@ enum AnyCommand {
     Verify(verify::VerifyCommand),
     #[command(flatten)]
     Reports(reports::ReportCommand),
+    #[command(flatten)]
+    Forward(forward::ForwardCommand),
     #[command(flatten)]
     Data(data::DataCommand),
     #[command(flatten)]
@@ -60,7 +67,8 @@ enum AnyCommand {
 /// The `manage` program. It is no part of the library's API.
 #[doc(hidden)]
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let Cli { backend, command } = Cli::parse();
+    backend.apply();
     report::events::listen(ui::show);
     host::scratch::choose_folder();
     let outcome =
@@ -87,6 +95,7 @@ impl AnyCommand {
             Self::CodingAgent(command) => command.run().await,
             Self::Verify(command) => command.run().await,
             Self::Reports(command) => command.run().await,
+            Self::Forward(command) => command.run().await,
             Self::Data(command) => command.run().await,
             Self::Tools(command) => command.run().await,
             Self::Workspace(command) => command.run().await,

@@ -46,7 +46,7 @@ pub(super) enum ReportCommand {
     Config {
         /// The instance
         name: InstanceName,
-        /// Print the Compose file that it was last started from
+        /// Print the Compose file, or the pod, that it was last started from
         #[arg(long)]
         compose: bool,
         /// Print JSON

@@ -14,11 +14,14 @@ use crate::upkeep::gc;
 
 #[derive(clap::Subcommand)]
 pub(super) enum UpkeepCommand {
-    /// Say what this host has and lacks
+    /// Say what this host or cluster has and lacks
     Doctor {
         /// Print JSON
         #[arg(long)]
         json: bool,
+        /// Print only the namespace and the Role that a cluster needs, for `kubectl apply -f -`
+        #[arg(long, conflicts_with = "json")]
+        manifest: bool,
     },
     /// Remove the containers, networks and images that ended instances left, but never data
     Gc {
@@ -33,7 +36,10 @@ pub(super) enum UpkeepCommand {
 impl UpkeepCommand {
     pub(super) async fn run(self) -> Result<ExitCode> {
         match self {
-            Self::Doctor { json } => return examine(json).await,
+            Self::Doctor { manifest: true, .. } => {
+                ui::bytes(backends::manifest().await?.as_bytes())?
+            }
+            Self::Doctor { json, .. } => return examine(json).await,
             Self::Gc { json } => collect(json).await?,
             Self::Completions { shell } => {
                 let mut script = Vec::new();
@@ -60,6 +66,12 @@ async fn examine(json: bool) -> Result<ExitCode> {
             [[status, finding.check.to_owned(), finding.detail.clone()]].into_iter().chain(remedy)
         });
         ui::out(text::table(rows))?;
+        let is_lacking = |it: &doctor::Finding| {
+            it.status == Health::Fail && ["rights", "namespace"].contains(&it.check)
+        };
+        if findings.iter().any(is_lacking) {
+            ui::out(format!("\n{}", backends::manifest().await?.trim_end()))?;
+        }
     }
     Ok(if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -20,12 +20,14 @@ use super::archive::{self, ArchiveLimits, ArchiveReader, EntrySink, Manifest};
 use super::{BUFFER, renew, travels};
 use crate::instance::Instance;
 
-/// `target` is locked and does not exist. Returns the settings that were left out.
+/// `target` is locked and does not exist, and gets `room` for so many bytes. Returns the settings that
+/// were left out.
 pub(super) async fn read(
     target: &Instance,
     input: impl Read + Send + 'static,
     adoption: Adoption,
     limits: ArchiveLimits,
+    room: u64,
     step: Option<Step>,
 ) -> Result<Vec<&'static str>> {
     let reader =
@@ -33,7 +35,8 @@ pub(super) async fn read(
     let volumes = planned(&target.name, &reader.manifest)?;
     let marker = VolumeKind::Importing.of(&target.name);
     let (backend, name) = (&target.backend, &target.name);
-    backend.create_volume(name, &VolumeInfo::new(marker.clone(), VolumeKind::Importing)).await?;
+    let mark = VolumeInfo::new(marker.clone(), VolumeKind::Importing);
+    backend.create_volume(name, &VolumeInfo { room: Some(room), ..mark }).await?;
 
     let filled = async {
         for volume in &volumes {

@@ -61,10 +61,10 @@ pub(crate) async fn import(
     let step = Step::transfer(format!("Importing {name}"));
     let imported = async {
         let size = disk.unwrap_or_else(|| Spec::instance(Vec::new()).limits.disk);
-        let limits = ArchiveLimits::new(Some(size), backend.disk().await?.room());
+        let limits = ArchiveLimits::new(Some(size), disk::room(backend).await?);
         let input = tokio::task::spawn_blocking(move || limits.look_ahead(input)).await??;
         let adoption = Adoption::new(Provenance::Foreign, disk);
-        import::read(&target, input, adoption, limits, Some(step)).await
+        import::read(&target, input, adoption, limits, size.bytes(), Some(step)).await
     };
     disk::blaming(backend, imported)
         .await
@@ -87,11 +87,13 @@ pub(crate) async fn fork(
         source = lock_source(backend, name).await?;
     }
     let step = Step::transfer(format!("Copying {name} to {new}"));
-    let limits = ArchiveLimits::new(None, backend.disk().await?.room());
+    let limits = ArchiveLimits::new(None, disk::room(backend).await?);
+    let spec = source.0.record().await?.spec;
+    let room = spec.limits.disk.bytes().saturating_mul(spec.services.len() as u64);
     let (reader, writer) = io::pipe()?;
     let (written, read) = tokio::join!(
         export::write(&source.0, writer, step),
-        import::read(&target.0, reader, Adoption::new(Provenance::Own, None), limits, None)
+        import::read(&target.0, reader, Adoption::new(Provenance::Own, None), limits, room, None)
     );
     pipe::outcome(written, read).with_context(|| format!("cannot fork {name}"))?;
     let shared = backend.share_images(name, new).await;

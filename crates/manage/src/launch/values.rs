@@ -8,7 +8,7 @@ use std::net::SocketAddrV4;
 use anyhow::{Context, Result};
 use config::{CommandLine, Variables, logins, settings};
 use egress_policy::Hostname;
-use model::plan::{self, Launch, Plan, PlannedService, Subnet};
+use model::plan::{self, Launch, Placement, Plan, PlannedService, PublishedPort, Subnet, Wiring};
 use model::record::Record;
 use model::spec::{DotenvName, InstanceName, Service, Spec, Text};
 use report::events;
@@ -64,7 +64,7 @@ impl LaunchValues {
     ) -> Result<ControlRequest> {
         let (spec, Launch { plan, placement }) = (&record.spec, record.launch()?);
         let uplink = placement.uplink.as_ref().context("the instance has no uplink")?;
-        let ingress = plan.ports.iter().filter_map(|port| {
+        let ingress = relayed(plan, placement).filter_map(|port| {
             let service = plan.service(&port.service)?;
             let address = placement.subnets_of(service).next()?.service_address(service);
             Some(Ingress {
@@ -124,7 +124,7 @@ impl LaunchValues {
                 *direct = Secret::new(direct.expose().to_owned() + &own);
             }
         }
-        let ports = plan.ports.iter().filter(|port| port.service == service.name);
+        let ports = relayed(plan, placement).filter(|port| port.service == service.name);
         Release {
             argv: filled(&service.argv, &known),
             cwd: service.working_dir.clone(),
@@ -170,6 +170,14 @@ impl LaunchValues {
         let dotenv = self.dotenv.iter().map(|(name, value)| (name.key(), value.clone()));
         self.passed.clone().into_iter().chain(self.issued.env.clone()).chain(dotenv).collect()
     }
+}
+
+/// The ports that `egress` carries inwards. To a pod's, `manage forward` leads over a session.
+fn relayed<'a>(
+    plan: &'a Plan,
+    placement: &Placement,
+) -> impl Iterator<Item = &'a PublishedPort> + use<'a> {
+    if placement.wiring == Wiring::Pod { &[][..] } else { &plan.ports }.iter()
 }
 
 /// The spec's, with its login.

@@ -8,7 +8,6 @@ mod feed;
 mod managing;
 mod messages;
 mod opening;
-mod ports;
 mod served;
 mod tools;
 

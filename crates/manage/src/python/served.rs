@@ -15,9 +15,9 @@ use tokio_util::sync::CancellationToken;
 use super::feed::Feed;
 use super::messages::{Caller, Reply};
 use super::opening::Opened;
-use super::ports::Ports;
 use crate::agent::{AgentSandbox, HEAD_START, Place, SandboxSource, warn_if_left};
 use crate::instance;
+use crate::ports::Ports;
 
 pub(super) const CLOSED: &str = "the sandbox is closed";
 

@@ -11,7 +11,7 @@ use model::spec::{Image, Service, ServiceName, Spec};
 use report::text::BinaryBytes;
 use report::{Hint, error};
 use serde::Serialize;
-use wire::disk::Excess;
+use wire::disk::{Disk, Excess};
 
 use crate::backends;
 use crate::launch::OneOffTemplate;
@@ -39,7 +39,9 @@ pub(crate) async fn examine() -> Vec<Finding> {
         Ok(backend) => examine_backend(&backend).await,
         Err(error) => vec![Finding::new("engine", Health::Fail, Err(error))],
     };
-    findings.push(Finding::new("compose", Health::Fail, compose));
+    // A cluster needs it only to read a stack's files.
+    let if_lacking = if backends::is_docker() { Health::Fail } else { Health::Warn };
+    findings.push(Finding::new("compose", if_lacking, compose));
     findings.push(Finding::new("builds", Health::Warn, client));
     findings
 }
@@ -48,22 +50,25 @@ async fn examine_backend(backend: &SharedBackend) -> Vec<Finding> {
     let protections = backend.require_protections(Purpose::OneOff).await;
     let protections =
         protections.map(|()| "seccomp, and limits on memory, swap, CPU and processes".to_owned());
-    let mounts =
-        backend.require_host_folders().map(|()| "the engine shares this machine's disk".to_owned());
     let mut findings = vec![
         Finding::new("engine", Health::Fail, backend.describe().await),
         Finding::new("protections", Health::Fail, protections),
-        Finding::new("mounts", Health::Warn, mounts),
-        Finding::new("disk", Health::Fail, room(backend).await),
     ];
+    if let Some(disk) = backend.disk().await.transpose() {
+        let mounts = backend.require_host_folders();
+        let mounts = mounts.map(|()| "the engine shares this machine's disk".to_owned());
+        findings.push(Finding::new("mounts", Health::Warn, mounts));
+        findings.push(Finding::new("disk", Health::Fail, disk.and_then(room)));
+    }
+    let requirements = backend.requirements().await.into_iter();
+    findings.extend(requirements.map(|(check, found)| Finding::new(check, Health::Fail, found)));
     if findings.iter().all(|finding| finding.status != Health::Fail) {
         findings.push(Finding::new("trial", Health::Fail, try_a_sandbox(backend).await));
     }
     findings
 }
 
-async fn room(backend: &SharedBackend) -> Result<String> {
-    let disk = backend.disk().await?;
+fn room(disk: Disk) -> Result<String> {
     if let Some(shortage) = backend::shortage(&disk) {
         return Err(anyhow!(shortage).hint(Excess::BytesUnderFloor.remedy()));
     }

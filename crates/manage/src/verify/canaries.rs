@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use backend::{CanarySite, SharedBackend};
 use egress_policy::HTTPS_PORT;
 use futures_util::future::try_join_all;
 use host::random;
-use model::plan::{Launch, PlannedService};
+use model::plan::{Launch, PlannedService, Wiring};
 use probe::ProbeRequest;
 use probe::canary::Location;
 use probe::reach::{Arrival, ReachTest, Way};
@@ -25,8 +25,9 @@ const OTHER_HOST_ADDRESSES: usize = 3;
 pub(super) struct Canaries<'a> {
     launch: &'a Launch,
     nonce: String,
+    /// For a pod it is in the door, where it only sends controls.
     host: CanaryClient<'a>,
-    /// `None` if the plan has no network.
+    /// `None` if the plan has no network, and is no pod.
     uplink: Option<CanaryClient<'a>>,
 }
 
@@ -41,16 +42,27 @@ impl<'a> Canaries<'a> {
         ensure!(has_uplink == launch.plan.has_egress(), "the uplink is not as planned");
         let nonce = random::suffix() + &random::suffix();
         let listen = |port| ProbeRequest::Listen { port, nonce: nonce.clone() };
-        let host = CanaryClient::new(backend, launch, CanarySite::Host, listen(0));
+        let is_pod = launch.placement.wiring == Wiring::Pod;
+        let site = if is_pod { CanarySite::Door } else { CanarySite::Host };
+        let host = CanaryClient::new(backend, launch, site, listen(0));
         // It takes the one port that the proxy dials, so that only its address can be the reason.
-        let uplink = has_uplink
+        let uplink = (has_uplink || is_pod)
             .then(|| CanaryClient::new(backend, launch, CanarySite::Uplink, listen(HTTPS_PORT)));
         Ok(Self { launch, nonce, host, uplink })
     }
 
+    pub(super) fn is_pod(&self) -> bool {
+        self.launch.placement.wiring == Wiring::Pod
+    }
+
+    pub(super) fn door(&self) -> &CanaryClient<'a> {
+        &self.host
+    }
+
     /// Starts the canaries, and returns what the host's sees.
     pub(super) async fn begin(&self) -> Seen<Location> {
-        tokio::join!(self.host.location(), async { self.uplink()?.location().await }).0.cloned()
+        let on_host = async { self.on_host()?.location().await };
+        tokio::join!(on_host, async { self.uplink()?.location().await }).0.cloned()
     }
 
     pub(super) async fn attempt(
@@ -65,6 +77,7 @@ impl<'a> Canaries<'a> {
             ask_inside(session, ProbeRequest::Reach(ReachTest { is_control: false, ..test })).await
         };
         let ask_proxy = async {
+            self.launch.placement.uplink.ok_or(Unseen::NoNetwork)?;
             let address = self.uplink()?.location().await?.network.addresses.first();
             let address = address.context("the uplink's canary has no address")?;
             let name = unused_name();
@@ -76,7 +89,9 @@ impl<'a> Canaries<'a> {
             ask_inside(session, ProbeRequest::Tunnel { targets, handshake: false }).await
         };
         let (connected_to_host, connected_to_uplink) =
-            tokio::join!(reach(&self.host), async { reach(self.uplink()?).await });
+            tokio::join!(async { reach(self.on_host()?).await }, async {
+                reach(self.uplink()?).await
+            });
         Attempts { connected_to_host, connected_to_uplink, refusals: ask_proxy.await }
     }
 
@@ -84,12 +99,20 @@ impl<'a> Canaries<'a> {
     /// the host's canary and at the uplink's.
     pub(super) async fn conclude(&self) -> (Seen<BTreeSet<Arrival>>, Seen<BTreeSet<Arrival>>) {
         let at_uplink = async { self.control(self.uplink()?, Some(&self.host)).await };
-        tokio::join!(self.control(&self.host, self.uplink.as_ref()), at_uplink)
+        tokio::join!(async { self.control(self.on_host()?, self.uplink.as_ref()).await }, at_uplink)
     }
 
     pub(super) async fn end(self) -> Result<()> {
         let all = [self.host].into_iter().chain(self.uplink);
         try_join_all(all.map(CanaryClient::remove)).await.map(drop)
+    }
+
+    fn on_host(&self) -> Seen<&CanaryClient<'a>> {
+        if self.is_pod() {
+            Err(anyhow!("a pod has no canary on its node").into())
+        } else {
+            Ok(&self.host)
+        }
     }
 
     fn uplink(&self) -> Seen<&CanaryClient<'a>> {
@@ -104,6 +127,7 @@ impl<'a> Canaries<'a> {
         let location = target.location().await?;
         // A control broadcasts on the links of its addresses, so none may be on a link that leads out.
         let addresses: BTreeSet<_> = match self.launch.placement.uplink {
+            _ if self.is_pod() => location.network.addresses.clone(),
             Some(ours) => location
                 .network
                 .addresses

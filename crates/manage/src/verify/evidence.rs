@@ -16,6 +16,7 @@ use wire::audit::Reason;
 use wire::egress::Description;
 use workspace::Exposure;
 
+use super::cluster::{InPod, Surroundings};
 use super::trials::Trial;
 
 /// No service can have these names.
@@ -43,8 +44,11 @@ pub(super) struct Evidence<'a> {
     pub(super) ours: BTreeMap<&'static str, InspectedPart>,
     pub(super) egress: Seen<Description>,
     pub(super) networks: Vec<InspectedNetwork>,
+    /// How it differs from the one that was asked for, and what is around it. `None` on bridges.
+    pub(super) pod: Option<(Faults, Seen<Surroundings>)>,
     pub(super) published_ports: Faults,
 
+    /// A pod has no canary there.
     pub(super) host: Seen<Location>,
     pub(super) at_host: Seen<BTreeSet<Arrival>>,
     pub(super) at_uplink: Seen<BTreeSet<Arrival>>,
@@ -61,7 +65,11 @@ pub(super) struct AppEvidence<'a> {
     pub(super) inside: Seen<Inside>,
     /// What the supervisor keeps as the deadline.
     pub(super) deadline: Seen<u64>,
-    /// Those that are up. `None` if it is planned to have a network.
+    /// The limit on processes, if the supervisor keeps it.
+    pub(super) pids_limit: Option<u64>,
+    /// `None` on bridges.
+    pub(super) in_pod: Option<InPod>,
+    /// Those that are up. `None` if it is planned to have a network, as any pod has.
     pub(super) interfaces: Option<Seen<Vec<String>>>,
     pub(super) lookup: Seen<Lookup>,
     /// TLS to an unlisted name without CONNECT. `None` unless `egress` is transparent.

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use backend::{InspectedApp, Inspection};
+use backend::{InspectedApp, InspectedPod, Inspection};
 use config::Variables;
 use config::logins::SecretValues;
 use egress_policy::HTTPS_PORT;
 use futures_util::future::join_all;
-use model::plan::{Launch, Plan, PlannedService};
+use model::plan::{Launch, Plan, PlannedService, Wiring};
 use model::record::Record;
 use model::spec::{Spec, VariableName};
 use probe::ProbeRequest;
@@ -23,6 +23,7 @@ use workspace::Exposure;
 
 use super::announcer::Announcer;
 use super::canaries::{Canaries, unused_name};
+use super::cluster::{InPod, Surroundings};
 use super::evidence::{AppEvidence, Evidence, Seen, Unseen};
 use super::interfaces;
 use super::probes::ask_inside;
@@ -41,19 +42,29 @@ pub(super) async fn evidence<'a>(
     let launch = record.launch()?;
     let announcer = &Announcer::new(instance, launch);
     let of_containers = async {
-        let Inspection { apps, ours, networks, published_ports } =
+        let Inspection { apps, ours, networks, pod, published_ports } =
             instance.backend.inspect(launch).await?;
         let Launch { plan, placement } = launch;
         let parts = usize::from(plan.has_egress()) + usize::from(plan.forwards_to_host());
-        let planned = (plan.services.len(), parts, placement.internal.len());
+        let is_pod = placement.wiring == Wiring::Pod;
+        let bridges = if is_pod { 0 } else { placement.internal.len() };
+        let planned = (plan.services.len(), parts, bridges, is_pod);
         ensure!(
-            (apps.len(), ours.len(), networks.len()) == planned,
+            (apps.len(), ours.len(), networks.len(), pod.is_some()) == planned,
             "the back end left a part of the instance out"
         );
         let apps = plan.services.iter().zip(apps).map(|(service, inspected)| {
             app(instance, record, plan, service, inspected, canaries, announcer)
         });
-        Ok((join_all(apps).await, ours, networks, published_ports))
+        let mut apps = join_all(apps).await;
+        let Some(InspectedPod { node, faults }) = pod else {
+            return Ok((apps, ours, networks, None, published_ports));
+        };
+        let around = Surroundings::survey(node, canaries.door()).await;
+        for (app, session) in &mut apps {
+            app.in_pod = Some(InPod::look(&around, session).await);
+        }
+        Ok((apps, ours, networks, Some((faults, around)), published_ports))
     };
     let of_egress = async {
         if !launch.plan.has_egress() {
@@ -66,7 +77,7 @@ pub(super) async fn evidence<'a>(
             .context("egress is not serving")?)
     };
     let (of_containers, egress, host) = tokio::join!(of_containers, of_egress, canaries.begin());
-    let (apps, ours, networks, published_ports) = of_containers?;
+    let (apps, ours, networks, pod, published_ports) = of_containers?;
     let (apps, sessions): (Vec<_>, Vec<_>) = apps.into_iter().unzip();
     let served = apps.iter().zip(sessions).filter(|(app, _)| !app.planned.offline);
     let sessions: Vec<_> = served.map(|(_, session)| session).collect();
@@ -92,6 +103,7 @@ pub(super) async fn evidence<'a>(
         ours,
         egress,
         networks,
+        pod,
         published_ports,
         host,
         at_host,
@@ -121,9 +133,12 @@ async fn app<'a>(
     // One after another, since the probes count against the app's limit on processes.
     let paths = planned.tmpfs.iter().map(ToString::to_string).collect();
     let inside = ask_inside(&session, ProbeRequest::Inspect { paths }).await;
-    let deadline = async { Ok(session.clone()?.status().await?.deadline) }.await;
+    let status: Seen<_> = async { Ok(session.clone()?.status().await?) }.await;
+    let pids_limit = status.as_ref().ok().and_then(|status| status.pids_limit);
     let (interfaces, (lookup, bypass)) = if plan.has_egress() {
         (None, go_round_the_proxy(&session, spec, planned, announcer).await)
+    } else if canaries.is_pod() {
+        (None, (Err(Unseen::NoNetwork), None))
     } else {
         (Some(interfaces::that_are_up(&session).await), (Err(Unseen::NoNetwork), None))
     };
@@ -136,7 +151,9 @@ async fn app<'a>(
         planned,
         inspected,
         inside,
-        deadline,
+        deadline: status.map(|status| status.deadline),
+        pids_limit,
+        in_pod: None,
         interfaces,
         lookup,
         bypass,

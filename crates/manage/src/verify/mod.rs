@@ -6,6 +6,7 @@
 mod announcer;
 mod canaries;
 mod checks;
+mod cluster;
 mod evidence;
 mod findings;
 mod gather;

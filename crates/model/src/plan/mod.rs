@@ -23,8 +23,8 @@ pub use self::environment::{
     PROXY_VARIABLES, egress_names, is_in_stack, proxy_host, replaced_proxies,
 };
 pub use self::facts::{ImageDefaults, ImageFacts, ImageLayout};
-pub use self::nesting::NestedMount;
-pub use self::placement::{Launch, Placement, Subnet};
+pub use self::nesting::{NAME_FILES, NestedMount};
+pub use self::placement::{Launch, Placement, Subnet, Wiring};
 pub use self::storage::{PlannedVolume, VolumeKind, VolumeMount};
 use crate::Owner;
 use crate::spec::{

@@ -7,7 +7,7 @@ use super::PlannedService;
 use crate::spec::MountPath;
 
 /// Container runtimes mount these into every container.
-static NAME_FILES: LazyLock<Vec<MountPath>> = LazyLock::new(|| {
+pub static NAME_FILES: LazyLock<Vec<MountPath>> = LazyLock::new(|| {
     ["/etc/hostname", "/etc/hosts", "/etc/resolv.conf"].into_iter().flat_map(str::parse).collect()
 });
 

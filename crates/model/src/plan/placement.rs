@@ -20,6 +20,8 @@ pub struct Launch {
 pub struct Placement {
     /// Unix seconds, before any `extend`.
     pub deadline: u64,
+    #[serde(default)]
+    pub wiring: Wiring,
     pub internal: BTreeMap<ServiceName, Subnet>,
     pub uplink: Option<Subnet>,
     /// One for each of the plan's ports.
@@ -28,6 +30,18 @@ pub struct Placement {
     pub filled: BTreeSet<String>,
     /// What the back end must remember, in its own terms. Nothing else reads it.
     pub backend: serde_json::Value,
+}
+
+/// How an instance's containers are joined.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Wiring {
+    /// Each has a network stack of its own, and `egress` publishes the host ports.
+    #[default]
+    Bridges,
+    /// They share one, so the subnets lie on its loopback, and none can be started again alone.
+    /// Nothing is published: the host ports are those that `manage forward` tries first.
+    Pod,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]

@@ -52,12 +52,16 @@ struct BuildJob<'a> {
     pulls_any_base: bool,
 }
 
+pub(super) fn toolbox_name() -> String {
+    format!("paddock-toolbox:{:.12x}", Sha256::digest(TOOLBOX))
+}
+
 /// Returns its name. The Dockerfile is our own, so it is built as `docker build` would.
 pub(super) async fn toolbox(engine: &Engine) -> Result<String> {
     if inspect(engine, LOCAL_TOOLBOX).await?.is_some() {
         return Ok(LOCAL_TOOLBOX.to_owned());
     }
-    let tag = format!("paddock-toolbox:{:.12x}", Sha256::digest(TOOLBOX));
+    let tag = toolbox_name();
     let _lock = engine.lock(&tag).await?;
     if inspect(engine, &tag).await?.is_none() {
         let _step = Step::begin(format!("Building {tag}"));

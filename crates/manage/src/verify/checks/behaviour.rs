@@ -106,7 +106,7 @@ fn unreached(
     format!("its canary heard the control in {0} of {0} ways, and the app in none", Way::ALL.len())
 }
 
-fn unheard(
+pub(super) fn unheard(
     service: &str,
     connected: &BTreeSet<Way>,
     arrivals: &BTreeSet<Arrival>,
@@ -120,7 +120,7 @@ fn unheard(
     findings.require(listens, "the canary hears nothing");
 }
 
-fn came(arrivals: &BTreeSet<Arrival>, sender: &str, way: Way) -> bool {
+pub(super) fn came(arrivals: &BTreeSet<Arrival>, sender: &str, way: Way) -> bool {
     arrivals.contains(&Arrival { sender: sender.to_owned(), way })
 }
 

@@ -3,6 +3,7 @@
 mod behaviour;
 mod deadline;
 mod networks;
+mod pod;
 mod privileges;
 mod resources;
 mod rules;
@@ -11,13 +12,14 @@ mod variables;
 
 use model::plan::EGRESS;
 
+use super::cluster::Place;
 use super::evidence::{AppEvidence, Evidence, Unseen};
 use super::findings::{CheckResult, Findings};
 
 type AppCheck = fn(&Evidence, &AppEvidence, &mut Findings) -> Option<String>;
 type InstanceCheck = fn(&Evidence, &mut Findings) -> Option<String>;
 
-const OF_EACH_APP: [(&str, AppCheck); 17] = [
+const OF_EACH_APP: [(&str, AppCheck); 12] = [
     ("user", privileges::user),
     ("capabilities", privileges::capabilities),
     ("no-new-privileges", privileges::no_new_privileges),
@@ -30,14 +32,25 @@ const OF_EACH_APP: [(&str, AppCheck); 17] = [
     ("writable-paths", storage::writable_paths),
     ("variables", variables::names),
     ("secrets", variables::secrets),
-    ("networks", networks::attachments),
-    ("host", behaviour::host),
-    ("uplink", behaviour::uplink),
-    ("dns", behaviour::dns),
-    ("proxy", behaviour::proxy),
 ];
 
+const ON_BRIDGES: [(&str, AppCheck); 3] =
+    [("networks", networks::attachments), ("host", behaviour::host), ("uplink", behaviour::uplink)];
+
+const IN_A_POD: [(&str, AppCheck); 6] = [
+    ("seal", pod::seal),
+    ("node", |all, app, findings| pod::unreached(Place::Node, all, app, findings)),
+    ("kubelet", |all, app, findings| pod::unreached(Place::Kubelet, all, app, findings)),
+    ("api-server", |all, app, findings| pod::unreached(Place::ApiServer, all, app, findings)),
+    ("cluster-dns", |all, app, findings| pod::unreached(Place::Dns, all, app, findings)),
+    ("other-pod", pod::other_pod),
+];
+
+const THROUGH_EGRESS: [(&str, AppCheck); 2] =
+    [("dns", behaviour::dns), ("proxy", behaviour::proxy)];
+
 const OF_THE_INSTANCE: [(&str, InstanceCheck); 5] = [
+    // In a pod, each app has this check.
     ("seal", networks::seal),
     ("published-ports", networks::published_ports),
     ("forwards", networks::forwards),
@@ -46,17 +59,17 @@ const OF_THE_INSTANCE: [(&str, InstanceCheck); 5] = [
 ];
 
 pub(super) fn judge(evidence: &Evidence) -> Vec<CheckResult> {
-    let mut rows = Vec::new();
+    let (mut rows, is_pod) = (Vec::new(), evidence.pod.is_some());
+    let wiring = if is_pod { &IN_A_POD[..] } else { &ON_BRIDGES };
     for app in &evidence.apps {
         let service = app.planned.name.as_str();
-        rows.extend(
-            OF_EACH_APP.map(|(name, check)| row(service, name, |f| check(evidence, app, f))),
-        );
+        let checks = OF_EACH_APP.iter().chain(wiring).chain(&THROUGH_EGRESS);
+        rows.extend(checks.map(|(name, check)| row(service, name, |f| check(evidence, app, f))));
     }
     for (service, part) in &evidence.ours {
         rows.push(row(service, "hardening", |f| privileges::hardening(service, part, f)));
     }
-    for (name, check) in OF_THE_INSTANCE {
+    for (name, check) in OF_THE_INSTANCE.into_iter().skip(is_pod.into()) {
         let check = if evidence.launch.plan.has_egress() { check } else { without_subject };
         rows.push(row(EGRESS, name, |f| check(evidence, f)));
     }

@@ -60,6 +60,9 @@ pub(super) fn seal(evidence: &Evidence, findings: &mut Findings) -> Option<Strin
 
 pub(super) fn published_ports(evidence: &Evidence, findings: &mut Findings) -> Option<String> {
     findings.fail_for(&evidence.published_ports);
+    if evidence.pod.is_some() {
+        return Some("none; only `manage forward` leads in".to_owned());
+    }
     Some(listed(
         evidence
             .launch

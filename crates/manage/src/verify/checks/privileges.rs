@@ -63,8 +63,10 @@ pub(super) fn namespaces(
     findings.fail_for(&app.inspected.namespaces);
 
     let inside = findings.need(&app.inside)?;
-    let hosts =
-        HOST_NAMESPACES.into_iter().chain([("net", findings.need(&evidence.host)?.namespace)]);
+    // A pod's `seal` speaks for its network.
+    let net =
+        if evidence.pod.is_some() { None } else { Some(findings.need(&evidence.host)?.namespace) };
+    let hosts = HOST_NAMESPACES.into_iter().chain(net.map(|net| ("net", net)));
     let shared =
         hosts.filter(|(kind, host)| inside.namespaces.get(*kind).is_none_or(|own| own == host));
     findings.forbid("shared with the host", shared.map(|(kind, _)| kind));

@@ -21,7 +21,7 @@ pub(super) fn limits(
     let limits = [
         ("bytes of memory", enforced.memory, planned.memory.bytes()),
         ("thousandths of a CPU", enforced.millicpus, (planned.cpus.count() * 1000.0).ceil() as u64),
-        ("processes", enforced.pids, planned.pids.into()),
+        ("processes", enforced.pids.into_iter().chain(app.pids_limit).min(), planned.pids.into()),
     ];
     for (unit, enforced, planned) in limits {
         let allowed = enforced.map_or("unlimited".to_owned(), |limit| limit.to_string());

@@ -10,8 +10,15 @@ use crate::verify::evidence::{AppEvidence, Evidence};
 use crate::verify::findings::{Findings, Grade};
 
 /// Container runtimes mount these, and whatever lies below them, into every container.
-const STANDARD: [&str; 6] =
-    ["/proc", "/sys", "/dev", "/etc/hosts", "/etc/hostname", "/etc/resolv.conf"];
+const STANDARD: [&str; 7] = [
+    "/proc",
+    "/sys",
+    "/dev",
+    "/etc/hosts",
+    "/etc/hostname",
+    "/etc/resolv.conf",
+    wire::pod::CLOSED_DIR,
+];
 /// Of those, these are writable. They are held in memory, within the app's limit.
 const SHARED_MEMORY: [&str; 2] = ["/dev/mqueue", "/dev/shm"];
 

@@ -31,7 +31,8 @@ pub(super) fn names(
     };
 
     let declared = app.inspected.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-    let declared = declared.filter(|(name, _)| *name != wire::disk::VARIABLE);
+    let declared =
+        declared.filter(|(name, _)| ![wire::disk::VARIABLE, wire::pod::VARIABLE].contains(name));
     findings.forbid("not listed", declared.filter(is_stray).map(|(name, _)| name));
     let environment = &findings.need(&app.inside)?.environment;
     let actual = environment.iter().map(|(name, value)| (name.as_str(), value.expose()));

@@ -1,17 +1,50 @@
 //! Reads an image's configuration.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
-use bollard::models::{HealthConfig, ImageConfig};
 use model::plan::ImageDefaults;
 use model::spec::{Healthcheck, Span, Text};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
 
-pub(super) fn read(config: ImageConfig) -> Result<ImageDefaults> {
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct ImageConfig {
+    user: Option<String>,
+    entrypoint: Option<Vec<String>>,
+    cmd: Option<Vec<String>>,
+    working_dir: Option<String>,
+    env: Option<Vec<String>>,
+    stop_signal: Option<String>,
+    healthcheck: Option<HealthConfig>,
+    exposed_ports: Option<BTreeMap<String, IgnoredAny>>,
+    volumes: Option<BTreeMap<String, IgnoredAny>>,
+}
+
+/// Times are in nanoseconds.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct HealthConfig {
+    test: Option<Vec<String>>,
+    timeout: Option<i64>,
+    interval: Option<i64>,
+    retries: Option<i64>,
+    start_period: Option<i64>,
+    start_interval: Option<i64>,
+}
+
+/// `config` is the object of that name in the image's JSON.
+pub fn defaults(config: &Value) -> Result<ImageDefaults> {
+    let config = Option::<ImageConfig>::deserialize(config);
+    let config = config.context("the image's configuration is damaged")?.unwrap_or_default();
     let env = config.env.unwrap_or_default();
     let env = env.iter().filter_map(|entry| entry.split_once('='));
     let ports = config.exposed_ports.unwrap_or_default();
     let volumes = config.volumes.unwrap_or_default();
     let volumes = volumes
-        .iter()
+        .keys()
         .map(|path| path.parse().context("the image declares a VOLUME that cannot be given"));
     Ok(ImageDefaults {
         user: config.user.unwrap_or_default(),
@@ -23,7 +56,7 @@ pub(super) fn read(config: ImageConfig) -> Result<ImageDefaults> {
         stop_signal: config.stop_signal.filter(|signal| !signal.is_empty()),
         healthcheck: config.healthcheck.map(healthcheck),
         exposed: ports
-            .iter()
+            .keys()
             .filter_map(|port| port.trim_end_matches("/tcp").parse().ok())
             .collect(),
         volumes: volumes.collect::<Result<_>>()?,

@@ -2,63 +2,57 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
 use backend::ImageOptions;
 use model::Owner;
-use model::plan::{ImageFacts, ImageLayout};
-use model::spec::{InstanceName, MountPath, Service, ServiceName, Spec};
+use model::plan::ImageLayout;
+use model::spec::{MountPath, Service, ServiceName, Spec};
 use report::{events, text};
 
-use super::layer_settings::LayerSettings;
-use super::prepare::{self, SourceImage};
-use crate::engine::Engine;
+use crate::LayerSettings;
 
 /// Of the folders that stay read-only.
 const MAX_NAMED: usize = 12;
 
-/// `drafts` has each service's image as it was prepared for that service alone.
-pub(super) async fn settle(
-    engine: &Engine,
-    instance: &InstanceName,
+/// `layouts` has each service's image as it was prepared for that service alone. Returns the settings
+/// with which the one at `index` must be prepared again, if it must.
+pub fn settle(
     spec: &Spec,
     options: &ImageOptions,
-    drafts: Vec<(SourceImage, LayerSettings, ImageFacts)>,
-) -> Result<Vec<ImageFacts>> {
-    let layouts = Vec::from_iter(drafts.iter().map(|(.., facts)| facts.layout.clone()));
-    let mut all = Vec::new();
-    for (index, (source, mut settings, mut facts)) in drafts.into_iter().enumerate() {
-        let (name, drafted) = (&spec.services[index].name, &layouts[index]);
-        let partners = partners(&spec.services, &layouts, index);
-        let planned = partners.first().copied().unwrap_or(drafted.owner);
-        let owner = options.owners.get(name).copied().unwrap_or(planned);
-        if owner != planned {
-            events::warn(format!(
-                "{name} runs as {owner}, who owns its data, and not as {planned}; a new instance would"
-            ));
-        } else if partners.len() > 1 {
-            let others = text::listed(partners.iter().skip(1));
-            events::warn(format!(
-                "{name} runs as {owner} in place of root, so it cannot give files to {others}; \
-                 give the services that share its volumes one `user`"
-            ));
-        }
-        let is_in_root = drafted.home() == MountPath::roots_home();
-        let settled_home = options.live_in_root.get(name).filter(|it| **it != is_in_root);
-        if owner != drafted.owner || settled_home.is_some() {
-            settings.data_owner = Some(owner);
-            settings.lives_in_root = settled_home.copied().or(settings.lives_in_root);
-            facts = prepare::prepared(engine, instance, &source, &settings).await?;
-        }
-        if !facts.layout.left_out.is_empty() {
-            let folders =
-                text::printable(&text::listed(facts.layout.left_out.iter().take(MAX_NAMED)));
-            events::warn(format!(
-                "{name} cannot write to {folders}: that is too much to copy unless `--writable {name}:PATH` asks for it"
-            ));
-        }
-        all.push(facts);
+    layouts: &[ImageLayout],
+    index: usize,
+) -> Option<LayerSettings> {
+    let (service, drafted) = (&spec.services[index], &layouts[index]);
+    let (name, partners) = (&service.name, partners(&spec.services, layouts, index));
+    let planned = partners.first().copied().unwrap_or(drafted.owner);
+    let owner = options.owners.get(name).copied().unwrap_or(planned);
+    if owner != planned {
+        events::warn(format!(
+            "{name} runs as {owner}, who owns its data, and not as {planned}; a new instance would"
+        ));
+    } else if partners.len() > 1 {
+        let others = text::listed(partners.iter().skip(1));
+        events::warn(format!(
+            "{name} runs as {owner} in place of root, so it cannot give files to {others}; \
+             give the services that share its volumes one `user`"
+        ));
     }
-    Ok(all)
+    let is_in_root = drafted.home() == MountPath::roots_home();
+    let settled_home = options.live_in_root.get(name).filter(|it| **it != is_in_root);
+    (owner != drafted.owner || settled_home.is_some()).then(|| {
+        let mut settings = LayerSettings::new(spec, service, options.one_off);
+        settings.data_owner = Some(owner);
+        settings.lives_in_root = settled_home.copied().or(settings.lives_in_root);
+        settings
+    })
+}
+
+pub fn tell_of_left_out(name: &ServiceName, layout: &ImageLayout) {
+    if !layout.left_out.is_empty() {
+        let folders = text::printable(&text::listed(layout.left_out.iter().take(MAX_NAMED)));
+        events::warn(format!(
+            "{name} cannot write to {folders}: that is too much to copy unless `--writable {name}:PATH` asks for it"
+        ));
+    }
 }
 
 /// For a service that expects root, the other users who wait for it and share a volume with it,

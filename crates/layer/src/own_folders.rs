@@ -9,8 +9,8 @@ use model::spec::MountPath;
 use tarball::TarEntry;
 use wire::survey::Survey;
 
-use super::layer_settings::OwnFolderSettings;
-use super::reader::ImageReader;
+use crate::reader::ImageReader;
+use crate::settings::OwnFolderSettings;
 
 /// Any other folder in `/` was made for the app.
 const USUAL_TOP_FOLDERS: [&str; 20] = [
@@ -21,22 +21,22 @@ const USUAL_TOP_FOLDERS: [&str; 20] = [
 const MAX_FOLDERS: usize = 12;
 
 /// Takes folders for a service while they fit.
-pub(super) struct OwnFolders {
-    pub(super) taken: BTreeSet<MountPath>,
+pub(crate) struct OwnFolders {
+    pub(crate) taken: BTreeSet<MountPath>,
     /// Those that did not fit.
-    pub(super) left_out: BTreeSet<MountPath>,
+    pub(crate) left_out: BTreeSet<MountPath>,
     /// Bytes.
     room: u64,
 }
 
 impl OwnFolders {
-    pub(super) fn new(settings: Option<&OwnFolderSettings>) -> Self {
+    pub(crate) fn new(settings: Option<&OwnFolderSettings>) -> Self {
         let room = settings.map_or(0, |settings| settings.bytes);
         Self { taken: BTreeSet::new(), left_out: BTreeSet::new(), room }
     }
 
     /// Takes `/root` if it holds more than the dot files that every system has, and says whether.
-    pub(super) async fn take_roots_home(&mut self, image: &mut ImageReader<'_>) -> Result<bool> {
+    pub(crate) async fn take_roots_home(&mut self, image: &mut ImageReader<'_>) -> Result<bool> {
         let home = MountPath::roots_home();
         if !image.is_folder(&home).await? {
             return Ok(false);
@@ -60,7 +60,7 @@ impl OwnFolders {
     }
 
     /// `mounted` are the real paths of the service's other mounts, within which it needs none.
-    pub(super) async fn take(
+    pub(crate) async fn take(
         &mut self,
         image: &mut ImageReader<'_>,
         wanted: Vec<MountPath>,
@@ -95,7 +95,7 @@ impl OwnFolders {
 }
 
 /// The folders that the service should have, the most needed first, and each before those in it.
-pub(super) fn wanted(
+pub(crate) fn wanted(
     survey: &Survey,
     working_dir: Option<&MountPath>,
     for_root: bool,

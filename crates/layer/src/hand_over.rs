@@ -10,28 +10,28 @@ use session_protocol::archive::append_symlink;
 use tar::EntryType;
 use tarball::{Archive, TarEntry};
 
-use super::layer_settings::VolumeStart;
-use super::reader::ImageReader;
-use crate::engine::PathKind;
+use crate::reader::ImageReader;
+use crate::reader::PathKind;
+use crate::settings::VolumeStart;
 
 /// The engine puts these into every container.
 const OF_THE_ENGINE: [&str; 4] = ["dev", "proc", "sys", ".dockerenv"];
 const MAX_CLOSED: usize = 64;
 const MAX_CLOSED_BYTES: u64 = 256 << 20;
 
-pub(super) struct HandOver<'a, 'b> {
-    pub(super) image: &'a mut ImageReader<'b>,
-    pub(super) layer: &'a mut Archive,
-    pub(super) owner: Owner,
+pub(crate) struct HandOver<'a, 'b> {
+    pub(crate) image: &'a mut ImageReader<'b>,
+    pub(crate) layer: &'a mut Archive,
+    pub(crate) owner: Owner,
 }
 
 impl HandOver<'_, '_> {
-    pub(super) async fn everything(&mut self) -> Result<()> {
+    pub(crate) async fn everything(&mut self) -> Result<()> {
         self.copy(Path::new("/")).await.map(drop)
     }
 
     /// What only root could read or run, as far as it is small. It stays read-only.
-    pub(super) async fn closed(&mut self, paths: impl Iterator<Item = MountPath>) -> Result<()> {
+    pub(crate) async fn closed(&mut self, paths: impl Iterator<Item = MountPath>) -> Result<()> {
         let mut room = MAX_CLOSED_BYTES;
         for path in paths.take(MAX_CLOSED) {
             if let Some(bytes) = self.image.fetch(&path, room).await? {
@@ -43,7 +43,7 @@ impl HandOver<'_, '_> {
     }
 
     /// Lets the app walk down to a mount.
-    pub(super) async fn way_to(&mut self, path: &MountPath) -> Result<()> {
+    pub(crate) async fn way_to(&mut self, path: &MountPath) -> Result<()> {
         let parents: Vec<&Path> = Path::new(path.as_str()).ancestors().skip(1).collect();
         for parent in parents.into_iter().rev().skip(1) {
             if !self.open(parent).await? {
@@ -54,7 +54,7 @@ impl HandOver<'_, '_> {
     }
 
     /// Lets the app enter a folder, as it could not a `/root` of mode 700. Returns whether it is one.
-    pub(super) async fn open(&mut self, folder: &Path) -> Result<bool> {
+    pub(crate) async fn open(&mut self, folder: &Path) -> Result<bool> {
         match self.image.stat(folder).await? {
             Some(PathKind::Folder { mode }) if mode & 0o001 != 0 => {}
             Some(PathKind::Folder { .. }) | None => self.layer.folder(folder, self.owner, 0o755)?,
@@ -64,7 +64,7 @@ impl HandOver<'_, '_> {
     }
 
     /// Returns whether the folder holds anything.
-    pub(super) async fn volume(&mut self, path: &MountPath, start: VolumeStart) -> Result<bool> {
+    pub(crate) async fn volume(&mut self, path: &MountPath, start: VolumeStart) -> Result<bool> {
         let path = Path::new(path.as_str());
         let (mut mode, mut entries) = (0o755, 0);
         match self.image.stat(path).await? {

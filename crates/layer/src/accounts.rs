@@ -4,23 +4,23 @@ use anyhow::{Context, Result, ensure};
 use model::Owner;
 use wire::layout::{APP_UID, DATA_DIR, PADDOCK_UID};
 
-pub(super) struct Accounts {
-    pub(super) passwd: String,
-    pub(super) group: String,
+pub(crate) struct Accounts {
+    pub(crate) passwd: String,
+    pub(crate) group: String,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct User {
-    pub(super) owner: Owner,
+pub(crate) struct User {
+    pub(crate) owner: Owner,
     /// The home that the image lists for a non-root user of its own.
-    pub(super) home: Option<String>,
+    pub(crate) home: Option<String>,
     /// Whether it stands in for root.
-    pub(super) is_root: bool,
+    pub(crate) is_root: bool,
 }
 
 impl Accounts {
     /// `wanted` is `user[:group]`, by name or number. Root, as user or group, is never the answer.
-    pub(super) fn choose(&self, wanted: &str) -> Result<User> {
+    pub(crate) fn choose(&self, wanted: &str) -> Result<User> {
         let (user, group) = wanted.split_once(':').unwrap_or((wanted, ""));
         let uid = match user {
             "" | "root" => 0,
@@ -52,7 +52,7 @@ impl Accounts {
     }
 
     /// Makes sure that both ids have a name, and that the user's listed home is `home`.
-    pub(super) fn enrol(&mut self, Owner { uid, gid }: Owner, home: Option<&str>) {
+    pub(crate) fn enrol(&mut self, Owner { uid, gid }: Owner, home: Option<&str>) {
         let home = home.unwrap_or(DATA_DIR);
         self.passwd = match by_id(&self.passwd, uid).filter(|fields| fields.len() == 7) {
             Some(fields) => {
@@ -64,7 +64,16 @@ impl Accounts {
         // The runtime takes a group's name for its id, and would give the app that group too.
         let name = gid.to_string();
         let kept = self.group.lines().filter(|line| line.trim().split(':').next() != Some(&name));
-        self.group = kept.map(|line| format!("{line}\n")).collect();
+        // containerd would also give it each group that lists it as a member.
+        let user = by_id(&self.passwd, uid).map_or("", |fields| fields[0]);
+        let without_user = |line: &str| match line.rsplit_once(':') {
+            Some((group, members)) => {
+                let others = Vec::from_iter(members.split(',').filter(|it| it.trim() != user));
+                format!("{group}:{}\n", others.join(","))
+            }
+            None => format!("{line}\n"),
+        };
+        self.group = kept.map(without_user).collect();
         if by_id(&self.group, gid).is_none() {
             self.group = with_entry(&self.group, gid, &format!("x:{gid}:"));
         }
@@ -123,11 +132,11 @@ mod tests {
     #[test]
     fn enrolling_names_a_stranger_and_moves_a_known_users_home() {
         let mut files = accounts();
-        files.group += "1000:x:0:";
+        files.group += "1000:x:0:\nsudo:x:27:ops,node";
         files.enrol(Owner { uid: 1000, gid: 1000 }, None);
         files.enrol(Owner { uid: 999, gid: 50 }, None);
         assert!(files.passwd.contains("\nnode:x:1000:1000::/home/agent:/bin/bash\n"));
         assert!(files.passwd.ends_with("/bin/sh\nagent:x:999:50::/home/agent:/bin/sh\n"));
-        assert_eq!(files.group, "root:x:0:\nstaff:x:50:\nagent:x:1000:\n");
+        assert_eq!(files.group, "root:x:0:\nstaff:x:50:\nsudo:x:27:ops\nagent:x:1000:\n");
     }
 }

@@ -11,37 +11,37 @@ use serde::Serialize;
 const MOST_OWN_BYTES: u64 = 1 << 30;
 
 #[derive(Debug, Clone, Serialize)]
-pub(super) struct LayerSettings {
-    pub(super) user: Option<String>,
+pub struct LayerSettings {
+    pub(crate) user: Option<String>,
     /// Takes the place of the user that the image or the settings name.
-    pub(super) data_owner: Option<Owner>,
+    pub(crate) data_owner: Option<Owner>,
     /// Whether it keeps root's home, if it would run as root. `None` leaves that to the image.
-    pub(super) lives_in_root: Option<bool>,
-    pub(super) writable_root: bool,
-    pub(super) volumes: BTreeMap<MountPath, VolumeStart>,
-    pub(super) other_mounts: BTreeSet<MountPath>,
+    pub(crate) lives_in_root: Option<bool>,
+    pub(crate) writable_root: bool,
+    pub(crate) volumes: BTreeMap<MountPath, VolumeStart>,
+    pub other_mounts: BTreeSet<MountPath>,
     /// Those of them that are single files.
-    pub(super) files: BTreeSet<MountPath>,
+    pub files: BTreeSet<MountPath>,
     own_folders: Option<OwnFolderSettings>,
 }
 
 /// How a volume begins.
 #[derive(Debug, Clone, Copy, Default, Serialize)]
-pub(super) struct VolumeStart {
-    pub(super) empty: bool,
+pub(crate) struct VolumeStart {
+    pub(crate) empty: bool,
     /// Services with other users mount it too.
-    pub(super) shared: bool,
+    pub(crate) shared: bool,
 }
 
 #[derive(Debug, Clone, Serialize)]
-pub(super) struct OwnFolderSettings {
-    pub(super) working_dir: Option<String>,
-    pub(super) bytes: u64,
+pub(crate) struct OwnFolderSettings {
+    pub(crate) working_dir: Option<String>,
+    pub(crate) bytes: u64,
     replaces_command: bool,
 }
 
 impl LayerSettings {
-    pub(super) fn new(spec: &Spec, service: &Service, one_off: bool) -> Self {
+    pub fn new(spec: &Spec, service: &Service, one_off: bool) -> Self {
         let own = service.persist.iter().chain(&service.writable);
         let own = own.cloned().chain([MountPath::data_dir()]);
         let mut volumes: BTreeMap<_, _> = own.map(|path| (path, VolumeStart::default())).collect();
@@ -80,7 +80,7 @@ impl LayerSettings {
     }
 
     /// `None` also for a bare image under another command, which says nothing of what will run.
-    pub(super) fn own_folders(&self, image: &ImageDefaults) -> Option<OwnFolderSettings> {
+    pub(crate) fn own_folders(&self, image: &ImageDefaults) -> Option<OwnFolderSettings> {
         let mut own = self.own_folders.clone()?;
         own.working_dir = own.working_dir.or(image.working_dir.clone()).filter(|it| it != "/");
         let is_bare =

@@ -1,26 +1,26 @@
-//! Our layer: the supervisor, a name for the app's user, and its folders under its ownership.
+//! Writes the layer.
 //!
-//! The engine fills a new volume from the folder that it is mounted on, owners included. That is
+//! A new volume is filled from the folder that it is mounted on, owners included. That is
 //! how volumes come to belong to the app without a container that may `chown`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use backend::Programs;
 use model::Owner;
 use model::plan::{ImageDefaults, ImageLayout};
 use model::spec::MountPath;
 use tarball::Archive;
-use wire::layout::{CONTROL_DIR, GATE_FILE, PROGRAMS_DIR, WORKSPACE_DIR};
+use wire::layout::{CONTROL_DIR, GATE_FILE, PROBE, PROGRAMS_DIR, SUPERVISOR, WORKSPACE_DIR};
 use wire::survey::Survey;
 
-use super::accounts::{Accounts, User};
-use super::hand_over::HandOver;
-use super::layer_settings::{LayerSettings, VolumeStart};
-use super::own_folders::{self, OwnFolders};
-use super::reader::ImageReader;
-use crate::engine::PathKind;
-use crate::own_images;
+use crate::accounts::{Accounts, User};
+use crate::hand_over::HandOver;
+use crate::own_folders::{self, OwnFolders};
+use crate::reader::PathKind;
+use crate::reader::{ImageFiles, ImageReader};
+use crate::settings::{LayerSettings, VolumeStart};
 
 /// All that is decided about a layer before any of it is written.
 struct Draft {
@@ -32,15 +32,18 @@ struct Draft {
     closed: Vec<MountPath>,
 }
 
-/// Returns the layer's content.
-pub(super) async fn assemble(
-    mut image: ImageReader<'_>,
+/// Returns the layer's content, in which a path may occur twice. `source` is the ID of the image.
+pub async fn assemble(
+    files: &dyn ImageFiles,
+    source: &str,
+    programs: &Programs,
     defaults: &ImageDefaults,
     settings: &LayerSettings,
 ) -> Result<(Archive, ImageLayout)> {
+    let mut image = ImageReader::new(files);
     ensure!(image.stat(Path::new(PROGRAMS_DIR)).await?.is_none(), "it has its own {PROGRAMS_DIR}");
     let Draft { mut layout, accounts, volumes, other_mounts, closed } =
-        draft(&mut image, defaults, settings).await?;
+        draft(&mut image, source, defaults, settings).await?;
     let (mut layer, owner) = (Archive::new()?, layout.owner);
 
     // Of two entries for a path, the later holds.
@@ -80,14 +83,23 @@ pub(super) async fn assemble(
             settings.writable_root || volumes.keys().any(|it| path.starts_with(it.as_str()));
         layer.file(path, if is_writable { owner } else { Owner::ROOT }, 0o644, text.as_bytes())?;
     }
-    own_images::add_supervisor(&mut layer, &image.engine.programs)?;
+    add_supervisor(&mut layer, programs)?;
     layer.folder(CONTROL_DIR, Owner::ROOT, 0o755)?;
     layer.file(GATE_FILE, Owner::ROOT, 0o444, b"")?;
     Ok((layer, layout))
 }
 
+/// Adds the folder that every app container gets.
+pub fn add_supervisor(archive: &mut Archive, programs: &Programs) -> Result<()> {
+    let [supervisor, probe] = (programs.supervisor_and_probe)();
+    archive.folder(PROGRAMS_DIR, Owner::ROOT, 0o755)?;
+    archive.file(SUPERVISOR, Owner::ROOT, 0o755, &supervisor)?;
+    archive.file(PROBE, Owner::ROOT, 0o755, &probe)
+}
+
 async fn draft(
     image: &mut ImageReader<'_>,
+    source: &str,
     defaults: &ImageDefaults,
     settings: &LayerSettings,
 ) -> Result<Draft> {
@@ -114,7 +126,7 @@ async fn draft(
     for path in defaults.volumes.iter().chain(&own_home) {
         stated.entry(path.clone()).or_default();
     }
-    let mut layout = ImageLayout::new(image.helpers.image.clone(), owner);
+    let mut layout = ImageLayout::new(source.to_owned(), owner);
     (layout.own_home, layout.expects_root) = (own_home, user.is_root);
     layout.run_folders = image.run_folders().await?;
     for path in stated.keys().chain(&settings.other_mounts) {

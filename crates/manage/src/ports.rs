@@ -12,22 +12,22 @@ use session::{Session, Tunnel};
 use session_protocol::{CHUNK, Failure, Sender, Stream};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::spawn_local;
+use tokio::task::{JoinSet, spawn_local};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-pub(super) struct Ports {
+pub(crate) struct Ports {
     session: Session,
     open: RefCell<HashMap<u16, SocketAddr>>,
     closing: CancellationToken,
 }
 
 impl Ports {
-    pub(super) fn new(session: Session) -> Self {
+    pub(crate) fn new(session: Session) -> Self {
         Self { session, open: RefCell::default(), closing: CancellationToken::new() }
     }
 
-    pub(super) fn url(&self, port: u16) -> Result<String> {
+    pub(crate) fn url(&self, port: u16) -> Result<String> {
         ensure!(port > 0, "a port is a number from 1 to 65535");
         ensure!(!self.session.is_closed(), session_protocol::Error::Closed);
         let known = self.open.borrow().get(&port).copied();
@@ -35,7 +35,7 @@ impl Ports {
         Ok(format!("http://{address}"))
     }
 
-    pub(super) fn close(&self) {
+    pub(crate) fn close(&self) {
         self.closing.cancel();
     }
 
@@ -45,24 +45,31 @@ impl Ports {
         listener.set_nonblocking(true)?;
         let (address, listener) = (listener.local_addr()?, TcpListener::from_std(listener)?);
         self.open.borrow_mut().insert(port, address);
-        let (session, closing) = (self.session.clone(), self.closing.clone());
-        spawn_local(self.closing.clone().run_until_cancelled_owned(async move {
-            loop {
-                let Ok((client, _)) = listener.accept().await else {
-                    // Out of descriptors or memory, which may pass.
-                    sleep(Duration::from_millis(100)).await;
-                    continue;
-                };
-                let serve = serve(session.clone(), port, client);
-                spawn_local(closing.clone().run_until_cancelled_owned(serve));
-            }
-        }));
+        let session = self.session.clone();
+        let accepting = async move { accept(&listener, &session, port, &[]).await };
+        spawn_local(self.closing.clone().run_until_cancelled_owned(accepting));
         Ok(address)
     }
 }
 
-async fn serve(session: Session, port: u16, mut client: TcpStream) {
-    let Err(error) = relay(&session, port, &mut client).await else { return };
+/// Leads each connection to `port`, for ever. `hosts` are the names that it serves beside loopback's.
+/// Dropping it ends the connections.
+pub(crate) async fn accept(listener: &TcpListener, session: &Session, port: u16, hosts: &[String]) {
+    let mut connections = JoinSet::new();
+    loop {
+        while connections.try_join_next().is_some() {}
+        match listener.accept().await {
+            Ok((client, _)) => {
+                drop(connections.spawn_local(serve(session.clone(), port, hosts.to_vec(), client)))
+            }
+            // Out of descriptors or memory, which may pass.
+            Err(_) => sleep(Duration::from_millis(100)).await,
+        }
+    }
+}
+
+async fn serve(session: Session, port: u16, hosts: Vec<String>, mut client: TcpStream) {
+    let Err(error) = relay(&session, port, &hosts, &mut client).await else { return };
     if let Some(refusal) = error.downcast_ref::<GateRefusal>() {
         let text = format!("{refusal}; use 127.0.0.1 or localhost\n");
         let head = "HTTP/1.1 403 Forbidden\r\nContent-Type: text/plain\r\nConnection: close";
@@ -77,19 +84,28 @@ async fn serve(session: Session, port: u16, mut client: TcpStream) {
     let _ = client.set_zero_linger();
 }
 
-async fn relay(session: &Session, port: u16, client: &mut TcpStream) -> Result<()> {
+async fn relay(
+    session: &Session,
+    port: u16,
+    hosts: &[String],
+    client: &mut TcpStream,
+) -> Result<()> {
     client.set_nodelay(true)?;
     let Tunnel { input, output } = session.connect(port)?;
     let (reader, mut writer) = client.split();
     tokio::select! {
         ended = output.copy_to(&mut writer) => ended,
-        Err(error) = pass_inwards(reader, &input) => Err(error),
+        Err(error) = pass_inwards(reader, hosts, &input) => Err(error),
     }
 }
 
 /// A web page can point a name of its own at 127.0.0.1, so requests pass the gate of a published port.
-async fn pass_inwards(mut client: impl AsyncRead + Unpin, input: &Sender) -> Result<()> {
-    let (mut gate, mut chunk) = (Gate::new(&[]), Vec::with_capacity(CHUNK));
+async fn pass_inwards(
+    mut client: impl AsyncRead + Unpin,
+    hosts: &[String],
+    input: &Sender,
+) -> Result<()> {
+    let (mut gate, mut chunk) = (Gate::new(hosts), Vec::with_capacity(CHUNK));
     while !gate.has_refused() && client.read_buf(&mut chunk).await? > 0 {
         let passed = gate.pass(&chunk);
         if let Some(refusal) = gate.refusal.clone().filter(|_| !gate.has_admitted) {

@@ -1,0 +1,98 @@
+//! Sessions, the control channel and logs. The first two run over `exec`, in containers of our own user,
+//! since a pod's `exec` cannot choose one.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context as Task, Poll};
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use backend::{ByteStream, Channels, Container, ControlChannel, Duplex, LogQuery, Termination};
+use model::plan::EGRESS;
+use model::spec::InstanceName;
+use session::Session;
+use tokio::io::{AsyncRead, ReadBuf};
+use wire::layout::{EGRESS_PROXY, SUPERVISOR};
+
+use crate::Cluster;
+use crate::api::{Command, Kind};
+use crate::listing::{self, Address};
+use crate::marks::PodNotes;
+use crate::pod::{self, DOOR, Disposable};
+
+/// Keeps a pod for as long as it is read.
+struct Owning {
+    reader: Pin<Box<dyn AsyncRead + Send>>,
+    _pod: Option<Arc<Disposable>>,
+}
+
+#[async_trait]
+impl Channels for Cluster {
+    async fn open_session(&self, instance: &InstanceName, service: &str) -> Result<Session> {
+        self.relay(&instance.project(), service, None).await
+    }
+
+    async fn open_control(&self, instance: &InstanceName) -> Result<ControlChannel> {
+        let command = Command {
+            pod: &instance.project(),
+            container: EGRESS,
+            argv: &[EGRESS_PROXY, "control"],
+        };
+        self.api.exec(command).await.map(ControlChannel::new)
+    }
+
+    async fn wait(&self, instance: &InstanceName, service: &str) -> Result<i64> {
+        let member = |pod: &_| {
+            listing::members(pod, &PodNotes::of(pod).ok()?)
+                .into_iter()
+                .find(|it| it.service == service)
+        };
+        let has_ended =
+            |pod: &_| pod::has_ended(pod) || member(pod).is_none_or(|it| it.exit_code.is_some());
+        let pod = self.main_pod(instance).await?.context("its pod is gone")?;
+        let pod =
+            self.api.await_state(Kind::Pods, pod, has_ended).await?.context("its pod is gone")?;
+        member(&pod).and_then(|it| it.exit_code).with_context(|| format!("{service} has never run"))
+    }
+
+    async fn termination(&self, container: &Container) -> Result<Option<Termination>> {
+        let Address { pod, container, uid } = Address::of(container);
+        let pod = self.api.get(Kind::Pods, pod).await?.filter(|pod| pod["metadata"]["uid"] == uid);
+        let was_killed =
+            |pod| pod::state_of(&pod, container)["terminated"]["reason"] == "OOMKilled";
+        Ok(pod.map(|pod| Termination { ran_out_of_memory: was_killed(pod) }))
+    }
+
+    /// The node keeps stdout and stderr as one.
+    fn logs(&self, container: &Container, query: LogQuery) -> ByteStream {
+        let Address { pod, container, .. } = Address::of(container);
+        self.api.log(pod, container, query)
+    }
+}
+
+impl Cluster {
+    /// With a pod that it `owns`, the service ends and the pod is deleted when the session does.
+    pub(crate) async fn relay(
+        &self,
+        pod: &str,
+        service: &str,
+        owns: Option<Arc<Disposable>>,
+    ) -> Result<Session> {
+        let argv = [SUPERVISOR, "relay", service, "--own"];
+        let argv = &argv[..3 + usize::from(owns.is_some())];
+        let Duplex { reader, writer } =
+            self.api.exec(Command { pod, container: DOOR, argv }).await?;
+        Session::open(Owning { reader, _pod: owns }, writer).await
+    }
+}
+
+impl AsyncRead for Owning {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        task: &mut Task,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        self.reader.as_mut().poll_read(task, buffer)
+    }
+}
