@@ -115,6 +115,8 @@ impl Cluster {
     }
 }
 
+/// A file system keeps up to a tenth for itself.
 fn requests(room: u64) -> Value {
+    let room = room.saturating_add(room / 10);
     json!({"requests": {"storage": format!("{}Gi", room.saturating_add(SPARE_BYTES).div_ceil(1 << 30))}})
 }

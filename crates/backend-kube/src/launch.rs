@@ -15,7 +15,6 @@ use model::plan::{Launch, Placement, Plan, Subnet, Wiring};
 use report::events;
 use serde_json::{Value, json};
 
-use crate::api::is_being_deleted;
 use crate::marks::PodNotes;
 use crate::pod::{self, Disposable, PodPlacement, Timing};
 use crate::{Cluster, claim, limits, listing};
@@ -50,7 +49,7 @@ impl Cluster {
             let notes = PodNotes::of(&old)?;
             let is_whole = !listing::members(&old, &notes).iter().any(Container::is_down)
                 && pod::is_running(&old, pod::DOOR);
-            if notes.deadline == until && is_whole && !is_being_deleted(&old) {
+            if notes.deadline == until && is_whole {
                 pod::described(launch, Timing::of(&old)?)?.judge(&old)?;
                 return self.open_channels(launch, &old, None).await;
             }

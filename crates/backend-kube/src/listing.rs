@@ -111,7 +111,8 @@ pub(crate) fn members(pod: &Value, notes: &PodNotes) -> Vec<Container> {
             id: id(pod, container),
             role: Some(role),
             service: service.to_owned(),
-            running: pod::is_running(pod, container),
+            // One that somebody has deleted is as good as ended.
+            running: pod::is_running(pod, container) && !is_being_deleted(pod),
             exit_code: state["terminated"]["exitCode"].as_i64(),
             deadline: Some(notes.deadline),
             one_off: notes.one_off,

@@ -13,6 +13,7 @@ const TABLE: &[u8] = b"paddock\0";
 /// After connection tracking, and before any address translation could turn a packet to loopback.
 const PRIORITY: i32 = -150;
 const LOOPBACK: u32 = 1;
+const IPV4_DESTINATION: i32 = 16;
 const ESTABLISHED: u32 = 2;
 const RELATED: u32 = 4;
 
@@ -46,16 +47,20 @@ fn load() -> Result<()> {
     let is = |key, value: &[u8]| [meta(key), compare(NFT_CMP_EQ, value)].concat();
     let ipv4 = is(libc::NFT_META_NFPROTO, &[libc::NFPROTO_IPV4 as u8]);
     let tcp = is(libc::NFT_META_L4PROTO, &[libc::IPPROTO_TCP as u8]);
+    let udp = is(libc::NFT_META_L4PROTO, &[libc::IPPROTO_UDP as u8]);
+    let from_port_53 = has(libc::NFT_PAYLOAD_TRANSPORT_HEADER, 0, &53_u16.to_be_bytes());
     let ours = is(libc::NFT_META_SKUID, &PADDOCK_UID.to_ne_bytes());
     let anothers =
         [meta(libc::NFT_META_SKUID), compare(NFT_CMP_NEQ, &PADDOCK_UID.to_ne_bytes())].concat();
-    let to_marker = [destination(), compare(NFT_CMP_EQ, &SEAL_MARKER.octets())].concat();
+    let to_marker = has(libc::NFT_PAYLOAD_NETWORK_HEADER, IPV4_DESTINATION, &SEAL_MARKER.octets());
     let by_loopback = |key| is(key, &LOOPBACK.to_ne_bytes());
     let (accept, drop) = (verdict(NF_ACCEPT), verdict(NF_DROP));
     let reset = expression("reject", &[number(1, libc::NFT_REJECT_TCP_RST)]);
 
-    let outwards: [&[&[u8]]; 6] = [
+    let outwards: [&[&[u8]]; 7] = [
         &[&ipv4, &to_marker, &drop],
+        // By IPv6 an app can take any source address, and so could answer in the resolver's place.
+        &[&anothers, &udp, &from_port_53, &drop],
         &[&by_loopback(libc::NFT_META_OIF), &accept],
         &[&ipv4, &ours, &accept],
         // Before the last rule, since an app can bind a port whose flow `egress` has finished with.
@@ -110,10 +115,11 @@ fn meta(key: i32) -> Vec<u8> {
     expression("meta", &[number(1, NFT_REG_1), number(2, key)])
 }
 
-/// Of an IPv4 packet.
-fn destination() -> Vec<u8> {
-    let base = libc::NFT_PAYLOAD_NETWORK_HEADER;
-    expression("payload", &[number(1, NFT_REG_1), number(2, base), number(3, 16), number(4, 4)])
+/// Whether one of the packet's headers has these bytes at that offset.
+fn has(header: i32, offset: i32, bytes: &[u8]) -> Vec<u8> {
+    let field =
+        [number(1, NFT_REG_1), number(2, header), number(3, offset), number(4, bytes.len() as i32)];
+    [expression("payload", &field), compare(NFT_CMP_EQ, bytes)].concat()
 }
 
 fn in_state(states: u32) -> Vec<u8> {

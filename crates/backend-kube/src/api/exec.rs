@@ -12,7 +12,7 @@ use report::text;
 use serde_json::Value;
 use tokio::io::{AsyncReadExt, DuplexStream};
 use tokio::sync::mpsc;
-use tokio::time::timeout;
+use tokio::time::{Instant, interval_at, timeout};
 use tokio_tungstenite::tungstenite::{self, Message};
 use tokio_util::io::StreamReader;
 
@@ -98,6 +98,7 @@ async fn send(
     can_close: bool,
 ) -> Result<()> {
     let (mut chunk, mut is_open) = (vec![STDIN; CHUNK], true);
+    let mut pings = interval_at(Instant::now() + PING, PING);
     loop {
         tokio::select! {
             length = input.read(&mut chunk[1..]), if is_open => match length? {
@@ -108,7 +109,7 @@ async fn send(
                 }
                 length => socket.send(Message::binary(chunk[..=length].to_vec())).await?,
             },
-            () = tokio::time::sleep(PING) => socket.send(Message::Ping(Bytes::new())).await?,
+            _ = pings.tick() => socket.send(Message::Ping(Bytes::new())).await?,
         }
     }
 }

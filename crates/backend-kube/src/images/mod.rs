@@ -60,6 +60,11 @@ impl Images for Cluster {
         if !options.one_off {
             limits::refuse_shared_ports(spec, &all)?;
         }
+        if spec.services.len() > 1 {
+            report::events::note(
+                "note: in a pod, each service reaches the others as localhost, whom a server may trust",
+            );
+        }
         Ok(all)
     }
 
