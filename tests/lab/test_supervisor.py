@@ -147,13 +147,13 @@ def test_only_the_relays_user_gets_a_session(box):
     assert [greeting(user) for user in (64999, 1000, 0)] == ["paddock-session 1\n", "", ""]
 
 
-def test_a_relay_hands_its_session_to_nobody_who_lacks_the_token(manage):
+def test_a_relay_hands_its_session_to_nobody_who_lacks_the_answer(manage):
     impostor = f"""if True:
         import socket, subprocess
         listener = socket.socket(socket.AF_UNIX)
         listener.bind("\\0paddock-supervisor-3")
         listener.listen()
-        doorway = {{"PADDOCK_POD": '{{"db": {{"number": 3, "token": "right"}}}}'}}
+        doorway = {{"PADDOCK_POD": '{{"db": {{"number": 3, "password": "", "answer": "right"}}}}'}}
         subprocess.Popen(["{SUPERVISOR}", "relay", "db"], env=doorway)
         relay = listener.accept()[0]
         relay.recv(1)

@@ -1,18 +1,14 @@
 //! Sessions, the control channel and logs. The first two run over `exec`, in containers of our own user,
 //! since a pod's `exec` cannot choose one.
 
-use std::io;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context as Task, Poll};
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
-use backend::{ByteStream, Channels, Container, ControlChannel, Duplex, LogQuery, Termination};
+use backend::{ByteStream, Channels, Container, ControlChannel, LogQuery, Termination};
 use model::plan::EGRESS;
 use model::spec::InstanceName;
 use session::Session;
-use tokio::io::{AsyncRead, ReadBuf};
 use wire::layout::{EGRESS_PROXY, SUPERVISOR};
 
 use crate::Cluster;
@@ -20,12 +16,6 @@ use crate::api::{Command, Kind};
 use crate::listing::{self, Address};
 use crate::marks::PodNotes;
 use crate::pod::{self, DOOR, Disposable};
-
-/// Keeps a pod for as long as it is read.
-struct Owning {
-    reader: Pin<Box<dyn AsyncRead + Send>>,
-    _pod: Option<Arc<Disposable>>,
-}
 
 #[async_trait]
 impl Channels for Cluster {
@@ -81,18 +71,10 @@ impl Cluster {
     ) -> Result<Session> {
         let argv = [SUPERVISOR, "relay", service, "--own"];
         let argv = &argv[..3 + usize::from(owns.is_some())];
-        let Duplex { reader, writer } =
-            self.api.exec(Command { pod, container: DOOR, argv }).await?;
-        Session::open(Owning { reader, _pod: owns }, writer).await
-    }
-}
-
-impl AsyncRead for Owning {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        task: &mut Task,
-        buffer: &mut ReadBuf,
-    ) -> Poll<io::Result<()>> {
-        self.reader.as_mut().poll_read(task, buffer)
+        let mut relay = self.api.exec(Command { pod, container: DOOR, argv }).await?;
+        if let Some(pod) = owns {
+            relay = pod.kept_by(relay);
+        }
+        Session::open(relay.reader, relay.writer).await
     }
 }

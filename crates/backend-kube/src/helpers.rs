@@ -21,6 +21,8 @@ use crate::{Cluster, api};
 const IDLE: Duration = Duration::from_secs(30);
 const HELPER: &str = "helper";
 const PROCESSES: u64 = 256;
+/// `fork` works on two instances, and `gc` on all.
+const MAX_KEPT: usize = 2;
 
 /// For each instance, the pod in which root reaches its volumes. One command's steps share it.
 #[derive(Default)]
@@ -44,9 +46,10 @@ impl AccessPods {
         self.pods().values().any(|(own, _)| is_same(&own.pod, pod))
     }
 
-    pub(crate) fn dismiss(&self, instance: &InstanceName) {
-        let dismissed = self.pods().remove(instance);
-        drop(dismissed);
+    /// Returns the node that it was on.
+    pub(crate) fn dismiss(&self, instance: &InstanceName) -> Option<String> {
+        let (dismissed, _) = self.pods().remove(instance)?;
+        Some(pod::node_of(&dismissed.pod).to_owned())
     }
 
     fn pods(&self) -> MutexGuard<'_, BTreeMap<InstanceName, (Arc<Disposable>, Instant)>> {
@@ -57,8 +60,11 @@ impl AccessPods {
 impl Cluster {
     pub(crate) async fn access_pod(&self, instance: &InstanceName) -> Result<Arc<Disposable>> {
         let _turn = self.access.starting.lock().await;
-        // A command that goes through many instances keeps one such pod at a time.
-        let known = std::mem::take(&mut *self.access.pods()).remove(instance);
+        let known = self.access.pods().remove(instance);
+        if self.access.pods().len() >= MAX_KEPT {
+            // Those that a program still runs in stay until it ends.
+            let _others = std::mem::take(&mut *self.access.pods());
+        }
         let mut kept = None;
         if let Some((known, _)) = known.filter(|(_, used)| used.elapsed() < IDLE / 2) {
             // Another command may have tidied it away.
@@ -81,9 +87,10 @@ impl Cluster {
         Ok(access)
     }
 
-    /// In a pod whose one container is an [`idler`].
-    pub(crate) async fn run_in(&self, helper: &Disposable, argv: &[&str]) -> Result<Duplex> {
-        self.api.exec(Command { pod: name_of(&helper.pod), container: HELPER, argv }).await
+    /// In a pod whose one container is an [`idler`]. The pod stays for as long as the output is read.
+    pub(crate) async fn run_in(&self, helper: &Arc<Disposable>, argv: &[&str]) -> Result<Duplex> {
+        let command = Command { pod: name_of(&helper.pod), container: HELPER, argv };
+        Ok(helper.kept_by(self.api.exec(command).await?))
     }
 
     /// The pod ends with the session.
@@ -106,7 +113,7 @@ impl Cluster {
             resources: helper.resources,
             processes: PROCESSES,
             // It has no neighbour that could take its place.
-            token: "",
+            secrets: Default::default(),
             is_owned: true,
             volumes: helper.volumes,
             ways: pod::ways(helper.volumes, &*NAME_FILES),

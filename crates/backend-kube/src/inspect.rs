@@ -1,6 +1,7 @@
 //! For `verify`: holds the pod as it now is against the launch, and starts the canaries.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
@@ -61,25 +62,24 @@ impl Inspector for Cluster {
 
     async fn start_canary(&self, launch: &Launch, site: CanarySite) -> Result<Lent<Duplex>> {
         let name = &launch.plan.name;
-        let (value, helper) = match site {
+        let value = match site {
             CanarySite::Host => bail!("no pod of ours shares a node's network"),
-            CanarySite::Door => (
+            CanarySite::Door => {
                 self.api
                     .exec(Command { pod: &name.project(), container: DOOR, argv: &[PROBE] })
-                    .await?,
-                None,
-            ),
+                    .await?
+            }
             CanarySite::Uplink => {
                 let mut draft = Draft::new(name, Some("canary"));
                 draft.add(
                     "containers",
                     idler(&PodPlacement::of(launch)?.parts, Owner::PADDOCK, Resources::SMALL),
                 );
-                let helper = self.start_disposable(draft).await?;
-                (self.run_in(&helper, &[PROBE]).await?, Some(helper))
+                self.run_in(&Arc::new(self.start_disposable(draft).await?), &[PROBE]).await?
             }
         };
-        Ok(Lent { value, give_back: async move { Ok(drop(helper)) }.boxed() })
+        // Its pod goes with the stream.
+        Ok(Lent { value, give_back: async { Ok(()) }.boxed() })
     }
 }
 

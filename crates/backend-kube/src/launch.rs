@@ -65,9 +65,9 @@ impl Cluster {
         }
         launch.plan.services.iter().try_for_each(may_start)?;
         self.leases.require(name).await?;
-        // It may hold the claim on another node, and it counts against the quota.
-        self.access.dismiss(name);
-        let draft = pod::described(launch, Timing { until, fills: !has_run })?;
+        let mut draft = pod::described(launch, Timing { until, fills: !has_run })?;
+        // The helper counts against the quota. Its node has the claim attached, and moving that is slow.
+        self.access.dismiss(name).inspect(|node| draft.prefer(node));
         if launch.plan.one_off {
             let pod = self.start_disposable(draft).await?;
             return self.open_channels(launch, &pod.pod.clone(), Some(pod)).await;
@@ -88,12 +88,13 @@ impl Cluster {
         }
         let mut placed = PodPlacement {
             parts,
-            tokens: BTreeMap::new(),
+            secrets: BTreeMap::new(),
             stocked: BTreeMap::new(),
             has_run: false,
         };
         for service in &plan.services {
-            placed.tokens.insert(service.name.clone(), [(); 4].map(|()| random::suffix()).concat());
+            let secret = |()| [(); 4].map(|()| random::suffix()).concat();
+            placed.secrets.insert(service.name.clone(), [(); 2].map(secret));
             let stocked = self.registry.stocked(&service.image).await?;
             let volumes = service.volumes.iter().filter(|it| stocked.contains(&it.path));
             placed

@@ -12,6 +12,9 @@ use crate::api::{Kind, is_being_deleted, name_of, text_of};
 use crate::marks::{self, PodNotes};
 use crate::{Cluster, pod};
 
+/// A helper that has not started by then was left by a killed command, and would wait for ever.
+const STUCK_SECONDS: u64 = 300;
+
 /// What a [`Container::id`] says.
 pub(crate) struct Address<'a> {
     pub(crate) pod: &'a str,
@@ -88,7 +91,7 @@ impl Cluster {
         }
         for pod in pods.iter().filter(|pod| !self.access.has(pod)) {
             if name_of(pod) != name.project() {
-                snapshot.containers.push(helper(pod));
+                snapshot.containers.push(helper(pod, self.api.time()));
                 continue;
             }
             let notes = PodNotes::of(pod)?;
@@ -131,14 +134,17 @@ pub(crate) fn members(pod: &Value, notes: &PodNotes) -> Vec<Container> {
     apps.chain(egress).collect()
 }
 
-fn helper(pod: &Value) -> Container {
+fn helper(pod: &Value, now: u64) -> Container {
+    let made = text_of(&pod["metadata"]["creationTimestamp"]).parse::<jiff::Timestamp>();
+    let age = made.map_or(0, |made| now.saturating_sub(made.as_second().unsigned_abs()));
+    let is_stuck = pod::is_pending(pod) && age > STUCK_SECONDS;
     let job =
         name_of(pod).rsplit('.').next().and_then(|it| it.split('-').next()).unwrap_or_default();
     Container {
         id: id(pod, ""),
         role: Some(Role::Helper),
         service: job.to_owned(),
-        running: !pod::has_ended(pod),
+        running: !pod::has_ended(pod) && !is_stuck,
         ..Container::default()
     }
 }

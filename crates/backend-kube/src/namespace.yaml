@@ -18,7 +18,7 @@ RULES
 # Without this, whoever may make a pod here could become root on a node.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
-metadata: {name: paddock}
+metadata: {name: paddock-pods}
 spec:
   matchConstraints:
     resourceRules:
@@ -31,8 +31,14 @@ spec:
       expression: >-
         !object.spec.?hostNetwork.orValue(false) && !object.spec.?hostPID.orValue(false)
         && !object.spec.?hostIPC.orValue(false) && !has(object.spec.runtimeClassName)
-    - message: a pod here has no service account token
-      expression: "!object.spec.?automountServiceAccountToken.orValue(true)"
+    - message: a pod here is placed by the scheduler, and displaces no system's pod
+      expression: >-
+        !has(object.spec.nodeName) && !object.spec.?priorityClassName.orValue('').startsWith('system-')
+    - message: a pod here has no service account token, and reads no Secret
+      expression: >-
+        !object.spec.?automountServiceAccountToken.orValue(true)
+        && variables.containers.all(c, !has(c.envFrom)
+        && c.?env.orValue([]).all(e, !has(e.valueFrom) || has(e.valueFrom.fieldRef)))
     - message: a pod here has only claims and empty folders as volumes
       expression: object.spec.?volumes.orValue([]).all(v, has(v.emptyDir) || has(v.persistentVolumeClaim))
     - message: a pod here keeps the runtime's seccomp, AppArmor and SELinux profiles
@@ -56,12 +62,34 @@ spec:
         && c.securityContext.capabilities.?add.orValue([]).all(a,
         a in ['NET_ADMIN', 'CHOWN', 'DAC_OVERRIDE', 'FOWNER', 'FSETID']))
 ---
+# A volume that is there already may hold a folder of a node, or somebody's data.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: paddock-claims}
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [persistentvolumeclaims]}
+  validations:
+    - message: a claim here gets a new volume
+      expression: >-
+        oldObject != null && object.spec.?volumeName == oldObject.spec.?volumeName
+        || !has(object.spec.volumeName) && !has(object.spec.selector) && !has(object.spec.dataSourceRef)
+        && object.spec.?storageClassName.orValue('default') != '' && object.spec.volumeMode == 'Filesystem'
+        || authorizer.group('').resource('persistentvolumes').check('update').allowed()
+---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
-metadata: {name: paddock-NAMESPACE}
+metadata: {name: paddock-pods-NAMESPACE}
 spec:
-  policyName: paddock
+  policyName: paddock-pods
   validationActions: [Deny]
-  matchResources:
-    namespaceSelector:
-      matchLabels: {kubernetes.io/metadata.name: "NAMESPACE"}
+  matchResources: {namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: "NAMESPACE"}}}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: paddock-claims-NAMESPACE}
+spec:
+  policyName: paddock-claims
+  validationActions: [Deny]
+  matchResources: {namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: "NAMESPACE"}}}

@@ -1,6 +1,7 @@
 //! Reaches into volumes, through the steward in `egress`'s container or in a helper.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -22,7 +23,7 @@ use wire::layout::{STATE_DIR, SUPERVISOR};
 
 use crate::api::{Command, Kind};
 use crate::helpers::{SealedHelper, idler};
-use crate::pod::{self, DATA, Resources};
+use crate::pod::{self, DATA, Resources, Sealed};
 use crate::{Cluster, marks};
 
 const FILES_LIFETIME: Duration = Duration::from_secs(24 * 3600);
@@ -207,8 +208,9 @@ impl Volumes for Cluster {
             draft.add_scratch("new", None);
             pod::mount(&mut merge, ("new", ""), VOLUMES_DIR, true);
         }
-        draft.add("containers", merge);
-        let helper = self.start_disposable(draft).await?;
+        // It runs none of the image's code, and is sealed all the same.
+        let sealed = Sealed::new(draft, &self.parts_for(instance).await?, 0);
+        let helper = Arc::new(self.start_disposable(sealed.finish_with(merge)).await?);
         if let NewFiles::Tar(tar) = request.files {
             converse(
                 self.run_in(&helper, &[SUPERVISOR, "steward", "unpack", VOLUMES_DIR, name]).await?,
@@ -234,7 +236,7 @@ impl Cluster {
     ) -> Result<Duplex> {
         let argv = [SUPERVISOR, "steward"].into_iter().chain(command.iter().copied());
         let argv = Vec::from_iter(argv.chain(more.iter().map(String::as_str)));
-        self.run_in(&*self.access_pod(instance).await?, &argv).await
+        self.run_in(&self.access_pod(instance).await?, &argv).await
     }
 
     /// `arguments` gets the folder at which the state volume is. `egress` may have ended since the

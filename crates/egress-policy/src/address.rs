@@ -39,9 +39,10 @@ impl fmt::Display for Reserved {
     }
 }
 
-const RESERVED: [Reserved; 18] = [
+const RESERVED: [Reserved; 19] = [
     reserved([0, 0, 0, 0], 8, "this network"),
     reserved([10, 0, 0, 0], 8, "private"),
+    reserved([34, 118, 224, 0], 20, "the Services of a GKE cluster"),
     reserved([100, 64, 0, 0], 10, "carrier-grade NAT and mesh VPNs"),
     reserved([127, 0, 0, 0], 8, "loopback"),
     reserved([161, 26, 0, 0], 16, "internal to IBM Cloud"),

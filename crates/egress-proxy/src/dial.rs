@@ -33,6 +33,18 @@ impl Dial for Direct {
     }
 }
 
+/// Refuses one address that looks public and is not: that of the API server in its own cluster.
+pub(crate) struct Avoiding(pub(crate) Ipv4Addr, pub(crate) Box<dyn Dial>);
+
+impl Dial for Avoiding {
+    fn dial(&self, address: PublicAddress) -> Dialling<'_> {
+        if address.ip() == self.0 {
+            return Box::pin(async { Err(io::Error::other("that is the cluster's API server")) });
+        }
+        self.1.dial(address)
+    }
+}
+
 /// The only way from a name that an app chose to a socket.
 pub(crate) async fn permitted(
     dialler: &dyn Dial,

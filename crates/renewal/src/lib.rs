@@ -76,6 +76,9 @@ pub fn serve(mut input: impl BufRead, mut output: impl Write) -> Result<()> {
 
 impl Job {
     pub fn run(&self) -> Result<Report> {
+        // The merge of a start that was killed may still be at work.
+        let turn = std::fs::File::open(&self.volume)?;
+        let _has_no_locks = turn.lock();
         if self.skip_if_empty && self.volume.read_dir()?.next().is_none() {
             return Ok(Report::default());
         }

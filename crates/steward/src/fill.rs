@@ -27,7 +27,7 @@ pub(crate) fn run(from: &Path, volume: &Path) -> Result<()> {
 fn fill(from: &Path, volume: &Path) -> Result<()> {
     // The pod of a start that was given up may still be at it.
     let turn = File::open(volume)?;
-    turn.lock()?;
+    let _has_no_locks = turn.lock();
     let marker = volume.join(UNFINISHED);
     if !marker.exists() && volume.read_dir()?.next().is_some() {
         return Ok(());
@@ -47,6 +47,7 @@ fn fill(from: &Path, volume: &Path) -> Result<()> {
             _ => unpacked,
         }
     })?;
+    rustix::fs::syncfs(&turn)?;
     fs::remove_file(marker)?;
     Ok(turn.sync_all()?)
 }

@@ -52,6 +52,8 @@ pub(crate) fn print_linked(ways: &[Way], mut output: impl Write) -> Result<()> {
 
 fn hand_over(Folder { path, owner: (uid, gid), mode }: &Folder) -> Result<()> {
     fs::create_dir_all(path)?;
+    // The merge or the fill of a killed start may still be at work in it.
+    let _has_no_locks = fs::File::open(path)?.lock();
     if fs::metadata(path)?.uid() == 0 {
         fs::set_permissions(path, Permissions::from_mode(*mode))?;
         chown(path, Some(*uid), Some(*gid))?;

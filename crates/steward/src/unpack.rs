@@ -22,7 +22,8 @@ pub(crate) fn volumes(folder: &Path, volumes: &[&str], input: impl Read) -> Resu
     into(folder, input, |name| {
         let below = name.strip_prefix(top).ok()?;
         volumes.iter().any(|volume| below.starts_with(volume)).then(|| below.to_owned())
-    })
+    })?;
+    Ok(syncfs(enter(CWD, folder)?)?)
 }
 
 /// `place` gives an entry's path below `folder`, if it may have one.
@@ -58,7 +59,7 @@ pub(crate) fn into(
         let (parent, name) = parent_of(&top, path)?;
         describe(&parent, name, header, Some(enter(&parent, name)?))?;
     }
-    Ok(syncfs(top)?)
+    Ok(())
 }
 
 fn add(top: &OwnedFd, path: &Path, link: &Path, entry: &mut Entry<impl Read>) -> Result<()> {

@@ -5,7 +5,8 @@
 //!
 //! The relay proves its user with a pipe, which belongs to whoever made it. A socket's peer would not
 //! do: gVisor names the caller itself, and between containers it has no process. PID 1 took the
-//! socket's name before any app ran and keeps it for life, and answers with its [`Entrance`]'s token.
+//! socket's name before any app ran and keeps it for life. In a pod, each end also gives a secret of
+//! the [`Entrance`].
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice, IoSliceMut, Read};
@@ -56,7 +57,7 @@ pub fn run(entrance: &Entrance, errand: Errand) -> Result<()> {
             outcome => break outcome?.context("cannot reach the supervisor")?,
         }
     };
-    send(&socket, 0, &[rustix::stdio::stdin(), rustix::stdio::stdout()])
+    send(&socket, &[0], &[rustix::stdio::stdin(), rustix::stdio::stdout()])
         .and_then(|()| socket.read(&mut [0]))
         .context("the supervisor refused the session")?;
     Ok(())
@@ -68,7 +69,8 @@ pub fn knock(entrance: &Entrance, errand: Errand) -> Result<Option<UnixStream>> 
     let Ok(mut socket) = UnixStream::connect_addr(&address(entrance)?) else { return Ok(None) };
     let expected = welcome(entrance);
     let mut answer = vec![0; expected.len()];
-    if send(&socket, errand as u8, &[proof.as_fd()]).is_err()
+    if send(&socket, &[&[errand as u8], entrance.password.as_bytes()].concat(), &[proof.as_fd()])
+        .is_err()
         || socket.read_exact(&mut answer).is_err()
     {
         return Ok(None);
@@ -99,9 +101,10 @@ pub async fn accept(init: &Rc<Init>) -> io::Result<()> {
 }
 
 async fn greet(init: Rc<Init>, mut socket: tokio::net::UnixStream) -> io::Result<()> {
-    let (errand, [proof]) = receive(&socket).await?;
-    let welcome = welcome(&init.entrance());
-    if !is_the_relays_pipe(&proof)? {
+    let (words, [proof]) = receive(&socket).await?;
+    let (entrance, errand) = (init.entrance(), words.first().copied().unwrap_or_default());
+    let welcome = welcome(&entrance);
+    if !is_the_relays_pipe(&proof)? || words.get(1..) != Some(entrance.password.as_bytes()) {
         return socket.write_all(&REFUSAL.repeat(welcome.len())).await;
     }
     // No longer a stranger's task, which may be aborted.
@@ -126,7 +129,7 @@ fn is_the_relays_pipe(proof: &OwnedFd) -> io::Result<bool> {
 }
 
 fn welcome(entrance: &Entrance) -> Vec<u8> {
-    format!("{}\n", entrance.token).into_bytes()
+    format!("{}\n", entrance.answer).into_bytes()
 }
 
 /// Abstract, so it needs no writable folder.
@@ -134,26 +137,34 @@ fn address(entrance: &Entrance) -> io::Result<SocketAddr> {
     SocketAddr::from_abstract_name(format!("paddock-supervisor-{}", entrance.number))
 }
 
-fn send(socket: &UnixStream, byte: u8, descriptors: &[BorrowedFd]) -> io::Result<()> {
+fn send(socket: &UnixStream, words: &[u8], descriptors: &[BorrowedFd]) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
     let mut rights = SendAncillaryBuffer::new(&mut space);
     rights.push(SendAncillaryMessage::ScmRights(descriptors));
-    Ok(sendmsg(socket, &[IoSlice::new(&[byte])], &mut rights, SendFlags::NOSIGNAL).map(drop)?)
+    Ok(sendmsg(socket, &[IoSlice::new(words)], &mut rights, SendFlags::NOSIGNAL).map(drop)?)
 }
 
 async fn receive<const N: usize>(
     socket: &tokio::net::UnixStream,
-) -> io::Result<(u8, [OwnedFd; N])> {
+) -> io::Result<(Vec<u8>, [OwnedFd; N])> {
     let take = || {
-        let (mut byte, mut space) =
-            ([0], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))]);
+        let (mut words, mut space) =
+            ([0; 256], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))]);
         let mut rights = RecvAncillaryBuffer::new(&mut space);
-        recvmsg(socket, &mut [IoSliceMut::new(&mut byte)], &mut rights, RecvFlags::CMSG_CLOEXEC)?;
+        let received = recvmsg(
+            socket,
+            &mut [IoSliceMut::new(&mut words)],
+            &mut rights,
+            RecvFlags::CMSG_CLOEXEC,
+        )?;
         let descriptors: Vec<_> = match rights.drain().next() {
             Some(RecvAncillaryMessage::ScmRights(descriptors)) => descriptors.collect(),
             _ => Vec::new(),
         };
-        Ok((byte[0], descriptors.try_into().map_err(|_| io::ErrorKind::InvalidData)?))
+        Ok((
+            words[..received.bytes].to_vec(),
+            descriptors.try_into().map_err(|_| io::ErrorKind::InvalidData)?,
+        ))
     };
     socket.async_io(Interest::READABLE, take).await
 }

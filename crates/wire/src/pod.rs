@@ -36,13 +36,14 @@ pub struct Tenant {
     pub is_owned: bool,
 }
 
-/// Where a supervisor listens. Once it has ended, another service's app could listen there, but would
-/// not know the token.
+/// Where a supervisor listens. Once it has ended, another service's app could listen there. That
+/// would not know the answer, and would learn no password but this one.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Entrance {
     pub number: u32,
-    pub token: String,
+    pub password: String,
+    pub answer: String,
 }
 
 /// By service.

@@ -114,7 +114,12 @@ impl Api {
         if self.lead.load(Ordering::Relaxed) == UNHEARD {
             self.version().await?;
         }
-        Ok(own_time().saturating_add_signed(self.lead.load(Ordering::Relaxed)))
+        Ok(self.time())
+    }
+
+    /// The same, once the server has answered any request.
+    pub(crate) fn time(&self) -> u64 {
+        own_time().saturating_add_signed(self.lead.load(Ordering::Relaxed))
     }
 
     pub(crate) async fn version(self: &Arc<Self>) -> Result<Value> {

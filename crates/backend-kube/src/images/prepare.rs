@@ -15,6 +15,7 @@ use renewal::Listing;
 use report::Step;
 use tarball::Archive;
 use tokio::task::spawn_blocking;
+use wire::layout::PROGRAMS_DIR;
 use wire::pod::CLOSED_DIR;
 
 use super::Registry;
@@ -129,7 +130,7 @@ impl Registry {
 /// The layer as every runtime reads it alike: each path once, after the folders above it.
 ///
 /// A hostile image might also be read one way here and another on a node. So the layer itself states each
-/// path at which something is mounted, and all that a volume is filled with.
+/// path at which something is mounted, and all that is in our own folder or fills a volume.
 fn settled(
     content: File,
     lower: &Tree,
@@ -149,8 +150,9 @@ fn settled(
         }
     }
     ours.inherit_folders(lower);
-    for volume in &layout.stocked {
-        ours.reserve(&Path::new(volume.as_str()).join(Tree::OPAQUE), false);
+    ours.reserve(Path::new(backend::MERGE_DIR), true);
+    for folder in layout.stocked.iter().map(MountPath::as_str).chain([PROGRAMS_DIR]) {
+        ours.reserve(&Path::new(folder).join(Tree::OPAQUE), false);
     }
     ours.write(Path::new("/"), Path::new("/"), &mut archive.0)?;
     archive.into_file()

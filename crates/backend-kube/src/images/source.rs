@@ -117,9 +117,9 @@ fn allowed(name: &str, service: &Service, own: &Reference) -> Result<Reference> 
         return Err(anyhow!("{name} lies among the images that were made for other sandboxes")
             .hint("keep your own images in another repository"));
     }
-    if service.is_never_pulled && reference.registry != own.registry {
+    if service.is_never_pulled {
         return Err(anyhow!("{name} is not to be pulled, and a cluster has no local images")
-            .hint(format!("if you trust it, copy it to {}, and name it there", own.registry)));
+            .hint(format!("if you trust it, name it yourself, with `--image {name}` or `-f FILE` and no `pull_policy: never`")));
     }
     Ok(reference)
 }

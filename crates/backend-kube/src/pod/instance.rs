@@ -29,7 +29,7 @@ pub(crate) struct PodPlacement {
     /// The image of our own programs.
     pub(crate) parts: String,
     /// Of each service's [entrance](wire::pod::Entrance).
-    pub(crate) tokens: BTreeMap<ServiceName, String>,
+    pub(crate) secrets: BTreeMap<ServiceName, [String; 2]>,
     /// By service, the volumes for which its image has any content.
     pub(crate) stocked: BTreeMap<ServiceName, BTreeSet<String>>,
     /// The launch has run before, so an app may have emptied a volume on purpose.
@@ -92,7 +92,7 @@ pub(crate) fn described(launch: &Launch, Timing { until, fills }: Timing) -> Res
             &mut pod,
             launch,
             service,
-            placed.tokens.get(&service.name).context("a token is missing")?,
+            placed.secrets.get(&service.name).context("a service has no entrance")?,
         );
     }
     // A volume that services share is filled by the first that has anything for it, as its owner.
@@ -171,7 +171,7 @@ fn add_service(
     pod: &mut Sealed,
     Launch { plan, .. }: &Launch,
     service: &PlannedService,
-    token: &str,
+    secrets: &[String; 2],
 ) {
     let limits = service.running.limits(plan.limits);
     let shared_memory =
@@ -187,7 +187,7 @@ fn add_service(
             millicpus: (limits.cpus.count() * 1000.0).ceil() as u64,
         },
         processes: limits.pids.into(),
-        token,
+        secrets: secrets.clone(),
         is_owned: plan.one_off,
         volumes: &service.volumes,
         ways: ways(&service.volumes, service.files.iter().map(|file| &file.to).chain(&*NAME_FILES)),

@@ -92,11 +92,18 @@ impl Draft {
 
     /// A claim can be mounted on one node at a time.
     pub(crate) fn keep_to(&mut self, node: &str) {
-        let term =
-            json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]});
         self.0["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"] =
-            json!({"nodeSelectorTerms": [term]});
+            json!({"nodeSelectorTerms": [named(node)]});
     }
+
+    pub(crate) fn prefer(&mut self, node: &str) {
+        self.0["spec"]["affinity"]["nodeAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"] =
+            json!([{"weight": 100, "preference": named(node)}]);
+    }
+}
+
+fn named(node: &str) -> Value {
+    json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]})
 }
 
 pub(crate) fn container(

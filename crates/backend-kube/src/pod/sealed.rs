@@ -44,7 +44,8 @@ pub(crate) struct App<'a> {
     pub(crate) user: Owner,
     pub(crate) resources: Resources,
     pub(crate) processes: u64,
-    pub(crate) token: &'a str,
+    /// Those of its [`Entrance`].
+    pub(crate) secrets: [String; 2],
     /// It ends with the session that owns it.
     pub(crate) is_owned: bool,
     pub(crate) volumes: &'a [VolumeMount],
@@ -76,7 +77,8 @@ impl Sealed {
         let mut argv = vec![SUPERVISOR, "init", "--until", &until];
         argv.extend(app.tmpfs.keys());
         let mut described = container(app.container, app.image, app.user, app.resources, &argv);
-        let entrance = Entrance { number, token: app.token.to_owned() };
+        let [password, answer] = app.secrets;
+        let entrance = Entrance { number, password, answer };
         self.doorway.insert(app.service.to_owned(), entrance.clone());
         give_json(
             &mut described,
@@ -130,18 +132,23 @@ impl Sealed {
         self.work.folders.push(Folder { path, owner: (uid, gid), mode });
     }
 
-    /// After a power cut, kubelet may run only the first init container again. So the seal is the first.
-    pub(crate) fn finish(mut self) -> Draft {
-        give_json(&mut self.seal, VARIABLE, &self.work);
+    pub(crate) fn finish(self) -> Draft {
         let argv = [SUPERVISOR, "door", "--until", &self.until.to_string()];
         let mut door = container(DOOR, &self.parts, Owner::PADDOCK, Resources::MEDIUM, &argv);
         give_json(&mut door, VARIABLE, &self.doorway);
         mount(&mut door, (PRIVATE, ""), PRIVATE_DIR, true);
+        self.finish_with(door)
+    }
+
+    /// With another container in the door's place.
+    pub(crate) fn finish_with(mut self, first: Value) -> Draft {
+        give_json(&mut self.seal, VARIABLE, &self.work);
+        // After a power cut, kubelet may run only the first init container again.
         [self.seal]
             .into_iter()
             .chain(self.fills)
             .for_each(|it| self.draft.add("initContainers", it));
-        [door].into_iter().chain(self.apps).for_each(|it| self.draft.add("containers", it));
+        [first].into_iter().chain(self.apps).for_each(|it| self.draft.add("containers", it));
         self.draft
     }
 

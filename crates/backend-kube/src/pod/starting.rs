@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, anyhow, bail};
-use backend::LogQuery;
+use backend::{Duplex, LogQuery};
 use futures_util::TryStreamExt;
 use report::{Hint, text};
 use serde_json::{Value, json};
 use tokio::time::timeout;
+use tokio_util::io::InspectReader;
 
 use super::parts::GATE;
 use super::{Draft, container_names, differences, has_ended, node_of, state_of, statuses};
@@ -22,12 +23,22 @@ const UNPLACED: Duration = Duration::from_secs(11);
 const STALLED: Duration = Duration::from_secs(60);
 /// While an image is pulled, a node is added, storage is made or a volume is filled.
 const AT_WORK: Duration = Duration::from_secs(20 * 60);
+/// The cluster takes a volume from a node that does not let go after six minutes.
+const MOVING: Duration = Duration::from_secs(7 * 60);
 const WORK_EVENTS: [&str; 4] = ["Pulling", "TriggeredScaleUp", "Nominated", "Provisioning"];
 
 /// A pod that is deleted when this is dropped. If we are killed first, it ends by itself.
 pub(crate) struct Disposable {
     api: Arc<Api>,
     pub(crate) pod: Value,
+}
+
+impl Disposable {
+    /// The stream, which now keeps the pod.
+    pub(crate) fn kept_by(self: &Arc<Self>, Duplex { reader, writer }: Duplex) -> Duplex {
+        let pod = self.clone();
+        Duplex { reader: Box::pin(InspectReader::new(reader, move |_| _ = &pod)), writer }
+    }
 }
 
 impl Drop for Disposable {
@@ -164,7 +175,8 @@ impl Cluster {
                     text_of(&it["name"]).starts_with("paddock-fill")
                         && !it["state"]["running"].is_null()
                 };
-                count(WORK_EVENTS[0]) > pulled || statuses(pod).any(fills)
+                let is_moving = count("FailedAttachVolume") > 0 && so_far < MOVING;
+                count(WORK_EVENTS[0]) > pulled || is_moving || statuses(pod).any(fills)
             }
         };
         let unplaced = items_of(&pod["status"]["conditions"])

@@ -9,11 +9,11 @@ use super::*;
 fn launch() -> Launch {
     let record = Record::parse(include_bytes!("../../../manage/tests/formats/instance-v1.json"));
     let mut launch = record.unwrap().launch.unwrap();
-    let tokens =
-        launch.plan.services.iter().map(|it| (it.name.clone(), "token".to_owned())).collect();
+    let secrets =
+        launch.plan.services.iter().map(|it| (it.name.clone(), Default::default())).collect();
     let parts = format!("registry.example.com/paddock@sha256:{}", "a".repeat(64));
     launch.placement.backend =
-        json!(PodPlacement { parts, tokens, stocked: BTreeMap::new(), has_run: false });
+        json!(PodPlacement { parts, secrets, stocked: BTreeMap::new(), has_run: false });
     launch
 }
 

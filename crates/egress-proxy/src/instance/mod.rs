@@ -7,6 +7,7 @@ mod listeners;
 mod store;
 
 use std::collections::BTreeSet;
+use std::env;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
@@ -22,6 +23,7 @@ use self::listeners::Listeners;
 use self::store::Store;
 use crate::audit::{Announcer, Audit};
 use crate::deadline::{Alarm, DeadlineFile};
+use crate::dial::Avoiding;
 use crate::forward::Tokens;
 use crate::upstream::Upstream;
 use crate::{
@@ -170,7 +172,7 @@ impl Egress {
     fn proxy(&self, provision: &Provision) -> Result<Arc<Proxy>> {
         let limits = ProxyLimits::default();
         let resolver = Arc::new(Resolver::system(&provision.dns, limits.dns)?);
-        let dialler: Box<dyn Dial> = match &provision.upstream_proxy {
+        let mut dialler: Box<dyn Dial> = match &provision.upstream_proxy {
             Some(upstream) => Box::new(Upstream {
                 host: upstream.host.clone(),
                 port: upstream.port,
@@ -179,6 +181,11 @@ impl Egress {
             }),
             None => Box::new(Direct),
         };
+        if let Some(api_server) =
+            env::var("KUBERNETES_SERVICE_HOST").ok().and_then(|it| it.parse().ok())
+        {
+            dialler = Box::new(Avoiding(api_server, dialler));
+        }
         Ok(Arc::new(Proxy {
             hosts: Arc::clone(&self.hosts),
             resolver,
