@@ -166,14 +166,14 @@ async fn gather(instance: &Instance) -> Result<StatusReport> {
     problems.extend(shortage);
 
     let planned = stored.iter().flat_map(|stored| &stored.record.launch);
-    let published: Vec<_> =
-        planned.flat_map(|launch| &launch.plan.ports).zip(&summary.urls).collect();
+    let ports = planned.flat_map(|launch| &launch.plan.ports).enumerate();
+    let ports = ports.map(|(index, port)| (port, summary.urls.get(index)));
+    let published = Vec::from_iter(ports.filter(|(_, url)| url.is_some() || summary.needs_forward));
     let mut services: Vec<_> = instance
         .apps()
         .map(|app| {
             let ports = published.iter().filter(|(port, _)| port.service.as_str() == app.service);
-            let ports =
-                ports.map(|(port, url)| PortReport { port: port.app, url: url.to_string() });
+            let ports = ports.map(|(port, url)| PortReport { port: port.app, url: url.cloned() });
             ServiceReport::new(app, found.statuses.get(&app.service), ports.collect())
         })
         .collect();
@@ -246,7 +246,7 @@ impl StatusReport {
         rows.extend(deadline.iter().map(|deadline| ("deadline", format!("{deadline}{left}"))));
         rows.extend(urls.iter().map(|url| {
             let target = self.services.iter().filter(|_| urls.len() > 1).find_map(|service| {
-                let found = service.ports.iter().find(|port| port.url == *url)?;
+                let found = service.ports.iter().find(|port| port.url.as_ref() == Some(url))?;
                 Some(format!(" to {}:{}", service.name, found.port))
             });
             ("url", url.clone() + &target.unwrap_or_default())

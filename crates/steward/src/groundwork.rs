@@ -50,11 +50,19 @@ pub(crate) fn print_linked(ways: &[Way], mut output: impl Write) -> Result<()> {
     Ok(output.flush()?)
 }
 
-fn hand_over(Folder { path, owner: (uid, gid), mode }: &Folder) -> Result<()> {
+fn hand_over(Folder { path, owner: (uid, gid), mode, inner }: &Folder) -> Result<()> {
     fs::create_dir_all(path)?;
     // The merge or the fill of a killed start may still be at work in it.
     let _has_no_locks = fs::File::open(path)?.lock();
     if fs::metadata(path)?.uid() == 0 {
+        // An imported one may hold links.
+        let is_new = fs::read_dir(path)?.next().is_none();
+        for below in inner.iter().filter(|_| is_new).map(Path::new) {
+            fs::create_dir_all(Path::new(path).join(below))?;
+            for folder in below.ancestors().filter(|it| it.parent().is_some()) {
+                chown(Path::new(path).join(folder), Some(*uid), Some(*gid))?;
+            }
+        }
         fs::set_permissions(path, Permissions::from_mode(*mode))?;
         chown(path, Some(*uid), Some(*gid))?;
     }

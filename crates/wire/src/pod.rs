@@ -69,6 +69,8 @@ pub struct Folder {
     pub path: String,
     pub owner: (u32, u32),
     pub mode: u32,
+    /// Relative paths of the folders that it begins with.
+    pub inner: Vec<String>,
 }
 
 /// What an app's user does next, on its image, for the volumes that are new.

@@ -5,13 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result};
 use backend::{PlannedMount, VolumeInfo, volume_path};
 use model::Owner;
-use model::plan::{self, EGRESS, Launch, NAME_FILES, PlannedService, VolumeKind, VolumeMount};
-use model::spec::ServiceName;
+use model::plan::{
+    self, EGRESS, Launch, NAME_FILES, PlannedService, PlannedVolume, VolumeKind, VolumeMount,
+};
+use model::spec::{MountPath, ServiceName};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use wire::disk::{self, Quota};
 use wire::layout::{CONTROL_DIR, EGRESS_PROXY, STATE_DIR};
-use wire::pod::{LIFELINE, PRIVATE_DIR};
+use wire::pod::{Groundwork, LIFELINE, PRIVATE_DIR};
 
 use super::parts::{DATA, Draft, Resources, container, give_json, mount};
 use super::sealed::{App, PRIVATE, Sealed, ways};
@@ -113,7 +115,29 @@ pub(crate) fn described(launch: &Launch, Timing { until, fills }: Timing) -> Res
             pod.add_fill(&service.image, service.owner, &due);
         }
     }
+    for volume in
+        made.into_iter().filter(|it| placed.stocked.values().all(|all| !all.contains(*it)))
+    {
+        furnish(&mut pod, launch, volume);
+    }
     Ok(pod.finish())
+}
+
+/// For a volume that nothing fills: the folders that our layer has in it. A runtime would make root's.
+fn furnish(pod: &mut Sealed, Launch { plan, .. }: &Launch, volume: &str) {
+    let (path, Groundwork { folders, ways, .. }) = (volume_path(volume), &mut pod.work);
+    let is_home = plan.mounts_of(volume).any(|(service, mount)| {
+        mount.path == MountPath::data_dir()
+            || volume == PlannedVolume::home_of(&plan.name, &service.name)
+    });
+    let to_mounts =
+        ways.iter().filter(|way| way.volume == path).filter_map(|way| way.below.rsplit_once('/'));
+    let inner =
+        to_mounts.map(|(parent, _)| parent).chain(is_home.then_some("workspace")).map(String::from);
+    folders
+        .iter_mut()
+        .filter(|folder| folder.path == path)
+        .for_each(|folder| folder.inner = inner.clone().collect());
 }
 
 /// All but the tmpfs mounts and those that every container has.

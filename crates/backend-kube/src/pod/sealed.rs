@@ -129,7 +129,7 @@ impl Sealed {
     }
 
     pub(super) fn add_folder(&mut self, path: String, Owner { uid, gid }: Owner, mode: u32) {
-        self.work.folders.push(Folder { path, owner: (uid, gid), mode });
+        self.work.folders.push(Folder { path, owner: (uid, gid), mode, inner: Vec::new() });
     }
 
     pub(crate) fn finish(self) -> Draft {

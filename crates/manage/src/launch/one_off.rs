@@ -12,7 +12,7 @@ use host::random;
 use model::plan::{ImageFacts, Launch, Placement, Plan, Purpose};
 use model::record::Record;
 use model::spec::{InstanceName, Spec};
-use report::events;
+use report::{Hint, events};
 use session::Session;
 use wire::egress::{ControlRequest, Description};
 
@@ -81,8 +81,16 @@ impl OneOffTemplate {
         let plan = Plan::new(&instance.name, purpose, spec, &self.images)?;
         let mut sequence = sequence(instance, spec, &self.settings, hosts, lifetime).await?;
         let started = async {
-            let containers = sequence.run(&plan, std::future::pending()).await?;
-            OneOff::of(sequence, containers)
+            let outcome = sequence.run(&plan, std::future::pending()).await;
+            let deadline = sequence.values.deadline;
+            let is_late =
+                outcome.is_err() && self.backend.now().await.is_ok_and(|now| now >= deadline);
+            let outcome = if is_late {
+                outcome.context("its ttl ran out while it started").hint("give a longer one")
+            } else {
+                outcome
+            };
+            OneOff::of(sequence, outcome?)
         };
         all_or_nothing(instance, Box::pin(started)).await
     }

@@ -30,7 +30,8 @@ struct AgentReport {
 pub(super) struct PortReport {
     /// The service's own.
     pub(super) port: u16,
-    pub(super) url: String,
+    /// `None` where only `manage forward` leads to it.
+    pub(super) url: Option<String>,
 }
 
 impl ServiceReport {

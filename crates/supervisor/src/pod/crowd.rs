@@ -58,8 +58,8 @@ fn watch(counter: &File, limit: u64) {
         } else if looks_over > 0 {
             let family = largest_family();
             // Those that were killed last time may have gone meanwhile.
-            for pid in family.iter().filter(|_| count() > Some(limit)) {
-                sys::kill(pid.as_raw_pid(), libc::SIGKILL);
+            if count() > Some(limit) {
+                family.iter().for_each(|pid| sys::kill(pid.as_raw_pid(), libc::SIGKILL));
             }
         }
         if looks_over == 1 {
