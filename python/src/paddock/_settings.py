@@ -48,6 +48,7 @@ class Settings(Grants, total=False):
     cpus: float | None
     pids: int | None
     disk: str | None
+    runtime: str | None
 
 
 _NOT_FLAGS = Grants.__optional_keys__ | {"variables", "project"}

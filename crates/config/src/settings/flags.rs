@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::builder::BoolishValueParser;
-use model::spec::{Cpus, ImageName, ServiceName, Size, VariableName, WritablePath};
+use model::spec::{Cpus, ImageName, RuntimeName, ServiceName, Size, VariableName, WritablePath};
 
 use super::ProgramSettings;
 use crate::hosts;
@@ -60,6 +60,9 @@ pub struct Flags {
     /// Limit on the data that it keeps on disk [default: 20g]
     #[arg(long, value_name = "SIZE")]
     pub disk: Option<Size>,
+    /// Run the app under this runtime of the engine, such as runsc for gVisor
+    #[arg(long, value_name = "NAME")]
+    pub runtime: Option<RuntimeName>,
     /// If a program gives them, no file of the current folder counts unless it is named.
     #[arg(skip)]
     pub program: Option<ProgramSettings>,

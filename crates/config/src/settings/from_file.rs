@@ -112,6 +112,7 @@ pub(super) fn apply(
         spec.rules.insert(host, rules.0);
     }
     spec.ask = file.ask;
+    spec.runtime = file.runtime;
     // `egress` has one port 443.
     let is_port_free = spec.forwards.values().all(|forward| forward.port != HTTPS_PORT);
     spec.transparent = file.transparent.map_or(is_port_free, |stated| stated.0.0);

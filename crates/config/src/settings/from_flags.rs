@@ -42,6 +42,7 @@ impl StartRequest {
             cpus,
             pids,
             disk,
+            runtime,
             program,
         } = &self.flags;
         let hosts = (!allow.is_empty())
@@ -66,6 +67,7 @@ impl StartRequest {
             (cpus.map(FlagValue::Cpus), "--cpus"),
             (pids.map(|pids| FlagValue::Pids(pids.0)), "--pids"),
             (disk.map(FlagValue::Disk), "--disk"),
+            (runtime.clone().map(FlagValue::Runtime), "--runtime"),
             (workspace.map(FlagValue::Workspace), "--workspace"),
             (include.map(FlagValue::Include), "--include"),
         ];

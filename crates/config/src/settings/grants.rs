@@ -31,6 +31,9 @@ pub fn table(settings: &MergedSettings, hosts: &BTreeSet<Hostname>) -> String {
     }
     grants.add("ttl", spec.ttl);
     grants.limits();
+    if let Some(runtime) = &spec.runtime {
+        grants.add("runtime", runtime);
+    }
     if let Some(port) = spec.host_port {
         grants.add("port", format!("127.0.0.1:{port}"));
     }

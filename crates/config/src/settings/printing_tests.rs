@@ -32,6 +32,7 @@ pass_env: [MINE]
 persist: [/my data]
 writable: [/app, /]
 limits: {memory: 1536m, cpus: 0.25, pids: 99, tmp: 1g, disk: 3g}
+runtime: runsc
 services: {app: {user: "33:33"}}
 mounts: [{from: ./a$$b, to: /opt/docs}]
 forwards: {db: {to: "host:5432"}, api: {to: "lan.example.com:443", token: {env: T, key: K}}}

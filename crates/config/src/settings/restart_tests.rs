@@ -95,6 +95,18 @@ async fn a_flag_changes_one_setting_and_reset_forgets_them_all() {
 }
 
 #[tokio::test]
+async fn a_runtime_from_a_flag_outlasts_the_file_and_its_loss_is_told() {
+    let project = Project::new("image: a\nruntime: kata");
+    let runsc = Flags { runtime: Some("runsc".parse().unwrap()), ..Flags::default() };
+    let [from_file, from_flag] =
+        [project.first(StartRequest::default()).await, project.first(flags(runsc)).await];
+    project.write("sandbox.yaml", "image: a");
+    assert_eq!(said(&again(&from_flag).await, &["runtime"]), json!(["runsc"]));
+    let rows = differences(&from_file.spec, &again(&from_file).await.spec);
+    assert_eq!(rows, [["runtime", "none, was kata"]]);
+}
+
+#[tokio::test]
 async fn while_the_file_is_gone_the_stored_settings_hold_and_a_wrong_one_is_an_error() {
     let project = Project::new("image: a\negress: [a.example.com]");
     let first = project.first(StartRequest::default()).await;

@@ -23,6 +23,7 @@ pub fn of(spec: &Spec) -> Value {
         "egress": spec.egress,
         "pass_env": spec.pass_env,
         "limits": {"memory": limits.memory, "cpus": limits.cpus.count(), "pids": limits.pids, "tmp": limits.tmp, "disk": limits.disk},
+        "runtime": spec.runtime,
         "mounts": spec.mounts,
         "forwards": forwards.collect::<BTreeMap<_, _>>(),
         "secrets": secrets.collect::<BTreeMap<_, _>>(),

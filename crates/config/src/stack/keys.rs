@@ -60,7 +60,7 @@ pub(super) const SERVICE: &KeyTable = &[
     ),
     (
         "runtime",
-        RefuseUnless(&["runc"], "remove it; the sandbox decides how its containers are confined"),
+        RefuseUnless(&["runc"], "remove it, and set `runtime` in sandbox.yaml or give --runtime"),
     ),
     (
         "isolation cgroup_parent credential_spec storage_opt group_add oom_kill_disable \

@@ -149,6 +149,7 @@ fn without_grants(spec: Spec) -> (Spec, Vec<&'static str>) {
         ttl,
         egress: _,
         limits,
+        runtime,
         rules,
         ask,
         transparent,
@@ -185,6 +186,8 @@ fn without_grants(spec: Spec) -> (Spec, Vec<&'static str>) {
         ("pass_env", !pass_env.is_empty()),
         ("pass_dotenv", dotenv.is_some()),
         ("a writable root", services.iter().any(|service| service.writable_root)),
+        // Another name could be a weaker runtime, and none at all must not pass unsaid.
+        ("runtime", runtime.is_some()),
         ("workspace", workspace.is_some()),
         ("port_hosts", !port_hosts.is_empty()),
         ("mounts", !mounts.is_empty()),
@@ -242,6 +245,7 @@ mod tests {
         };
         let spec = Spec {
             host_port: Some(8000),
+            runtime: Some("victims-runtime".parse().unwrap()),
             policy_files: [HOST.into()].into(),
             stack_env_files: [HOST.into()].into(),
             env_file: Some(HOST.into()),
@@ -277,6 +281,13 @@ mod tests {
         ));
         assert_eq!(record.placeholders, kept.into());
         assert!(!record.to_json().unwrap().contains("victim"));
+    }
+
+    #[test]
+    fn a_foreign_record_does_not_start_without_its_runtime_unasked() {
+        let spec = Spec::instance(vec![Service::new(ServiceName::app(), Image::Demo)]);
+        let record = Record::new(Spec { runtime: Some("runsc".parse().unwrap()), ..spec });
+        assert!(adopted(&record, Provenance::Foreign).unwrap().needs_settings);
     }
 
     #[test]

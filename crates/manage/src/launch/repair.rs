@@ -89,6 +89,10 @@ fn tell_if_kept(
     withheld: &[VariableName],
     request: &StartRequest,
 ) -> Result<()> {
+    if let Some(runtime) = wanted.runtime.as_ref().filter(|_| wanted.runtime != has.runtime) {
+        return Err(anyhow!("{name} is running, and not under {runtime}")
+            .hint(format!("`manage stop {name}` first")));
+    }
     let mut has = has.clone();
     withheld.iter().for_each(|key| has.drop_secret(key));
     let Spec { env_file, compose_files, .. } = has.clone();

@@ -29,7 +29,7 @@ pub use self::storage::{PlannedVolume, VolumeKind, VolumeMount};
 use crate::Owner;
 use crate::spec::{
     self, Condition, FileCopy, Forward, Healthcheck, HostMount, InstanceName, Limits, MountPath,
-    RunOptions, ServiceName, Spec, Text, VariableName,
+    RunOptions, RuntimeName, ServiceName, Spec, Text, VariableName,
 };
 
 /// The service name of the proxy.
@@ -47,6 +47,9 @@ pub struct Plan {
     #[serde(default)]
     pub is_stack: bool,
     pub limits: Limits,
+    /// That of every service. `None` is the platform's default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runtime: Option<RuntimeName>,
     /// Each comes after those that it depends on.
     pub services: Vec<PlannedService>,
     pub volumes: Vec<PlannedVolume>,
@@ -135,6 +138,7 @@ impl Plan {
             one_off,
             is_stack: !one_off && spec.services.iter().any(is_of_a_stack),
             limits: spec.limits,
+            runtime: spec.runtime.clone(),
             services: Vec::new(),
             volumes: Vec::new(),
             networks: BTreeSet::new(),

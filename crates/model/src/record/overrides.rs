@@ -8,8 +8,8 @@ use egress_policy::Hostname;
 use serde::{Deserialize, Serialize};
 
 use crate::spec::{
-    Cpus, DotenvName, Image, ImageName, ServiceName, Size, Span, Spec, StackFlags, Text,
-    VariableName, WritablePath,
+    Cpus, DotenvName, Image, ImageName, RuntimeName, ServiceName, Size, Span, Spec, StackFlags,
+    Text, VariableName, WritablePath,
 };
 
 /// At most one for each setting, by its [key](Change::key).
@@ -41,6 +41,7 @@ pub enum FlagValue {
     Cpus(Cpus),
     Pids(u32),
     Disk(Size),
+    Runtime(RuntimeName),
     Workspace(PathBuf),
     Include(BTreeSet<PathBuf>),
     Env(String, String),
@@ -167,6 +168,7 @@ impl FlagValue {
             Self::Cpus(_) => "cpus",
             Self::Pids(_) => "pids",
             Self::Disk(_) => "disk",
+            Self::Runtime(_) => "runtime",
             Self::Workspace(_) => "workspace",
             Self::Include(_) => "include",
             Self::Compose(_) => "compose",
@@ -226,6 +228,7 @@ impl FlagValue {
             (Self::Cpus(cpus), _) => spec.limits.cpus = cpus,
             (Self::Pids(count), _) => spec.limits.pids = count,
             (Self::Disk(size), _) => spec.limits.disk = size,
+            (Self::Runtime(name), _) => spec.runtime = Some(name),
             (Self::Workspace(folder), _) => spec.workspace = Some(folder),
             (Self::Include(paths), _) => spec.include = paths,
             (Self::Writable(None, path), [only]) => only.make_writable(&path),

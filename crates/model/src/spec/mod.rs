@@ -19,7 +19,7 @@ use egress_policy::{Hostname, Rule};
 use serde::{Deserialize, Serialize};
 
 pub use self::agent::{Agent, Install};
-pub use self::names::{ImageName, InstanceName, MountPath, ServiceName, VariableName};
+pub use self::names::{ImageName, InstanceName, MountPath, RuntimeName, ServiceName, VariableName};
 pub use self::running::{Restart, RunOptions, Ulimit};
 pub use self::service::{
     Build, Condition, FileCopy, Healthcheck, Image, NamedVolume, Port, Service,
@@ -57,6 +57,9 @@ pub struct Spec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dotenv: Option<DotenvContext>,
     pub limits: Limits,
+    /// What runs the app's code. `None` is the platform's default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runtime: Option<RuntimeName>,
     pub workspace: Option<PathBuf>,
     /// Paths in the workspace that travel though git ignores them, as the user wrote them.
     #[serde(default)]
@@ -191,6 +194,7 @@ impl Spec {
                 tmp: Size::mebibytes(256),
                 disk: Limits::default_disk(),
             },
+            runtime: None,
             workspace: None,
             include: BTreeSet::new(),
             port_hosts: BTreeSet::new(),

@@ -52,6 +52,11 @@ checked_text!(
 checked_text!(VariableName, variable_name);
 checked_text!(ImageName, image_name);
 checked_text!(
+    /// What the platform calls one of its container runtimes.
+    RuntimeName,
+    service_name
+);
+checked_text!(
     /// An absolute, normalised path in a container that is safe to mount something on.
     MountPath,
     mount_path

@@ -11,7 +11,8 @@ use std::str::FromStr;
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use egress_policy::{Hostname, Rule};
 use model::spec::{
-    Cpus, ImageName, MountPath, ServiceName, Size, Span, Token, VariableName, WritablePath,
+    Cpus, ImageName, MountPath, RuntimeName, ServiceName, Size, Span, Token, VariableName,
+    WritablePath,
 };
 use serde::Deserialize;
 
@@ -42,6 +43,7 @@ pub(super) struct SettingsFile {
     pub(super) persist: Several<MountPath>,
     pub(super) writable: Several<WritablePath>,
     pub(super) limits: Option<LimitsSection>,
+    pub(super) runtime: Option<RuntimeName>,
     pub(super) services: UniqueMap<ServiceName, ServiceSection>,
     pub(super) mounts: OneOrMany<MountSection>,
     pub(super) forwards: UniqueMap<ServiceName, ForwardSection>,
