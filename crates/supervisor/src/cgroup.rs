@@ -4,6 +4,11 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use rustix::process::{Pid, Resource, getrlimit};
+use wire::gvisor::is_the_kernel as is_gvisor;
+
+use crate::sys;
+
 /// How often a limit on processes was reached that the supervisor keeps itself.
 pub static LIMIT_HITS: AtomicU64 = AtomicU64::new(0);
 
@@ -29,10 +34,18 @@ impl Cgroup {
     }
 
     pub fn pids_limit_hits(&self) -> u64 {
+        // gVisor counts no refusals, so each look that finds it full stands for one.
+        let all = || sys::other_processes().chain([Pid::INIT]).map(sys::threads).sum();
+        if is_gvisor() && self.pids_limit().is_some_and(|limit| limit <= all()) {
+            LIMIT_HITS.fetch_add(1, Ordering::Relaxed);
+        }
         number(self.pids_events.as_ref(), "max ").unwrap_or(0) + LIMIT_HITS.load(Ordering::Relaxed)
     }
 
     pub fn pids_limit(&self) -> Option<u64> {
+        if is_gvisor() {
+            return getrlimit(Resource::Nproc).maximum;
+        }
         number(self.pids_max.as_ref(), "")
     }
 }

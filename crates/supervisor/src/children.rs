@@ -9,8 +9,8 @@ use rustix::process::{Pid, WaitId, WaitIdOptions, WaitOptions, WaitStatus, wait,
 use session_protocol::{Failure, FailureKind};
 use tokio::sync::{oneshot, watch};
 
-use crate::standstill;
 use crate::sys::{self, Setup};
+use crate::{gvisor, standstill};
 
 #[derive(Default)]
 pub struct Children {
@@ -32,7 +32,7 @@ impl Children {
         mut command: Command,
         setup: Setup,
     ) -> io::Result<(Pid, oneshot::Receiver<WaitStatus>)> {
-        sys::set_up(&mut command, setup);
+        sys::set_up(&mut command, Setup { filter: gvisor::filter_for_children(), ..setup });
         let pid = Pid::from_child(&command.spawn()?);
         // When memory runs out the kernel should pick any process before PID 1, whose death would
         // end the container. This fails only for a child that has gone already or hides its /proc.

@@ -6,8 +6,6 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
-use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -121,7 +119,7 @@ impl Families {
         let mut sizes = HashMap::<u64, u64>::new();
         for (pid, mark) in processes().filter(|(_, mark)| *mark >= FIRST_MARK) {
             if mark < self.next_mark.get() && !self.running.borrow().contains_key(&mark) {
-                *sizes.entry(mark).or_default() += threads(pid);
+                *sizes.entry(mark).or_default() += sys::threads(pid);
             }
         }
         let half = self.cgroup.pids_limit().map_or(u64::MAX, |limit| limit / 2);
@@ -199,9 +197,4 @@ fn members(mark: u64) -> impl Iterator<Item = Pid> {
 /// The others of our user, each with its mark.
 fn processes() -> impl Iterator<Item = (Pid, u64)> {
     sys::other_processes().filter_map(|pid| Some((pid, sys::mark_of(pid)?)))
-}
-
-fn threads(pid: Pid) -> u64 {
-    let tasks = fs::metadata(format!("/proc/{}/task", pid.as_raw_pid()));
-    tasks.map_or(0, |tasks| tasks.nlink().saturating_sub(2))
 }

@@ -24,7 +24,7 @@ use crate::pod::owner::Owner;
 use crate::shutdown::Shutdown;
 use crate::state::{App, Init, Sessions};
 use crate::sys::{self, Received};
-use crate::{pod, relay, restart, sessions};
+use crate::{gvisor, pod, relay, restart, sessions};
 
 /// Time for the last replies to leave before the container ends.
 const FAREWELL: Duration = Duration::from_millis(100);
@@ -39,6 +39,7 @@ pub fn run(until: u64, sessions: Sessions) -> Result<()> {
     ensure!(getuid().as_raw() != PADDOCK_UID, "user {PADDOCK_UID} is reserved for Paddock");
     set_dumpable_behavior(DumpableBehavior::NotDumpable).context("cannot forbid tracing")?;
     bound_descriptors().context("cannot limit descriptors")?;
+    gvisor::settle_in()?;
     let signals = sys::capture_signals().context("cannot capture signals")?;
     let deadline = Deadline::keep(until).context("cannot keep the deadline")?;
     let tenant: Option<Tenant> = pod::orders()?;

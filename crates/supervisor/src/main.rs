@@ -9,6 +9,7 @@ mod disk;
 mod exec;
 mod families;
 mod files;
+mod gvisor;
 mod health;
 mod init;
 mod job;

@@ -19,7 +19,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use rustix::fs::{FileType, fstat};
+use rustix::fs::{FileType, OFlags, fcntl_getfl, fstat};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
@@ -120,12 +120,14 @@ async fn greet(init: Rc<Init>, mut socket: tokio::net::UnixStream) -> io::Result
     Ok(())
 }
 
-/// An image can hold a named pipe of any owner, but that lies on another device than ours.
+/// An image can hold a named pipe of any owner, but that lies on another device than ours. Under
+/// gVisor the app can get a mere path to the relay's pipe, through `/proc`.
 fn is_the_relays_pipe(proof: &OwnedFd) -> io::Result<bool> {
     let (theirs, ours) = (fstat(proof)?, fstat(io::pipe()?.0)?);
     Ok(FileType::from_raw_mode(theirs.st_mode) == FileType::Fifo
         && theirs.st_dev == ours.st_dev
-        && theirs.st_uid == PADDOCK_UID)
+        && theirs.st_uid == PADDOCK_UID
+        && !fcntl_getfl(proof)?.contains(OFlags::PATH))
 }
 
 fn welcome(entrance: &Entrance) -> Vec<u8> {

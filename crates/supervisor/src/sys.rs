@@ -3,6 +3,7 @@
 
 use std::mem::{MaybeUninit, offset_of};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::{io, ptr};
@@ -69,6 +70,11 @@ pub fn other_processes() -> impl Iterator<Item = Pid> {
     pids.filter(|pid| !pid.is_init())
 }
 
+pub fn threads(pid: Pid) -> u64 {
+    let tasks = std::fs::metadata(format!("/proc/{}/task", pid.as_raw_pid()));
+    tasks.map_or(0, |tasks| tasks.nlink().saturating_sub(2))
+}
+
 /// Unlike rustix, this takes any number, and -1 for every process that we may signal.
 pub fn kill(target: i32, signal: i32) {
     // SAFETY: no memory is involved.
@@ -84,7 +90,7 @@ pub fn exit(code: u8) -> ! {
 /// What a child does between fork and exec, besides unblocking signals and starting a session.
 #[derive(Default)]
 pub struct Setup {
-    /// Its hard `RLIMIT_LOCKS`.
+    /// Its hard [`marking_limit`].
     pub mark: Option<u64>,
     /// Whether its stdin becomes its controlling terminal.
     pub terminal: bool,
@@ -92,9 +98,11 @@ pub struct Setup {
     pub results: Option<RawFd>,
     /// None is above PID 1's own.
     pub ulimits: Vec<(Resource, Rlimit)>,
+    pub filter: Option<&'static [libc::sock_filter]>,
 }
 
 pub fn set_up(command: &mut Command, setup: Setup) {
+    let marking_limit = marking_limit();
     let in_child = move || {
         let mut none = MaybeUninit::uninit();
         // SAFETY: `sigemptyset` initialises the set before it is read.
@@ -102,10 +110,11 @@ pub fn set_up(command: &mut Command, setup: Setup) {
             libc::sigemptyset(none.as_mut_ptr());
             check(libc::sigprocmask(libc::SIG_SETMASK, none.as_ptr(), ptr::null_mut()))?;
         }
-        rustix::process::setsid()?;
+        // SAFETY: no memory is involved. gVisor returns 0, which rustix would take for a process.
+        check(unsafe { libc::setsid() })?;
         if setup.mark.is_some() {
             let limit = Rlimit { current: setup.mark, maximum: setup.mark };
-            rustix::process::setrlimit(Resource::Locks, limit)?;
+            rustix::process::setrlimit(marking_limit, limit)?;
         }
         if setup.terminal {
             rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
@@ -117,18 +126,23 @@ pub fn set_up(command: &mut Command, setup: Setup) {
         for (resource, limit) in &setup.ulimits {
             rustix::process::setrlimit(*resource, *limit)?;
         }
-        Ok(())
+        setup.filter.map_or(Ok(()), add_seccomp_filter)
     };
     // SAFETY: the closure makes only system calls. It neither allocates nor locks.
     unsafe { command.pre_exec(in_child) };
 }
 
-/// A process's hard `RLIMIT_LOCKS`, if it exists and is of our user.
+/// A limit that the kernel hands down and does not enforce. gVisor lets nobody set the rarer one.
+pub fn marking_limit() -> Resource {
+    if wire::gvisor::is_the_kernel() { Resource::Rss } else { Resource::Locks }
+}
+
+/// A process's hard [`marking_limit`], if it exists and is of our user.
 pub fn mark_of(pid: Pid) -> Option<u64> {
     let mut limit = libc::rlimit64 { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: `limit` is valid for the write, and a null new limit changes nothing.
     let result =
-        unsafe { libc::prlimit64(pid.as_raw_pid(), libc::RLIMIT_LOCKS, ptr::null(), &mut limit) };
+        unsafe { libc::prlimit64(pid.as_raw_pid(), marking_limit() as _, ptr::null(), &mut limit) };
     (result == 0).then_some(limit.rlim_max)
 }
 

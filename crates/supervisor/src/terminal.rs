@@ -4,7 +4,9 @@ use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::process::Command;
 
-use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+use rustix::fs::{Mode, open};
+use rustix::io::Errno;
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, ptsname, unlockpt};
 use rustix::termios::{OptionalActions, OutputModes, tcgetattr, tcsetattr};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -20,7 +22,11 @@ pub fn attach(command: &mut Command) -> io::Result<(OwnedFd, OwnedFd)> {
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
     let ours = openpt(flags)?;
     unlockpt(&ours)?;
-    let theirs = ioctl_tiocgptpeer(&ours, flags)?;
+    let theirs = match ioctl_tiocgptpeer(&ours, flags) {
+        // gVisor opens it only by name.
+        Err(Errno::NOTTY) => open(ptsname(&ours, [])?, flags.into(), Mode::empty())?,
+        theirs => theirs?,
+    };
     command.stdin(theirs.try_clone()?).stdout(theirs.try_clone()?).stderr(theirs.try_clone()?);
     Ok((ours, theirs))
 }

@@ -36,8 +36,8 @@ pub fn fit(
         let &(_, resource) = NAMES.iter().find(|(known, _)| known == name).ok_or_else(|| {
             Failure::new(FailureKind::Invalid, format!("{name:?} is not a ulimit"))
         })?;
-        // Linux does not enforce this one, and it marks a command's family.
-        if resource == Resource::Locks {
+        // Neither is enforced, and the second marks a command's family.
+        if [Resource::Locks, crate::sys::marking_limit()].contains(&resource) {
             continue;
         }
         let [soft, hard, most] =

@@ -4,6 +4,7 @@ pub mod audit;
 pub mod deadline;
 pub mod disk;
 pub mod egress;
+pub mod gvisor;
 pub mod layout;
 pub mod pod;
 mod secret;

@@ -70,6 +70,11 @@ impl Effort {
 
     /// Up to this moment. Only the watching thread may ask, since its own time is left out.
     pub fn so_far(&mut self, free: Amount) -> Amount {
+        // gVisor keeps none of these counters, so the app can have taken all that was lost.
+        if wire::gvisor::is_the_kernel() {
+            let bytes = self.bytes_by_time.add_all(free.bytes);
+            return Amount { bytes, files: self.files_by_time.add_all(free.files) };
+        }
         let (level, charges) = self.level_and_charges();
         self.by_cgroup += level.saturating_sub(self.last_level);
         self.last_level = level;
@@ -130,6 +135,12 @@ impl Effort {
 }
 
 impl ByTime {
+    /// Returns the total.
+    fn add_all(&mut self, free: u64) -> u64 {
+        self.total += std::mem::replace(&mut self.last_free, free).saturating_sub(free);
+        self.total
+    }
+
     fn add(&mut self, free: u64, worked: Duration, per_second: u64, most: u64) {
         let (lost, time) = (self.last_free.saturating_sub(free), self.spare + worked);
         let taken = lost.min(in_time(time, per_second)).min(most);

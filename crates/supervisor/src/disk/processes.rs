@@ -8,13 +8,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rustix::fs::FileType;
+use rustix::fs::{FileType, Stat};
 use rustix::io::Errno;
 
 use super::walk::Tally;
 
 /// The step in which the kernel may count its time.
 pub const TICK: Duration = Duration::from_millis(10);
+const DELETED: &[u8] = b" (deleted)";
 
 /// What the processes' own counters say, since each began.
 pub struct Counters {
@@ -77,7 +78,7 @@ impl Scan<'_> {
                 Err(Errno::NOENT) => continue,
                 file => file?,
             };
-            if file.st_nlink == 0 && self.devices.contains(&file.st_dev) {
+            if self.devices.contains(&file.st_dev) && is_deleted(&file, &link) {
                 self.tally.add_once(&file);
             } else if FileType::from_raw_mode(file.st_mode).is_socket()
                 && self.sockets.insert(file.st_ino)
@@ -94,7 +95,7 @@ impl Scan<'_> {
     fn mappings(&self, thread: &Path, inodes: &mut Vec<u64>) -> io::Result<()> {
         for line in BufReader::new(File::open(thread.join("maps"))?).split(b'\n') {
             let line = line?;
-            let Some(line) = line.strip_suffix(b" (deleted)") else { continue };
+            let Some(line) = line.strip_suffix(DELETED) else { continue };
             let line = String::from_utf8_lossy(line);
             let mut rest = line.splitn(6, ' ').skip(4);
             let (inode, path) = (rest.next().and_then(|it| it.parse::<u64>().ok()), rest.next());
@@ -103,6 +104,12 @@ impl Scan<'_> {
         }
         Ok(())
     }
+}
+
+/// gVisor goes on counting a link that was removed.
+fn is_deleted(file: &Stat, link: &Path) -> bool {
+    let says_so = |path: PathBuf| path.as_os_str().as_encoded_bytes().ends_with(DELETED);
+    file.st_nlink == 0 || wire::gvisor::is_the_kernel() && fs::read_link(link).is_ok_and(says_so)
 }
 
 fn numbered(folder: &Path) -> io::Result<Vec<PathBuf>> {
