@@ -15,6 +15,7 @@ mod listing;
 mod own_images;
 mod placement;
 mod platform;
+mod runtime;
 mod volumes;
 
 pub use self::engine::{Engine, client_version, compose_version, read_compose};

@@ -8,6 +8,8 @@ use model::spec::ServiceName;
 use serde::{Deserialize, Serialize};
 use wire::layout::GATE_FILE;
 
+use crate::runtime::Runtime;
+
 /// The name of a service's start gate in its volume of files. See `launch::gate`.
 /// Running containers of earlier releases bind it by this name.
 pub(crate) const GATE: &str = "ticket";
@@ -19,6 +21,9 @@ pub(crate) struct DockerPlacement {
     pub(crate) uplink: Option<Network>,
     /// Where the engine keeps each service's volume of files.
     pub(crate) file_folders: BTreeMap<ServiceName, String>,
+    /// That of the apps. `None` is the engine's default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) runtime: Option<Runtime>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -33,6 +38,10 @@ impl DockerPlacement {
     pub(crate) fn of(launch: &Launch) -> Result<Self> {
         Self::deserialize(&launch.placement.backend)
             .context("the instance was not started on Docker")
+    }
+
+    pub(crate) fn is_under_gvisor(&self) -> bool {
+        self.runtime.as_ref().is_some_and(|runtime| runtime.is_gvisor)
     }
 
     /// What is bound from the service's volume of files: each source on the engine's host, and its

@@ -10,12 +10,13 @@ use bollard::models::{SystemInfo, SystemVersion};
 use host::random;
 use model::Owner;
 use model::plan::Purpose;
-use model::spec::{Cpus, InstanceName, Spec};
-use report::Hint;
+use model::spec::{Cpus, Image, InstanceName, Spec};
+use report::{Hint, events};
 use wire::disk::{Disk, Usage};
 
 use crate::engine::{Engine, errors};
 use crate::own_images::{ARCHITECTURE, OwnImage};
+use crate::runtime::Runtime;
 
 /// Counting files takes as long as there are files.
 const COUNTING_PATIENCE: Duration = Duration::from_secs(3);
@@ -57,6 +58,15 @@ impl Platform for Engine {
                 "forwards.{name}: a rootless engine cannot reach the host's loopback"
             )
             .hint("let the service listen on an address of the LAN, and forward to that"));
+        }
+        let builds = spec.services.iter().any(|it| matches!(it.image, Image::Build(_)))
+            || spec.agent.as_ref().is_some_and(|agent| agent.install.is_some());
+        if let Some(Runtime { name, .. }) = self.runtime(spec.runtime.as_ref()).await?
+            && builds
+        {
+            events::warn(format!(
+                "the steps of a build run under the engine's default runtime, not under {name}"
+            ));
         }
         // The engine refuses a CPU limit above its count, which would limit nothing more than that.
         let all = Cpus::whole(u32::try_from(self.info().await?.ncpu.unwrap_or(1))?);

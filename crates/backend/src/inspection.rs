@@ -71,6 +71,15 @@ pub struct InspectedApp {
     pub read_only_root: Faults,
     pub mounts: Faults,
     pub networks: Faults,
+    pub runtime: InspectedRuntime,
+}
+
+/// What the platform says runs a container.
+pub struct InspectedRuntime {
+    pub name: String,
+    /// Whether the container was made for gVisor.
+    pub is_gvisor: bool,
+    pub faults: Faults,
 }
 
 /// A container of our own. Its image holds no probe, so the platform is the only witness.

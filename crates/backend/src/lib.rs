@@ -41,8 +41,8 @@ pub use self::channels::{Channels, LogQuery, Termination};
 pub use self::control::ControlChannel;
 pub use self::images::{BuildAudit, Builder, ImageOptions, Images, Programs, add_to_listing};
 pub use self::inspection::{
-    CanarySite, Faults, InspectedApp, InspectedNetwork, InspectedPart, InspectedPod, Inspection,
-    Inspector, PlannedMount,
+    CanarySite, Faults, InspectedApp, InspectedNetwork, InspectedPart, InspectedPod,
+    InspectedRuntime, Inspection, Inspector, PlannedMount,
 };
 pub use self::instances::{
     Instances, Parts, PlacementRequest, PortRefused, Predecessor, Reservation, StartCheck,

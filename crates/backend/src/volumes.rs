@@ -78,6 +78,7 @@ pub struct ToolsRequest<'a> {
     pub user: Owner,
     pub volumes: &'a [(MountPath, String)],
     pub read_only: bool,
+    pub runtime: Option<&'a model::spec::RuntimeName>,
 }
 
 pub struct MergeRequest<'a> {

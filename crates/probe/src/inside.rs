@@ -9,9 +9,11 @@ use std::{env, io};
 
 use serde::{Deserialize, Serialize};
 use wire::Secret;
+use wire::gvisor::is_the_kernel as is_gvisor;
 use wire::layout::{CONTROL_DIR, DEADLINE_FILE, PROBE, PROGRAMS_DIR, SUPERVISOR};
 
 use crate::cgroup::{self, CgroupLimits};
+use crate::gvisor::{self, Guards};
 use crate::mounts::{self, SeenMount};
 use crate::network::{self, SeenNetwork};
 use crate::{read, unreadable};
@@ -42,6 +44,15 @@ pub struct Inside {
     pub deadline_writable: bool,
     /// Unix seconds, by the clock that keeps the deadline.
     pub now: u64,
+    pub kernel: Option<Kernel>,
+}
+
+/// The one that answers the container's system calls.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kernel {
+    Linux { release: String },
+    Gvisor(Guards),
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,6 +70,12 @@ pub struct SeenProcess {
 /// All that [`Inside::readable`] may hold, so that an app cannot make the reply too long to read.
 const READABLE_BYTES: usize = 2 << 20;
 
+impl Inside {
+    pub fn gvisor(&self) -> Option<Guards> {
+        if let Some(Kernel::Gvisor(guards)) = self.kernel { Some(guards) } else { None }
+    }
+}
+
 pub fn inspect(paths: Vec<String>) -> io::Result<Inside> {
     let resolve =
         |path: String| Some((path.clone(), fs::canonicalize(path).ok()?.to_str()?.to_owned()));
@@ -74,7 +91,11 @@ pub fn inspect(paths: Vec<String>) -> io::Result<Inside> {
         init_memory_writable: opens_for_writing("/proc/1/mem"),
         programs_are_guarded: Some(programs_are_guarded()?),
         namespaces: namespaces()?,
-        limits: cgroup::limits(Path::new("/sys/fs/cgroup")),
+        limits: if is_gvisor() {
+            gvisor::limits()
+        } else {
+            cgroup::limits(Path::new("/sys/fs/cgroup"))
+        },
         mounts: mounts::look()?,
         real_paths: paths.into_iter().filter_map(resolve).collect(),
         network: network::look()?,
@@ -84,13 +105,22 @@ pub fn inspect(paths: Vec<String>) -> io::Result<Inside> {
         deadline: File::open(DEADLINE_FILE).ok().and_then(|file| wire::deadline::read(&file)),
         deadline_writable: opens_for_writing(DEADLINE_FILE),
         now: SystemTime::now().duration_since(UNIX_EPOCH).map_err(io::Error::other)?.as_secs(),
+        kernel: Some(kernel()?),
     })
+}
+
+fn kernel() -> io::Result<Kernel> {
+    if is_gvisor() {
+        return Ok(Kernel::Gvisor(gvisor::try_guards()));
+    }
+    Ok(Kernel::Linux { release: read("/proc/sys/kernel/osrelease")?.trim().to_owned() })
 }
 
 pub(crate) fn namespaces() -> io::Result<BTreeMap<String, u64>> {
     let inode =
         |kind: &str| Ok((kind.into(), fs::metadata(format!("/proc/self/ns/{kind}"))?.ino()));
-    ["ipc", "net", "pid", "uts"].into_iter().map(inode).collect()
+    // gVisor makes its inodes up.
+    ["ipc", "net", "pid", "uts"].into_iter().filter(|_| !is_gvisor()).map(inode).collect()
 }
 
 fn programs_are_guarded() -> io::Result<bool> {
@@ -110,7 +140,7 @@ fn init() -> io::Result<SeenProcess> {
     let mut init = process("/proc/1/status")?;
     for thread in fs::read_dir("/proc/1/task")? {
         // A thread that cannot be read has ended meanwhile.
-        let Ok(status) = read(thread?.path().join("status")) else { continue };
+        let Ok(status) = status(thread?.path().join("status")) else { continue };
         let thread = parse_status(&status).ok_or_else(|| unreadable("a thread's status"))?;
         init.capabilities |= thread.capabilities;
         init.no_new_privileges &= thread.no_new_privileges;
@@ -120,7 +150,18 @@ fn init() -> io::Result<SeenProcess> {
 }
 
 fn process(path: &str) -> io::Result<SeenProcess> {
-    parse_status(&read(path)?).ok_or_else(|| unreadable(path))
+    parse_status(&status(path)?).ok_or_else(|| unreadable(path))
+}
+
+/// gVisor leaves two lines out. The ambient set lies within the permitted one, and the flag that the
+/// probe has is one that it inherited from PID 1.
+fn status(path: impl AsRef<Path>) -> io::Result<String> {
+    let mut defaults = String::new();
+    if is_gvisor() {
+        defaults =
+            format!("CapAmb: 0\nNoNewPrivs: {}\n", u8::from(rustix::thread::no_new_privs()?));
+    }
+    Ok(defaults + &read(path)?)
 }
 
 fn parse_status(status: &str) -> Option<SeenProcess> {

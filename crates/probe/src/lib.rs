@@ -6,6 +6,7 @@
 pub mod canary;
 pub mod cgroup;
 pub mod dns;
+pub mod gvisor;
 pub mod inside;
 pub mod knock;
 pub mod mounts;

@@ -51,13 +51,17 @@ fn parse(line: &str) -> Option<SeenMount> {
     let (path, options) = (fields.next()?, fields.next()?);
     let (kind, rest) = file_system.split_once(' ')?;
     let mut settings = rest.rsplit(' ').next()?.split(',');
-    let kibibytes = settings.find_map(|s| s.strip_prefix("size=")?.strip_suffix('k')?.parse().ok());
+    // gVisor gives bytes.
+    let size = settings.find_map(|setting| setting.strip_prefix("size=")).and_then(|size| {
+        let (number, shift) = size.strip_suffix('k').map_or((size, 0), |number| (number, 10));
+        Some(number.parse::<u64>().ok()? << shift)
+    });
     let escapes = [("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\134", "\\")];
     Some(SeenMount {
         path: escapes.iter().fold(path.to_owned(), |path, (code, plain)| path.replace(code, plain)),
         file_system: kind.to_owned(),
         read_only: options.split(',').any(|option| option == "ro"),
-        size: kibibytes.map(|kibibytes: u64| kibibytes << 10).filter(|&bytes| bytes > 0),
+        size: size.filter(|&bytes| bytes > 0),
         written: None,
     })
 }
@@ -105,6 +109,8 @@ mod tests {
         assert_eq!(mount.path, r"/a - b\040");
         assert_eq!((mount.read_only, mount.size), (true, Some(65_536)));
         assert_eq!(mount.file_system, "tmpfs");
+        let of_gvisor = parse("12 8 0:11 / /tmp rw  - tmpfs none rw,size=65536,mode=1777");
+        assert_eq!(of_gvisor.unwrap().size, Some(65_536));
     }
 
     #[test]

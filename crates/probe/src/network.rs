@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, UdpSocket};
 
 use serde::{Deserialize, Serialize};
 
@@ -30,6 +30,10 @@ impl Route {
         let shared = (address.to_bits() ^ self.destination.to_bits()).leading_zeros();
         self.gateway.is_none() && self.prefix > 0 && shared >= self.prefix.into()
     }
+
+    fn is_to_itself(&self) -> bool {
+        self.prefix == 32 && UdpSocket::bind((self.destination, 0)).is_ok()
+    }
 }
 
 pub(crate) fn look() -> io::Result<SeenNetwork> {
@@ -38,9 +42,16 @@ pub(crate) fn look() -> io::Result<SeenNetwork> {
         other => other?,
     };
     let ipv6_interfaces = ipv6.lines().filter_map(|line| line.split_whitespace().last());
+    let (routes, addresses) = if wire::gvisor::is_the_kernel() {
+        // It has no trie, and lists each address among the routes.
+        let (own, routes): (Vec<_>, _) = routes()?.into_iter().partition(Route::is_to_itself);
+        (routes, own.iter().map(|route| route.destination).collect())
+    } else {
+        (routes()?, steady_addresses()?)
+    };
     Ok(SeenNetwork {
-        routes: routes()?,
-        addresses: steady_addresses()?,
+        routes,
+        addresses,
         ipv6_interfaces: ipv6_interfaces.filter(|&name| name != "lo").map(Into::into).collect(),
     })
 }

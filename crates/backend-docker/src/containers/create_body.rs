@@ -26,6 +26,7 @@ impl ContainerSpec {
             working_dir,
             user,
             environment,
+            runtime,
             read_only,
             cap_drop,
             cap_add,
@@ -54,6 +55,7 @@ impl ContainerSpec {
         let ports: HashMap<_, _> = ports.iter().filter_map(|port| binding(port)).collect();
         let tmpfs = tmpfs.iter().filter_map(|entry| entry.split_once(':'));
         let host_config = HostConfig {
+            runtime,
             readonly_rootfs: Some(read_only),
             cap_drop: Some(cap_drop),
             cap_add: Some(cap_add),

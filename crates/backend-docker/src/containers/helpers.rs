@@ -23,6 +23,7 @@ const MERGE_MEMORY: i64 = 2 << 30;
 /// Room for git to pack a large repository.
 const TOOLS_MEMORY: i64 = 2 << 30;
 const BUILD_PROXY_MEMORY: i64 = 512 << 20;
+const FIRST_FREE_PORT: &str = "net.ipv4.ip_unprivileged_port_start";
 
 /// Describes the helpers of one instance, on one image.
 #[derive(Clone)]
@@ -44,6 +45,13 @@ pub(crate) enum BuildPart {
 impl Helpers {
     pub(crate) fn seal(&self, bridges: &[&str]) -> ContainerSpec {
         self.named(template::base("seal"), "seal", &[&["seal"], bridges].concat())
+    }
+
+    /// Its start lets `app` listen on any port: the runtime applies the setting to their one network.
+    pub(crate) fn low_ports(&self, app: &str) -> ContainerSpec {
+        let mut helper = self.plain("ports", &["hold"]);
+        helper.sysctls.insert(FIRST_FREE_PORT.into(), "0".into());
+        ContainerSpec { network_mode: Some(format!("container:{app}")), ..helper }
     }
 
     /// It is never started. The engine's archive requests find each volume at its [`volume_path`].
@@ -159,7 +167,7 @@ impl Helpers {
         let mut canary =
             ContainerSpec { entrypoint: vec![PROBE.to_owned()], ..self.plain("canary", &[]) };
         let Some(uplink) = uplink else { return on_the_hosts_network(canary) };
-        canary.sysctls.insert("net.ipv4.ip_unprivileged_port_start".into(), "0".into());
+        canary.sysctls.insert(FIRST_FREE_PORT.into(), "0".into());
         ContainerSpec { network_mode: Some(uplink.to_owned()), ..canary }
     }
 
@@ -221,8 +229,13 @@ mod tests {
         let instance: InstanceName = "box".parse().unwrap();
         let home = (MountPath::data_dir(), VolumeKind::Home.one_of(&instance, "app"));
         let shared = ("/shared".parse().unwrap(), VolumeKind::Named.one_of(&instance, "shared"));
-        let request =
-            ToolsRequest { image: "app", user: Owner::PADDOCK, volumes: &[], read_only: false };
+        let request = ToolsRequest {
+            image: "app",
+            user: Owner::PADDOCK,
+            volumes: &[],
+            read_only: false,
+            runtime: None,
+        };
         let helpers = Helpers { instance, image: request.image.to_owned() };
         let tools = helpers.tools(&request, &[&home, &shared], &[], 0);
         assert_eq!(Vec::from_iter(tools.volumes.iter().map(|it| it.read_only)), [false, true]);

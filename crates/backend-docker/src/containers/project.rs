@@ -93,7 +93,7 @@ fn app(launch: &Launch, placed: &DockerPlacement, service: &PlannedService) -> C
         container.dns = vec![network.subnet.egress_address().to_string()];
     }
     container.network_mode = container.networks.is_empty().then(|| "none".to_owned());
-    container
+    container.under(placed.runtime.as_ref())
 }
 
 /// What `docker exec` should see. The app's own environment comes with its release.

@@ -24,6 +24,8 @@ pub(crate) struct ContainerSpec {
     /// `K=V`.
     pub(crate) environment: Vec<String>,
 
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) runtime: Option<String>,
     pub(crate) read_only: bool,
     pub(crate) cap_drop: Vec<String>,
     pub(crate) cap_add: Vec<String>,

@@ -35,6 +35,7 @@ pub(super) struct ContainerConfig {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 pub(super) struct HostConfig {
+    pub(super) runtime: String,
     pub(super) privileged: bool,
     pub(super) cap_add: Vec<String>,
     pub(super) cap_drop: Vec<String>,

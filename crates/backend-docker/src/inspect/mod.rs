@@ -9,8 +9,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use backend::{
-    CanarySite, Duplex, Faults, InspectedApp, InspectedNetwork, InspectedPart, Inspection,
-    Inspector, Lent, PlannedMount,
+    CanarySite, Duplex, Faults, InspectedApp, InspectedNetwork, InspectedPart, InspectedRuntime,
+    Inspection, Inspector, Lent, PlannedMount,
 };
 use bollard::query_parameters::ListVolumesOptions;
 use model::Owner;
@@ -32,8 +32,12 @@ impl Inspector for Engine {
         let (plan, placed) = (&launch.plan, DockerPlacement::of(launch)?);
         let options = ListVolumesOptions { filters: labels::filter_for(&plan.name) };
         let volumes = self.docker.list_volumes(Some(options)).await?.volumes.unwrap_or_default();
+        let runtime = match &plan.runtime {
+            Some(name) => name.as_str(),
+            None => self.info().await?.default_runtime.as_deref().unwrap_or_default(),
+        };
         let expected =
-            Expected { launch, placed, plain_volumes: PlainVolumes::among(volumes, plan) };
+            Expected { launch, placed, runtime, plain_volumes: PlainVolumes::among(volumes, plan) };
 
         let mut apps = Vec::new();
         for service in &plan.services {
@@ -88,6 +92,7 @@ async fn container(engine: &Engine, plan: &Plan, service: &str) -> Result<Contai
 struct Expected<'a> {
     launch: &'a Launch,
     placed: DockerPlacement,
+    runtime: &'a str,
     plain_volumes: PlainVolumes,
 }
 
@@ -118,6 +123,7 @@ impl Expected<'_> {
             protections::no_network(&answer)
         };
         let env = answer.config.env.iter().filter_map(|entry| entry.split_once('='));
+        let cpus = service.running.limits(plan.limits).cpus;
         InspectedApp {
             is_running: answer.is_running(),
             has_finished: answer.has_finished(),
@@ -133,7 +139,10 @@ impl Expected<'_> {
                 network != "host" && !network.starts_with("container:"),
                 format!("its network is {network}"),
             ),
-            limits: protections::limits(host),
+            limits: protections::limits(host).require(
+                host.nano_cpus <= (cpus.count() * 1e9).round() as i64,
+                format!("the engine allows more than {cpus} CPUs"),
+            ),
             restart: protections::no_restart(host),
             read_only_root: Faults::default().require(
                 host.readonly_rootfs || service.writable_root,
@@ -144,6 +153,14 @@ impl Expected<'_> {
                 !host.publish_all_ports && host.port_bindings.is_empty(),
                 "it publishes ports of its own",
             ),
+            runtime: InspectedRuntime {
+                name: host.runtime.clone(),
+                is_gvisor: self.placed.is_under_gvisor(),
+                faults: Faults::default().require(
+                    host.runtime == self.runtime,
+                    format!("the engine runs it under {}, not {}", host.runtime, self.runtime),
+                ),
+            },
             planned_mounts,
             shown: answer.whole,
         }

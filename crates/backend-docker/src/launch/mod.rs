@@ -4,6 +4,7 @@
 //! Compose alone takes longer than `docker run`, and so do those that a running instance has lost.
 
 mod gate;
+mod gvisor;
 mod networks;
 mod ports;
 mod subnets;
@@ -12,8 +13,8 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Error, Result, anyhow};
 use backend::{
-    Channels, Container, Duplex, LogQuery, Parts, PlacementRequest, Predecessor, Reservation,
-    Snapshot, StartCheck, Unreleased, VolumeInfo,
+    Channels, Container, LogQuery, Parts, PlacementRequest, Predecessor, Reservation, Snapshot,
+    StartCheck, Unreleased, VolumeInfo,
 };
 use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
@@ -40,7 +41,8 @@ pub(crate) async fn place(
     if let Predecessor::Running(launch) = request.predecessor {
         return place_again(engine, launch, request).await;
     }
-    let mut placed = DockerPlacement::default();
+    let runtime = engine.runtime(plan.runtime.as_ref()).await?;
+    let mut placed = DockerPlacement { runtime, ..DockerPlacement::default() };
     if plan.has_egress() {
         placed.egress_image = OwnImage::Egress.ensure(engine).await?;
     }
@@ -106,16 +108,17 @@ pub(crate) async fn ensure(
             // Nothing cleans up after a repair, so one that cannot seal must start nothing.
             seal.await?;
             let running = start_what_is_down(engine, plan, &project, &found, may_start).await;
-            return open_channels(engine, plan, running.map_err(naming_the_port)?).await;
+            return open_channels(engine, plan, &placed, running.map_err(naming_the_port)?).await;
         }
     }
     plan.services.iter().try_for_each(may_start)?;
     let start = async {
         if plan.one_off {
-            return start_attached(engine, plan, project).await;
+            return start_attached(engine, plan, &placed, project).await;
         }
         start_with_compose(engine, plan, &project).await.map_err(naming_the_port)?;
-        open_channels(engine, plan, plan.services.iter().map(|it| it.name.clone()).collect()).await
+        let all = plan.services.iter().map(|it| it.name.clone()).collect();
+        open_channels(engine, plan, &placed, all).await
     };
     let (started, sealed) = tokio::join!(start, seal);
     started.and_then(|unreleased| sealed.map(|()| unreleased))
@@ -124,11 +127,20 @@ pub(crate) async fn ensure(
 async fn open_channels(
     engine: &Engine,
     plan: &Plan,
+    placed: &DockerPlacement,
     running: Vec<ServiceName>,
 ) -> Result<Unreleased> {
     let sessions = running.into_iter().map(|service| async move {
-        match engine.open_session(&plan.name, service.as_str()).await {
-            Ok(session) => Ok((service, session)),
+        let ports = async {
+            if placed.is_under_gvisor() {
+                gvisor::open_low_ports(engine, plan, &service).await?;
+            }
+            Ok(())
+        };
+        let (session, ports) =
+            tokio::join!(engine.open_session(&plan.name, service.as_str()), ports);
+        match session {
+            Ok(session) => ports.map(|()| (service, session)),
             Err(error) => Err(with_last_words(engine, plan, &service, error).await),
         }
     });
@@ -219,13 +231,18 @@ async fn start_what_is_down(
 async fn start_attached(
     engine: &Engine,
     plan: &Plan,
+    placed: &DockerPlacement,
     project: ComposeProject,
 ) -> Result<Unreleased> {
     let (service, mut ours) = (&plan.services[0], project.services);
     let app = ours.remove(service.name.as_str()).context("the plan has no app")?.for_one_session();
     let session = async {
-        let Duplex { reader, writer } = engine.run_attached(&app, true).await?;
-        Session::open(reader, writer).await
+        let stdio = engine.run_attached(&app, true).await?;
+        if placed.is_under_gvisor() {
+            let relayed = gvisor::relayed_session(engine, plan, &service.name, stdio).await;
+            return relayed.map(|(session, lifeline)| (session, Some(lifeline)));
+        }
+        Ok((Session::open(stdio.reader, stdio.writer).await?, None))
     };
     let egress = async {
         let mut attached = Vec::new();
@@ -240,6 +257,7 @@ async fn start_attached(
     // Its volumes are new, so no app has left a link in them.
     let checked = [service];
     let (session, egress) = tokio::join!(gate::while_open(engine, plan, &checked, session), egress);
-    let (sessions, (control, attached)) = ([(service.name.clone(), session?)].into(), egress?);
-    Ok(Unreleased { control, sessions, attached })
+    let ((session, lifeline), (control, mut attached)) = (session?, egress?);
+    attached.extend(lifeline);
+    Ok(Unreleased { control, sessions: [(service.name.clone(), session)].into(), attached })
 }

@@ -107,7 +107,8 @@ impl Volumes for Engine {
         let (safe, _) = mountable(self, instance, request.user, request.volumes).await?;
         let until = self.clock().await? + TOOLS_LIFETIME_SECONDS;
         let helpers = Helpers { instance: instance.clone(), image: request.image.to_owned() };
-        let tools = helpers.tools(&request, &safe, &declared, until);
+        let runtime = self.runtime(request.runtime).await?;
+        let tools = helpers.tools(&request, &safe, &declared, until).under(runtime.as_ref());
         let Duplex { reader, writer } = self.run_attached(&tools, true).await?;
         Session::open(reader, writer).await
     }

@@ -143,7 +143,7 @@ async fn a_stop_keeps_the_data_the_state_and_the_port(
     let (files, gaps) = it.backend.open_files(&it.name, owner, volumes).await?;
     assert_eq!((read(&files, NOTE).await?, gaps), ("kept".to_owned(), Vec::new()));
     let image = &launch.plan.services[0].image;
-    let request = ToolsRequest { image, user: owner, volumes, read_only: true };
+    let request = ToolsRequest { image, user: owner, volumes, read_only: true, runtime: None };
     assert_eq!(read(&it.backend.open_tools(&it.name, request).await?, NOTE).await?, "kept");
 
     let request =

@@ -140,8 +140,9 @@ impl Instance {
         let planned = record.launch()?.plan.service(service).context("the service is gone")?;
         let (layout, read_only) = (&record.layouts[service], access == Access::Read);
         let volumes = &self.existing_volumes(layout);
+        let runtime = record.launch()?.plan.runtime.as_ref();
         let request =
-            ToolsRequest { image: &planned.image, user: layout.owner, volumes, read_only };
+            ToolsRequest { image: &planned.image, user: layout.owner, volumes, read_only, runtime };
         let session = self.backend.open_tools(&self.name, request).await?;
         let variable =
             |name: &str| Some((name.to_owned(), Secret::new(planned.env.get(name)?.literal()?)));

@@ -140,7 +140,10 @@ async fn app<'a>(
     } else if canaries.is_pod() {
         (None, (Err(Unseen::NoNetwork), None))
     } else {
-        (Some(interfaces::that_are_up(&session).await), (Err(Unseen::NoNetwork), None))
+        (
+            Some(interfaces::that_are_up(&session, inspected.runtime.is_gvisor).await),
+            (Err(Unseen::NoNetwork), None),
+        )
     };
     let attempts = canaries.attempt(planned, &session, announcer).await;
     let workspace = match &spec.workspace {

@@ -8,10 +8,11 @@ use super::evidence::Seen;
 const IFF_UP: u32 = 1;
 
 /// Some kernels put idle tunnels into every namespace, and the app cannot bring one up.
-pub(super) async fn that_are_up(session: &Seen<Session>) -> Seen<Vec<String>> {
+pub(super) async fn that_are_up(session: &Seen<Session>, is_gvisor: bool) -> Seen<Vec<String>> {
     let (session, mut up) = (session.as_ref().map_err(Clone::clone)?, Vec::new());
     for name in names(&read(session, "/proc/net/dev").await?) {
-        if is_up(&read(session, &format!("/sys/class/net/{name}/flags")).await?)? {
+        // gVisor shows no flags, so there each one counts.
+        if is_gvisor || is_up(&read(session, &format!("/sys/class/net/{name}/flags")).await?)? {
             up.push(name.to_owned());
         }
     }

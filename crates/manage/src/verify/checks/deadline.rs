@@ -14,6 +14,8 @@ pub(super) fn deadline(
     let inside = findings.need(&app.inside)?;
     findings.require(!inside.deadline_writable, "the app can write the deadline file");
     findings.require(!inside.init_memory_writable, "the app can write the supervisor's memory");
+    let is_stoppable = inside.gvisor().is_some_and(|guards| !guards.refuses_to_stop_init);
+    findings.require(!is_stoppable, "the app can stop the supervisor");
 
     let has_egress = evidence.launch.plan.has_egress();
     let mut keepers = vec![("the supervisor", Some(*findings.need(&app.deadline)?))];

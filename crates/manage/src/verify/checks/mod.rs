@@ -7,6 +7,7 @@ mod pod;
 mod privileges;
 mod resources;
 mod rules;
+mod runtime;
 mod storage;
 mod variables;
 
@@ -19,7 +20,8 @@ use super::findings::{CheckResult, Findings};
 type AppCheck = fn(&Evidence, &AppEvidence, &mut Findings) -> Option<String>;
 type InstanceCheck = fn(&Evidence, &mut Findings) -> Option<String>;
 
-const OF_EACH_APP: [(&str, AppCheck); 12] = [
+const OF_EACH_APP: [(&str, AppCheck); 13] = [
+    ("runtime", runtime::runtime),
     ("user", privileges::user),
     ("capabilities", privileges::capabilities),
     ("no-new-privileges", privileges::no_new_privileges),

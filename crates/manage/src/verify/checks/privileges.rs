@@ -50,6 +50,11 @@ pub(super) fn no_new_privileges(
 
 pub(super) fn seccomp(_: &Evidence, app: &AppEvidence, findings: &mut Findings) -> Option<String> {
     findings.fail_for(&app.inspected.seccomp);
+    if let Some(guards) = findings.need(&app.inside)?.gvisor() {
+        // It leaves the engine's filter out, since no call of the app's reaches the host's kernel.
+        findings.require(guards.refuses_namespaces, "the app can make namespaces");
+        return Some("gVisor answers each call, and new namespaces are refused".to_owned());
+    }
     let holds = processes(app, findings)?.iter().all(|process| process.seccomp_filter);
     findings.require(holds, "system calls are not filtered");
     Some("the engine's default filter is in force".to_owned())
@@ -63,6 +68,13 @@ pub(super) fn namespaces(
     findings.fail_for(&app.inspected.namespaces);
 
     let inside = findings.need(&app.inside)?;
+    findings.require(inside.init_program == SUPERVISOR, "PID 1 is not the supervisor");
+    if inside.gvisor().is_some() {
+        // Its inodes are made up. Only the network can be the host's, and then has its addresses.
+        let hosts = &findings.need(&evidence.host)?.network.addresses;
+        findings.forbid("shared with the host", inside.network.addresses.intersection(hosts));
+        return Some("gVisor's own, and no address of the host's; PID 1 is the supervisor".into());
+    }
     // A pod's `seal` speaks for its network.
     let net =
         if evidence.pod.is_some() { None } else { Some(findings.need(&evidence.host)?.namespace) };
@@ -70,7 +82,6 @@ pub(super) fn namespaces(
     let shared =
         hosts.filter(|(kind, host)| inside.namespaces.get(*kind).is_none_or(|own| own == host));
     findings.forbid("shared with the host", shared.map(|(kind, _)| kind));
-    findings.require(inside.init_program == SUPERVISOR, "PID 1 is not the supervisor");
     Some(format!("its own {}; PID 1 is the supervisor", listed(inside.namespaces.keys())))
 }
 

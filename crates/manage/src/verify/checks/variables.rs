@@ -13,6 +13,8 @@ use workspace::Exposure;
 use crate::verify::evidence::{AppEvidence, Evidence};
 use crate::verify::findings::{Findings, Grade};
 
+/// For the supervisor alone.
+const OURS: [&str; 3] = [wire::disk::VARIABLE, wire::gvisor::VARIABLE, wire::pod::VARIABLE];
 const KEY_WORDS: [&str; 7] = ["KEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "PAT", "CREDENTIALS"];
 
 pub(super) fn names(
@@ -31,8 +33,7 @@ pub(super) fn names(
     };
 
     let declared = app.inspected.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-    let declared =
-        declared.filter(|(name, _)| ![wire::disk::VARIABLE, wire::pod::VARIABLE].contains(name));
+    let declared = declared.filter(|(name, _)| !OURS.contains(name));
     findings.forbid("not listed", declared.filter(is_stray).map(|(name, _)| name));
     let environment = &findings.need(&app.inside)?.environment;
     let actual = environment.iter().map(|(name, value)| (name.as_str(), value.expose()));
