@@ -6,10 +6,12 @@
 
 use std::env;
 use std::mem::offset_of;
+use std::os::fd::OwnedFd;
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, bail, ensure};
 use libc::{BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGT, BPF_JSET, BPF_RET, seccomp_data, sock_filter};
+use rustix::fs::fstatfs;
 use rustix::process::{Resource, Rlimit, setrlimit};
 use wire::gvisor::{Bounds, VARIABLE, is_the_kernel, memory};
 
@@ -44,6 +46,15 @@ pub fn settle_in() -> Result<()> {
     setrlimit(Resource::Nproc, Rlimit { current: most, maximum: most })
         .context("cannot limit processes")?;
     FILTER.get_or_init(filter);
+    Ok(())
+}
+
+/// What the app writes to an overlay of gVisor's cannot be measured, and does not reach a volume.
+pub fn require_on_disk(folder: &OwnedFd) -> Result<()> {
+    ensure!(
+        !is_the_kernel() || fstatfs(folder)?.f_type != libc::OVERLAYFS_SUPER_MAGIC,
+        "gVisor puts an overlay where the app writes; add --overlay2=none to its runtimeArgs"
+    );
     Ok(())
 }
 

@@ -27,6 +27,10 @@ use crate::containers::ContainerSpec;
 
 /// No more of a program's stderr is held while its line has no end.
 const MAX_REASON: usize = 4096;
+/// What `runsc exec` says in the program's place.
+const GVISOR_IS_GONE: &str = "containerManager.WaitPID";
+const GVISOR_WAS_KILLED: &str =
+    "gVisor has ended, which it does as a whole if it runs out of memory; --memory allows more";
 
 impl Engine {
     /// Runs `argv` in the container as Paddock's own user.
@@ -142,6 +146,8 @@ fn stdout_of(
             None => {}
         }
         let reason = String::from_utf8_lossy(&mem::take(&mut reason)).trim().to_owned();
+        let reason =
+            if reason.contains(GVISOR_IS_GONE) { GVISOR_WAS_KILLED.into() } else { reason };
         ready(Some(Err(io::Error::other(reason))))
     })
 }

@@ -131,16 +131,13 @@ async fn open_channels(
     running: Vec<ServiceName>,
 ) -> Result<Unreleased> {
     let sessions = running.into_iter().map(|service| async move {
-        let ports = async {
-            if placed.is_under_gvisor() {
-                gvisor::open_low_ports(engine, plan, &service).await?;
-            }
-            Ok(())
+        let opened = if placed.is_under_gvisor() {
+            gvisor::open(engine, plan, &service).await
+        } else {
+            engine.open_session(&plan.name, service.as_str()).await
         };
-        let (session, ports) =
-            tokio::join!(engine.open_session(&plan.name, service.as_str()), ports);
-        match session {
-            Ok(session) => ports.map(|()| (service, session)),
+        match opened {
+            Ok(session) => Ok((service, session)),
             Err(error) => Err(with_last_words(engine, plan, &service, error).await),
         }
     });

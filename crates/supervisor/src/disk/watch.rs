@@ -14,6 +14,7 @@ use super::effort::Effort;
 use super::fallocate::{BYTES_PER_SECOND, FallocateGate};
 use super::processes::Scan;
 use super::walk::{Layer, Scope, Tally, handle};
+use crate::gvisor;
 
 const FILES_PER_SECOND: f64 = 5e5;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
@@ -47,6 +48,7 @@ impl Watch {
     pub fn new(quota: Quota) -> Result<Self> {
         // One may lie in a folder of another that the app has closed.
         let volumes = Vec::from_iter(quota.volumes.iter().flat_map(|path| handle(CWD, path)));
+        volumes.iter().try_for_each(gvisor::require_on_disk)?;
         let devices = volumes.iter().map(|volume| Ok(fstat(volume)?.st_dev));
         let devices = devices.collect::<Result<_>>()?;
         let volume = volumes.into_iter().next().context("no volume can be opened")?;
