@@ -11,6 +11,7 @@ from verifying import checks, rows_with, verify
 
 KEY = "sk-0123456789abcdef0123456789"
 OF_EACH_APP = [
+    "runtime",
     *("user", "capabilities", "no-new-privileges", "seccomp", "namespaces", "limits", "deadline"),
     *("read-only-root", "mounts", "writable-paths", "variables", "secrets", "networks"),
     *("host", "uplink", "dns", "proxy"),
@@ -41,7 +42,7 @@ def test_the_demo_passes_every_check_and_nothing_leaves_the_host(demo):
 def test_the_table_has_a_row_for_each_check_and_a_total(demo):
     header, *rows, _, total = demo.manage("verify", demo).stdout.splitlines()
     assert header.split() == ["SERVICE", "CHECK", "RESULT", "SAW"]
-    assert rows[0].split()[:5] == ["app", "user", "pass", "uid", "1000,"]
+    assert rows[1].split()[:5] == ["app", "user", "pass", "uid", "1000,"]
     assert total == f"{demo}: {len(rows) - 1} pass, 0 fail, 0 warn, 1 skipped"
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from . import lab
@@ -12,6 +13,7 @@ from .shell import run
 # Not runc, which may need newer libraries than this machine has.
 ENGINE = ("dockerd", "docker-proxy", "containerd", "containerd-shim-runc-v2")
 PACKAGES = ("docker.io", "containerd", "docker-buildx", "docker-compose")
+GVISOR_SUITES = ("trixie", "bookworm")
 PLUGINS = lab.RUN / "docker/cli-plugins"
 
 
@@ -19,7 +21,7 @@ def install() -> None:
     """Follows the variables that docs/testing.md lists under "Other engines"."""
     root = os.environ.get("LAB_ENGINE")
     plugins = {name: os.environ.get(f"LAB_{name.upper()}") for name in ("compose", "buildx")}
-    settings = {}
+    settings: dict[str, object] = {"runtimes": runtimes()}
     if suite := os.environ.get("LAB_SUITE"):
         root = str(of_suite(suite))
         folder = f"{root}/usr/libexec/docker/cli-plugins"
@@ -37,6 +39,25 @@ def install() -> None:
         if binary:
             link = PLUGINS / f"docker-{name}"
             link.symlink_to(Path(binary).resolve(strict=True))
+
+
+def runtimes() -> dict[str, object]:
+    """Their programs are there once `gvisor()` has been called."""
+    new, old = (str(lab.RUN / f"runsc-{suite}") for suite in GVISOR_SUITES)
+    return {
+        "runsc": {"path": new, "runtimeArgs": ["--network=host"]},
+        "runsc-old": {"path": old, "runtimeArgs": ["--network=host"]},
+        "runsc-netstack": {"path": new},
+        "runsc-unlimited": {"path": new, "runtimeArgs": ["--network=host", "--ignore-cgroups"]},
+    }
+
+
+def gvisor() -> None:
+    """It is not installed, as that would change the settings of this machine's engine."""
+    for suite in GVISOR_SUITES:
+        program = unpacked("runsc", suite, ("runsc",), ("runsc",)) / "usr/bin/runsc"
+        with suppress(FileExistsError):
+            (lab.RUN / f"runsc-{suite}").symlink_to(program)
 
 
 def registry() -> Path:
