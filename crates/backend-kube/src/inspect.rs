@@ -6,8 +6,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 use backend::{
-    CanarySite, Duplex, Faults, InspectedApp, InspectedPart, InspectedPod, Inspection, Inspector,
-    Lent,
+    CanarySite, Duplex, Faults, InspectedApp, InspectedPart, InspectedPod, InspectedRuntime,
+    Inspection, Inspector, Lent,
 };
 use futures_util::FutureExt;
 use model::Owner;
@@ -113,6 +113,11 @@ impl Found {
             read_only_root: faults(&["readOnlyRootFilesystem"]),
             mounts: faults(&["volume", "ServiceAccountToken"]),
             networks: faults(&["hostNetwork", "ports"]),
+            runtime: InspectedRuntime {
+                name: "the node's default".to_owned(),
+                is_gvisor: false,
+                faults: faults(&["runtimeClassName"]),
+            },
         }
     }
 

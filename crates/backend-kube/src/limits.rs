@@ -20,6 +20,10 @@ pub(crate) fn refuse_spec(spec: &Spec) -> Result<()> {
         return Err(refusal(&format!("`forwards.{name}`"), "a pod does not run on this machine")
             .hint("forward to an address that the cluster can reach"));
     }
+    if spec.runtime.is_some() {
+        return Err(refusal("`runtime`", "another kernel's packets could pass by the pod's seal")
+            .hint("use the Docker back end for this sandbox"));
+    }
     for (index, service) in spec.services.iter().enumerate() {
         let name = &service.name;
         if service.writable_root {
