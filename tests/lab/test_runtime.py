@@ -183,7 +183,7 @@ def test_verify_fails_for_a_container_that_was_remade_under_another_runtime(mana
 def test_a_one_off_keeps_its_session_from_the_app_and_a_deleted_file_counts():
     with Sandbox(image=images.debian(), runtime="runsc", disk="16m") as sandbox:
         # What the app can open of PID 1's would take the next request, if that came there.
-        thief = 'for fd in /proc/1/fd/*; do case $(readlink $fd) in host:*) cat $fd & esac; done'
+        thief = "for fd in /proc/1/fd/*; do case $(readlink $fd) in host:*) cat $fd & esac; done"
         sandbox.execute(f"({thief}) >/tmp/stolen 2>/dev/null")
         assert sandbox.execute("cat /tmp/stolen; dmesg | grep -c Starting.gVisor").stdout == "1\n"
         with pytest.raises(SandboxError, match="outgrew the disk limit"):

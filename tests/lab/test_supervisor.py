@@ -175,7 +175,9 @@ def test_an_image_cannot_bring_the_relays_proof(manage):
             socket.send_fds(client, [b"\\0"], [proof])
             print(client.recv(9).decode())
     """
-    image = images.build(f"FROM {images.debian()}\nRUN mkfifo -m 666 /forged && chown 64999 /forged")
+    image = images.build(
+        f"FROM {images.debian()}\nRUN mkfifo -m 666 /forged && chown 64999 /forged"
+    )
     assert start(manage, "sleep 99", image=image).exec("python3", "-c", forger).stdout == "!\n!\n"
 
 
