@@ -57,13 +57,10 @@ def set_idle_attributes(thread):
 
 def open_session():
     with socket.socket(socket.AF_UNIX) as peer:
-        peer.connect(f"\\0paddock-{os.stat('/proc/self/ns/pid').st_ino}")
-        (ask, question), (answer, reply) = os.pipe(), os.pipe()
-        os.write(question, b"paddock-session 1\\n")
-        socket.send_fds(peer, [b"0"], [ask, reply])
-        os.close(reply)
-    if not os.read(answer, 99):
-        raise OSError
+        assert peer.connect_ex("\\0paddock-supervisor-0") == 0
+        socket.send_fds(peer, [b"\\0"], [os.pipe()[0]])
+        if peer.recv(1) == b"!":
+            raise OSError
 
 attempt("trace", trace)
 attempt("memory", lambda: open("/proc/1/mem", "r+b"))
