@@ -153,7 +153,8 @@ def test_the_images_git_runs_under_it_even_while_the_app_is_stopped(box):
     box.sh("""
         git -c user.name=T -c user.email=t@example.com commit --allow-empty -m inside
         mkdir ~/bin; cd ~/bin
-        printf '#!/bin/sh\\ntest -e /proc/sentry-meminfo && exec /usr/bin/git "$@"' >git; chmod +x git
+        printf '#!/bin/sh\\ntest -e /proc/sentry-meminfo && exec /usr/bin/git "$@"' >git
+        chmod +x git
     """)
     box.manage("stop", box)
     (branch,) = box.manage("pull", box, "--json").json()["branches"]
