@@ -4,11 +4,9 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use model::plan::{Launch, PlannedService, Subnet};
-use model::spec::ServiceName;
+use model::spec::{RuntimeName, ServiceName};
 use serde::{Deserialize, Serialize};
 use wire::layout::GATE_FILE;
-
-use crate::runtime::Runtime;
 
 /// The name of a service's start gate in its volume of files. See `launch::gate`.
 /// Running containers of earlier releases bind it by this name.
@@ -32,6 +30,13 @@ pub(crate) struct Network {
     /// The bridge's name on the engine's host.
     pub(crate) bridge: String,
     pub(crate) subnet: Subnet,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Runtime {
+    pub(crate) name: RuntimeName,
+    /// By its name or its program's. The supervisor refuses to start if this is wrong.
+    pub(crate) is_gvisor: bool,
 }
 
 impl DockerPlacement {

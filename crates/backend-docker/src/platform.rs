@@ -16,7 +16,7 @@ use wire::disk::{Disk, Usage};
 
 use crate::engine::{Engine, errors};
 use crate::own_images::{ARCHITECTURE, OwnImage};
-use crate::runtime::Runtime;
+use crate::placement::Runtime;
 
 /// Counting files takes as long as there are files.
 const COUNTING_PATIENCE: Duration = Duration::from_secs(3);

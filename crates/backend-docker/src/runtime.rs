@@ -1,27 +1,13 @@
-//! The engine's runtimes, and what gVisor needs of a container that it runs.
+//! Finds a runtime among the engine's, and refuses a gVisor that is set up so that no app could work.
 
 use anyhow::{Result, anyhow};
 use bollard::models::SystemInfo;
 use model::spec::RuntimeName;
 use report::{Hint, text};
-use serde::{Deserialize, Serialize};
 use serde_json::json;
-use wire::gvisor::{self, Bounds};
 
-use crate::containers::ContainerSpec;
 use crate::engine::Engine;
-
-/// The host's threads for gVisor itself, and for each process or thread of the app. It crashes if it
-/// is refused one.
-const OWN_THREADS: i64 = 512;
-const THREADS_FOR_EACH: i64 = 16;
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Runtime {
-    pub(crate) name: RuntimeName,
-    /// By its name or its program's. The supervisor refuses to start if this is wrong.
-    pub(crate) is_gvisor: bool,
-}
+use crate::placement::Runtime;
 
 impl Engine {
     /// `None` is the engine's default.
@@ -54,20 +40,6 @@ impl Runtime {
             )));
         }
         Ok(Self { name: name.clone(), is_gvisor })
-    }
-}
-
-impl ContainerSpec {
-    /// For one that runs the supervisor, and has its limits by now.
-    pub(crate) fn under(mut self, runtime: Option<&Runtime>) -> Self {
-        self.runtime = runtime.map(|runtime| runtime.name.to_string());
-        if runtime.is_some_and(|runtime| runtime.is_gvisor) {
-            let [processes, memory] = [self.pids_limit, self.mem_limit].map(i64::unsigned_abs);
-            let bounds = json!(Bounds { processes, memory });
-            self.environment.push(format!("{}={bounds}", gvisor::VARIABLE));
-            self.pids_limit = OWN_THREADS + THREADS_FOR_EACH * self.pids_limit;
-        }
-        self
     }
 }
 

@@ -4,6 +4,7 @@
 mod create_body;
 pub(crate) mod helpers;
 mod project;
+mod runtime;
 mod service;
 mod template;
 
