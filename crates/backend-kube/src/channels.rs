@@ -8,19 +8,22 @@ use async_trait::async_trait;
 use backend::{ByteStream, Channels, Container, ControlChannel, LogQuery, Termination};
 use model::plan::EGRESS;
 use model::spec::InstanceName;
+use report::Hint;
 use session::Session;
 use wire::layout::{EGRESS_PROXY, SUPERVISOR};
 
 use crate::Cluster;
 use crate::api::{Command, Kind};
+use crate::disposable::Disposable;
 use crate::listing::{self, Address};
 use crate::marks::PodNotes;
-use crate::pod::{self, DOOR, Disposable};
+use crate::pod::{self, DOOR};
 
 #[async_trait]
 impl Channels for Cluster {
     async fn open_session(&self, instance: &InstanceName, service: &str) -> Result<Session> {
-        self.relay(&instance.project(), service, None).await
+        let opened = self.relay(&instance.project(), service, None).await;
+        opened.hint(format!("it may just have ended; `manage status {instance}` says"))
     }
 
     async fn open_control(&self, instance: &InstanceName) -> Result<ControlChannel> {

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use backend::{Builder, Programs};
 
+use crate::access::AccessPods;
 use crate::api::Api;
-use crate::helpers::AccessPods;
-use crate::images::Registry;
-use crate::locks::HeldLeases;
+use crate::lease::HeldLeases;
+use crate::registry::Registry;
 
 /// What the user chose. The kubeconfig has the rest.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 //! a [sealed](Cluster::open_sealed) one runs any code of an app's image.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -14,8 +14,9 @@ use serde_json::Value;
 use session::Session;
 use wire::layout::SUPERVISOR;
 
-use crate::api::{Command, is_same, name_of};
-use crate::pod::{self, App, DATA, Disposable, Draft, Resources, Sealed};
+use crate::api::{Command, name_of};
+use crate::disposable::Disposable;
+use crate::pod::{self, App, DATA, Draft, Resources, Sealed};
 use crate::{Cluster, api};
 
 const IDLE: Duration = Duration::from_secs(30);
@@ -23,13 +24,6 @@ const HELPER: &str = "helper";
 const PROCESSES: u64 = 256;
 /// `fork` works on two instances, and `gc` on all.
 const MAX_KEPT: usize = 2;
-
-/// For each instance, the pod in which root reaches its volumes. One command's steps share it.
-#[derive(Default)]
-pub(crate) struct AccessPods {
-    pods: Mutex<BTreeMap<InstanceName, (Arc<Disposable>, Instant)>>,
-    starting: tokio::sync::Mutex<()>,
-}
 
 /// A supervisor on an instance's volumes.
 pub(crate) struct SealedHelper<'a> {
@@ -39,22 +33,6 @@ pub(crate) struct SealedHelper<'a> {
     pub(crate) resources: Resources,
     pub(crate) volumes: &'a [VolumeMount],
     pub(crate) lifetime: Duration,
-}
-
-impl AccessPods {
-    pub(crate) fn has(&self, pod: &Value) -> bool {
-        self.pods().values().any(|(own, _)| is_same(&own.pod, pod))
-    }
-
-    /// Returns the node that it was on.
-    pub(crate) fn dismiss(&self, instance: &InstanceName) -> Option<String> {
-        let (dismissed, _) = self.pods().remove(instance)?;
-        Some(pod::node_of(&dismissed.pod).to_owned())
-    }
-
-    fn pods(&self) -> MutexGuard<'_, BTreeMap<InstanceName, (Arc<Disposable>, Instant)>> {
-        self.pods.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl Cluster {

@@ -119,8 +119,6 @@ impl Cluster {
 
     /// Returns once no app of it runs. Its logs stay, unless it had released nothing.
     async fn end(&self, pod: Value) -> Result<()> {
-        let is_quiet =
-            |pod: &Value| pod::container_names(pod).all(|name| !pod::is_running(pod, name));
         if pod::is_pending(&pod) {
             return self.api.delete(Kind::Pods, &pod, Some(0)).await;
         }
@@ -130,7 +128,7 @@ impl Cluster {
         let node = pod::node_of(&pod).to_owned();
         let overdue = json!({"spec": {"activeDeadlineSeconds": 1}});
         let Some(pod) = self.api.patch(Kind::Pods, &pod, overdue).await? else { return Ok(()) };
-        match timeout(ENDING, self.api.await_state(Kind::Pods, pod, is_quiet)).await {
+        match timeout(ENDING, self.api.await_state(Kind::Pods, pod, pod::is_quiet)).await {
             Ok(ended) => ended.map(drop),
             Err(_) => Err(anyhow!("the node {node} does not answer, so the sandbox may still run there")
                 .hint("it ends when the node hears of this, or at its deadline; its data stays, and can be used once the node is back")),

@@ -15,8 +15,9 @@ use model::plan::{Launch, Placement, Plan, Subnet, Wiring};
 use report::events;
 use serde_json::{Value, json};
 
+use crate::disposable::Disposable;
 use crate::marks::PodNotes;
-use crate::pod::{self, Disposable, PodPlacement, Timing};
+use crate::pod::{self, PodPlacement, Timing};
 use crate::{Cluster, claim, limits, listing};
 
 /// As on Docker, so that a bookmark holds on either.

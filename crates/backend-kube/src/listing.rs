@@ -1,12 +1,15 @@
 //! From pods and claims to snapshots.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use anyhow::Result;
 use backend::{Container, Parts, Role, Snapshot};
 use model::plan::EGRESS;
 use model::spec::InstanceName;
 use serde_json::Value;
+use tokio::time::timeout;
+use wire::layout::GRACE_SECONDS;
 
 use crate::api::{Kind, is_being_deleted, name_of, text_of};
 use crate::marks::{self, PodNotes};
@@ -14,6 +17,7 @@ use crate::{Cluster, pod};
 
 /// A helper that has not started by then was left by a killed command, and would wait for ever.
 const STUCK_SECONDS: u64 = 300;
+const EXPIRING_SECONDS: u64 = 2 * GRACE_SECONDS;
 
 /// What a [`Container::id`] says.
 pub(crate) struct Address<'a> {
@@ -63,7 +67,20 @@ impl Cluster {
             snapshot.volumes.clear();
             return Ok(snapshot);
         }
-        let (pods, claim) = tokio::try_join!(self.pods_of(name), self.claim(name))?;
+        let (mut pods, claim) = tokio::try_join!(self.pods_of(name), self.claim(name))?;
+        let snapshot = self.snapshot_of(name, &pods, claim.as_ref())?;
+        // Its containers are ending, and the node reports that a moment late.
+        let late = snapshot.deadline().and_then(|deadline| self.api.time().checked_sub(deadline));
+        let Some(left) = late.and_then(|late| EXPIRING_SECONDS.checked_sub(late)) else {
+            return Ok(snapshot);
+        };
+        let Some(main) = pods.iter_mut().find(|pod| name_of(pod) == name.project()) else {
+            return Ok(snapshot);
+        };
+        let ending = self.api.await_state(Kind::Pods, main.clone(), pod::is_quiet);
+        if let Ok(Ok(Some(ended))) = timeout(Duration::from_secs(left), ending).await {
+            *main = ended;
+        }
         self.snapshot_of(name, &pods, claim.as_ref())
     }
 

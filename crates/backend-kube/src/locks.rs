@@ -1,34 +1,27 @@
 //! Locks among the commands on any machine: a Lease each, which its holder renews.
-//!
-//! One that was not renewed in time is taken over. So a holder that was asleep or cut off must find
-//! out before it changes anything, which [`HeldLeases::require`] does.
 
 use std::convert::Infallible;
 use std::fs;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use async_trait::async_trait;
 use backend::{Lock, Locks};
 use host::lock::HostLock;
 use host::random;
-use model::spec::InstanceName;
-use report::Hint;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::api::{Api, Kind, background, code_of, is_same, name_of, own_time, text_of};
-use crate::{Cluster, marks};
+use crate::Cluster;
+use crate::api::{Api, Kind, background, code_of, name_of, own_time, text_of};
+use crate::lease::{Lease, TRUSTED_SECONDS, name, stamp};
 
-const LIFETIME_SECONDS: u64 = 20;
+const LIFETIME_SECONDS: u64 = 2 * TRUSTED_SECONDS;
 const RENEWAL: Duration = Duration::from_secs(5);
-/// After a renewal, the holder relies on it for so long.
-const TRUSTED_SECONDS: u64 = 10;
 const ANSWER_TIME: Duration = Duration::from_millis(1500);
 const LABEL: &str = "paddock.lock";
 const ASKED: &str = "paddock.asked";
@@ -45,17 +38,6 @@ static MACHINE: LazyLock<String> = LazyLock::new(|| {
     })
 });
 
-/// Those of one [`Cluster`].
-#[derive(Default)]
-pub(crate) struct HeldLeases(Mutex<Vec<Weak<Lease>>>);
-
-struct Lease {
-    api: Arc<Api>,
-    object: Value,
-    /// Unix seconds by our own clock, which goes on while the machine sleeps.
-    renewed: AtomicU64,
-}
-
 struct LeaseLock {
     lease: Arc<Lease>,
     _renewing: AbortOnDropHandle<()>,
@@ -67,14 +49,11 @@ impl Locks for Cluster {
     async fn try_lock(&self, subject: &str) -> Result<Option<Box<dyn Lock>>> {
         let holder = format!("paddock-{}-{}{}", *MACHINE, random::suffix(), random::suffix());
         let sign_of_life = HostLock::try_take(&holder)?.context("cannot lock")?;
-        let renewed = AtomicU64::new(own_time());
+        let taken = own_time();
         let Some(object) = take(&self.api, subject, &holder).await.context("cannot lock")? else {
             return Ok(None);
         };
-        let lease = Arc::new(Lease { api: self.api.clone(), object, renewed });
-        let mut held = self.leases.0.lock().unwrap_or_else(PoisonError::into_inner);
-        held.retain(|lease| lease.strong_count() > 0);
-        held.push(Arc::downgrade(&lease));
+        let lease = self.leases.add(self.api.clone(), object, taken);
         let kept = lease.clone();
         let renewing = background::spawn(async move {
             loop {
@@ -127,40 +106,6 @@ impl Drop for LeaseLock {
         background::finish(
             async move { lease.api.delete(Kind::Leases, &lease.object, None).await },
         );
-    }
-}
-
-impl HeldLeases {
-    /// Fails if this command had the instance's lock and has lost it.
-    pub(crate) async fn require(&self, instance: &InstanceName) -> Result<()> {
-        let (held, name) = (
-            self.0.lock().unwrap_or_else(PoisonError::into_inner).clone(),
-            name(&instance.project()),
-        );
-        for lease in held.iter().filter_map(Weak::upgrade).filter(|it| name_of(&it.object) == name)
-        {
-            let is_fresh =
-                own_time().abs_diff(lease.renewed.load(Ordering::Relaxed)) < TRUSTED_SECONDS;
-            if !is_fresh && !lease.renew().await? {
-                return Err(anyhow!(
-                    "another command has taken over {instance}, since this one was out of touch"
-                )
-                .hint("try again"));
-            }
-        }
-        Ok(())
-    }
-}
-
-impl Lease {
-    /// Returns whether it is still ours.
-    async fn renew(&self) -> Result<bool> {
-        let (began, changes) =
-            (own_time(), json!({"spec": {"renewTime": stamp(&self.api).await?}}));
-        let renewed = self.api.patch(Kind::Leases, &self.object, changes).await?;
-        let is_ours = renewed.is_some_and(|it| is_same(&it, &self.object));
-        self.renewed.store(if is_ours { began } else { 0 }, Ordering::Relaxed);
-        Ok(is_ours)
     }
 }
 
@@ -219,13 +164,4 @@ async fn annotate(api: &Arc<Api>, lease: &Value, key: &str) -> Result<Option<Val
 
 fn has(lease: &Value, annotation: &str) -> bool {
     !lease["metadata"]["annotations"][annotation].is_null()
-}
-
-/// The server takes only microseconds.
-async fn stamp(api: &Arc<Api>) -> Result<String> {
-    Ok(format!("{:.6}", jiff::Timestamp::from_second(api.now().await?.try_into()?)?))
-}
-
-fn name(subject: &str) -> String {
-    marks::key("paddock-", subject)
 }

@@ -140,10 +140,3 @@ pub(crate) fn volumes_of(object: &Value) -> Result<Vec<VolumeInfo>> {
     volumes.sort_by(|one, other| one.name.cmp(&other.name));
     Ok(volumes)
 }
-
-/// What the name of a namespace, a container or a host must be.
-pub(crate) fn is_dns_label(text: &str) -> bool {
-    (1..=63).contains(&text.len())
-        && text.bytes().all(|it| it.is_ascii_lowercase() || it.is_ascii_digit() || it == b'-')
-        && text.trim_matches('-') == text
-}

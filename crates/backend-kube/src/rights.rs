@@ -9,7 +9,7 @@ use report::{Hint, text};
 use serde_json::json;
 
 use crate::Target;
-use crate::api::{Api, DOCTOR, Kind};
+use crate::api::{Api, DOCTOR, Kind, is_dns_label};
 
 const MANIFEST: &str = include_str!("namespace.yaml");
 const OBJECTS: &[&str] = &["create", "delete", "get", "list", "patch", "watch"];
@@ -29,10 +29,7 @@ pub async fn manifest(target: &Target) -> Result<String> {
     let namespace = api.map(|api| api.namespace.clone()).ok().or(target.namespace.clone());
     // The policy would refuse whatever else runs in `default`.
     let namespace = namespace.filter(|it| it != "default").unwrap_or("paddock".to_owned());
-    anyhow::ensure!(
-        crate::marks::is_dns_label(&namespace),
-        "{namespace:?} is not a namespace's name"
-    );
+    anyhow::ensure!(is_dns_label(&namespace), "{namespace:?} is not a namespace's name");
     let rules = NEEDED.map(|(kind, part, verbs)| {
         let (group, verbs) = (kind.names().0, verbs.join(", "));
         format!(

@@ -1,5 +1,6 @@
 //! Images in registries, by the OCI distribution and image specifications. It needs no engine.
 
+mod blob;
 mod image;
 mod login;
 mod reference;
@@ -7,7 +8,8 @@ mod repository;
 mod saved;
 mod tree;
 
-pub use self::image::{Blob, Descriptor, Image};
+pub use self::blob::{Blob, Descriptor};
+pub use self::image::Image;
 pub use self::reference::Reference;
 pub use self::repository::Repository;
 pub use self::saved::read_saved;

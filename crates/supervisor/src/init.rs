@@ -20,11 +20,11 @@ use crate::children::{Children, Reaped};
 use crate::deadline::Deadline;
 use crate::disk::DiskGuard;
 use crate::families::Families;
-use crate::pod::owner::Owner;
+use crate::owner::Owner;
 use crate::shutdown::Shutdown;
 use crate::state::{App, Init, Sessions};
 use crate::sys::{self, Received};
-use crate::{gvisor, pod, relay, restart, sessions};
+use crate::{crowd, gvisor, orders, relay, restart, sessions};
 
 /// Time for the last replies to leave before the container ends.
 const FAREWELL: Duration = Duration::from_millis(100);
@@ -42,14 +42,14 @@ pub fn run(until: u64, sessions: Sessions) -> Result<()> {
     gvisor::settle_in()?;
     let signals = sys::capture_signals().context("cannot capture signals")?;
     let deadline = Deadline::keep(until).context("cannot keep the deadline")?;
-    let tenant: Option<Tenant> = pod::orders()?;
+    let tenant: Option<Tenant> = orders::given()?;
     let sessions =
         if tenant.as_ref().is_some_and(|it| it.is_owned) { Sessions::Owned } else { sessions };
     let disk = DiskGuard::start(sessions != Sessions::Relayed).context("cannot watch the disk")?;
     if let Some(tenant) = &tenant {
         // A pod's description has no place for either.
         setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
-        pod::crowd::limit_to(tenant.processes).context("cannot limit processes")?;
+        crowd::limit_to(tenant.processes).context("cannot limit processes")?;
     }
 
     let cgroup = Rc::new(Cgroup::open());

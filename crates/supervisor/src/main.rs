@@ -4,8 +4,10 @@ mod app;
 mod as_root;
 mod cgroup;
 mod children;
+mod crowd;
 mod deadline;
 mod disk;
+mod door;
 mod exec;
 mod families;
 mod files;
@@ -14,7 +16,8 @@ mod health;
 mod init;
 mod job;
 mod job_calls;
-mod pod;
+mod orders;
+mod owner;
 mod ports;
 mod priority;
 mod relay;
@@ -70,10 +73,10 @@ fn run(arguments: &[&str]) -> Result<()> {
         ["relay"] => relay::run(&Entrance::default(), Errand::Session),
         ["relay", service] => relay::run(&entrance_of(service)?, Errand::Session),
         ["relay", service, "--own"] => relay::run(&entrance_of(service)?, Errand::Own),
-        ["door", "--until", until] => pod::door::keep(&pod::required_orders()?, seconds(until)?),
-        ["idle", patience] => pod::door::idle(Duration::from_secs(patience.parse()?)),
-        ["groundwork"] => steward::lay(&pod::required_orders()?),
-        ["fill"] => steward::fill_all(&pod::required_orders()?),
+        ["door", "--until", until] => door::keep(&orders::required()?, seconds(until)?),
+        ["idle", patience] => door::idle(Duration::from_secs(patience.parse()?)),
+        ["groundwork"] => steward::lay(&orders::required()?),
+        ["fill"] => steward::fill_all(&orders::required()?),
         ["steward", command @ ..] => steward::run(command),
         ["seal", bridges @ ..] if !bridges.is_empty() => {
             bridges.iter().try_for_each(|it| seal::run(it))
@@ -91,7 +94,7 @@ fn run(arguments: &[&str]) -> Result<()> {
 }
 
 fn entrance_of(service: &str) -> Result<Entrance> {
-    pod::required_orders::<Doorway>()?.remove(service).context("the pod has no such service")
+    orders::required::<Doorway>()?.remove(service).context("the pod has no such service")
 }
 
 /// Sticky, so that the app can make files in `/` and yet rename nothing of root's.

@@ -96,7 +96,7 @@ fn status(init: &Init) -> Status {
         listening,
         oom_kills: init.cgroup.oom_kills(),
         pids_limit_hits: init.cgroup.pids_limit_hits(),
-        pids_limit: crate::pod::crowd::limit(),
+        pids_limit: crate::crowd::limit(),
         restarts: app.and_then(|app| app.runs.borrow().report(Instant::now())),
         job: init.job.borrow().as_ref().map(|job| job.status()),
         is_idle: Children::are_none(),

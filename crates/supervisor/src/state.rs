@@ -22,7 +22,7 @@ use crate::deadline::Deadline;
 use crate::disk::DiskGuard;
 use crate::families::Families;
 use crate::job::Job;
-use crate::pod::owner::Owner;
+use crate::owner::Owner;
 use crate::runs::Runs;
 use crate::shutdown::Shutdown;
 use crate::sys::Setup;

@@ -100,10 +100,7 @@ impl Api {
             .hint("KUBECONFIG or ~/.kube/config names it, as for kubectl")?;
         (config.connect_timeout, config.read_timeout) = (Some(CONNECTING), None);
         let namespace = namespace.unwrap_or_else(|| config.default_namespace.clone());
-        anyhow::ensure!(
-            crate::marks::is_dns_label(&namespace),
-            "{namespace:?} is not a namespace's name"
-        );
+        anyhow::ensure!(is_dns_label(&namespace), "{namespace:?} is not a namespace's name");
         let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
         let client = Client::try_from(config).context("cannot use the kubeconfig's login")?;
         Ok(Self { client, namespace, server, lead: AtomicI64::new(UNHEARD) })
@@ -304,6 +301,13 @@ pub(crate) fn text_of(value: &Value) -> &str {
 /// Empty if it is missing.
 pub(crate) fn items_of(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// What the name of a namespace, a container or a host must be.
+pub(crate) fn is_dns_label(text: &str) -> bool {
+    (1..=63).contains(&text.len())
+        && text.bytes().all(|it| it.is_ascii_lowercase() || it.is_ascii_digit() || it == b'-')
+        && text.trim_matches('-') == text
 }
 
 pub(crate) fn code_of(error: &Error) -> Option<u16> {

@@ -17,7 +17,7 @@ use wire::pod::{Groundwork, LIFELINE, PRIVATE_DIR};
 
 use super::parts::{DATA, Draft, Resources, container, give_json, mount};
 use super::sealed::{App, PRIVATE, Sealed, ways};
-use crate::api::{items_of, text_of};
+use crate::api::{is_dns_label, items_of, text_of};
 use crate::marks::{self, NotedService, PodNotes};
 
 const CONTROL: &str = "control";
@@ -171,7 +171,7 @@ fn with_its_notes(Launch { plan, placement }: &Launch, until: u64) -> Draft {
             .into_iter()
             .for_each(|(key, value)| annotations[key] = value);
     }
-    let hostname = plan.services[0].hostname.as_ref().filter(|it| marks::is_dns_label(it.as_str()));
+    let hostname = plan.services[0].hostname.as_ref().filter(|it| is_dns_label(it.as_str()));
     if let Some(hostname) = hostname.filter(|_| plan.services.len() == 1) {
         draft.0["spec"]["hostname"] = json!(hostname);
     }
@@ -236,7 +236,7 @@ fn add_service(
 
 fn container_name(service: &PlannedService) -> String {
     let name = service.name.as_str();
-    if marks::is_dns_label(name) && !name.starts_with("paddock-") {
+    if is_dns_label(name) && !name.starts_with("paddock-") {
         name.to_owned()
     } else {
         format!("paddock-app-{}", service.index)

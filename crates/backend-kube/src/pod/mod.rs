@@ -14,7 +14,6 @@ pub(crate) use self::admission::{Difference, differences, quantity};
 pub(crate) use self::instance::{PodPlacement, Timing, described, planned_mounts};
 pub(crate) use self::parts::{DATA, DOOR, Draft, Resources, container, mount, with_capabilities};
 pub(crate) use self::sealed::{App, Sealed, ways};
-pub(crate) use self::starting::Disposable;
 use crate::api::{items_of, text_of};
 
 /// For good: none of its containers runs, or ever will.
@@ -29,6 +28,10 @@ pub(crate) fn is_pending(pod: &Value) -> bool {
 
 pub(crate) fn is_running(pod: &Value, container: &str) -> bool {
     !has_ended(pod) && !state_of(pod, container)["running"].is_null()
+}
+
+pub(crate) fn is_quiet(pod: &Value) -> bool {
+    container_names(pod).all(|name| !is_running(pod, name))
 }
 
 /// An object with one of `waiting`, `running` and `terminated`, or null.

@@ -1,20 +1,19 @@
 //! From a draft to a pod whose containers have all started, or to the reason why not.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, anyhow, bail};
-use backend::{Duplex, LogQuery};
+use backend::LogQuery;
 use futures_util::TryStreamExt;
 use report::{Hint, text};
 use serde_json::{Value, json};
 use tokio::time::timeout;
-use tokio_util::io::InspectReader;
 
 use super::parts::GATE;
 use super::{Draft, container_names, differences, has_ended, node_of, state_of, statuses};
 use crate::Cluster;
-use crate::api::{Api, Kind, background, is_being_deleted, is_same, items_of, name_of, text_of};
+use crate::api::{Kind, is_being_deleted, is_same, items_of, name_of, text_of};
+use crate::disposable::Disposable;
 
 /// Events are looked at only once a pod has stood still for so long.
 const LOOK: Duration = Duration::from_secs(4);
@@ -26,27 +25,6 @@ const AT_WORK: Duration = Duration::from_secs(20 * 60);
 /// The cluster takes a volume from a node that does not let go after six minutes.
 const MOVING: Duration = Duration::from_secs(7 * 60);
 const WORK_EVENTS: [&str; 4] = ["Pulling", "TriggeredScaleUp", "Nominated", "Provisioning"];
-
-/// A pod that is deleted when this is dropped. If we are killed first, it ends by itself.
-pub(crate) struct Disposable {
-    api: Arc<Api>,
-    pub(crate) pod: Value,
-}
-
-impl Disposable {
-    /// The stream, which now keeps the pod.
-    pub(crate) fn kept_by(self: &Arc<Self>, Duplex { reader, writer }: Duplex) -> Duplex {
-        let pod = self.clone();
-        Duplex { reader: Box::pin(InspectReader::new(reader, move |_| _ = &pod)), writer }
-    }
-}
-
-impl Drop for Disposable {
-    fn drop(&mut self) {
-        let (api, pod) = (self.api.clone(), self.pod.take());
-        background::finish(async move { api.delete(Kind::Pods, &pod, Some(0)).await });
-    }
-}
 
 impl Cluster {
     /// Nothing of it runs before it has been judged.

@@ -54,14 +54,14 @@ fn any_change_to_what_runs_or_to_what_it_may_do_is_named() {
         (
             "/containers/2/securityContext/runAsUser",
             json!(64999),
-            "app's securityContext.runAsUser was changed",
+            "db's securityContext.runAsUser was changed",
         ),
-        ("/containers/2/lifecycle", json!({}), "app's lifecycle was added"),
-        ("/containers/2/env/2", json!({"name": "PADDOCK_POD"}), "app's env was changed"),
+        ("/containers/2/lifecycle", json!({}), "db's lifecycle was added"),
+        ("/containers/2/env/2", json!({"name": "PADDOCK_POD"}), "db's env was changed"),
         (
             "/containers/2/resources/limits/memory",
             json!("9Ti"),
-            "app's resources.limits.memory was changed",
+            "db's resources.limits.memory was changed",
         ),
     ] {
         assert_eq!(said(pointer, value), [words]);
@@ -92,7 +92,7 @@ fn only_the_seal_is_root_or_has_a_capability_and_no_app_has_our_folders() {
     }
     let mounts = spec["containers"][2]["volumeMounts"].to_string();
     assert!(
-        mounts.contains("_home_app") && !mounts.contains("private") && !mounts.contains("_state")
+        mounts.contains("_home_db") && !mounts.contains("private") && !mounts.contains("_state")
     );
 }
 

@@ -37,6 +37,8 @@ pub(crate) struct AgentSandbox {
     deadline: Option<WorkDeadline>,
     /// Set if the one-off announced its end.
     end: Arc<OnceLock<End>>,
+    /// A back end may stop a container in order to remove it, and that is no news.
+    removal: CancellationToken,
 }
 
 /// What came of a call that may have changed files.
@@ -157,6 +159,7 @@ impl AgentSandbox {
 
     /// Removes a container of our own.
     pub(crate) async fn remove(&self) -> Result<()> {
+        self.removal.cancel();
         let Some(one_off) = self.one_off.lock().await.take() else { return Ok(()) };
         one_off.finish().await
     }
@@ -193,6 +196,7 @@ impl AgentSandbox {
             one_off: Mutex::default(),
             deadline: None,
             end: Arc::default(),
+            removal: CancellationToken::new(),
         }
     }
 
@@ -206,8 +210,9 @@ impl AgentSandbox {
     /// Fetches the last changes if the container is stopped or expires, even between two calls.
     fn attend_the_end(&self, mut linger: Linger, stopped: CancellationToken) {
         let (end, workspace) = (self.end.clone(), self.workspace.clone());
+        let removal = self.removal.clone();
         tokio::spawn(async move {
-            let Ok(cause) = linger.end().await else { return };
+            let Some(Ok(cause)) = removal.run_until_cancelled(linger.end()).await else { return };
             end.get_or_init(|| cause);
             if cause == End::Stopped {
                 stopped.cancel();

@@ -81,11 +81,14 @@ impl LaunchValues {
         let offline = plan.services.iter().filter(|service| service.offline).flat_map(|service| {
             placement.subnets_of(service).map(|network| network.service_address(service))
         });
+        // In a pod, all networks are one.
+        let internal =
+            BTreeSet::from_iter(placement.internal.values().map(|it| it.egress_address()));
         let was_extended = self.deadline > placement.deadline;
         Ok(ControlRequest::Provision(Box::new(Provision {
             record: record.to_json()?,
             hosts: hosts.iter().map(ToString::to_string).collect(),
-            internal: placement.internal.values().copied().map(Subnet::egress_address).collect(),
+            internal: internal.into_iter().collect(),
             offline: offline.collect(),
             uplink: uplink.egress_address(),
             gateway: uplink.gateway(),

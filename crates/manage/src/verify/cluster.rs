@@ -5,36 +5,16 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 
 use anyhow::{Context, Result};
 use probe::ProbeRequest;
-use probe::knock::{Echo, Knock, Landmarks};
+use probe::knock::{Knock, Landmarks};
 use session::Session;
 
-use super::evidence::Seen;
+use super::evidence::{InPod, Seen, Surroundings};
 use super::probes::{CanaryClient, ask_inside};
 
 const KUBELET_PORT: u16 = 10_250;
 /// Nothing listens there, so the node's kernel answers.
 const DISCARD_PORT: u16 = 9;
 const DNS_PORT: u16 = 53;
-
-#[derive(Debug, Clone, Copy)]
-pub(super) enum Place {
-    Node,
-    Kubelet,
-    ApiServer,
-    Dns,
-}
-
-/// The arrays are in the order of [`Place`].
-pub(super) struct Surroundings {
-    pub(super) knocks: [Knock; 4],
-    pub(super) controls: [Echo; 4],
-}
-
-/// What one app found.
-pub(super) struct InPod {
-    pub(super) is_sealed: Seen<bool>,
-    pub(super) echoes: Seen<[Echo; 4]>,
-}
 
 impl Surroundings {
     pub(super) async fn survey(node: Ipv4Addr, door: &CanaryClient<'_>) -> Seen<Self> {

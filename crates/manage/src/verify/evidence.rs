@@ -9,6 +9,7 @@ use model::spec::{Spec, VariableName};
 use probe::canary::Location;
 use probe::dns::Lookup;
 use probe::inside::Inside;
+use probe::knock::{Echo, Knock};
 use probe::reach::{Arrival, Way};
 use probe::tunnel::Outcome;
 use wire::Secret;
@@ -16,7 +17,6 @@ use wire::audit::Reason;
 use wire::egress::Description;
 use workspace::Exposure;
 
-use super::cluster::{InPod, Surroundings};
 use super::trials::Trial;
 
 /// No service can have these names.
@@ -77,6 +77,26 @@ pub(super) struct AppEvidence<'a> {
     pub(super) attempts: Attempts,
     /// `None` without a workspace.
     pub(super) workspace: Option<Seen<Exposure>>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Place {
+    Node,
+    Kubelet,
+    ApiServer,
+    Dns,
+}
+
+/// What lies around a pod. The arrays are in the order of [`Place`].
+pub(super) struct Surroundings {
+    pub(super) knocks: [Knock; 4],
+    pub(super) controls: [Echo; 4],
+}
+
+/// What one app found in its pod.
+pub(super) struct InPod {
+    pub(super) is_sealed: Seen<bool>,
+    pub(super) echoes: Seen<[Echo; 4]>,
 }
 
 /// What the app tried against the canaries.

@@ -23,8 +23,7 @@ use workspace::Exposure;
 
 use super::announcer::Announcer;
 use super::canaries::{Canaries, unused_name};
-use super::cluster::{InPod, Surroundings};
-use super::evidence::{AppEvidence, Evidence, Seen, Unseen};
+use super::evidence::{AppEvidence, Evidence, InPod, Seen, Surroundings, Unseen};
 use super::interfaces;
 use super::probes::ask_inside;
 use super::trials::{self, Trial};

@@ -178,6 +178,7 @@ mod tests {
         let placement = &stored["launch"]["placement"];
         let expected = serde_json::json!({
             "deadline": placement["deadline"],
+            "wiring": "bridges",
             "internal": {"default": "10.213.254.64/28"},
             "uplink": "10.213.75.208/28",
             "host_ports": [5432],

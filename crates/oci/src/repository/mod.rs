@@ -16,7 +16,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use crate::Reference;
-use crate::image::{Blob, Descriptor, MANIFEST, digest_of};
+use crate::blob::{Blob, Descriptor, MANIFEST, digest_of};
 use crate::reference::{DOCKER_HUB, is_digest};
 
 const ACCEPTED: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \

@@ -13,8 +13,7 @@ mod variables;
 
 use model::plan::EGRESS;
 
-use super::cluster::Place;
-use super::evidence::{AppEvidence, Evidence, Unseen};
+use super::evidence::{AppEvidence, Evidence, Place, Unseen};
 use super::findings::{CheckResult, Findings};
 
 type AppCheck = fn(&Evidence, &AppEvidence, &mut Findings) -> Option<String>;

@@ -5,8 +5,7 @@ use probe::reach::Way;
 use report::text::listed;
 
 use super::behaviour::{came, unheard};
-use crate::verify::cluster::Place;
-use crate::verify::evidence::{AppEvidence, Evidence, OTHER_CANARY};
+use crate::verify::evidence::{AppEvidence, Evidence, OTHER_CANARY, Place};
 use crate::verify::findings::{Findings, Grade};
 
 const UNPROVEN: &str = "unproven, as the control got no answer either";

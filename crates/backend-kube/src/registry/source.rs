@@ -13,19 +13,19 @@ use serde_json::{Value, json};
 use super::Registry;
 use crate::marks;
 
-pub(super) struct Source {
+pub(crate) struct Source {
     /// As the user knows it.
     pub(super) name: String,
     pub(super) repository: Repository,
-    pub(super) image: Image,
+    pub(crate) image: Image,
     pub(super) config: Value,
     /// It was built from a project's folder.
-    pub(super) is_the_instances_own: bool,
+    pub(crate) is_the_instances_own: bool,
 }
 
 impl Registry {
     /// `earlier` is the digest of a build that may be used again.
-    pub(super) async fn source(
+    pub(crate) async fn source(
         &self,
         instance: &InstanceName,
         spec: &Spec,

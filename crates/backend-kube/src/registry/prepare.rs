@@ -26,7 +26,7 @@ use crate::marks;
 const LAYOUT: &str = "paddock.layout";
 
 impl Registry {
-    pub(super) async fn prepared(
+    pub(crate) async fn prepared(
         &self,
         source: &Source,
         settings: &LayerSettings,
@@ -59,7 +59,7 @@ impl Registry {
         })
     }
 
-    pub(super) async fn list(&self, prepared: &str, folder: &MountPath) -> Result<Option<Listing>> {
+    pub(crate) async fn list(&self, prepared: &str, folder: &MountPath) -> Result<Option<Listing>> {
         let Some(image) = self.find(prepared).await? else { return Ok(None) };
         // Our own layer has all of such a folder.
         let lower = if layout_of(&image)?.stocked.contains(folder) {

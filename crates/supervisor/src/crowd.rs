@@ -4,6 +4,7 @@
 //! fail on any signal. So a thread of PID 1 reads the kernel's count, and kills what is too much.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -19,8 +20,10 @@ use crate::cgroup::{self, LIMIT_HITS};
 use crate::{priority, sys};
 
 const LOOK: Duration = Duration::from_millis(25);
-/// After so many looks in a row over the limit, every process is killed.
-const MAX_LOOKS_OVER: u32 = 8;
+/// After so many looks in a row over the limit, they multiply faster than they can be listed.
+const OUTRUN: u32 = 4;
+/// After so many, every process is killed.
+const HOPELESS: u32 = 200;
 
 static LIMIT: AtomicU64 = AtomicU64::new(0);
 
@@ -52,15 +55,14 @@ fn watch(counter: &File, limit: u64) {
         if looks_over == 1 {
             LIMIT_HITS.fetch_add(1, Ordering::Relaxed);
         }
-        // Listing them would give a fork bomb time to grow.
-        if looks_over > MAX_LOOKS_OVER || now > 4 * limit {
+        if looks_over > HOPELESS {
             sys::kill(-1, libc::SIGKILL);
+        } else if looks_over > OUTRUN || now > 2 * limit {
+            sys::kill(-1, libc::SIGSTOP);
+            thin_out(limit, count);
+            sys::kill(-1, libc::SIGCONT);
         } else if looks_over > 0 {
-            let family = largest_family();
-            // Those that were killed last time may have gone meanwhile.
-            if count() > Some(limit) {
-                family.iter().for_each(|pid| sys::kill(pid.as_raw_pid(), libc::SIGKILL));
-            }
+            thin_out(limit, count);
         }
         if looks_over == 1 {
             crate::report(format_args!("{LAST_WORDS_PROCESSES}, so processes were killed"));
@@ -69,14 +71,25 @@ fn watch(counter: &File, limit: u64) {
     }
 }
 
-/// The app's processes or one command's, whichever have the most threads.
-fn largest_family() -> Vec<Pid> {
+/// Kills the app or a command, whichever has the most threads, and so on until the rest fit.
+fn thin_out(limit: u64, count: impl Fn() -> Option<u64>) {
+    let threads_of = |process: &dyn Display| {
+        fs::metadata(format!("/proc/{process}/task"))
+            .map_or(0, |folder| folder.nlink().saturating_sub(2))
+    };
     let mut families = HashMap::<_, (u64, Vec<Pid>)>::new();
     for pid in sys::other_processes() {
-        let tasks = fs::metadata(format!("/proc/{}/task", pid.as_raw_pid()));
         let (threads, members) = families.entry(sys::mark_of(pid)).or_default();
-        *threads += tasks.map_or(0, |folder| folder.nlink().saturating_sub(2));
+        *threads += threads_of(&pid.as_raw_pid());
         members.push(pid);
     }
-    families.into_values().max_by_key(|(threads, _)| *threads).unwrap_or_default().1
+    let mut families = Vec::from_iter(families.into_values());
+    families.sort_unstable_by_key(|(threads, _)| *threads);
+    // Those that were killed last time may have gone meanwhile, and then nobody else is at fault.
+    let listed = threads_of(&1) + families.iter().map(|(threads, _)| threads).sum::<u64>();
+    let mut left = listed.min(count().unwrap_or(u64::MAX));
+    while let Some((threads, members)) = families.pop().filter(|_| left > limit) {
+        members.iter().for_each(|pid| sys::kill(pid.as_raw_pid(), libc::SIGKILL));
+        left = left.saturating_sub(threads);
+    }
 }

@@ -1,5 +1,9 @@
 //! The one repository that the user names. Every tag in it is a hash of what it was made from.
 
+mod files;
+mod prepare;
+mod source;
+
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
@@ -21,8 +25,8 @@ use crate::marks;
 pub(crate) struct Registry {
     /// As the user wrote it, and what that names.
     named: OnceLock<(String, Repository)>,
-    pub(super) programs: Programs,
-    pub(super) builder: Box<dyn Builder>,
+    programs: Programs,
+    builder: Box<dyn Builder>,
     parts: OnceCell<String>,
     /// By prepared image, of those that this command has met.
     layouts: Mutex<BTreeMap<String, ImageLayout>>,
@@ -89,12 +93,12 @@ impl Registry {
         self.digest_of(image).is_some()
     }
 
-    pub(super) fn digest_of(&self, image: &str) -> Option<String> {
+    fn digest_of(&self, image: &str) -> Option<String> {
         let reference: Reference = image.parse().ok().filter(|_| image.contains('@'))?;
         reference.is_beside(&self.repository().ok()?.name).then_some(reference.version)
     }
 
-    pub(super) fn repository(&self) -> Result<&Repository> {
+    fn repository(&self) -> Result<&Repository> {
         let named = self
             .named
             .get()
@@ -102,12 +106,12 @@ impl Registry {
         Ok(&named.hint("name one that you can push to, with --registry or SANDBOX_REGISTRY")?.1)
     }
 
-    pub(super) fn name_of(&self, image: &Image) -> Result<String> {
+    fn name_of(&self, image: &Image) -> Result<String> {
         Ok(self.repository()?.name.at(&image.digest).to_string())
     }
 
     /// A `FROM scratch` image, which is pushed unless it is there.
-    pub(super) async fn own_image(
+    async fn own_image(
         &self,
         kind: &str,
         settings: Value,
@@ -137,11 +141,11 @@ impl Registry {
         pushed.await.context("cannot put Paddock's programs in the registry")
     }
 
-    pub(super) fn layouts(&self) -> MutexGuard<'_, BTreeMap<String, ImageLayout>> {
+    fn layouts(&self) -> MutexGuard<'_, BTreeMap<String, ImageLayout>> {
         lock(&self.layouts)
     }
 
-    pub(super) fn note_build(&self, instance: &InstanceName, key: String, digest: &str) {
+    pub(crate) fn note_build(&self, instance: &InstanceName, key: String, digest: &str) {
         lock(&self.builds).entry(instance.clone()).or_default().insert(key, digest.into());
     }
 }

@@ -1,10 +1,5 @@
 //! From the image that a user names to one that nodes can pull: its layers and ours, in the user's registry.
 
-mod files;
-mod prepare;
-mod registry;
-mod source;
-
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use backend::{ImageOptions, Images};
@@ -14,7 +9,6 @@ use model::spec::{InstanceName, MountPath, Spec};
 use renewal::Listing;
 use serde_json::Map;
 
-pub(crate) use self::registry::Registry;
 use crate::api::Kind;
 use crate::{Cluster, limits, locks, marks};
 
