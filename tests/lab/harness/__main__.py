@@ -1,6 +1,7 @@
 """usage: tests/run --lab up | down | run COMMAND...
 
 `run` starts the lab if need be, and runs the command on the engine's host.
+With LAB_BACKEND=kubernetes the lab has a cluster too, which `manage` and kubectl then use.
 """
 
 import os
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from . import engine, lab
+from .cluster import layout, life, rights
 from .shell import locked, run, wait_for
 
 ENVIRONMENT = {
@@ -22,18 +24,32 @@ ENVIRONMENT = {
     "DOCKER_HOST": "unix:///run/docker.sock",
     "DOCKER_CONFIG": str(lab.RUN / "docker"),
 }
+ON_CLUSTER = {
+    "PATH": f"{layout.BIN}:{os.environ['PATH']}",
+    "KUBECONFIG": str(layout.USER_CONFIG),
+    "KUBECACHEDIR": str(layout.DIR / "cache"),
+    "SANDBOX_BACKEND": "kubernetes",
+    "SANDBOX_REGISTRY": f"http://{lab.REGISTRY}/paddock",
+}
 PID_FILE = lab.DIR / "pid"
+HARNESS = [sys.executable, "-m", "harness"]
 BOOT = [sys.executable, "-m", "harness.boot"]
 
 
 def main(arguments: list[str]) -> None:
     match arguments:
+        case ["up"] if lab.ON_CLUSTER:
+            enter(up(), [*HARNESS, "cluster"])
         case ["up"]:
             up()
         case ["down"]:
             down()
         case ["run", *command] if command:
-            enter(up(), command)
+            enter(up(), [*HARNESS, "cluster", *command] if lab.ON_CLUSTER else command)
+        case ["cluster", *command] if lab.is_here():
+            life.up()
+            if command:
+                use_cluster(command)
         case ["empty"] if lab.is_here():
             engine.remove_all()
             engine.stop()
@@ -69,11 +85,19 @@ def down() -> None:
     """Images stay for the next `up`."""
     with locked(lab.DIR / "lock"):
         if pid := holder():
-            run(
-                *entrance(pid), sys.executable, "-m", "harness", "empty", env=ENVIRONMENT, code=None
-            )
+            run(*entrance(pid), *HARNESS, "empty", env=ENVIRONMENT, code=None)
             os.kill(pid, signal.SIGKILL)
             wait_for(lambda: not holder(), "the lab to end")
+        life.clear()
+
+
+def use_cluster(command: list[str]) -> NoReturn:
+    """A command that only makes images needs no rights, and may run before `manage` is built."""
+    try:
+        rights.keep_current()
+    except (AssertionError, FileNotFoundError) as error:
+        print(f"warning: the user's rights were not granted: {error}", file=sys.stderr)
+    os.execvpe(command[0], command, {**os.environ, **ON_CLUSTER})
 
 
 def enter(pid: int, command: list[str]) -> NoReturn:

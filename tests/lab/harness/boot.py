@@ -100,6 +100,7 @@ def start_dns() -> None:
         ("mixed", lab.PRIVATE_IP),
         ("loopback", "127.0.0.1"),
         ("host", lab.HOST_IP),
+        ("registry", lab.HOST_IP),
         *((f"site{n}", f"100.128.0.{n}") for n in lab.SITES),
         *((f"lan{n}", f"10.99.0.{n}") for n in lab.SITES),
     ]

@@ -55,6 +55,7 @@ def start(tls: Sequence[str] = ("--tls=false",)) -> None:
         *("--data-root", str(lab.DIR / "data"), "--cgroup-parent", f"/paddock-lab-{lab.NAME}"),
         *("--host", "unix:///run/docker.sock", "--host", lab.REMOTE_DOCKER_HOST, *tls),
         *("--exec-opt", "native.cgroupdriver=cgroupfs"),
+        *("--insecure-registry", lab.REGISTRY, "--insecure-registry", lab.PRIVATE_REGISTRY),
     ]
     environment = {"PATH": f"{lab.RUN}/engine:{os.environ['PATH']}"}
     with (lab.DIR / "engine.log").open("a") as log:

@@ -1,7 +1,7 @@
 """Test images, made from Debian's packages since no registry is assumed.
 
-Each function returns a tag that the lab's engine has. Both bases hold the lab's CA at
-/lab-ca.pem, and neither trusts it unless told to.
+Each function returns a tag that the lab's engine has, and on a cluster its registry too.
+Both bases hold the lab's CA at /lab-ca.pem, and neither trusts it unless told to.
 """
 
 import hashlib
@@ -59,7 +59,20 @@ def build(dockerfile: str, files: Mapping[str, str | bytes | Path] | None = None
                 _add(archive, name, _bytes(content))
         engine.build("--force-rm", "--tag", tag, "-", input=context.getvalue(), timeout=SLOW)
 
-    return ensure(f"lab-built:{digest.hexdigest()[:12]}", make)
+    tag = ensure(f"lab-built:{digest.hexdigest()[:12]}", make)
+    return pushed(tag) if lab.ON_CLUSTER else tag
+
+
+def pushed(tag: str) -> str:
+    """The name in the lab's registry of an image whose tag never moves."""
+    name = f"{lab.REGISTRY}/{tag}"
+    done = lab.RUN / f"pushed/{tag.replace('/', '_')}"
+    with locked(done.with_name(f"{done.name}.lock")):
+        if not done.exists():
+            docker("tag", tag, name)
+            docker("push", name, timeout=SLOW)
+            done.touch()
+    return name
 
 
 def ensure(tag: str, make: Callable[[str], object]) -> str:

@@ -20,6 +20,9 @@ DIR = Path("/var/tmp/paddock-lab") / NAME
 CACHE = Path("/var/cache/paddock-lab")
 #: Exists only inside a lab, which has a /run of its own.
 RUN = Path("/run/lab")
+BINARY = Path(os.environ.get("MANAGE", REPO / "target/debug/manage")).absolute()
+#: Whether `manage` runs its sandboxes on the lab's cluster, and not on its engine.
+ON_CLUSTER = os.environ.get("LAB_BACKEND") == "kubernetes"
 
 CA = CACHE / "tls/ca.pem"
 #: Good for *.lab.example and *.origin.lab.example.
@@ -35,6 +38,9 @@ MAKERS_IP = "100.128.0.20"
 DNS_IP = "100.128.0.53"
 PRIVATE_IP = "10.99.0.10"
 REMOTE_DOCKER_HOST = f"tcp://{HOST_IP}:2375"
+#: Both run only beside a cluster. The second asks for the login in `registries.py`.
+REGISTRY = "registry.lab.example:5000"
+PRIVATE_REGISTRY = "registry.lab.example:5001"
 SITES = range(100, 164)
 #: The hosts that the agents' presets name, and an index of packages. All lead to `MAKERS_IP`.
 MAKERS = [

@@ -14,7 +14,7 @@ from typing import Any
 from . import engine, lab
 from .shell import Result, run
 
-BINARY = Path(os.environ.get("MANAGE", lab.REPO / "target/debug/manage")).absolute()
+BINARY = lab.BINARY
 
 
 @dataclass(frozen=True)
