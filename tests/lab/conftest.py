@@ -10,10 +10,29 @@ from harness import lab
 from harness.manage import Manage
 from harness.origin import Site, spare_site
 
+WHOLE_FILES = {
+    "cluster": ["cluster*"],
+    "docker": [
+        *("builds*", "pulls", "stack_owner", "remote", "faults", "lab", "install", "disk"),
+        *("supervisor", "runtime*", "verify_weakened", "mounts", "forwards"),
+    ],
+}
+
 
 def pytest_configure() -> None:
     if not lab.is_here():
         raise pytest.UsageError("these tests run only in the sealed lab; use tests/run")
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """Leaves out the tests that are about the other back end."""
+    for item in items:
+        for marker, patterns in WHOLE_FILES.items():
+            if any(item.path.match(f"test_{pattern}.py") for pattern in patterns):
+                item.add_marker(marker)
+    other = "docker" if lab.ON_CLUSTER else "cluster"
+    config.hook.pytest_deselected(items=[it for it in items if it.get_closest_marker(other)])
+    items[:] = [it for it in items if not it.get_closest_marker(other)]
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:

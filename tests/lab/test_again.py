@@ -4,7 +4,7 @@ import fcntl
 import secrets
 
 import pytest
-from harness import engine, images
+from harness import backend, images
 from harness.relay import LateEngine
 from harness.shell import wait_for
 
@@ -31,7 +31,7 @@ def again(box, *arguments, **options):
 
 def is_running(box):
     members = [box.container(), box.egress()]
-    return any(engine.inspect(name)["State"]["Running"] for name in members)
+    return any(backend.container(name).running for name in members)
 
 
 def test_an_instance_reads_its_own_files_from_any_folder(manage):
@@ -120,6 +120,7 @@ def test_nothing_waits_for_an_export(manage):
 
 
 @pytest.mark.local
+@pytest.mark.docker
 def test_nothing_waits_for_the_list_of_volumes(manage):
     box = manage.start(config=idle(egress=[LISTED]))
 
@@ -170,4 +171,4 @@ def test_a_one_off_is_listed_and_obeys(manage, allowed):
     manage("stop", name)
     assert run.wait(timeout=60) != 0
     for kind in ["container", "network", "volume"]:
-        wait_for(lambda kind=kind: engine.find(kind, instance=name) == [], f"no {kind}")
+        wait_for(lambda kind=kind: backend.find(kind, instance=name) == [], f"no {kind}")

@@ -4,8 +4,7 @@ import json
 
 import pytest
 from agent_work import git, in_a_repository, named
-from harness import lab
-from harness.engine import docker
+from harness import backend, lab
 from harness.shell import wait_for
 from tmux import Tmux
 
@@ -42,7 +41,7 @@ def test_an_agent_outlives_its_terminal_and_its_screen_comes_back(user):
     second.expect("full screen")
     assert second("list-buffers") == ""
 
-    docker("kill", box.egress())
+    backend.kill(box.egress())
     third = Tmux(user, "agent", "custom", "--name", box)
     second.expect("Another terminal has attached")
     third.expect("full screen")

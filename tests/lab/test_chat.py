@@ -15,7 +15,7 @@ import httpx
 import large_images
 import pytest
 import yaml
-from harness import browser, engine, lab
+from harness import backend, browser, lab
 from harness.manage import BINARY
 from harness.shell import wait_for
 from playwright.sync_api import expect
@@ -173,6 +173,6 @@ def test_a_model_writes_the_code_and_an_idle_user_makes_room(manage, model):
         assert (path, authorization) == ("/v1/chat/completions", "Bearer sk-chat")
         assert body["model"] == "small" and "42" in body["messages"][-2]["content"]
 
-        wait_for(lambda: not engine.find("container", instance=ann.sandbox), "its sandbox to go")
+        wait_for(lambda: not backend.find("container", instance=ann.sandbox), "its sandbox to go")
         assert bob.say("'sk-chat' in str(__import__('os').environ)")["stdout"] == "False\n"
-    assert not engine.find("container", instance=bob.sandbox)
+    assert not backend.find("container", instance=bob.sandbox)

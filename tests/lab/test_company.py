@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
-from harness import engine, images, lab
+from harness import backend, images, lab
 from harness.shell import run, wait_for
 
 PASSWORD = f"p@ss:{secrets.token_hex(8)}"
@@ -132,11 +132,11 @@ def test_our_own_checks_come_first(box, module_site):
 def test_the_proxys_password_stays_secret(box):
     said = [box.started, box.exec("env")]
     said += [box.manage(command, box) for command in ("status", "config", "egress")]
-    for container in box.resources("container"):
-        said += [engine.docker("inspect", container), engine.docker("logs", container)]
+    said += map(backend.logs, box.resources("container"))
     distinctive = PASSWORD.partition(":")[2]
     assert not [result for result in said if distinctive in result.stdout + result.stderr]
-    volumes = [engine.inspect(name, "volume")["Mountpoint"] for name in box.resources("volume")]
+    assert distinctive not in backend.described(box.name)
+    volumes = backend.volume_folders(box.name)
     run("grep", "-rF", "-D", "skip", distinctive, box.manage.cwd, *volumes, code=1)
 
 

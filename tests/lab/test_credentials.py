@@ -156,6 +156,7 @@ def test_no_copy_is_made_while_the_guard_lacks_a_keys_value(manage):
 
 
 @pytest.mark.local
+@pytest.mark.docker
 def test_a_folder_with_a_login_is_not_mounted(manage):
     folder = manage.write("shared/deep/.netrc", NETRC).parents[1]
     config = {"image": images.busybox(), "mounts": [{"from": str(folder), "to": "/opt/x"}]}

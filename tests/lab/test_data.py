@@ -10,7 +10,7 @@ import tarfile
 import time
 
 import pytest
-from harness import engine, images, lab
+from harness import backend, engine, images, lab
 from harness.relay import LateEngine
 from harness.shell import run, wait_for
 
@@ -47,17 +47,12 @@ def archive(source):
 
 
 def ticks(box):
-    """Read through the engine, which works while the app is paused."""
-    tar = engine.docker("cp", f"{box.container()}:/home/agent/ticks", "-").stdout_bytes
-    return tarfile.open(fileobj=io.BytesIO(tar)).next().size
+    """Read from outside, which works while the app is paused."""
+    return os.path.getsize(f"/proc/{backend.container(box.container()).pid}/root/home/agent/ticks")
 
 
 def states(box):
-    return {line.split()[1][0] for line in top(box) if "ticks" in line}
-
-
-def top(box):
-    return engine.docker("top", box.container(), "-o", "pid,stat,args").stdout.splitlines()
+    return {it.state[0] for it in backend.top(box.container()) if "ticks" in it.command}
 
 
 def stalled_export(manage, box):
@@ -287,7 +282,7 @@ def test_the_deadline_holds_during_an_export_and_the_data_outlives_it(manage):
     box = manage.start("--image", images.busybox(), "--ttl", "30s", "--", *TICKING)
     box.sh("head -c 3000000 /dev/zero > /home/agent/blob")
     export = stalled_export(manage, box)
-    wait_for(lambda: not engine.inspect(box.container())["State"]["Running"], "the deadline")
+    wait_for(lambda: not backend.container(box.container()).running, "the deadline")
     export.kill()
     export.wait()
     manage("export", box, "expired.tar")

@@ -105,6 +105,7 @@ def test_logs_outlast_a_stop_and_a_failed_start_and_stay_out_of_an_export(manage
     assert b"out good" not in manage("export", box, "-").stdout_bytes
 
 
+@pytest.mark.docker
 def test_a_start_names_a_volume_that_was_deleted(manage):
     box = manage.start(config={**APP, "image": images.busybox(), "persist": ["/data"]})
     manage("stop", box)
@@ -125,6 +126,7 @@ def prune(box):
 
 
 @pytest.mark.alone
+@pytest.mark.docker
 def test_no_prune_takes_a_stopped_or_an_imported_instances_data(manage):
     box, copy = manage.start(config={**APP, "image": images.busybox()}), manage.instance()
     box.sh("echo mine > ~/db; printf 'CONNECT x.example:443 HTTP/1.1\r\n\r\n' | nc egress 3128")
@@ -167,6 +169,7 @@ def from_the_first_release(manage, image):
 
 
 @pytest.mark.alone
+@pytest.mark.docker
 def test_volumes_of_the_first_release_are_kept_and_follow_the_image_from_then_on(manage):
     first, second = (images.build(release(number, "/reports")) for number in (1, 2))
     box = from_the_first_release(manage, images.busybox())

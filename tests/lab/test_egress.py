@@ -4,7 +4,7 @@ import json
 import secrets
 
 import pytest
-from harness import engine, images, lab
+from harness import backend, engine, images, lab
 from harness.shell import run, wait_for
 
 LISTED = "api.lab.example"
@@ -69,7 +69,7 @@ def rows(box, host):
 
 
 def test_the_line_that_egress_prints_lets_a_denied_host_through_with_no_restart(box, host):
-    started = engine.inspect(box.egress())["State"]["StartedAt"]
+    started = backend.container(box.egress()).started_at
     assert [curl(box, host), curl(box, host)] == ["403 000"] * 2
     wait_for(lambda: "".join(rows(box, host)).startswith(f"{host} denied not listed 2 - - "))
     assert not lab.dns_queries(host)
@@ -82,7 +82,7 @@ def test_the_line_that_egress_prints_lets_a_denied_host_through_with_no_restart(
     assert closed["v"] == 1 and closed["sent"] > 500 and closed["received"] > 500
     assert rows(box, host)[0].startswith(f"{host} allowed listed 1 ")
     assert line not in box.manage("egress", box).stdout
-    assert engine.inspect(box.egress())["State"]["StartedAt"] == started
+    assert backend.container(box.egress()).started_at == started
 
 
 def test_revoke_closes_an_open_tunnel(box, host):
@@ -154,6 +154,7 @@ def test_the_audit_and_the_list_outlast_stop_and_expiry(manage, host):
     assert rows(box, host)[0].startswith(f"{host} allowed listed 2 ")
 
 
+@pytest.mark.docker
 def test_the_app_can_write_neither_the_audit_nor_the_list(box, host):
     writable = {mount["Name"]: mount["RW"] for mount in engine.inspect(box.container())["Mounts"]}
     assert f"paddock-{box}_state" in set(box.resources("volume")) - set(writable)
@@ -162,6 +163,7 @@ def test_the_app_can_write_neither_the_audit_nor_the_list(box, host):
     assert LISTED in box.exec("cat", "/.paddock/control/hosts").stdout.split()
 
 
+@pytest.mark.docker
 def test_alone_it_asks_only_for_the_absolute_name_whatever_resolv_conf_says(box, manage, host):
     name = manage.instance()
     engine.docker(

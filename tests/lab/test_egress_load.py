@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import engine, images
+from harness import backend, images
 from harness.shell import run, wait_for
 
 MAX_TUNNELS = 1024
@@ -90,7 +90,7 @@ def origin(module_site):
 
 
 def egress_pid(box):
-    return engine.inspect(box.egress())["State"]["Pid"]
+    return backend.container(box.egress()).pid
 
 
 def sockets(pid):
@@ -146,7 +146,7 @@ def test_a_hoard_meets_a_refusal_and_leaves_nothing_behind(box, origin, module_s
 
     print(f"{kind}: {own >> 20} MiB, and {queued >> 20} MiB in sockets")
     assert own < 96 << 20
-    assert own + queued < engine.inspect(box.egress())["HostConfig"]["Memory"]
+    assert own + queued < backend.container(box.egress()).memory_limit
 
 
 def test_connections_to_a_published_port_are_bounded(manage):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import paddock
 import pytest
-from harness import engine, images
+from harness import backend, engine, images
 from harness.manage import BINARY
 from harness.shell import wait_for
 from mcp_host import Host
@@ -22,7 +22,7 @@ def project(manage):
 
 
 def sandbox_running(command):
-    return engine.inspect(container_running(command))["Config"]["Labels"]["paddock.instance"]
+    return backend.container(container_running(command)).instance
 
 
 def contents(project):
@@ -68,7 +68,7 @@ def test_a_revoked_host_stays_revoked_in_the_next_container(manage, mode):
     name = sandbox_running("sleep 4744")
     manage("revoke", name, "api.lab.example")
     manage("allow", name, "other.lab.example")
-    engine.docker("kill", container_running("sleep 4744"))
+    backend.kill(container_running("sleep 4744"))
     assert call.result(60).is_error
     fetch = (
         "for it in api other; do curl -so /dev/null --cacert /lab-ca.pem https://$it.lab.example"
@@ -106,6 +106,7 @@ def test_changes_come_back_at_a_deadline_between_calls(manage, project):
 
 
 @pytest.mark.alone
+@pytest.mark.docker
 def test_when_the_engine_restarts_the_changes_come_back_or_are_called_lost(manage, project):
     client = start_run(manage, project, WORK.format(4747))
     container_running("sleep 4747")
@@ -117,6 +118,6 @@ def test_when_the_engine_restarts_the_changes_come_back_or_are_called_lost(manag
 
 def test_a_run_whose_container_is_killed_says_that_its_changes_are_lost(manage, project):
     client = start_run(manage, project, WORK.format(4748))
-    engine.docker("kill", container_running("sleep 4748"))
+    backend.kill(container_running("sleep 4748"))
     notes = client.communicate(timeout=60)[1].decode()
     assert client.returncode == 125 and "are lost" in notes and contents(project) == {}

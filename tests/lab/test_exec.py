@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from harness import engine, images
+from harness import backend, images
 from harness.shell import wait_for
 from terminal import Terminal
 
@@ -209,7 +209,7 @@ def test_the_instance_is_usable_after_a_fork_bomb(box):
     box.manage("exec", box, "--timeout", "2s", "--", "bash", "-c", bomb, code=124)
     assert box.exec("pgrep", "-x", "bash", code=1).stdout == ""
 
-    pid = engine.inspect(box.container())["State"]["Pid"]
+    pid = backend.container(box.container()).pid
     (refusals,) = Path(f"/proc/{pid}/root/sys/fs/cgroup").glob("**/pids.events")
     before = refusals.read_text()
     box.exec("python3", "-c", HOLDING_BOMB)

@@ -10,7 +10,7 @@ import pytest
 from h2.config import H2Configuration
 from h2.connection import H2Connection
 from h2.events import RequestReceived
-from harness import engine, images, lab
+from harness import backend, images, lab
 from harness.origin import EchoInBothVersions, spare_site
 from harness.shell import wait_for
 from large_images import with_python_packages
@@ -162,5 +162,5 @@ def test_egress_outlasts_every_stream_stalling_both_ways(manage, site):
     windows = 512 * (256 << 10)
     wait_for(lambda: sum(it.get("length", 0) for it in origin.events) >= windows, "full windows")
     assert "too many" in manage("egress", box).stdout
-    state = engine.inspect(box.egress())["State"]
-    assert state["Running"] and not state["OOMKilled"]
+    egress = backend.container(box.egress())
+    assert egress.running and not egress.out_of_memory

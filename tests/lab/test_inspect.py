@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
 import pytest
-from harness import engine, images, lab
+from harness import backend, images, lab
 from harness.manage import BINARY
 from harness.shell import run
 from inspect_ai._util.error import PrerequisiteError
@@ -119,7 +119,7 @@ def evals(module_manage):
     said = run(sys.executable, write("tasks.py", TASKS), env=env, cwd=folder, timeout=600).stdout
     left = instances() - before
     for name in left:
-        module_manage.cleanup.callback(engine.remove_all, instance=name)
+        module_manage.cleanup.callback(backend.remove_all, instance=name)
     log = json.loads(next(folder.glob("stack/*.json")).read_text())
     return SimpleNamespace(log=log, said=said, left=left)
 
@@ -144,7 +144,7 @@ def output_of(config, script, **metadata):
 
 
 def instances():
-    return set(re.findall("inspect-[0-9a-f]{16}", " ".join(engine.find("volume"))))
+    return set(re.findall("inspect-[0-9a-f]{16}", " ".join(backend.find("volume"))))
 
 
 def test_self_check_passes_but_for_the_three_that_need_root(manage):
@@ -185,13 +185,13 @@ def test_only_a_kept_sandbox_outlasts_its_eval_and_cleanup_takes_no_other(manage
     assert manage("exec", name, "--", "cat", "/tmp/given").stdout == "still here"
 
     mine = f"inspect-{manage.instance().name}"
-    manage.cleanup.callback(engine.remove_all, instance=mine)
+    manage.cleanup.callback(backend.remove_all, instance=mine)
     manage("start", mine, "--image", images.busybox(), "--", "sleep", "600")
     with pytest.raises(PrerequisiteError, match="not the sandbox of a sample"):
         asyncio.run(Provider.cli_cleanup(mine))
     asyncio.run(Provider.cli_cleanup(None))
     assert instances() == set()
-    assert engine.find("container", instance=mine) != []
+    assert backend.find("container", instance=mine) != []
 
 
 def test_what_cannot_be_kept_is_an_error_that_inspect_knows(manage):

@@ -131,6 +131,7 @@ def test_the_app_reaches_neither_the_world_nor_the_host_by_address(node):
         assert reached(node, targets) == []
 
 
+@pytest.mark.docker
 def test_two_instances_cannot_see_each_other(node, python):
     egress = addresses(python.egress())
     own = [[addresses(python.container())[True], 8000], [egress[True], 3128]]
@@ -139,6 +140,7 @@ def test_two_instances_cannot_see_each_other(node, python):
     node.exec("getent", "hosts", python.container(), code=2)
 
 
+@pytest.mark.docker
 def test_a_neighbour_on_the_lan_cannot_use_the_published_port(python):
     def answer(address, patience=2):
         with socket.socket() as client:

@@ -11,7 +11,7 @@ def test_the_example_uses_every_tool(manage):
     assert box.sh("cat /tmp/example/copy").stdout == "echo hello $WHO; cat"
 
 
-def test_docker_passes_the_suite_of_every_back_end(manage):
+def test_it_passes_the_suite_of_every_back_end(manage):
     program = BINARY.parent / "examples/backend_suite"
     suite = run(*manage.prefix, program, env=manage.env, timeout=600)
     assert suite.stdout.count("ok ") == 9

@@ -4,7 +4,7 @@ import signal
 import socket
 
 import pytest
-from harness import engine, images, lab
+from harness import backend, engine, images, lab
 from harness.shell import run, wait_for
 
 SERVE = "echo hello > /tmp/index.html; exec httpd -f -h /tmp -p {}"
@@ -31,10 +31,10 @@ def test_the_demo_from_start_to_rm(manage):
     (row,) = [row for row in manage("ls", "--json").json() if row["name"] == box.name]
     assert row["state"] == "running" and 3500 < row["seconds_left"] <= 3600
 
-    started_at = engine.inspect(box.container())["State"]["StartedAt"]
+    started_at = backend.container(box.container()).started_at
     again = manage("start", box)
     assert "already running" in again.stderr and again.stdout == box.started.stdout
-    assert engine.inspect(box.container())["State"]["StartedAt"] == started_at
+    assert backend.container(box.container()).started_at == started_at
 
     manage("stop", box)
     assert_nothing_runs(box)
@@ -104,12 +104,11 @@ def test_only_listed_variables_get_in_and_unchanged(manage):
     )
     seen = box.sh('printf "%s|" "$TEXT" "$KEY" $V $FLAG "$UNLISTED$OUTSIDE"').stdout
     assert seen == f"{awkward}|se$cret\nvalue|1.10|no||"
-    assert f"TEXT={awkward}" in engine.inspect(box.container())["Config"]["Env"]
+    assert f"TEXT={awkward}" in backend.container(box.container()).env
     assert f"{manage.cwd}/.env:5" in box.started.stderr
 
     shown = [manage("config", box), manage("config", box, "--compose"), manage("status", box)]
-    shown.append(engine.docker("inspect", *box.resources("container")))
-    shown.append(engine.docker("cp", f"{box.egress()}:/state", "-"))
+    assert "$cret" not in backend.described(box.name) + backend.stored(box.name)
     assert not any("$cret" in result.stdout + result.stderr for result in [box.started, *shown])
 
 
@@ -187,6 +186,7 @@ def test_what_is_missing_gets_one_error_with_its_remedy(manage):
         assert f"port {port} on 127.0.0.1 is taken" in refusal("--port", port)
 
 
+@pytest.mark.docker
 def test_on_a_remote_engine_a_taken_port_moves_unless_it_was_chosen(manage):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
@@ -198,6 +198,7 @@ def test_on_a_remote_engine_a_taken_port_moves_unless_it_was_chosen(manage):
         assert box.ports() != [port] and box.get() == "hello\n"
 
 
+@pytest.mark.docker
 def test_a_user_who_may_not_use_the_engine_is_told_how_to_get_access(manage):
     # The capability only lets that user reach the binary, wherever the checkout is.
     caps = "+dac_read_search"
@@ -206,6 +207,7 @@ def test_a_user_who_may_not_use_the_engine_is_told_how_to_get_access(manage):
     assert "`docker` group" in run(*argv, env={"PATH": manage.env["PATH"]}, code=1).stderr
 
 
+@pytest.mark.docker
 def test_the_current_context_is_followed(manage):
     env = {"DOCKER_CONFIG": str(manage.cwd / "docker"), "DOCKER_HOST": ""}
     docker = {"env": {**manage.env, **env}}
@@ -235,7 +237,7 @@ def test_expiry_ends_every_container_unless_the_deadline_was_extended(manage):
     script = "echo kept > ~/file; echo said; sleep 600"
     box = manage.start("--image", images.busybox(), "--ttl", "30s", "--", "sh", "-c", script)
 
-    engine.docker("wait", *box.resources("container"))
+    backend.exit_codes(*box.resources("container"))
     assert (state(box), state(extended)) == ("expired", "running")
     assert manage("logs", box).stdout == "said\n"
     assert "not running" in manage("extend", box, "1h", code=1).stderr

@@ -8,7 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
-from harness import engine, images
+from harness import backend, engine, images
 from harness.shell import run, wait_for
 from mcp_host import Host
 from toolbox import container_running, toolbox
@@ -107,7 +107,7 @@ def test_a_conflict_that_a_cancelled_call_met_fails_the_next(session, repository
 
 def test_a_session_whose_container_is_lost_says_so_and_goes_on(session):
     session("python_repl", code="import subprocess; kept = subprocess.Popen(['sleep', '4727'])")
-    engine.docker("rm", "--force", container_running("sleep 4727"))
+    backend.destroy(container_running("sleep 4727"))
     notice = session("fs_ls")["notice"]
     assert "are lost" in notice and "new container" in notice
     result = session("python_repl", code="kept", fails=True)
@@ -135,7 +135,7 @@ def test_of_two_commands_that_write_one_file_the_later_has_a_conflict(fresh, fol
     slow = fresh.begin("bash_execute", command=command, timeout_ms=120_000)
     container = container_running("sleep 4722")
     assert fresh.bash("echo quick >shared")["workspace"]["changed"] == ["shared"]
-    engine.docker("exec", container, "pkill", "sleep", code=None)
+    backend.execute(container, "pkill", "sleep", code=None)
     result = slow.result(60)
     report = result.structured_content["workspace"]
     assert result.is_error and report["conflicts"] == ["shared"]
@@ -149,7 +149,7 @@ def test_a_cancelled_command_loses_its_container_but_not_its_files(fresh, folder
     call = fresh.begin("bash_execute", command=command, timeout_ms=120_000)
     container = container_running("sleep 4723")
     call.cancel()
-    wait_for(lambda: container not in engine.find("container"))
+    wait_for(lambda: container not in backend.find("container"))
     assert (folder / "cancelled").exists()
 
 
@@ -168,7 +168,7 @@ def test_files_python_and_bash_share_the_workspace(fresh):
 
 def test_python_says_when_its_container_was_replaced(fresh):
     fresh("python_repl", code="import subprocess; kept = subprocess.Popen(['sleep', '4724'])")
-    engine.docker("rm", "--force", container_running("sleep 4724"))
+    backend.destroy(container_running("sleep 4724"))
     assert fresh("python_repl", code="kept", fails=True)["stateLost"]
 
 
@@ -274,6 +274,7 @@ def test_in_an_instance_calls_share_it_run_at_once_and_can_be_cancelled(named, b
 
 
 @pytest.mark.parametrize("ending", ["stdin", signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.docker
 def test_a_container_waits_in_advance_and_goes_with_the_server(manage, ending):
     image = images.build(f"FROM {images.busybox()}\nLABEL paddock.test={manage.cwd.name}")
     server = manage.spawn("mcp", "--image", image)

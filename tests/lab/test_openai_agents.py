@@ -23,7 +23,7 @@ from agents.sandbox import (
 from agents.sandbox.capabilities import Filesystem, Shell
 from agents.sandbox.entries import DockerVolumeMountStrategy, File, LocalDir, S3Mount
 from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
-from harness import engine, images
+from harness import backend, images
 from harness.manage import BINARY
 from openai.types.responses import ResponseCustomToolCall
 from paddock import Secret
@@ -63,7 +63,7 @@ def outputs(result):
 
 
 def of_sessions():
-    return {name for name in engine.find("volume") if "agents-" in name}
+    return {name for name in backend.find("volume") if "agents-" in name}
 
 
 def test_an_agent_works_on_its_manifest_with_the_sdks_tools(manage, monkeypatch):
@@ -144,7 +144,7 @@ def test_a_closed_session_resumes_on_its_files_but_not_with_other_settings():
         async with session_of(client, manifest=manifest) as session:
             async with session:
                 await sh(session, "echo second >a")
-            assert engine.find("container", instance=session.state.instance) == []
+            assert backend.find("container", instance=session.state.instance) == []
             stored = json.dumps(client.serialize_session_state(session.state))
             with pytest.raises(ValueError, match="other settings"):
                 await client_of().resume(client.deserialize_session_state(json.loads(stored)))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import paddock
 import pytest
-from harness import engine, images, lab
+from harness import backend, images, lab
 from harness.manage import BINARY
 from harness.shell import run, wait_for
 from paddock import Sandbox
@@ -24,7 +24,7 @@ def sandbox():
 
 
 def is_gone(container):
-    return engine.docker("container", "inspect", container, code=None).code != 0
+    return not backend.containers(container)
 
 
 def test_a_forked_worker_neither_holds_the_sandbox_open_nor_ends_it():
@@ -167,7 +167,7 @@ def test_a_conflict_is_raised_with_the_result_or_else_by_close(tmp_path):
     def edit_on_host(name):
         container = container_running("sleep 4714")
         (tmp_path / name).write_text("outside")
-        engine.docker("exec", container, "pkill", "sleep", code=None)
+        backend.execute(container, "pkill", "sleep", code=None)
         return container
 
     sandbox = Sandbox(image=images.debian(), workspace=tmp_path, manage=BINARY)
@@ -262,10 +262,7 @@ print(worker, flush=True); input()
 """
 
     def owned():
-        listing = ["--filter=label=paddock.role=app", "--quiet"]
-        found = engine.docker("inspect", *engine.docker("ps", *listing).stdout.split(), code=None)
-        ours = [it["Config"] for it in found.json() if f"OWNER={kept}" in it["Config"]["Env"]]
-        return {it["Labels"]["paddock.instance"] for it in ours}
+        return {it.instance for it in backend.apps() if it.running and f"OWNER={kept}" in it.env}
 
     env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -277,7 +274,7 @@ print(worker, flush=True); input()
         process.kill()
     wait_for(lambda: run("ps", "-o", "stat=", bridge, code=None).stdout.strip()[:1] in ("", "Z"))
     for kind in ("container", "network", "volume"):
-        assert {name for name in names if engine.find(kind, instance=name)} == {kept.name}
+        assert {name for name in names if backend.find(kind, instance=name)} == {kept.name}
 
 
 def test_a_program_goes_on_after_its_manage_is_killed(tmp_path, monkeypatch):
@@ -292,7 +289,7 @@ def test_a_program_goes_on_after_its_manage_is_killed(tmp_path, monkeypatch):
         process.wait()
     with Sandbox(image=images.busybox(), manage=BINARY) as second:
         assert second.execute(["echo", "1"]).stdout == "1\n"
-    wait_for(lambda: not engine.find("container", instance=first.name))
+    wait_for(lambda: not backend.find("container", instance=first.name))
 
 
 def test_each_sandbox_has_the_environment_and_the_folder_of_its_own_moment(tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import paddock
 import pytest
-from harness import engine, images, lab
+from harness import backend, engine, images, lab
 from harness.manage import BINARY
 from harness.shell import run, wait_for
 from paddock import AsyncPool, Pool, Sandbox, Secret
@@ -64,9 +64,7 @@ def test_eight_threads_each_send_their_own_key_and_the_host_shows_none(trusting,
         boxes = [all_open.enter_context(it) for it in threads.map(open_with, keys)]
         assert list(threads.map(lambda it: key_sent_by(it, origin, "X-Custom"), boxes)) == keys
         shown = [boxes[0].execute("env").stdout, repr(Secret(keys[0], hosts=[HOST]))]
-        shown += [
-            engine.docker("inspect", *engine.find("container", instance=boxes[0].name)).stdout
-        ]
+        shown.append(backend.described(boxes[0].name))
         for file in [*Path("/proc").glob("*/cmdline"), *Path("/proc").glob("*/environ")]:
             with contextlib.suppress(OSError):
                 shown.append(file.read_text(errors="replace"))
@@ -101,9 +99,7 @@ def test_allow_revoke_the_audit_and_verify(trusting):
             sandbox.allow("@/etc/hostname")
         report = sandbox.verify()
         assert report and "proxy" in [it.check for it in report.checks if it.status == "pass"]
-        engine.docker(
-            "update", "--pids-limit=999", *engine.find("container", instance=sandbox.name)
-        )
+        backend.loosen(*backend.find("container", instance=sandbox.name, role="app"))
         assert not sandbox.verify()
 
 
@@ -171,7 +167,7 @@ def test_no_variable_stands_in_for_a_key_that_a_program_gave(manage, trusting, o
     (sought,) = [it for it in start().verify().checks if it.check == "secrets"]
     assert sought.status == "warn" and "not sought" in sought.saw
     assert key_sent_by(start(rotated), origin) == rotated
-    engine.docker("kill", box.egress())
+    backend.kill(box.egress())
     assert "not stored" in manage("start", box, env={"KEY": operators}, code=1).stderr
     assert key_sent_by(start(own), origin) == own
 
@@ -211,16 +207,14 @@ def test_an_instance_with_no_name_runs_a_stack_and_goes_with_its_caller(manage, 
             assert shown == ["\n", "a $b test\n"]
             db.spawn(["sh", "-c", "echo hello | nc -l -p 9000"])
             assert web.execute(["sh", "-c", "until nc db 9000; do :; done"]).stdout == "hello\n"
-    assert not engine.find("volume", instance=web.name)
+    assert not backend.find("volume", instance=web.name)
     with pytest.raises(paddock.SandboxError, match="needs a name"):
         Sandbox(start=True, image=images.busybox(), workspace=manage.cwd, manage=BINARY)
 
 
 def waiting(mark):
     """The pool's sandboxes, taken or not, by name."""
-    found = engine.docker("inspect", *engine.find("container", role="app"), code=None).json()
-    ours = [it for it in found if f"POOL={mark}" in it["Config"]["Env"] and it["State"]["Running"]]
-    return {it["Config"]["Labels"]["paddock.instance"] for it in ours}
+    return {it.instance for it in backend.apps() if it.running and f"POOL={mark}" in it.env}
 
 
 def test_a_pool_hands_each_out_once_with_its_own_hosts_keys_and_deadline(manage, trusting, origin):
@@ -247,7 +241,7 @@ def test_a_pool_hands_each_out_once_with_its_own_hosts_keys_and_deadline(manage,
     for sandbox in (first, second, bare):
         sandbox.close()
     assert not [
-        it for it in names for kind in ("network", "volume") if engine.find(kind, instance=it)
+        it for it in names for kind in ("network", "volume") if backend.find(kind, instance=it)
     ]
     with pytest.raises(paddock.SandboxError, match="closed"):
         pool.take()
@@ -258,7 +252,7 @@ def test_a_taken_sandbox_ends_at_its_own_deadline_with_no_help_from_outside(trus
         time.sleep(5)
         sandbox = pool.take(ttl="4s")
         assert sandbox.execute("echo alive").stdout == "alive\n"
-    wait_for(lambda: not engine.find("container", instance=sandbox.name, role="app"))
+    wait_for(lambda: not backend.find("container", instance=sandbox.name, role="app"))
     running = ["ps", "--quiet", f"--filter=label=paddock.instance={sandbox.name}"]
     wait_for(lambda: not run("docker", *running).stdout)
     with pytest.raises(paddock.SandboxError, match="deadline"):
@@ -273,17 +267,18 @@ def test_a_pool_passes_over_and_replaces_what_has_died(trusting):
         async with AsyncPool(size=2, env={"POOL": mark}, allow=[HOST], **trusting) as pool:
             dead = waiting(mark)
             for name, role in zip(dead, ("app", "egress"), strict=True):
-                engine.docker("kill", *engine.find("container", instance=name, role=role))
+                backend.kill(*backend.find("container", instance=name, role=role))
             for sandbox in await asyncio.gather(pool.take(), pool.take()):
                 async with sandbox:
                     assert sandbox.name not in dead
                     assert (await sandbox.execute(f"curl -sS https://{HOST}")).exit_code == 0
-        assert not [name for name in dead if engine.find("volume", instance=name)]
+        assert not [name for name in dead if backend.find("volume", instance=name)]
 
     asyncio.run(main())
 
 
 @pytest.mark.alone
+@pytest.mark.docker
 def test_a_pool_outlasts_a_restart_of_the_engine_and_leaves_nothing(trusting):
     mark = secrets.token_hex(4)
     with Pool(size=2, env={"POOL": mark}, **trusting) as pool:
@@ -296,7 +291,7 @@ def test_a_pool_outlasts_a_restart_of_the_engine_and_leaves_nothing(trusting):
             engine.start()
         with pool.take(allow=[HOST]) as sandbox:
             assert reaches(sandbox, HOST)
-    assert not [it for it in before if engine.find("network", instance=it)]
+    assert not [it for it in before if backend.find("network", instance=it)]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import urllib.request
 
 import paddock
 import pytest
-from harness import engine, images, lab
+from harness import backend, engine, images, lab
 from harness.manage import BINARY
 from harness.shell import run, wait_for
 from paddock import AsyncSandbox, Sandbox
@@ -131,7 +131,7 @@ def test_a_process_that_nobody_reads_goes_on_and_the_gap_is_told(sandbox):
 def test_the_end_of_the_sandbox_is_not_taken_for_the_end_of_the_output(image):
     with Sandbox(image=image, manage=BINARY) as sandbox:
         process = sandbox.spawn("sleep 600")
-        engine.docker("kill", *engine.find("container", instance=sandbox.name))
+        backend.kill(*backend.find("container", instance=sandbox.name))
         with pytest.raises(paddock.SandboxError, match="ended"):
             list(process.output())
 
@@ -214,6 +214,7 @@ def test_async_calls_overlap_await_their_callbacks_and_end_when_cancelled(image)
     asyncio.run(asyncio.wait_for(main(), 120))
 
 
+@pytest.mark.docker
 def test_an_opening_that_is_cancelled_leaves_nothing(manage, image):
     async def main():
         box = manage.instance()

@@ -5,7 +5,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import engine, images, shell
+from harness import backend, images, shell
 from harness.shell import wait_for
 from terminal import Terminal
 from toolbox import container_running
@@ -26,8 +26,7 @@ def start_waiting(manage, *options):
 def container_of(client):
     """By the host name that its command prints first."""
     wanted = client.stdout.readline().decode().strip()
-    found = engine.docker("inspect", *engine.find("container", role="app"), code=None).json()
-    return next(it for it in found if it["Config"]["Hostname"] == wanted)
+    return wait_for(lambda: next((it for it in backend.apps() if it.hostname == wanted), None))
 
 
 def test_streams_and_the_exit_code_pass_through(manage):
@@ -64,12 +63,11 @@ def test_home_is_writable_and_thrown_away(manage):
 @pytest.mark.parametrize("options", [[], ["--allow", "api.lab.example"]], ids=["alone", "proxied"])
 def test_nothing_is_left_when_manage_is_killed(manage, options):
     client, container = start_waiting(manage, *options)
-    name = container["Config"]["Labels"]["paddock.instance"]
-    volumes = [mount["Name"] for mount in container["Mounts"] if mount["Type"] == "volume"]
+    name, volumes = container.instance, container.volumes
     client.send_signal(signal.SIGKILL)
-    wait_for(lambda: not engine.find("container", instance=name), "the containers to go")
+    wait_for(lambda: not backend.find("container", instance=name), "the containers to go")
     if not options:
-        wait_for(lambda: not set(volumes) & set(engine.find("volume")), "the volumes to go")
+        wait_for(lambda: not set(volumes) & set(backend.find("volume")), "the volumes to go")
 
 
 def test_a_timeout_keeps_the_output_and_the_workspaces_changes(manage):
@@ -162,9 +160,8 @@ def test_the_result_lists_the_hosts_allowed_and_denied(manage):
 def test_the_result_outlives_the_proxy(manage):
     options = ["--allow", "api.lab.example", "--image", images.busybox()]
     client = manage.spawn("run", *options, "--", "sh", "-c", "hostname; cat; exit 3")
-    labels = container_of(client)["Config"]["Labels"]
-    egress = engine.find("container", instance=labels["paddock.instance"], role="egress")
-    engine.docker("kill", *egress)
+    egress = backend.find("container", instance=container_of(client).instance, role="egress")
+    backend.kill(*egress)
     output, notes = client.communicate(b"done")
     assert (client.returncode, output) == (3, b"done")
     assert b"cannot list the hosts" in notes

@@ -8,7 +8,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from harness import engine, images, lab
+from harness import backend, engine, images, lab
 from harness.origin import Echo
 from harness.shell import run, wait_for
 
@@ -135,7 +135,7 @@ def test_the_ca_is_limited_to_the_hosts_with_keys(box, module_site):
 
 
 def memory_holds(container, text):
-    for pid in engine.docker("top", container, "-o", "pid").stdout.split()[1:]:
+    for pid, _, _ in backend.top(container):
         with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
             maps = Path(f"/proc/{pid}/maps").read_text()
             for start, end in re.findall(r"^(\w+)-(\w+) rw", maps, re.M):
@@ -153,27 +153,26 @@ def files_holding(text, *folders):
 
 def test_the_real_value_is_in_the_memory_of_egress_and_nowhere_else(box, placeholder):
     box.sh('curl -sSf -o /dev/null -H "X-Key: $KEY" https://$HOST')
-    wait_for(lambda: len(engine.docker("top", box.container()).stdout.splitlines()) == 3, "quiet")
+    wait_for(lambda: len(backend.top(box.container())) == 2, "quiet")
     assert memory_holds(box.egress(), KEY)
     assert memory_holds(box.container(), placeholder)
     assert not memory_holds(box.container(), KEY)
 
     said = [box.started, box.exec("env")]
     said += [box.manage(command, box) for command in ("status", "config", "logs", "egress")]
-    for container in box.resources("container"):
-        said += [engine.docker("inspect", container), engine.docker("logs", container)]
+    said += map(backend.logs, box.resources("container"))
     assert not [result for result in said if KEY in result.stdout + result.stderr]
+    assert KEY not in backend.described(box.name)
 
-    app = engine.inspect(box.container())
-    root = Path(f"/proc/{app['State']['Pid']}/root")
+    root = Path(f"/proc/{backend.container(box.container()).pid}/root")
     not_the_image = [root / name for name in (".paddock", "etc", "home", "run", "tmp")]
-    volumes = [engine.inspect(name, "volume")["Mountpoint"] for name in box.resources("volume")]
-    engine_files = [lab.DIR / "engine.log", Path(app["HostnamePath"]).parent]
-    places = [box.manage.cwd, *not_the_image, *volumes, *engine_files]
+    volumes = backend.volume_folders(box.name)
+    places = [box.manage.cwd, *not_the_image, *volumes, *backend.own_files(box.container())]
     assert files_holding(KEY, *places) == [str(box.manage.cwd / ".env")]
 
     (ca_key,) = files_holding("PRIVATE KEY", *volumes)
-    assert not any(ca_key.startswith(mount["Source"]) for mount in app["Mounts"] if mount["Source"])
+    in_the_app = ["find", f"{root}/", "-path", root / "proc", "-prune", "-o", "-samefile", ca_key]
+    assert run(*in_the_app, "-print").stdout == ""
 
 
 def test_verify_checks_the_secrets(box):
@@ -197,15 +196,15 @@ def test_egress_outlasts_every_intercepted_connection_stalling_both_ways(manage,
     config = settings(site.name, images.debian(), command=["sleep", "999"])
     box = manage.start(config=config, env={"KEY": KEY})
     assert box.exec("python3", "-c", HOARDER, site.name).stdout == "256\n"
-    state = engine.inspect(box.egress())["State"]
-    assert state["Running"] and not state["OOMKilled"]
+    egress = backend.container(box.egress())
+    assert egress.running and not egress.out_of_memory
 
 
 def test_a_running_app_follows_a_changed_key_and_a_restarted_egress(manage, site):
     origin = site.serve()
     config = settings(site.name, images.debian(), command=["sleep", "999"])
     box = manage.start(config=config, env={"KEY": "first"})
-    started = engine.inspect(box.container())["State"]["StartedAt"]
+    started = backend.container(box.container()).started_at
     app = manage.spawn("exec", box, "-i", "--", "python3", "-c", CALLER, f"https://{site.name}")
 
     def call():
@@ -225,7 +224,7 @@ def test_a_running_app_follows_a_changed_key_and_a_restarted_egress(manage, site
 
     manage("start", box, env={"KEY": "third"})
     assert call() == "third"
-    assert engine.inspect(box.container())["State"]["StartedAt"] == started
+    assert backend.container(box.container()).started_at == started
 
 
 def test_a_change_of_only_some_keys_fails(manage):

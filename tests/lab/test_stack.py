@@ -5,7 +5,7 @@ import time
 import urllib.request
 
 import pytest
-from harness import engine, images
+from harness import backend, engine, images
 
 SECRET = "s3cret 'with' \"quotes\" $AND ${MORE}"
 
@@ -217,8 +217,8 @@ def test_only_listed_variables_and_literals_get_in(shop):
 
 
 def test_no_value_is_stored_or_shown(shop):
-    containers = engine.docker("inspect", *shop.resources("container")).stdout
-    state = engine.docker("cp", f"{shop.egress()}:/state", "-").stdout
+    containers = backend.described(shop.name)
+    state = backend.stored(shop.name)
     shown = shop.manage("config", shop).stdout + shop.started.stdout + shop.started.stderr
     assert "DB_PASSWORD" in state
     for value in ["s3cret", "unlisted-value"]:

@@ -1,6 +1,6 @@
 """A folder's own app starts with no sandbox.yaml, and gets `.env` by the user's word."""
 
-from harness import engine, images
+from harness import backend, images
 from harness.shell import run
 from terminal import Terminal
 
@@ -82,8 +82,8 @@ def test_values_of_dotenv_go_only_where_they_are_named_and_are_never_stored(mana
     assert runner.startswith("-a hunter3\n") and runner.count("hunter") == 1
     assert "MODE=production" in runner and "OWN_PASSWORD=dev" in runner
     assert box.sh('test "$AUTH" = "Bearer $KEY"; env', service="api").stdout.count("hunter") == 0
-    containers = engine.docker("inspect", *box.resources("container")).stdout
-    state = engine.docker("cp", f"{box.egress()}:/state", "-").stdout
+    containers = backend.described(box.name)
+    state = backend.stored(box.name)
     assert "PASSWORD" in state
     assert "hunter" not in containers + state + said + manage("config", box).stdout
     assert " 0 fail" in manage("verify", box).stdout

@@ -1,5 +1,6 @@
 """A stack means what it means to Compose, or it does not start."""
 
+import pytest
 from harness import images
 
 
@@ -74,6 +75,7 @@ def test_a_stacks_own_sandbox_port_is_not_the_published_one(manage):
     assert (box.ports(), box.sh("echo $SANDBOX_PORT").stdout) == ([14210], "14220\n")
 
 
+@pytest.mark.docker
 def test_a_service_on_internal_networks_has_no_way_out_but_the_stacks_own_proxy(manage, site):
     lan = site.serve(port=8080, tls=False, private=True)
     curl = {"image": images.debian(), "command": "sleep 999"}

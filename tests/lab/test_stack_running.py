@@ -5,7 +5,7 @@ import socket
 import time
 
 import pytest
-from harness import engine, images
+from harness import backend, engine, images
 from harness.shell import wait_for
 
 #: Each run leaves a process that holds its port, and ends when it is told to.
@@ -38,7 +38,7 @@ def seen(box, name):
 
 
 def log(box, name):
-    return engine.docker("logs", box.container(name)).stdout
+    return backend.logs(box.container(name)).stdout
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -103,6 +103,7 @@ def test_a_services_limits_hold_and_verify_judges_by_them(box):
     assert "allows 41 processes, not 40" in box.manage("verify", box, code=1).stdout
 
 
+@pytest.mark.docker
 def test_no_network_takes_its_options_from_the_engines_defaults(box):
     for name in box.resources("network"):
         options = engine.inspect(name, "network")["Options"]
@@ -129,13 +130,13 @@ def test_nothing_is_restarted_while_an_export_copies_the_volumes(box):
     container = box.container("eager")
 
     def inside(script):
-        return engine.docker("exec", container, "sh", "-c", script, code=None).stdout
+        return backend.execute(container, "sh", "-c", script, code=None).stdout
 
     runs = int(inside("head -c 3000000 /dev/zero > /home/agent/blob; wc -l < /tmp/runs"))
     export = box.manage.spawn("export", box, "-")
     wait_for(lambda: "(stopped)" in inside("cat /proc/$(pidof sleep)/status"), "the pause")
     inside("kill -KILL $(pidof sleep)")
-    wait_for(lambda: "exited with code 137" in engine.docker("logs", container).stderr)
+    wait_for(lambda: "exited with code 137" in backend.logs(container).stderr)
     time.sleep(1)
     assert int(inside("wc -l < /tmp/runs")) == runs
     export.kill()
@@ -202,7 +203,6 @@ def test_restarts_end_with_their_count_the_disk_limit_or_the_deadline(doomed):
     assert "endless has not stayed up" in said and "last after exit code 4" in said
     assert said.count("| no luck") == 1
     names = ["counted", "endless", "greedy", "steady"]
-    codes = engine.docker("wait", *map(doomed.container, names), timeout=120).stdout
-    assert codes.split() == ["3", "124", "122", "124"]
+    assert backend.exit_codes(*map(doomed.container, names), timeout=120) == [3, 124, 122, 124]
     assert log(doomed, "counted") == "last words\n" * 3
     assert log(doomed, "greedy") == log(doomed, "steady") == "run\n"

@@ -6,7 +6,8 @@ import re
 import shlex
 import urllib.request
 
-from harness import engine, images, lab
+import pytest
+from harness import backend, engine, images, lab
 from harness.shell import wait_for
 from large_images import servers
 from verifying import checks, verify
@@ -166,6 +167,7 @@ def test_a_job_of_roots_prepares_a_folder_for_another_user(manage):
     assert "not permitted" in box.sh("chown 5 /shared/db/file", service="db", code=1).stderr
 
 
+@pytest.mark.docker
 def test_a_folder_and_then_a_bounded_throwaway_layer_are_offered(manage):
     steps = "RUN mkdir -p /opt/tool/out && head -c 12000000 /dev/zero > /opt/large"
     script = "cd /opt/tool; echo x > /opt/tool/out/log; echo run >> /runs || true"
@@ -194,13 +196,14 @@ def test_a_folder_and_then_a_bounded_throwaway_layer_are_offered(manage):
     assert "could replace the supervisor" in row["saw"]
 
 
+@pytest.mark.docker
 def test_a_repair_throws_the_layer_away_and_a_one_off_can_have_one(manage):
     idle = {"image": images.busybox(), "command": "sleep 600"}
     manage.write("compose.yaml", {"services": {"one": idle, "other": idle}})
     box = manage.start("--writable", "one:/", config="compose: compose.yaml\n")
     box.sh("touch /new", service="other", code=1)
     box.sh("mv /usr /new; ln -s /.paddock /usr", service="one")
-    engine.docker("kill", box.container("one"))
+    backend.kill(box.container("one"))
     assert "Repairing" in manage("start", box).stderr
     box.sh("test ! -e /new; test -d /usr/bin; touch /new", service="one")
 
@@ -213,5 +216,5 @@ def test_a_service_with_a_mount_in_a_shared_volume_is_not_repaired_beside_the_ot
     services = {"one": {**both, "volumes": ["shared:/shared", "/shared/inner"]}, "other": both}
     manage.write("compose.yaml", {"services": services, "volumes": {"shared": {}}})
     box = manage.start(config="compose: compose.yaml\n")
-    engine.docker("kill", box.container("one"))
+    backend.kill(box.container("one"))
     assert "one cannot be started safely" in manage("start", box, code=1).stderr

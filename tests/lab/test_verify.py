@@ -24,6 +24,7 @@ def demo(module_manage):
     return module_manage.start("--no-config", "--allow", "verify.origin.lab.example")
 
 
+@pytest.mark.docker
 def test_the_demo_passes_every_check_and_nothing_leaves_the_host(demo):
     before = demo.resources("container")
     rows = checks(verify(demo))
@@ -69,6 +70,7 @@ def test_online_shakes_hands_with_each_listed_host(demo):
     assert "missing.lab.example" in checks(report)["egress", "online"]["saw"]
 
 
+@pytest.mark.docker
 def test_a_firewall_that_stops_the_control_makes_silence_no_proof(demo):
     (uplink,) = [name for name in demo.resources("network") if "uplink" in name]
     subnet = engine.inspect(uplink, "network")["IPAM"]["Config"][0]["Subnet"]
@@ -77,6 +79,7 @@ def test_a_firewall_that_stops_the_control_makes_silence_no_proof(demo):
     assert row["status"] == "warn" and "unproven" in row["saw"] and "TCP" not in row["saw"]
 
 
+@pytest.mark.docker
 def test_canaries_end_when_manage_is_killed(demo):
     def canaries():
         names = engine.find("container", instance=demo.name, service="canary")
@@ -94,6 +97,7 @@ def test_canaries_end_when_manage_is_killed(demo):
         os.kill(supervisor, signal.SIGCONT)
 
 
+@pytest.mark.docker
 def test_every_grant_is_shown_and_no_value_is(manage):
     folder = manage.write("runtime/tool", "").parent
     manage.write(".env", f"MODEL_KEY={KEY}\nOTHER_TOKEN=hunter2hunter2\nCOLOUR=mauve\n")
@@ -127,6 +131,7 @@ def test_every_grant_is_shown_and_no_value_is(manage):
     assert "MODEL_KEY is not set here" in checks(verify(box))["app", "secrets"]["saw"]
 
 
+@pytest.mark.docker
 def test_every_service_of_a_stack_is_covered(manage):
     def service(*command, **more):
         return {"image": images.busybox(), "command": list(command), **more}

@@ -3,10 +3,10 @@
 import json
 
 import pytest
-from harness import engine, images
+from harness import backend, images
 from harness.engine import docker
 from harness.manage import BINARY, Instance
-from harness.shell import run
+from harness.shell import run, wait_for
 from paddock import Pool, Sandbox, SandboxError, Secret
 from verifying import checks, rows_with, verify
 
@@ -36,9 +36,8 @@ def proxied(module_manage):
     client = manage.spawn("run", *options, "--", "sh", "-c", "hostname; read -r line")
     hostname = client.stdout.readline().decode().strip()
     assert hostname, client.communicate()
-    apps = docker("inspect", *engine.find("container", role="app"), code=None).json()
-    (config,) = [app["Config"] for app in apps if app["Config"]["Hostname"] == hostname]
-    yield Instance(config["Labels"]["paddock.instance"], manage)
+    app = wait_for(lambda: next((it for it in backend.apps() if it.hostname == hostname), None))
+    yield Instance(app.instance, manage)
     client.communicate(b"\n", timeout=120)
 
 
@@ -68,6 +67,7 @@ def test_an_extended_deadline_is_the_granted_one(proxied):
     assert checks(verify(proxied))["app", "deadline"]["status"] == "pass"
 
 
+@pytest.mark.docker
 def test_one_with_a_proxy_and_a_second_network_fails(proxied, request):
     (uplink,) = [name for name in proxied.resources("network") if "uplink" in name]
     docker("network", "connect", uplink, proxied.container())
@@ -92,8 +92,8 @@ def test_a_pools_sandbox_is_held_to_what_it_was_taken_with():
 def test_one_that_lost_its_proxy_is_not_taken_for_one_without():
     with Sandbox(image=images.busybox(), allow=["api.lab.example"], manage=BINARY) as sandbox:
         assert sandbox.verify()
-        (egress,) = engine.find("container", instance=sandbox.name, role="egress")
-        docker("rm", "--force", egress)
+        (egress,) = backend.find("container", instance=sandbox.name, role="egress")
+        backend.destroy(egress)
         with pytest.raises(SandboxError):
             sandbox.verify()
 
@@ -108,8 +108,9 @@ def test_one_with_no_network_skips_only_what_it_lacks(alone, manage):
     assert "sandbox.verify()" in manage("verify", alone.name, code=1).stderr
 
 
+@pytest.mark.docker
 def test_an_interface_that_only_the_kernel_knows_of_fails(alone, manage):
-    pid = engine.inspect(Instance(alone.name, manage).container())["State"]["Pid"]
+    pid = backend.container(Instance(alone.name, manage).container()).pid
     inside, outer = ["nsenter", f"--net=/proc/{pid}/ns/net"], f"leak{pid}"
     # The pair goes with the container.
     run("ip", "link", "add", outer, "up", "type", "veth", "peer", "name", "leak", "netns", pid)
@@ -127,6 +128,7 @@ def test_an_interface_that_only_the_kernel_knows_of_fails(alone, manage):
     assert "routes to" in failed["networks"] and "reached by: TCP, UDP" in failed["host"]
 
 
+@pytest.mark.docker
 def test_the_other_checks_hold_one_with_no_network_too(alone, manage):
     box = Instance(alone.name, manage)
     docker("update", "--pids-limit", "9999", box.container())

@@ -135,6 +135,7 @@ def test_a_volume_that_hides_the_workspace_deletes_nothing(manage, project):
 
 
 @pytest.mark.local
+@pytest.mark.docker
 def test_a_folder_mounted_by_a_start_without_the_workspace_is_not_pulled(manage, project):
     manage.write("project/sdk/mine", "0")
     before = contents(project)
@@ -188,6 +189,7 @@ def test_a_call_starts_in_the_workspace_and_keeps_its_work_at_the_deadline(proje
 
 
 @pytest.mark.local
+@pytest.mark.docker
 def test_neither_a_read_only_mount_nor_a_lost_volume_is_pulled(manage, project):
     manage.write("project/data/file", "0")
     mount = {"from": str(manage.write("sdk/tool", "").parent), "to": "/home/agent/workspace/sdk"}

@@ -3,8 +3,8 @@
 import hashlib
 from functools import cache
 
-from harness import engine, images, lab
-from harness.engine import docker, find
+from harness import backend, engine, images, lab
+from harness.engine import docker
 from harness.shell import wait_for
 
 DOCKERFILE = lab.REPO / "sandbox/Dockerfile"
@@ -50,9 +50,4 @@ def toolbox() -> str:
 
 def container_running(command: str) -> str:
     """Waits for this command to run in some container, since a one-off has no name of ours."""
-
-    def look() -> str | None:
-        names = find("container", role="app")
-        return next((it for it in names if command in docker("top", it, code=None).stdout), None)
-
-    return wait_for(look, command)
+    return wait_for(lambda: backend.running(command), command).name

@@ -94,8 +94,9 @@ def down() -> None:
 def use_cluster(command: list[str]) -> NoReturn:
     """A command that only makes images needs no rights, and may run before `manage` is built."""
     try:
-        rights.keep_current()
-    except (AssertionError, FileNotFoundError) as error:
+        if lab.BINARY.exists():
+            rights.keep_current()
+    except AssertionError as error:
         print(f"warning: the user's rights were not granted: {error}", file=sys.stderr)
     os.execvpe(command[0], command, {**os.environ, **ON_CLUSTER})
 

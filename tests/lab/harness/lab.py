@@ -48,7 +48,7 @@ MAKERS = [
     "index.lab.example",
 ]
 
-Place = Literal["world", "neighbour"]
+Place = Literal["world", "neighbour", "node1", "node2"]
 
 #: Prefix for a command that must fetch packages, on the machine's own network.
 #: The lab's first process holds that machine's namespaces open.

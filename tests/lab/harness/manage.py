@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from . import engine, lab
+from . import backend, engine, lab
 from .shell import Result, run
 
 BINARY = lab.BINARY
@@ -66,7 +66,7 @@ class Manage:
     def instance(self) -> "Instance":
         """An instance with a new name, not yet started."""
         name = f"t{secrets.token_hex(4)}"
-        self.cleanup.callback(engine.remove_all, instance=name)
+        self.cleanup.callback(backend.remove_all, instance=name)
         return Instance(name, self)
 
     def start(
@@ -86,25 +86,32 @@ class Instance:
     manage: Manage
     #: What `start` printed.
     started: Result = field(init=False, repr=False)
+    #: On a cluster: the ports that `manage forward` serves, for each run of the proxy.
+    _forwarded: dict[int, list[int]] = field(default_factory=dict, init=False, repr=False)
 
     def __str__(self) -> str:
         return self.name
 
     def container(self, service: str | None = None) -> str:
         which = {"service": service} if service else {}
-        (name,) = engine.find("container", instance=self.name, role="app", **which)
+        (name,) = backend.find("container", instance=self.name, role="app", **which)
         return name
 
     def egress(self) -> str:
-        (name,) = engine.find("container", instance=self.name, role="egress")
+        (name,) = backend.find("container", instance=self.name, role="egress")
         return name
 
     def resources(self, kind: str) -> list[str]:
         """The names of its containers, networks or volumes."""
-        return engine.find(kind, instance=self.name)
+        return backend.find(kind, instance=self.name)
 
     def ports(self) -> list[int]:
-        """The published host ports, in the order of the plan."""
+        """The published or forwarded host ports, in the order of the plan."""
+        if lab.ON_CLUSTER:
+            proxy = backend.container(self.egress()).pid
+            if proxy not in self._forwarded:
+                self._forwarded[proxy] = self._forward()
+            return self._forwarded[proxy]
         bound = engine.inspect(self.egress())["NetworkSettings"]["Ports"]
         return [int(binding[0]["HostPort"]) for _, binding in sorted(bound.items()) if binding]
 
@@ -120,3 +127,11 @@ class Instance:
 
     def sh(self, script: str, **options: Any) -> Result:
         return self.exec("sh", "-ec", script, **options)
+
+    def _forward(self) -> list[int]:
+        services = self.manage("status", self, "--json").json()["services"]
+        process = self.manage.spawn("forward", self, stderr=None)
+        assert process.stdout
+        urls = [process.stdout.readline() for service in services for _ in service["ports"]]
+        assert all(urls), "`manage forward` has ended"
+        return [int(url.rpartition(b":")[2].strip(b"/\n")) for url in urls]

@@ -2,6 +2,7 @@
 
 import json
 import socket
+from collections.abc import Mapping
 
 from . import daemons, lab, programs
 from .shell import wait_for
@@ -19,7 +20,7 @@ def start() -> None:
     _serve("private-registry", lab.PRIVATE_REGISTRY, login)
 
 
-def _serve(name: str, registry: str, extra: dict[str, object]) -> None:
+def _serve(name: str, registry: str, extra: Mapping[str, object]) -> None:
     port = int(registry.partition(":")[2])
     settings = {
         "version": 0.1,

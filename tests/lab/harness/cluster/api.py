@@ -25,10 +25,10 @@ def kubectl(*arguments: object, admin: bool = True, **options: Any) -> Result:
     return run(layout.BIN / "kubectl", *flags, *arguments, **options)
 
 
-def path(kind: str, namespace: str = layout.NAMESPACE) -> str:
-    """Of a namespace's objects of one kind, such as `pods`."""
+def path(kind: str, namespace: str | None = layout.NAMESPACE) -> str:
+    """Of the objects of one kind, such as `pods`, in a namespace or in all."""
     group = "apis/coordination.k8s.io" if kind == "leases" else "api"
-    return f"/{group}/v1/namespaces/{namespace}/{kind}"
+    return f"/{group}/v1/namespaces/{namespace}/{kind}" if namespace else f"/{group}/v1/{kind}"
 
 
 def get(path: str) -> Any:

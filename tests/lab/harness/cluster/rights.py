@@ -9,11 +9,12 @@ from . import api, layout
 BINDINGS = "/apis/rbac.authorization.k8s.io/v1/namespaces/{}/rolebindings"
 
 
-def grant(namespace: str) -> None:
-    """Does what an administrator does with `manage doctor --manifest`."""
+def grant(namespace: str) -> list[str]:
+    """Applies `manage doctor --manifest` as an administrator would, and names what it holds."""
     ask = [lab.BINARY, "--backend=kubernetes", f"--namespace={namespace}", "doctor", "--manifest"]
     manifest = run(*ask, env={**os.environ, "KUBECONFIG": str(layout.USER_CONFIG)})
-    api.kubectl("apply", f"--namespace={namespace}", "--filename=-", input=manifest.stdout)
+    apply = ["apply", f"--namespace={namespace}", "--output=name", "--filename=-"]
+    applied = api.kubectl(*apply, input=manifest.stdout).stdout.split()
     binding = {
         "metadata": {"name": layout.USER},
         "roleRef": {"kind": "Role", "name": "paddock"},
@@ -23,6 +24,7 @@ def grant(namespace: str) -> None:
         api.create(BINDINGS.format(namespace), binding)
     account = f"{api.path('serviceaccounts', namespace)}/default"
     wait_for(lambda: api.get(account), "the namespace's service account")
+    return applied
 
 
 def keep_current() -> None:
