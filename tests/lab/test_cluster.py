@@ -43,11 +43,9 @@ def test_the_demo_from_start_to_rm(manage):
     wait_for(lambda: box.name not in backend.described(box.name), "its objects to go")
 
 
-def test_a_stock_image_runs_as_it_is_and_reaches_only_its_list(manage):
+def test_a_stock_image_needs_no_docker_and_reaches_only_its_list(manage):
     config = idle(egress=["cluster.origin.lab.example"])
     box = manage.start(config=config, env=NO_DOCKER)
-    (app,) = [it for it in pod_of(box)["spec"]["containers"] if it["name"] == "app"]
-    assert app["image"].startswith(f"{lab.REGISTRY}/lab-built")
 
     def answer(host):
         request = rf"printf 'CONNECT {host}:443 HTTP/1.1\r\n\r\n'"
@@ -63,7 +61,7 @@ def test_the_flags_choose_as_the_variables_do(manage):
     box = manage.instance()
     manage.write("sandbox.yaml", idle())
     manage(*flags, "--context", "lab", "--namespace", layout.NAMESPACE, "start", box)
-    assert "/by-flag/" in backend.described(box.name)
+    assert "/by-flag@" in backend.described(box.name)
     assert box.name not in manage("ls").stdout
     assert "absent" in manage(*flags, "--context", "absent", "ls", code=1).stderr
     assert "default" in manage(*flags, "--namespace", "default", "ls", code=1).stderr
@@ -83,7 +81,7 @@ def test_a_registry_with_a_login_gets_the_users_own(manage):
     assert registries.PASSWORD not in box.started.stderr + backend.described(box.name)
     account = f"{registries.USER}:{registries.PASSWORD}"
     catalogue = run("curl", "-fsS", "-u", account, f"http://{lab.PRIVATE_REGISTRY}/v2/_catalog")
-    assert [name for name in catalogue.json()["repositories"] if name.startswith("p/")]
+    assert "p" in catalogue.json()["repositories"]
 
 
 def test_a_build_is_made_here_and_pushed(manage):
@@ -222,7 +220,8 @@ def test_processes_over_the_limit_are_ended(manage):
     box.sh("for n in $(seq 10); do sleep 5 & done; wait")
     flood = "for n in $(seq 200); do sleep 4761 & done; wait"
     assert box.sh(flood, code=None, timeout=60).code != 0
-    wait_for(lambda: not backend.running("sleep 4761"), "the flood to be ended")
+    wait_for(lambda: len(backend.top(box.container())) <= 30, "the excess to be ended")
+    assert state(box) == "running"
 
 
 def test_an_app_that_outgrows_its_disk_limit_is_ended_and_keeps_its_data(manage):

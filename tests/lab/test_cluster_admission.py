@@ -13,7 +13,8 @@ from harness.shell import wait_for
 
 WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 POLICY_BINDINGS = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings"
-#: Far below the time that `start` would wait for a pod, and far above what a busy machine needs.
+ABOVE_THE_LAW = {"privileged": True, "allowPrivilegeEscalation": True}
+#: A start that merely waited for its pod would outlast the test.
 PATIENCE = ["--wait", "10m"]
 
 
@@ -38,8 +39,8 @@ def restricted(**spec):
         "allowPrivilegeEscalation": False,
         "readOnlyRootFilesystem": True,
         "capabilities": {"drop": ["ALL"]},
-        "seccompProfile": {"type": "RuntimeDefault"},
     }
+    pod["spec"]["securityContext"] = {"seccompProfile": {"type": "RuntimeDefault"}}
     return pod
 
 
@@ -51,7 +52,7 @@ def would_be_admitted(manage, pod):
 
 def test_the_roles_user_cannot_make_a_pod_that_owns_the_node(manage):
     privileged, capable = restricted(), restricted()
-    privileged["spec"]["containers"][0]["securityContext"] = {"privileged": True}
+    privileged["spec"]["containers"][0]["securityContext"] |= ABOVE_THE_LAW
     capable["spec"]["containers"][0]["securityContext"]["capabilities"]["add"] = ["SYS_ADMIN"]
     with_path = restricted(volumes=[{"name": "node", "hostPath": {"path": "/"}}])
     shared = [restricted(**{name: True}) for name in ("hostNetwork", "hostPID", "hostIPC")]

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from . import backend, engine, lab
+from .cluster import on_cluster
 from .shell import Result, run
 
 BINARY = lab.BINARY
@@ -129,9 +130,10 @@ class Instance:
         return self.exec("sh", "-ec", script, **options)
 
     def _forward(self) -> list[int]:
-        services = self.manage("status", self, "--json").json()["services"]
+        (pod,) = on_cluster.objects("pods", instance=self.name, role="instance")
+        published = json.loads(pod["metadata"]["annotations"]["paddock.notes"])["host_ports"]
         process = self.manage.spawn("forward", self, stderr=None)
         assert process.stdout
-        urls = [process.stdout.readline() for service in services for _ in service["ports"]]
+        urls = [process.stdout.readline() for _ in published]
         assert all(urls), "`manage forward` has ended"
         return [int(url.rpartition(b":")[2].strip(b"/\n")) for url in urls]
