@@ -60,6 +60,7 @@ def manifest(image: str, *command: str, **spec: Any) -> dict[str, Any]:
 def plain_pod(manage: Manage, image: str, *command: str, **spec: Any) -> Any:
     """An administrator's pod with no seal, once it runs. It goes with the fixture."""
     pod = api.create(api.path("pods", "default"), manifest(image, *command, **spec))
+    manage.cleanup.callback(wait_for, lambda: not api.get(path_of(pod)), "the plain pod to go")
     manage.cleanup.callback(api.delete, path_of(pod))
     wait_for(lambda: api.get(path_of(pod))["status"]["phase"] == "Running", "a plain pod", 180)
     return api.get(path_of(pod))

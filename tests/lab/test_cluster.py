@@ -215,6 +215,17 @@ def test_the_data_outlasts_a_deleted_pod(manage):
     assert manage("status", box, "--json").json()["egress"] == ["api.lab.example"]
 
 
+def test_a_one_off_is_hardened(manage):
+    script = """
+        id -u; grep -E 'CapBnd|NoNewPrivs' /proc/self/status | cut -f2
+        touch /etc/x 2>/dev/null || echo read-only
+        grep " /tmp tmpfs" /proc/mounts | grep -c size=65536k
+        cat /sys/fs/cgroup/memory/memory.limit_in_bytes
+    """
+    seen = manage("run", "--image", images.busybox(), "--", "sh", "-c", script).stdout.split()
+    assert seen == ["1000", "0" * 16, "1", "read-only", "1", str(512 << 20)]
+
+
 def test_processes_over_the_limit_are_ended(manage):
     box = manage.start(config=idle(limits={"pids": 30}))
     box.sh("for n in $(seq 10); do sleep 5 & done; wait")

@@ -147,7 +147,7 @@ def intruder():
         ("/spec/initContainers/0", intruder, "intruder"),
         ("/spec/hostNetwork", lambda: True, "hostNetwork"),
         ("/spec/shareProcessNamespace", lambda: True, "shareProcessNamespace"),
-        ("/spec/volumes/-", lambda: {"name": "intruder", "emptyDir": {}}, "intruder"),
+        ("/spec/volumes/-", lambda: {"name": "intruder", "emptyDir": {}}, "volumes"),
     ],
     ids=["sidecar", "first", "host-network", "shared-processes", "volume"],
 )

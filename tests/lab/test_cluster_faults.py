@@ -22,6 +22,7 @@ from harness.cluster import api, control, layout, life, on_cluster
 from harness.cluster.node import NODES
 from harness.container import namespace_of
 from harness.shell import wait_for
+from toolbox import container_running
 
 MOST_STEPS = 40
 
@@ -127,15 +128,26 @@ def test_callers_on_two_machines_start_while_a_third_collects_garbage(manage):
     boxes, shared = [here.instance(), there.instance()], here.instance()
     starts = [box.manage.spawn("start", box) for box in boxes]
     starts += [caller.spawn("start", shared) for caller in (here, there)]
-    one_off = there.spawn("run", "--", "sh", "-c", "sleep 3; echo done")
+    one_off = there.spawn("run", "--image", images.busybox(), "--", "sh", "-c", "sleep 3; echo done")
     for _ in itertools.takewhile(lambda _: any(it.poll() is None for it in starts), range(600)):
         here("gc")
-        time.sleep(0.2)
+        time.sleep(0.5)
     for process in starts:
         assert process.wait(1) == 0, process.communicate()
-    assert one_off.communicate(timeout=120)[0] == b"done\n"
+    output, notes = one_off.communicate(timeout=120)
+    assert output == b"done\n", notes
     assert [state(box) for box in (*boxes, shared)] == ["running"] * 3
     assert len(backend.find("container", instance=shared.name, role="app")) == 1
+
+
+def test_a_one_off_ends_with_its_caller_and_gc_takes_its_pod(manage):
+    manage = in_own_namespace(manage)
+    client = manage.spawn("run", "--image", images.busybox(), "--", "sleep", "4763")
+    name = backend.container(container_running("sleep 4763")).instance
+    client.kill()
+    backend.exit_codes(*backend.find("container", instance=name))
+    manage("gc")
+    wait_for(lambda: name not in backend.described(name), "its pod to go")
 
 
 @pytest.mark.alone

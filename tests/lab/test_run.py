@@ -5,7 +5,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import backend, images, shell
+from harness import backend, engine, images, shell
 from harness.shell import wait_for
 from terminal import Terminal
 from toolbox import container_running
@@ -17,7 +17,7 @@ def run(manage, *options, script, image=None, **settings):
 
 
 def start_waiting(manage, *options):
-    """Returns the client, and its container as the engine describes it."""
+    """Returns the client, and its container."""
     script = "hostname; sleep 999"
     client = manage.spawn("run", "--image", images.busybox(), *options, "--", "sh", "-c", script)
     return client, container_of(client)
@@ -35,9 +35,10 @@ def test_streams_and_the_exit_code_pass_through(manage):
     manage("run", "--image", "lab-missing:1", "--", "true", code=125)
 
 
+@pytest.mark.docker
 def test_the_defaults_are_hardened(manage):
     _, container = start_waiting(manage)
-    host = container["HostConfig"]
+    host = engine.inspect(container.name)["HostConfig"]
     assert (host["Memory"], host["MemorySwap"], host["PidsLimit"]) == (512 << 20, 512 << 20, 100)
     assert (host["NanoCpus"] or host["CpuQuota"] * 10**9 // host["CpuPeriod"]) == 10**9
     script = """
@@ -61,6 +62,7 @@ def test_home_is_writable_and_thrown_away(manage):
 
 
 @pytest.mark.parametrize("options", [[], ["--allow", "api.lab.example"]], ids=["alone", "proxied"])
+@pytest.mark.docker
 def test_nothing_is_left_when_manage_is_killed(manage, options):
     client, container = start_waiting(manage, *options)
     name, volumes = container.instance, container.volumes

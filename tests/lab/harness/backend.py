@@ -74,7 +74,8 @@ def top(name: str) -> list[Process]:
 def running(command: str) -> Container | None:
     """The app's container in which this command runs."""
     spaces = [it for it, all in processes().items() if any(command in p.command for p in all)]
-    return next((it for it in apps() if it.running and namespace_of(it.pid) in spaces), None)
+    candidates = apps() if spaces else []
+    return next((it for it in candidates if it.running and namespace_of(it.pid) in spaces), None)
 
 
 def exit_codes(*names: str, timeout: float = 180) -> list[int | None]:

@@ -45,7 +45,11 @@ def remove_all(**labels: str) -> None:
 
 
 def containers(*names: str) -> list[Container]:
-    pods = {f"{it['metadata']['namespace']}/{it['metadata']['name']}": it for it in objects("pods")}
+    if len(names) == 1:
+        found = [pod] if (pod := api.get(_pod_path(names[0]))) else []
+    else:
+        found = objects("pods")
+    pods = {f"{it['metadata']['namespace']}/{it['metadata']['name']}": it for it in found}
     places = [(name, name.rpartition("/")[0]) for name in names]
     return [_container(name, pods[pod]) for name, pod in places if pod in pods]
 
