@@ -231,7 +231,7 @@ def test_processes_over_the_limit_are_ended(manage):
     box.sh("for n in $(seq 10); do sleep 5 & done; wait")
     flood = "for n in $(seq 200); do sleep 4761 & done; wait"
     assert box.sh(flood, code=None, timeout=60).code != 0
-    wait_for(lambda: len(backend.top(box.container())) <= 30, "the excess to be ended")
+    wait_for(lambda: not backend.running("sleep 4761"), "the flood to be ended")
     assert state(box) == "running"
 
 

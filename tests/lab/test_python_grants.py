@@ -111,10 +111,13 @@ def test_with_no_list_there_is_no_network_to_allow(trusting):
 
 
 def test_extend_moves_the_deadline_with_a_proxy_and_without(trusting):
+    # It includes the start, which takes longer on a cluster.
+    ttl = 25 if lab.ON_CLUSTER else 12
+
     def outlast(allow):
-        with Sandbox(ttl="12s", allow=allow, **trusting) as sandbox:
-            assert 300 < sandbox.extend("5m") <= 313
-            return sandbox.execute("sleep 14; echo on").stdout
+        with Sandbox(ttl=f"{ttl}s", allow=allow, **trusting) as sandbox:
+            assert 300 < sandbox.extend("5m") <= 301 + ttl
+            return sandbox.execute(f"sleep {ttl + 2}; echo on").stdout
 
     with ThreadPoolExecutor(2) as threads:
         assert list(threads.map(outlast, [None, [HOST]])) == ["on\n"] * 2

@@ -217,10 +217,12 @@ def test_a_running_app_follows_a_changed_key_and_a_restarted_egress(manage, site
     manage("start", box, env={"KEY": "second"})
     assert call() == "second"
 
-    engine.docker("restart", box.egress())
-    origin.events.clear()
-    assert call() == "failed"
-    assert origin.events == []
+    # No container of a pod is ever started again.
+    if not lab.ON_CLUSTER:
+        engine.docker("restart", box.egress())
+        origin.events.clear()
+        assert call() == "failed"
+        assert origin.events == []
 
     manage("start", box, env={"KEY": "third"})
     assert call() == "third"

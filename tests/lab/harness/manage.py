@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from . import backend, engine, lab
-from .cluster import on_cluster
 from .shell import Result, run
 
 BINARY = lab.BINARY
@@ -130,8 +129,8 @@ class Instance:
         return self.exec("sh", "-ec", script, **options)
 
     def _forward(self) -> list[int]:
-        (pod,) = on_cluster.objects("pods", instance=self.name, role="instance")
-        published = json.loads(pod["metadata"]["annotations"]["paddock.notes"])["host_ports"]
+        services = self.manage("status", self, "--json").json()["services"]
+        published = [port for service in services for port in service["ports"]]
         process = self.manage.spawn("forward", self, stderr=None)
         assert process.stdout
         urls = [process.stdout.readline() for _ in published]
