@@ -22,6 +22,7 @@ def assert_nothing_runs(box):
     assert box.resources("container") == box.resources("network") == []
 
 
+@pytest.mark.docker
 def test_the_demo_from_start_to_rm(manage):
     box = manage.start()
     assert box.started.stdout == f"http://127.0.0.1:{box.ports()[0]}\n"
@@ -104,7 +105,8 @@ def test_only_listed_variables_get_in_and_unchanged(manage):
     )
     seen = box.sh('printf "%s|" "$TEXT" "$KEY" $V $FLAG "$UNLISTED$OUTSIDE"').stdout
     assert seen == f"{awkward}|se$cret\nvalue|1.10|no||"
-    assert f"TEXT={awkward}" in backend.container(box.container()).env
+    if not lab.ON_CLUSTER:
+        assert f"TEXT={awkward}" in engine.inspect(box.container())["Config"]["Env"]
     assert f"{manage.cwd}/.env:5" in box.started.stderr
 
     shown = [manage("config", box), manage("config", box, "--compose"), manage("status", box)]
@@ -171,6 +173,7 @@ def test_a_failed_start_says_why_and_leaves_nothing_running(manage, script, flag
     assert_nothing_runs(box)
 
 
+@pytest.mark.docker
 def test_what_is_missing_gets_one_error_with_its_remedy(manage):
     def refusal(*arguments, **options):
         box = manage.start(*arguments, code=1, **options)
@@ -289,6 +292,7 @@ def test_a_link_left_in_the_data_cannot_move_a_mount(manage):
     assert_nothing_runs(box)
 
 
+@pytest.mark.docker
 def test_doctor_tries_the_real_thing_and_names_what_is_lacking(manage):
     report = manage("doctor", "--json").json()
     assert {check["check"]: check["status"] for check in report["checks"]}["trial"] == "pass"

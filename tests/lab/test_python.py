@@ -247,11 +247,11 @@ def test_an_exit_without_close_waits_for_the_last_changes_and_tells_of_a_conflic
 
 
 def test_one_process_serves_a_program_and_leaves_nothing_when_that_is_killed(manage):
-    kept = manage.instance()
+    kept, mark = manage.instance(), backend.unusual_memory()
     program = f"""
 import os, time
 from paddock import Pool, Sandbox
-settings = dict(image={images.busybox()!r}, env={{"OWNER": {kept.name!r}}}, manage={str(BINARY)!r})
+settings = dict(image={images.busybox()!r}, memory="{mark >> 10}k", manage={str(BINARY)!r})
 pool = Pool(size=1, **settings)
 boxes = [Sandbox(**settings), Sandbox(allow=["api.example.com"], **settings), pool.take()]
 boxes += [Sandbox(start=True, **settings), Sandbox({kept.name!r}, start=True, **settings)]
@@ -262,7 +262,7 @@ print(worker, flush=True); input()
 """
 
     def owned():
-        return {it.instance for it in backend.apps() if it.running and f"OWNER={kept}" in it.env}
+        return backend.with_memory(mark)
 
     env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -289,7 +289,7 @@ def test_a_program_goes_on_after_its_manage_is_killed(tmp_path, monkeypatch):
         process.wait()
     with Sandbox(image=images.busybox(), manage=BINARY) as second:
         assert second.execute(["echo", "1"]).stdout == "1\n"
-    wait_for(lambda: not backend.find("container", instance=first.name))
+    wait_for(lambda: not backend.left_of(first.name))
 
 
 def test_each_sandbox_has_the_environment_and_the_folder_of_its_own_moment(tmp_path, monkeypatch):

@@ -12,7 +12,7 @@ import paddock
 import pytest
 from harness import backend, engine, images, lab
 from harness.manage import BINARY
-from harness.shell import run, wait_for
+from harness.shell import wait_for
 from paddock import AsyncPool, Pool, Sandbox, Secret
 
 HOST = "api.lab.example"
@@ -215,15 +215,12 @@ def test_an_instance_with_no_name_runs_a_stack_and_goes_with_its_caller(manage, 
         Sandbox(start=True, image=images.busybox(), workspace=manage.cwd, manage=BINARY)
 
 
-def waiting(mark):
-    """The pool's sandboxes, taken or not, by name."""
-    return {it.instance for it in backend.apps() if it.running and f"POOL={mark}" in it.env}
-
-
 def test_a_pool_hands_each_out_once_with_its_own_hosts_keys_and_deadline(manage, trusting, origin):
-    mark, keys = secrets.token_hex(4), [new_key(), new_key()]
-    with Pool(size=2, allow=[OTHER], env={"POOL": mark}, **trusting) as pool:
-        warm = waiting(mark)
+    mark, keys = backend.unusual_memory(), [new_key(), new_key()]
+    with Pool(
+        size=2, allow=[OTHER], memory=f"{mark >> 10}k", env={"POOL": "p"}, **trusting
+    ) as pool:
+        warm = backend.with_memory(mark)
         assert len(warm) == 2
         assert manage("exec", min(warm), "--", "true", code=None).code == 125
         first, second = (
@@ -235,12 +232,16 @@ def test_a_pool_hands_each_out_once_with_its_own_hosts_keys_and_deadline(manage,
         assert [key_sent_by(it, origin) for it in (first, second)] == keys
         assert [reaches(it, HOST) for it in (first, second, bare)] == [True, False, False]
         assert [reaches(it, OTHER) for it in (first, second, bare)] == [False, True, False]
-        assert bare.execute("echo $KEY $USER $POOL").stdout == f"c {mark}\n"
+        assert bare.execute("echo $KEY $USER $POOL").stdout == "c p\n"
         assert first.verify() and second.verify()
         assert 47 * 3600 < row(manage, first.name)["seconds_left"] <= 48 * 3600 + 1
         assert 3000 < row(manage, second.name)["seconds_left"] <= 3601
-        names = wait_for(lambda: len(names := waiting(mark)) == 5 and names, "the refill")
-    assert waiting(mark) == {first.name, second.name, bare.name} and reaches(first, HOST)
+        names = wait_for(
+            lambda: len(names := backend.with_memory(mark)) == 5 and names, "the refill"
+        )
+    assert backend.with_memory(mark) == {first.name, second.name, bare.name} and reaches(
+        first, HOST
+    )
     for sandbox in (first, second, bare):
         sandbox.close()
     assert not [
@@ -255,20 +256,20 @@ def test_a_taken_sandbox_ends_at_its_own_deadline_with_no_help_from_outside(trus
         time.sleep(5)
         sandbox = pool.take(ttl="4s")
         assert sandbox.execute("echo alive").stdout == "alive\n"
-    wait_for(lambda: not backend.find("container", instance=sandbox.name, role="app"))
-    running = ["ps", "--quiet", f"--filter=label=paddock.instance={sandbox.name}"]
-    wait_for(lambda: not run("docker", *running).stdout)
+    wait_for(lambda: not backend.left_of(sandbox.name, role="app"))
+    others = backend.find("container", instance=sandbox.name)
+    wait_for(lambda: not any(it.running for it in backend.containers(*others)))
     with pytest.raises(paddock.SandboxError, match="deadline"):
         sandbox.execute("true")
     sandbox.close()
 
 
 def test_a_pool_passes_over_and_replaces_what_has_died(trusting):
-    mark = secrets.token_hex(4)
+    mark = backend.unusual_memory()
 
     async def main():
-        async with AsyncPool(size=2, env={"POOL": mark}, allow=[HOST], **trusting) as pool:
-            dead = waiting(mark)
+        async with AsyncPool(size=2, memory=f"{mark >> 10}k", allow=[HOST], **trusting) as pool:
+            dead = backend.with_memory(mark)
             for name, role in zip(dead, ("app", "egress"), strict=True):
                 backend.kill(*backend.find("container", instance=name, role=role))
             for sandbox in await asyncio.gather(pool.take(), pool.take()):
@@ -283,9 +284,9 @@ def test_a_pool_passes_over_and_replaces_what_has_died(trusting):
 @pytest.mark.alone
 @pytest.mark.docker
 def test_a_pool_outlasts_a_restart_of_the_engine_and_leaves_nothing(trusting):
-    mark = secrets.token_hex(4)
-    with Pool(size=2, env={"POOL": mark}, **trusting) as pool:
-        before = waiting(mark)
+    mark = backend.unusual_memory()
+    with Pool(size=2, memory=f"{mark >> 10}k", **trusting) as pool:
+        before = backend.with_memory(mark)
         engine.stop()
         try:
             with pytest.raises(paddock.SandboxError, match="Docker"):

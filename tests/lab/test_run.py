@@ -62,12 +62,11 @@ def test_home_is_writable_and_thrown_away(manage):
 
 
 @pytest.mark.parametrize("options", [[], ["--allow", "api.lab.example"]], ids=["alone", "proxied"])
-@pytest.mark.docker
 def test_nothing_is_left_when_manage_is_killed(manage, options):
     client, container = start_waiting(manage, *options)
     name, volumes = container.instance, container.volumes
     client.send_signal(signal.SIGKILL)
-    wait_for(lambda: not backend.find("container", instance=name), "the containers to go")
+    wait_for(lambda: not backend.left_of(name), "the containers to go")
     if not options:
         wait_for(lambda: not set(volumes) & set(backend.find("volume")), "the volumes to go")
 

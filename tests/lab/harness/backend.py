@@ -3,6 +3,7 @@
 A test that needs no more than this runs on the engine and on the cluster alike.
 """
 
+import secrets
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -67,6 +68,22 @@ def apps() -> list[Container]:
     return containers(*find("container", role="app"))
 
 
+def unusual_memory() -> int:
+    """A limit in bytes by which a test can know its own one-offs, which have no name of ours."""
+    return (400 << 20) + 4096 * secrets.randbelow(1 << 14)
+
+
+def with_memory(limit: int) -> set[str]:
+    """The instances whose running app has that limit."""
+    return {it.instance for it in apps() if it.running and it.memory_limit == limit}
+
+
+def left_of(instance: str, **labels: str) -> list[str]:
+    """A one-off's containers. A pod cannot remove itself, so there only those that still run."""
+    found = containers(*find("container", instance=instance, **labels))
+    return [it.name for it in found if it.running or not lab.ON_CLUSTER]
+
+
 def top(name: str) -> list[Process]:
     return processes().get(namespace_of(container(name).pid) or 0, [])
 
@@ -80,7 +97,7 @@ def running(command: str) -> Container | None:
 
 def exit_codes(*names: str, timeout: float = 180) -> list[int | None]:
     """Waits until they have all ended."""
-    wait_for(lambda: not any(it.running for it in containers(*names)), "their end", timeout)
+    wait_for(lambda: None not in [it.exit_code for it in containers(*names)], "their end", timeout)
     return [it.exit_code for it in containers(*names)]
 
 

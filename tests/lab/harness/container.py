@@ -12,8 +12,6 @@ class Container:
     name: str
     instance: str
     hostname: str
-    #: As `NAME=value`.
-    env: list[str]
     running: bool
     #: Of its first process, in the lab. 0 unless it runs.
     pid: int

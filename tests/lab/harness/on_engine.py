@@ -57,7 +57,6 @@ def _container(found: Any) -> Container:
         name=found["Name"].lstrip("/"),
         instance=config["Labels"]["paddock.instance"],
         hostname=config["Hostname"],
-        env=config["Env"] or [],
         running=state["Running"],
         pid=state["Pid"],
         started_at=state["StartedAt"],

@@ -138,7 +138,6 @@ def _container(name: str, pod: Any) -> Container:
         name=name,
         instance=pod["metadata"]["labels"]["paddock.instance"],
         hostname=pod["spec"].get("hostname", pod["metadata"]["name"]),
-        env=[f"{it['name']}={it.get('value', '')}" for it in spec.get("env", [])],
         running="running" in state and pid != 0,
         pid=pid,
         started_at=state.get("running", ended).get("startedAt", ""),
