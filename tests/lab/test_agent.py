@@ -41,7 +41,9 @@ def test_an_agent_outlives_its_terminal_and_its_screen_comes_back(user):
     second.expect("full screen")
     assert second("list-buffers") == ""
 
-    backend.kill(box.egress())
+    # On a cluster the repair would replace the whole pod.
+    if not lab.ON_CLUSTER:
+        backend.kill(box.egress())
     third = Tmux(user, "agent", "custom", "--name", box)
     second.expect("Another terminal has attached")
     third.expect("full screen")

@@ -128,7 +128,9 @@ def test_callers_on_two_machines_start_while_a_third_collects_garbage(manage):
     boxes, shared = [here.instance(), there.instance()], here.instance()
     starts = [box.manage.spawn("start", box) for box in boxes]
     starts += [caller.spawn("start", shared) for caller in (here, there)]
-    one_off = there.spawn("run", "--image", images.busybox(), "--", "sh", "-c", "sleep 3; echo done")
+    one_off = there.spawn(
+        "run", "--image", images.busybox(), "--", "sh", "-c", "sleep 3; echo done"
+    )
     for _ in itertools.takewhile(lambda _: any(it.poll() is None for it in starts), range(600)):
         here("gc")
         time.sleep(0.5)

@@ -86,7 +86,9 @@ def test_an_import_has_the_same_files_owners_and_modes(manage, source, archive):
     manage("import", copy, archive)
     assert copy.resources("container") == []
     assert manage("fs", "read", copy, "/home/agent/workspace/note").stdout == "home\n"
-    started = manage("start", copy)
+    # An archive cannot ask for a pull, and a cluster has no local images.
+    naming = ["-f", archive.with_name("sandbox.yaml")] if lab.ON_CLUSTER else []
+    started = manage("start", copy, *naming)
     described = copy.sh(DESCRIBE).stdout
     assert described == source.sh(DESCRIBE).stdout
     assert "twin regular file 4751 4321:99 2" in described.replace("'", "")

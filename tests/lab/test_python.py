@@ -273,7 +273,7 @@ print(worker, flush=True); input()
         (bridge,) = [line.split()[0] for line in children if " bridge " in line]
         process.kill()
     wait_for(lambda: run("ps", "-o", "stat=", bridge, code=None).stdout.strip()[:1] in ("", "Z"))
-    for kind in ("container", "network", "volume"):
+    for kind in ("container", "volume") if lab.ON_CLUSTER else ("container", "network", "volume"):
         assert {name for name in names if backend.find(kind, instance=name)} == {kept.name}
 
 
