@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from harness import images, lab
+from harness import images, lab, programs
 from harness.shell import run
 from makers import wheels
 from toolbox import toolbox
@@ -45,5 +45,5 @@ def with_python_packages(*packages: str) -> str:
 
 
 if __name__ == "__main__":
-    for make in (toolbox, servers, sdks, notebook, clients, wheels):
+    for make in (toolbox, servers, sdks, notebook, clients, wheels, programs.gvisor):
         make()
