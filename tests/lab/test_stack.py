@@ -148,7 +148,8 @@ def fetch(shop, service, url, patience=30):
 
 def test_what_the_app_may_notice_is_printed_last_and_the_rest_in_a_line(shop):
     grants, changes = shop.started.stderr.split("note: adapted or dropped, to no effect on the app")
-    harmless, *warnings, _ = changes.splitlines()
+    lines = [line for line in changes.splitlines() if "`manage forward" not in line]
+    harmless, *warnings, _ = lines
     assert "front.conf to /etc/front.conf" in grants
     assert "container_name, driver, hostname, links, name, ports, version" in harmless
     assert harmless.endswith("their profile: gpu")
@@ -204,11 +205,15 @@ def test_networks_keep_services_apart(shop):
     assert fetch(shop, "front", direct, patience=3) == ""
 
 
-def test_a_hostname_is_kept_and_each_url_names_its_service(shop):
+def test_a_hostname_is_kept(shop):
     assert shop.exec("hostname", service="api").stdout == "steady\n"
+
+
+def test_each_url_names_its_service(shop):
     services = shop.manage("status", shop, "--json").json()["services"]
     ports = {service["name"]: service["ports"] for service in services if service["ports"]}
-    assert ports == {"front": [{"port": 80, "url": f"http://127.0.0.1:{shop.ports()[0]}"}]}
+    url = None if lab.ON_CLUSTER else f"http://127.0.0.1:{shop.ports()[0]}"
+    assert ports == {"front": [{"port": 80, "url": url}]}
 
 
 def test_conditions_were_waited_for(shop):

@@ -10,7 +10,7 @@ from harness.shell import wait_for
 
 #: Each run leaves a process that holds its port, and ends when it is told to.
 RELAPSING = """
-httpd -p 8000 || exit 9
+httpd -p 8001 || exit 9
 echo run >> /tmp/runs
 until rm /tmp/fail 2>/dev/null; do sleep .1; done
 exit 7

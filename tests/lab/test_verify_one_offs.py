@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from harness import backend, images
+from harness import backend, images, lab
 from harness.engine import docker
 from harness.manage import BINARY, Instance
 from harness.shell import run, wait_for
@@ -21,6 +21,9 @@ NEED_A_NETWORK = {
     "rules",
     "online",
 }
+if lab.ON_CLUSTER:
+    # A pod always has a network, and so a seal to check.
+    NEED_A_NETWORK -= {"seal", "uplink"}
 
 
 @pytest.fixture(scope="module")
