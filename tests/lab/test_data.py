@@ -253,6 +253,7 @@ def test_after_a_kill_the_copy_is_whole_or_absent(manage, source, archive, comma
 
 
 @pytest.mark.parametrize("following", [pytest.param("gc", marks=pytest.mark.alone), "start"])
+@pytest.mark.docker
 def test_half_an_import_is_no_instance(manage, archive, following):
     copy = manage.instance()
     late = LateEngine(manage.cwd / "engine", rb"PUT \S*/archive")

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from harness import backend, images
+from harness import backend, images, lab
 from harness.shell import wait_for
 from terminal import Terminal
 
@@ -202,12 +202,18 @@ if os.fork() == 0:
 
 
 def test_the_instance_is_usable_after_a_fork_bomb(box):
+    bomb = "b() { b | b & }; b 2>/dev/null; while :; do :; done"
+    # In a pod no fork fails, and the supervisor kills the command instead.
+    code = 137 if lab.ON_CLUSTER else 124
+    box.manage("exec", box, "--timeout", "2s", "--", "bash", "-c", bomb, code=code)
+    assert box.exec("pgrep", "-x", "bash", code=1).stdout == ""
+    assert sleepers(box, 999) == "1"
+
+
+@pytest.mark.docker
+def test_the_instance_is_usable_after_a_fork_bomb_that_holds_on(box):
     def has_room():
         return box.sh("for n in $(seq 30); do sleep .1 & done; wait", code=None).code == 0
-
-    bomb = "b() { b | b & }; b 2>/dev/null; while :; do :; done"
-    box.manage("exec", box, "--timeout", "2s", "--", "bash", "-c", bomb, code=124)
-    assert box.exec("pgrep", "-x", "bash", code=1).stdout == ""
 
     pid = backend.container(box.container()).pid
     (refusals,) = Path(f"/proc/{pid}/root/sys/fs/cgroup").glob("**/pids.events")

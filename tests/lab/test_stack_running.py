@@ -162,6 +162,7 @@ def test_a_failing_check_is_quoted_and_one_that_hangs_is_ended(manage):
     assert "error: db did not become healthy" in error and "timed out:\n  | no answer" in error
 
 
+@pytest.mark.docker
 def test_read_only_binds_are_taken_anew_whatever_became_of_the_last_start(manage):
     def write(**files):
         shutil.rmtree(manage.cwd / "conf", ignore_errors=True)
