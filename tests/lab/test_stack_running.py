@@ -1,11 +1,13 @@
 """How a stack's services run: their release, restarts, health checks, terminals and limits."""
 
+import os
 import shutil
+import signal
 import socket
 import time
 
 import pytest
-from harness import backend, engine, images
+from harness import backend, engine, images, lab
 from harness.shell import wait_for
 
 #: Each run leaves a process that holds its port, and ends when it is told to.
@@ -99,8 +101,9 @@ def test_a_services_limits_hold_and_verify_judges_by_them(box):
         assert words in box.started.stderr
     assert "memory 64m and no swap, 0.25 CPUs, 40 processes" in box.manage("verify", box).stdout
 
-    engine.docker("update", "--pids-limit=41", box.container("small"))
-    assert "allows 41 processes, not 40" in box.manage("verify", box, code=1).stdout
+    backend.loosen(box.container("small"))
+    complaint = "not 64m" if lab.ON_CLUSTER else "allows 9999 processes, not 40"
+    assert complaint in box.manage("verify", box, code=1).stdout
 
 
 @pytest.mark.docker
@@ -151,8 +154,8 @@ def test_a_restart_ends_the_apps_leftovers_and_spares_a_command_and_none_follows
     assert (restarts["count"], restarts["last_exit_code"]) == (1, 7)
 
     container = box.container("app")
-    engine.docker("stop", "--time=60", container)
-    assert engine.inspect(container)["State"]["ExitCode"] == 143
+    os.kill(backend.container(container).pid, signal.SIGTERM)
+    assert backend.exit_codes(container) == [143]
 
 
 def test_a_failing_check_is_quoted_and_one_that_hangs_is_ended(manage):

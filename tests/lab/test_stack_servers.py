@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import signal
 import urllib.request
 
 import pytest
@@ -118,7 +119,8 @@ def test_nginx_with_a_template_and_redis_need_no_setting(manage):
     assert saved.stdout.split() == ["OK", "OK"]
 
     # It exits with 0 when it is told to stop, as a job that has finished does.
-    engine.docker("stop", box.container("cache"))
+    os.kill(backend.container(box.container("cache")).pid, signal.SIGTERM)
+    backend.exit_codes(box.container("cache"))
     assert manage("status", box, "--json").json()["problems"] == ["cache exited with code 143"]
     assert "Repairing" in manage("start", box).stderr
     assert box.sh("redis-cli -h cache get a", service="proxy").stdout == "1\n"
@@ -211,6 +213,7 @@ def test_a_repair_throws_the_layer_away_and_a_one_off_can_have_one(manage):
     manage("run", "--image", images.busybox(), "--writable", "/", "--", "touch", "/new")
 
 
+@pytest.mark.docker
 def test_a_service_with_a_mount_in_a_shared_volume_is_not_repaired_beside_the_other(manage):
     both = {"image": images.busybox(), "command": "sleep 600", "volumes": ["shared:/shared"]}
     services = {"one": {**both, "volumes": ["shared:/shared", "/shared/inner"]}, "other": both}

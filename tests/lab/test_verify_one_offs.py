@@ -107,7 +107,8 @@ def test_one_with_no_network_skips_only_what_it_lacks(alone, manage):
     others = {row.check: (row.status, row.saw) for row in rows if row.status != "pass"}
     assert others == dict.fromkeys(NEED_A_NETWORK, ("skipped", "it has no network, and no egress"))
     passed = {row.check: row.saw for row in rows if row.status == "pass"}
-    assert "only loopback" in passed["networks"] and "PID 1 alone" in passed["deadline"]
+    assert "seal" in passed if lab.ON_CLUSTER else "only loopback" in passed["networks"]
+    assert "PID 1 alone" in passed["deadline"]
     assert "sandbox.verify()" in manage("verify", alone.name, code=1).stderr
 
 
