@@ -76,9 +76,8 @@ def loosen(name: str) -> None:
     pod = api.get(_pod_path(name))
     group = _cgroup("memory", pod, _status(name, pod))
     assert group, f"{name} does not run"
-    for folder in (group.parent, group):
-        for file in ("memory.memsw.limit_in_bytes", "memory.limit_in_bytes"):
-            (folder / file).write_text("7G")
+    for file in ("memory.memsw.limit_in_bytes", "memory.limit_in_bytes"):
+        (group / file).write_text("7G")
 
 
 def execute(name: str, *argv: object, **options: Any) -> Result:
