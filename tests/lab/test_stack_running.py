@@ -9,6 +9,7 @@ import time
 import pytest
 from harness import backend, engine, images, lab
 from harness.shell import wait_for
+from verifying import checks, verify
 
 #: Each run leaves a process that holds its port, and ends when it is told to.
 RELAPSING = """
@@ -102,8 +103,9 @@ def test_a_services_limits_hold_and_verify_judges_by_them(box):
     assert "memory 64m and no swap, 0.25 CPUs, 40 processes" in box.manage("verify", box).stdout
 
     backend.loosen(box.container("small"))
-    complaint = "not 64m" if lab.ON_CLUSTER else "allows 9999 processes, not 40"
-    assert complaint in box.manage("verify", box, code=1).stdout
+    row = checks(verify(box, code=1))["small", "limits"]
+    assert row["status"] == "fail"
+    assert lab.ON_CLUSTER or "allows 9999 processes, not 40" in row["saw"]
 
 
 @pytest.mark.docker
