@@ -189,9 +189,11 @@ def test_an_archive_past_a_limit_is_refused_before_its_content_is_read(manage, a
         return archive.read_bytes()[: member.offset] + member.tobuf(tarfile.GNU_FORMAT)
 
     copy = manage.instance()
+    no_room = (claiming("/note", 1 << 49), ["--disk", "1000t"], "the engine's disk has room for")
     for content, options, reason in [
         (claiming("/note", 1 << 40), [], "more than the 20.00 GiB that an import may have"),
-        (claiming("/note", 1 << 49), ["--disk", "1000t"], "the engine's disk has room for"),
+        # A cluster makes a claim of the size that is asked for.
+        *([] if lab.ON_CLUSTER else [no_room]),
         (claiming("/audit.jsonl", 150 << 20), [], "audit is larger than 8 MiB"),
         (archive.read_bytes(), ["--disk", "1m"], "raise the limit with --disk"),
     ]:
