@@ -1,12 +1,14 @@
 //! What a pod cannot keep of a sandbox's settings. Each is refused by name, before anything is made.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Error, Result, anyhow};
 use model::plan::{ImageFacts, Plan};
 use model::spec::Spec;
 use report::Hint;
 use wire::layout::PROXY_PORT;
+
+use crate::api::is_dns_label;
 
 const HTTPS_PORT: u16 = 443;
 
@@ -57,7 +59,7 @@ pub(crate) fn refuse_shared_ports(spec: &Spec, images: &[ImageFacts]) -> Result<
         // Under another command, such as a worker's, the image's server may well not run.
         let runs_its_own = service.command.is_none() && service.entrypoint.is_none();
         let exposed = image.defaults.exposed.iter().copied().filter(|_| runs_its_own);
-        for port in std::collections::BTreeSet::from_iter(stated.chain(exposed)) {
+        for port in BTreeSet::from_iter(stated.chain(exposed)) {
             if let Some(other) = taken.insert(port, service.name.to_string()) {
                 let what = format!("port {port} for both {} and {other}", service.name);
                 return Err(refusal(&what, "a pod's containers share one network")
@@ -69,6 +71,12 @@ pub(crate) fn refuse_shared_ports(spec: &Spec, images: &[ImageFacts]) -> Result<
 }
 
 pub(crate) fn refuse_plan(plan: &Plan) -> Result<()> {
+    let hostnames = BTreeSet::from_iter(plan.own_hostnames());
+    if hostnames.len() > 1 || hostnames.iter().any(|it| !is_dns_label(it.as_str())) {
+        let what = format!("the `hostname` {}", report::text::listed(hostnames));
+        return Err(refusal(&what, "a pod has one, of lower-case letters, digits and hyphens")
+            .hint("keep at most one; a network alias gives a service more names"));
+    }
     match plan.services.iter().flat_map(|service| &service.files).next().filter(|_| plan.one_off) {
         Some(file) => {
             Err(refusal(&format!("the file at {}", file.to), "a one-off has no claim to hold it")

@@ -6,6 +6,8 @@ use std::path::Path;
 use std::thread;
 
 use anyhow::{Context, Result, anyhow};
+use rustix::fs::{Mode, OFlags};
+use wire::layout::NAME_FILES;
 use wire::pod::Filling;
 
 use crate::groundwork::refuse_links;
@@ -47,6 +49,11 @@ fn fill(from: &Path, volume: &Path) -> Result<()> {
             _ => unpacked,
         }
     })?;
+    // What was copied of these is the runtime's, and no part of the image.
+    for below in NAME_FILES.iter().filter_map(|file| Path::new(file).strip_prefix(from).ok()) {
+        let flags = OFlags::WRONLY | OFlags::TRUNC | OFlags::NOFOLLOW;
+        let _is_no_file = rustix::fs::open(volume.join(below), flags, Mode::empty());
+    }
     rustix::fs::syncfs(&turn)?;
     fs::remove_file(marker)?;
     Ok(turn.sync_all()?)

@@ -20,10 +20,10 @@ use crate::cgroup::{self, LIMIT_HITS};
 use crate::{priority, sys};
 
 const LOOK: Duration = Duration::from_millis(25);
-/// After so many looks in a row over the limit, they multiply faster than they can be listed.
-const OUTRUN: u32 = 4;
+/// After so many new highs over the limit, they multiply faster than they can be listed.
+const OUTRUN: u32 = 2;
 /// After so many, every process is killed.
-const HOPELESS: u32 = 200;
+const HOPELESS: u32 = 16;
 
 static LIMIT: AtomicU64 = AtomicU64::new(0);
 
@@ -49,23 +49,31 @@ pub fn limit() -> Option<u64> {
 
 fn watch(counter: &File, limit: u64) {
     let count = || cgroup::number(Some(counter), "");
-    let mut looks_over = 0;
+    // The killed count until they are reaped, which can take long. So only growth calls for more.
+    let (mut highest, mut highs) = (limit, 0);
     while let Some(now) = count() {
-        looks_over = if now > limit { looks_over + 1 } else { 0 };
-        if looks_over == 1 {
-            LIMIT_HITS.fetch_add(1, Ordering::Relaxed);
-        }
-        if looks_over > HOPELESS {
-            sys::kill(-1, libc::SIGKILL);
-        } else if looks_over > OUTRUN || now > 2 * limit {
-            sys::kill(-1, libc::SIGSTOP);
+        if now <= limit {
+            (highest, highs) = (limit, 0);
+        } else if now > highest {
+            (highest, highs) = (now, highs + 1);
+            if highs == 1 {
+                LIMIT_HITS.fetch_add(1, Ordering::Relaxed);
+            }
+            if highs > HOPELESS {
+                sys::kill(-1, libc::SIGKILL);
+            } else if highs > OUTRUN || now > 2 * limit {
+                sys::kill(-1, libc::SIGSTOP);
+                thin_out(limit, count);
+                sys::kill(-1, libc::SIGCONT);
+            } else {
+                thin_out(limit, count);
+            }
+            // Last, since a log that nobody reads would hold this up.
+            if highs == 1 {
+                crate::report(format_args!("{LAST_WORDS_PROCESSES}, so processes were killed"));
+            }
+        } else {
             thin_out(limit, count);
-            sys::kill(-1, libc::SIGCONT);
-        } else if looks_over > 0 {
-            thin_out(limit, count);
-        }
-        if looks_over == 1 {
-            crate::report(format_args!("{LAST_WORDS_PROCESSES}, so processes were killed"));
         }
         thread::sleep(LOOK);
     }

@@ -20,6 +20,9 @@ pub const EGRESS_PROXY: &str = "/egress-proxy";
 /// shows this name. It lies at the top, since the engine mounts shallow paths first.
 pub const GATE_FILE: &str = "/.paddock-needs-manage-start";
 
+/// Container runtimes mount these into every container.
+pub const NAME_FILES: [&str; 3] = ["/etc/hostname", "/etc/hosts", "/etc/resolv.conf"];
+
 /// A volume that `egress` writes and apps read. `stop` removes it.
 pub const CONTROL_DIR: &str = "/.paddock/control";
 pub const DEADLINE_FILE: &str = "/.paddock/control/deadline";

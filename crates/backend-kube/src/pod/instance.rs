@@ -171,8 +171,8 @@ fn with_its_notes(Launch { plan, placement }: &Launch, until: u64) -> Draft {
             .into_iter()
             .for_each(|(key, value)| annotations[key] = value);
     }
-    let hostname = plan.services[0].hostname.as_ref().filter(|it| is_dns_label(it.as_str()));
-    if let Some(hostname) = hostname.filter(|_| plan.services.len() == 1) {
+    let only = plan.services[0].hostname.as_ref().filter(|_| plan.services.len() == 1);
+    if let Some(hostname) = plan.own_hostnames().next().or(only) {
         draft.0["spec"]["hostname"] = json!(hostname);
     }
     draft

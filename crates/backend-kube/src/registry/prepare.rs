@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use layer::LayerSettings;
 use model::Owner;
-use model::plan::{ImageFacts, ImageLayout};
+use model::plan::{ImageFacts, ImageLayout, NAME_FILES};
 use model::spec::MountPath;
 use oci::{Blob, Descriptor, Image, Repository, Tree};
 use renewal::Listing;
@@ -104,6 +104,12 @@ impl Registry {
         let (mut content, layout) =
             layer::assemble(&TreeFiles(&tree), id, &self.programs, &defaults, settings).await?;
         content.folder(CLOSED_DIR, Owner::ROOT, 0o700)?;
+        // As on Docker. A runtime mounts its own over them, so no volume can get the image's.
+        for file in
+            NAME_FILES.iter().filter(|file| layout.stocked.iter().any(|it| file.is_within(it)))
+        {
+            content.file(file.as_str(), layout.owner, 0o644, b"")?;
+        }
         let tar = settled(content.into_file()?, &tree, &layout, settings)?;
         let (ours, diff_id) = spawn_blocking(|| Blob::layer(BufReader::new(tar))).await??;
         diff_ids.push(diff_id);

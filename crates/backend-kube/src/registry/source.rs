@@ -83,6 +83,8 @@ impl Registry {
         let config =
             image.read_config(&repository).await.with_context(|| format!("cannot use {name}"))?;
         let is_the_instances_own = matches!(service.image, spec::Image::Build(_));
+        let name =
+            if is_the_instances_own { format!("the image of {}", service.name) } else { name };
         Ok(Source { name, repository, image, config, is_the_instances_own })
     }
 

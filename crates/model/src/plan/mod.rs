@@ -147,7 +147,7 @@ impl Plan {
         };
         for (index, (wanted, image)) in (0..).zip(spec.services.iter().zip(images)) {
             // As an engine would choose one, but known here, so that `NO_PROXY` can name it.
-            let unique = || facts::digest(&name.resource(&wanted.name)).parse();
+            let unique = || default_hostname(name, &wanted.name).parse();
             let hostname = wanted.hostname.clone().map_or_else(unique, Ok)?;
             let mut service = PlannedService::new(index, hostname.clone(), wanted, image);
             if spec.workspace.is_some() && (one_off || service.working_dir == "/") {
@@ -185,6 +185,16 @@ impl Plan {
 
     pub fn is_single_app(&self) -> bool {
         !self.is_stack && self.services.len() == 1
+    }
+
+    /// Those that the settings state.
+    pub fn own_hostnames(&self) -> impl Iterator<Item = &ServiceName> {
+        self.services.iter().filter_map(|service| {
+            service
+                .hostname
+                .as_ref()
+                .filter(|it| it.as_str() != default_hostname(&self.name, &service.name))
+        })
     }
 
     pub fn has_egress(&self) -> bool {
@@ -235,6 +245,10 @@ impl Plan {
         }
         Ok(())
     }
+}
+
+fn default_hostname(instance: &InstanceName, service: &ServiceName) -> String {
+    facts::digest(&instance.resource(service))
 }
 
 /// Whether it has what only a Compose file can give.

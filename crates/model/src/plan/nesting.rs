@@ -6,10 +6,8 @@ use std::sync::LazyLock;
 use super::PlannedService;
 use crate::spec::MountPath;
 
-/// Container runtimes mount these into every container.
-pub static NAME_FILES: LazyLock<Vec<MountPath>> = LazyLock::new(|| {
-    ["/etc/hostname", "/etc/hosts", "/etc/resolv.conf"].into_iter().flat_map(str::parse).collect()
-});
+pub static NAME_FILES: LazyLock<Vec<MountPath>> =
+    LazyLock::new(|| wire::layout::NAME_FILES.into_iter().flat_map(str::parse).collect());
 
 pub struct NestedMount<'a> {
     pub path: &'a MountPath,
