@@ -74,7 +74,8 @@ def test_data_and_settings_outlast_stop_and_a_new_image(manage, tmp_path_factory
     manage("start", box, "--image", version(2))
     assert box.sh(show).stdout == "1 mine 2 1 mine mine\n"
     # One each for /app/cache, and for its own folders /app and /etc.
-    assert len([name for name in box.resources("volume") if "_writable_" in name]) == 3
+    volumes = manage("status", box, "--json").json()["volumes"]
+    assert len([name for name in volumes if "_writable_" in name]) == 3
 
 
 def test_an_images_own_user_keeps_its_name_and_gets_a_writable_home(manage):

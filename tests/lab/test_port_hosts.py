@@ -7,7 +7,7 @@ import socket
 import time
 
 import pytest
-from harness import images
+from harness import images, lab
 from harness.shell import wait_for
 
 FOREIGN = "rebound.example.com"
@@ -66,10 +66,15 @@ def test_loopback_and_listed_names_are_served(box):
         assert ask(connection, host)[0] == 200
 
 
-def test_another_name_is_refused_with_a_remedy_and_audited(box):
+def test_another_name_is_refused_with_a_remedy(box):
     status, text = ask(connect(box), FOREIGN, "/foreign")
     assert status == 403 and FOREIGN in text and "port_hosts" in text
     assert "/foreign" not in box.get("/paths")
+
+
+@pytest.mark.docker
+def test_a_refused_name_is_audited(box):
+    assert ask(connect(box), FOREIGN, "/foreign")[0] == 403
 
     def refused():
         records = map(json.loads, box.manage("egress", box, "--json").stdout.splitlines())
@@ -82,7 +87,11 @@ def test_a_later_request_on_a_connection_is_checked_too(box):
     connection = connect(box)
     upload = f"GET / HTTP/1.1\r\nHost: {FOREIGN}\r\n\r\n".encode() * 100_000
     assert ask(connection, "localhost", body=upload) == (200, hashlib.sha256(upload).hexdigest())
-    assert ask(connection, FOREIGN, "/later")[0] == 403
+    if lab.ON_CLUSTER:
+        with pytest.raises(http.client.RemoteDisconnected):
+            ask(connection, FOREIGN, "/later")
+    else:
+        assert ask(connection, FOREIGN, "/later")[0] == 403
     assert "/later" not in box.get("/paths")
 
 

@@ -46,32 +46,44 @@ impl Ports {
         let (address, listener) = (listener.local_addr()?, TcpListener::from_std(listener)?);
         self.open.borrow_mut().insert(port, address);
         let session = self.session.clone();
-        let accepting = async move { accept(&listener, &session, port, &[]).await };
+        let accepting = async move { accept(&listener, &session, port, None).await };
         spawn_local(self.closing.clone().run_until_cancelled_owned(accepting));
         Ok(address)
     }
 }
 
-/// Leads each connection to `port`, for ever. `hosts` are the names that it serves beside loopback's.
-/// Dropping it ends the connections.
-pub(crate) async fn accept(listener: &TcpListener, session: &Session, port: u16, hosts: &[String]) {
+/// Leads each connection to `port`, for ever. Dropping it ends the connections. A published port has
+/// `hosts`, which it serves beside loopback's.
+pub(crate) async fn accept(
+    listener: &TcpListener,
+    session: &Session,
+    port: u16,
+    hosts: Option<&[String]>,
+) {
     let mut connections = JoinSet::new();
     loop {
         while connections.try_join_next().is_some() {}
         match listener.accept().await {
-            Ok((client, _)) => {
-                drop(connections.spawn_local(serve(session.clone(), port, hosts.to_vec(), client)))
-            }
+            Ok((client, _)) => drop(connections.spawn_local(serve(
+                session.clone(),
+                port,
+                hosts.map(<[_]>::to_vec),
+                client,
+            ))),
             // Out of descriptors or memory, which may pass.
             Err(_) => sleep(Duration::from_millis(100)).await,
         }
     }
 }
 
-async fn serve(session: Session, port: u16, hosts: Vec<String>, mut client: TcpStream) {
-    let Err(error) = relay(&session, port, &hosts, &mut client).await else { return };
+async fn serve(session: Session, port: u16, hosts: Option<Vec<String>>, mut client: TcpStream) {
+    let Err(error) = relay(&session, port, hosts.as_deref().unwrap_or_default(), &mut client).await
+    else {
+        return;
+    };
     if let Some(refusal) = error.downcast_ref::<GateRefusal>() {
-        let text = format!("{refusal}; use 127.0.0.1 or localhost\n");
+        let setting = if hosts.is_some() { ", or list the name under `port_hosts`" } else { "" };
+        let text = format!("{refusal}; use 127.0.0.1 or localhost{setting}\n");
         let head = "HTTP/1.1 403 Forbidden\r\nContent-Type: text/plain\r\nConnection: close";
         let answer = format!("{head}\r\nContent-Length: {}\r\n\r\n{text}", text.len());
         let _client_has_left = client.write_all(answer.as_bytes()).await;

@@ -43,7 +43,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use wire::layout::{EXIT_OUR_FAULT, ROOT_IS_OPEN};
-use wire::pod::{Doorway, Entrance};
+use wire::pod::{Doorway, Entrance, Tenant};
 
 use crate::relay::Errand;
 
@@ -67,7 +67,11 @@ fn run(arguments: &[&str]) -> Result<()> {
             init::run(seconds(until)?, state::Sessions::Stdio)
         }
         ["init", "--until", until, tmpfs @ ..] => {
-            surroundings::check(tmpfs)?;
+            // In a pod, the same are owned. `manage fs` must still be able to mend the groups.
+            if orders::given::<Tenant>()?.is_none_or(|tenant| !tenant.is_owned) {
+                surroundings::check_groups()?;
+            }
+            surroundings::check_tmpfs(tmpfs)?;
             init::run(seconds(until)?, state::Sessions::Relayed)
         }
         ["relay"] => relay::run(&Entrance::default(), Errand::Session),

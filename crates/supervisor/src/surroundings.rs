@@ -1,5 +1,5 @@
 //! What an app can have changed about its container since the last start. The runtime follows links
-//! when it mounts, and reads the container's own `/etc/group`.
+//! when it mounts, and reads the container's own `/etc/group`. The checks come before anything of the app's runs.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -10,14 +10,17 @@ use rustix::process::{getgid, getgroups};
 /// Where an image's `VOLUME` may lead through a link.
 const SCRATCH: [&str; 2] = ["/run", "/tmp"];
 
-/// Must pass before anything of the app's runs.
-pub fn check(tmpfs: &[&str]) -> Result<()> {
+pub fn check_groups() -> Result<()> {
     let gid = getgid();
     ensure!(
         getgroups()?.iter().all(|other| *other == gid),
         "it was given a further group; if /etc/group has a group named {}, remove that with `manage fs`",
         gid.as_raw()
     );
+    Ok(())
+}
+
+pub fn check_tmpfs(tmpfs: &[&str]) -> Result<()> {
     tmpfs.iter().try_for_each(|path| {
         is_in_place(Path::new(path)).ok().filter(|is| *is).map(drop).with_context(|| {
             format!(

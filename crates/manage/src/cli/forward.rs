@@ -93,7 +93,7 @@ async fn serve(
                 failures = 0;
                 let accepting = listeners
                     .iter()
-                    .map(|(listener, port)| ports::accept(listener, &session, *port, hosts));
+                    .map(|(listener, port)| ports::accept(listener, &session, *port, Some(hosts)));
                 tokio::select! {
                     _ = futures_util::future::join_all(accepting) => {}
                     () = async { while !session.is_closed() { tokio::time::sleep(PAUSE).await } } => {}
