@@ -235,6 +235,19 @@ def test_processes_over_the_limit_are_ended(manage):
     assert state(box) == "running"
 
 
+def test_an_app_cannot_blind_the_watch_on_processes(manage):
+    blinding = """if True:
+        import os, resource, time
+        resource.prlimit(1, resource.RLIMIT_NOFILE, (0, 0))
+        for _ in range(40):
+            os.posix_spawn("/bin/sleep", ["sleep", "4762"], {})
+        time.sleep(30)
+    """
+    box = manage.start(config=idle(image=images.debian(), limits={"pids": 30}))
+    assert box.exec("python3", "-c", blinding, code=None, timeout=60).code != 0
+    wait_for(lambda: not backend.running("sleep 4762"), "the flood to be ended")
+
+
 def test_an_app_that_outgrows_its_disk_limit_is_ended_and_keeps_its_data(manage):
     box = manage.start(config=idle(limits={"disk": "8m"}))
     box.sh("echo kept >~/file; head -c 20000000 /dev/zero >~/big; sleep 60", code=None)

@@ -33,6 +33,7 @@ for thread in map(int, os.listdir("/proc/1/task")):
     print(outcome(os.kill, thread, STOP), outcome(libc.tgkill, 1, thread, STOP))
     print(outcome(libc.sigqueue, thread, STOP, 0), outcome(libc.ptrace, 16, thread, 0, 0))
 print(outcome(fcntl.fcntl, os.pipe()[0], fcntl.F_SETSIG, STOP), outcome(libc.unshare, NEWUSER))
+print(outcome(libc.ptrace, 0, 0, 0, 0))  # To be traced, by a parent who could change its calls.
 print(outcome(open, "/proc/1/mem", "r+b"), outcome(open, "/.paddock/control/deadline", "r+"))
 """
 

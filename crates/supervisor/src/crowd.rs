@@ -4,9 +4,7 @@
 //! fail on any signal. So a thread of PID 1 reads the kernel's count, and kills what is too much.
 
 use std::collections::HashMap;
-use std::fmt::Display;
-use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
+use std::fs::File;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc;
 use std::time::Duration;
@@ -17,7 +15,7 @@ use rustix::process::Pid;
 use wire::layout::{EXIT_OUR_FAULT, LAST_WORDS_PROCESSES};
 
 use crate::cgroup::{self, LIMIT_HITS};
-use crate::{priority, sys};
+use crate::{priority, standstill, sys};
 
 const LOOK: Duration = Duration::from_millis(25);
 /// After so many new highs over the limit, they multiply faster than they can be listed.
@@ -62,9 +60,7 @@ fn watch(counter: &File, limit: u64) {
             if highs > HOPELESS {
                 sys::kill(-1, libc::SIGKILL);
             } else if highs > OUTRUN || now > 2 * limit {
-                sys::kill(-1, libc::SIGSTOP);
-                thin_out(limit, count);
-                sys::kill(-1, libc::SIGCONT);
+                standstill::for_a_moment(|| thin_out(limit, count));
             } else {
                 thin_out(limit, count);
             }
@@ -81,20 +77,18 @@ fn watch(counter: &File, limit: u64) {
 
 /// Kills the app or a command, whichever has the most threads, and so on until the rest fit.
 fn thin_out(limit: u64, count: impl Fn() -> Option<u64>) {
-    let threads_of = |process: &dyn Display| {
-        fs::metadata(format!("/proc/{process}/task"))
-            .map_or(0, |folder| folder.nlink().saturating_sub(2))
-    };
     let mut families = HashMap::<_, (u64, Vec<Pid>)>::new();
-    for pid in sys::other_processes() {
+    // The app can lower our limit on descriptors.
+    let Ok(others) = sys::try_other_processes() else { return sys::kill(-1, libc::SIGKILL) };
+    for pid in others {
         let (threads, members) = families.entry(sys::mark_of(pid)).or_default();
-        *threads += threads_of(&pid.as_raw_pid());
+        *threads += sys::threads(pid);
         members.push(pid);
     }
     let mut families = Vec::from_iter(families.into_values());
     families.sort_unstable_by_key(|(threads, _)| *threads);
     // Those that were killed last time may have gone meanwhile, and then nobody else is at fault.
-    let listed = threads_of(&1) + families.iter().map(|(threads, _)| threads).sum::<u64>();
+    let listed = sys::threads(Pid::INIT) + families.iter().map(|(threads, _)| threads).sum::<u64>();
     let mut left = listed.min(count().unwrap_or(u64::MAX));
     while let Some((threads, members)) = families.pop().filter(|_| left > limit) {
         members.iter().for_each(|pid| sys::kill(pid.as_raw_pid(), libc::SIGKILL));

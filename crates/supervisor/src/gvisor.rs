@@ -73,7 +73,9 @@ fn filter() -> Vec<sock_filter> {
     // Any thread's number stands for its process, and PID 1 makes threads as it goes. So only a
     // group can be stopped, and no child can join ours.
     let names_a_process = [(0, 1 << 31, BPF_JEQ, 0), (0, u32::MAX, BPF_JGT, 0)];
-    let rules: [(i64, &[Condition]); 10] = [
+    let rules: [(i64, &[Condition]); 11] = [
+        // gVisor lets a tracer change a call after this filter has passed it.
+        (libc::SYS_ptrace, &[]),
         (libc::SYS_kill, &[is(1, stop), names_a_process[0], names_a_process[1]]),
         (libc::SYS_tkill, &[is(1, stop)]),
         (libc::SYS_rt_sigqueueinfo, &[is(1, stop)]),

@@ -2,6 +2,7 @@
 //! would take the terminal back, and leave the job in the background.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{fs, iter, thread};
 
@@ -12,7 +13,10 @@ const PATIENCE: Duration = Duration::from_millis(500);
 const GLANCE: Duration = Duration::from_micros(200);
 const MAX_DEPTH: usize = 64;
 
+static IS_IN_FORCE: AtomicBool = AtomicBool::new(false);
+
 pub fn stop_all() {
+    IS_IN_FORCE.store(true, Ordering::SeqCst);
     let (processes, until) = (parents_first(), Instant::now() + PATIENCE);
     for (pid, parent) in processes {
         // A signal takes effect only when its process next runs.
@@ -26,8 +30,21 @@ pub fn stop_all() {
 }
 
 pub fn continue_all() {
+    IS_IN_FORCE.store(false, Ordering::SeqCst);
     parents_first().into_iter().rev().for_each(|(pid, _)| sys::kill(pid, libc::SIGCONT));
     sys::kill(-1, libc::SIGCONT);
+}
+
+/// For another thread, which cannot wait for parents. It never lifts [`stop_all`].
+pub fn for_a_moment(work: impl FnOnce()) {
+    sys::kill(-1, libc::SIGSTOP);
+    work();
+    if !IS_IN_FORCE.load(Ordering::SeqCst) {
+        sys::kill(-1, libc::SIGCONT);
+        if IS_IN_FORCE.load(Ordering::SeqCst) {
+            sys::kill(-1, libc::SIGSTOP);
+        }
+    }
 }
 
 /// Each process but ours, with its parent.

@@ -65,9 +65,13 @@ pub fn block_every_signal() -> io::Result<()> {
 
 /// Every process of the container but PID 1.
 pub fn other_processes() -> impl Iterator<Item = Pid> {
-    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    try_other_processes().into_iter().flatten()
+}
+
+pub fn try_other_processes() -> io::Result<impl Iterator<Item = Pid>> {
+    let entries = std::fs::read_dir("/proc")?.flatten();
     let pids = entries.filter_map(|it| Pid::from_raw(it.file_name().to_str()?.parse().ok()?));
-    pids.filter(|pid| !pid.is_init())
+    Ok(pids.filter(|pid| !pid.is_init()))
 }
 
 pub fn threads(pid: Pid) -> u64 {
