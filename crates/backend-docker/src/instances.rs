@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use backend::{
-    Container, Instances, Parts, PlacementRequest, Reservation, Role, Snapshot, StartCheck,
-    Unreleased, VolumeInfo, Volumes,
+    Container, HeadStart, Instances, Parts, PlacementRequest, Reservation, Role, Snapshot,
+    StartCheck, Unreleased, VolumeInfo, Volumes,
 };
 use bollard::query_parameters::{ListNetworksOptions, StopContainerOptions};
 use futures_util::future::{join_all, try_join_all};
@@ -48,8 +48,13 @@ impl Instances for Engine {
         launch::place(self, plan, request).await
     }
 
-    async fn ensure(&self, launch: &Launch, may_start: StartCheck<'_>) -> Result<Unreleased> {
-        launch::ensure(self, launch, may_start).await
+    async fn ensure(
+        &self,
+        launch: &Launch,
+        head_start: HeadStart,
+        may_start: StartCheck<'_>,
+    ) -> Result<Unreleased> {
+        launch::ensure(self, launch, head_start, may_start).await
     }
 
     async fn halt(&self, instance: &Snapshot) -> Result<()> {

@@ -12,6 +12,9 @@ use wire::layout::GATE_FILE;
 /// Running containers of earlier releases bind it by this name.
 pub(crate) const GATE: &str = "ticket";
 
+/// The uplink of an `egress` that listens on nothing there, and so needs none of its own.
+pub(crate) const DEFAULT_BRIDGE: &str = "bridge";
+
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct DockerPlacement {
     pub(crate) egress_image: String,

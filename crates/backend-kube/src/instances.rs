@@ -6,7 +6,8 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use async_trait::async_trait;
 use backend::{
-    Instances, Parts, PlacementRequest, Reservation, Snapshot, StartCheck, Unreleased, Volumes,
+    HeadStart, Instances, Parts, PlacementRequest, Reservation, Snapshot, StartCheck, Unreleased,
+    Volumes,
 };
 use futures_util::future::try_join_all;
 use model::plan::{Launch, Plan};
@@ -50,7 +51,12 @@ impl Instances for Cluster {
         self.place_plan(plan, request).await
     }
 
-    async fn ensure(&self, launch: &Launch, may_start: StartCheck<'_>) -> Result<Unreleased> {
+    async fn ensure(
+        &self,
+        launch: &Launch,
+        _: HeadStart,
+        may_start: StartCheck<'_>,
+    ) -> Result<Unreleased> {
         self.ensure_pod(launch, may_start).await
     }
 

@@ -1,7 +1,6 @@
 //! Places a plan, and brings its pod up.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::net::Ipv4Addr;
+use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
 use backend::{
@@ -10,8 +9,7 @@ use backend::{
 };
 use futures_util::future::try_join_all;
 use host::random;
-use ipnet::Ipv4Net;
-use model::plan::{Launch, Placement, Plan, Subnet, Wiring};
+use model::plan::{Launch, Placement, Plan, Wiring};
 use report::events;
 use serde_json::{Value, json};
 
@@ -36,7 +34,7 @@ impl Cluster {
             }
             _ => self.place_anew(plan, request).await?,
         };
-        Ok(Reservation { placement, locks: Vec::new() })
+        Ok(Reservation { placement, locks: Vec::new(), head_start: None })
     }
 
     pub(crate) async fn ensure_pod(
@@ -102,17 +100,8 @@ impl Cluster {
                 .stocked
                 .insert(service.name.clone(), volumes.map(|it| it.volume.clone()).collect());
         }
-        // All services meet, so all networks are one.
-        let subnet = |third: u8| Subnet(Ipv4Net::new_assert(Ipv4Addr::new(127, 77, third, 0), 20));
-        Ok(Placement {
-            deadline: request.deadline,
-            wiring: Wiring::Pod,
-            internal: plan.networks.iter().map(|name| (name.clone(), subnet(0))).collect(),
-            uplink: plan.has_egress().then(|| subnet(16)),
-            host_ports,
-            filled: BTreeSet::new(),
-            backend: json!(placed),
-        })
+        let placement = Placement::on_loopback(plan, Wiring::Pod, request.deadline);
+        Ok(Placement { host_ports, backend: json!(placed), ..placement })
     }
 
     /// A one-off's pod is `owned`, and goes with its session.

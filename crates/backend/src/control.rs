@@ -3,7 +3,7 @@
 use std::pin::Pin;
 use std::time::Duration;
 
-use anyhow::{Context, Error, Result, ensure};
+use anyhow::{Context, Error, Result, bail, ensure};
 use report::Hint;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use wire::egress::{ControlRequest, Description, Reply, UNREADABLE};
@@ -39,6 +39,10 @@ impl ControlChannel {
         self.writer.flush().await?;
         let mut line = String::new();
         ensure!(self.reader.read_line(&mut line).await? > 0, "it closed the connection");
+        // A one-off's replies share stderr with its last words.
+        if let Some(last_words) = line.strip_prefix("error: ") {
+            bail!("{}", last_words.trim_end());
+        }
         Ok(serde_json::from_str(&line)?)
     }
 }

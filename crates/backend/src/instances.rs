@@ -1,5 +1,6 @@
 //! Making, finding and ending an instance's parts.
 
+use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
@@ -30,7 +31,12 @@ pub trait Instances: Send + Sync {
     /// When this returns, the apps have no way out but `egress`. None that it started runs
     /// anything until it is released, and `egress` serves nobody until it is provisioned.
     /// A host port that turns out to be taken gives [`PortRefused`].
-    async fn ensure(&self, launch: &Launch, may_start: StartCheck<'_>) -> Result<Unreleased>;
+    async fn ensure(
+        &self,
+        launch: &Launch,
+        head_start: HeadStart,
+        may_start: StartCheck<'_>,
+    ) -> Result<Unreleased>;
 
     /// Ends the apps and `egress`, all at once, so the way out closes however long an app takes.
     /// It needs neither the lock nor the volumes of the snapshot. A pod ends as a whole.
@@ -85,12 +91,16 @@ pub struct Reservation {
     pub placement: Placement,
     /// They keep other starts off the host ports until those are bound.
     pub locks: Vec<Box<dyn Lock>>,
+    pub head_start: HeadStart,
 }
+
+/// What a back end has begun for [`Instances::ensure`], in its own terms. Dropping it ends that.
+pub type HeadStart = Option<Box<dyn Any + Send>>;
 
 /// A way into each container that runs.
 #[derive(Default)]
 pub struct Unreleased {
-    /// `None` if the plan has no `egress`.
+    /// `None` if the plan has no `egress`. A one-off's may end with it, and log its replies.
     pub control: Option<ControlChannel>,
     /// A one-off's container ends with its session.
     pub sessions: BTreeMap<ServiceName, Session>,

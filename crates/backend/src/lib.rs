@@ -45,8 +45,8 @@ pub use self::inspection::{
     InspectedRuntime, Inspection, Inspector, PlannedMount,
 };
 pub use self::instances::{
-    Instances, Parts, PlacementRequest, PortRefused, Predecessor, Reservation, StartCheck,
-    Unreleased,
+    HeadStart, Instances, Parts, PlacementRequest, PortRefused, Predecessor, Reservation,
+    StartCheck, Unreleased,
 };
 pub use self::locks::{Lock, Locks};
 pub use self::platform::{DiskFull, Platform, shortage};

@@ -1,6 +1,6 @@
 //! The program's command line. In the library, the asynchronous code that it runs is compiled only once.
 
-use std::io::{self, Write};
+use std::io::{self, BufRead, Write};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -45,7 +45,13 @@ struct ProxyCli {
 #[derive(Subcommand)]
 enum ProxyPart {
     #[command(hide = true)]
-    Instance(ProxyLifetime),
+    Instance {
+        #[command(flatten)]
+        lifetime: ProxyLifetime,
+        /// Listen only on sockets that the app's supervisor lends
+        #[arg(long)]
+        borrow: bool,
+    },
     #[command(hide = true)]
     Control,
     #[command(hide = true)]
@@ -68,7 +74,8 @@ struct ProxyLifetime {
     /// The deadline in Unix seconds, unless the deadline file has one
     #[arg(long)]
     until: u64,
-    /// Also end when this named pipe does, or with `-` when stdin does
+    /// Also end when this named pipe does, or with `-` when stdin does. An instance takes control
+    /// requests from it, and replies on stderr
     #[arg(long)]
     lifeline: Option<PathBuf>,
 }
@@ -105,16 +112,19 @@ fn run(cli: ProxyCli) -> Result<Ended> {
             )
             .await
         }),
-        Some(ProxyPart::Instance(ProxyLifetime { until, lifeline })) => {
+        Some(ProxyPart::Instance { lifetime: ProxyLifetime { until, lifeline }, borrow }) => {
             let file = AuditFile::open(Path::new(AUDIT_FILE))
                 .with_context(|| format!("cannot open {AUDIT_FILE}"))?;
             serve(Audit::stored(file, io::stdout())?, async |audit| {
-                instance::run(root, until, audit, stop_requested(lifeline)?).await
+                let attend = |lifeline: &mut dyn BufRead| {
+                    instance::control::relay(root, lifeline, io::stderr()).ok();
+                };
+                instance::run(root, until, borrow, audit, stop_requested(lifeline, attend)?).await
             })
         }
         Some(ProxyPart::HostForward { lifetime: ProxyLifetime { until, lifeline }, ports }) => {
             serve(Audit::new(Vec::new())?, async |_| {
-                sidecar::run(root, until, &ports, stop_requested(lifeline)?).await
+                sidecar::run(root, until, &ports, stop_requested(lifeline, drain)?).await
             })
         }
         Some(ProxyPart::BuildProxy) => {
@@ -151,12 +161,16 @@ fn serve(audit: Arc<Audit>, work: impl AsyncFnOnce(Arc<Audit>) -> Result<Ended>)
     ended
 }
 
+fn drain(lifeline: &mut dyn BufRead) {
+    io::copy(lifeline, &mut io::sink()).ok();
+}
+
 fn calls() -> impl AsyncBufRead + Unpin {
     BufReader::with_capacity(build_link::MAX_CHUNK, tokio::io::stdin())
 }
 
 async fn alone(address: SocketAddr, limits: ProxyLimits, audit: Arc<Audit>) -> Result<Ended> {
-    let stop = stop_requested(None)?;
+    let stop = stop_requested(None, drain)?;
     let hosts = hosts_from_environment().context(HOSTS_VARIABLE)?;
     let count = hosts.iter().count();
     let proxy = Arc::new(Proxy {

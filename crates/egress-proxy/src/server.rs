@@ -44,6 +44,10 @@ pub(crate) enum Clients {
 /// Accepted sockets inherit `TCP_NODELAY` from it.
 pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    listen_with(socket, address)
+}
+
+pub(crate) fn listen_with(socket: TcpSocket, address: SocketAddr) -> io::Result<TcpListener> {
     socket.set_reuseaddr(true)?;
     socket.set_nodelay(true)?;
     socket.bind(address)?;

@@ -1,5 +1,6 @@
 use std::fs::File;
 use std::future::pending;
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::{io, thread};
 
@@ -12,12 +13,15 @@ pub enum Ended {
     Expired,
 }
 
-/// Completes on TERM or INT, and when the `lifeline` ends: a named pipe, or `-` for stdin. The
-/// handlers are in place when this returns; without them PID 1 would ignore both signals.
-pub fn stop_requested(lifeline: Option<PathBuf>) -> io::Result<impl Future<Output = ()>> {
+/// Completes on TERM or INT, and when `read` has done with the `lifeline`: a named pipe, or `-` for
+/// stdin. The handlers are in place when this returns; without them PID 1 would ignore both signals.
+pub fn stop_requested(
+    lifeline: Option<PathBuf>,
+    read: impl FnOnce(&mut dyn BufRead) + Send + 'static,
+) -> io::Result<impl Future<Output = ()>> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
-    let lifeline_ended = lifeline.map(watch).transpose()?;
+    let lifeline_ended = lifeline.map(|path| watch(path, read)).transpose()?;
     Ok(async move {
         let detached = async {
             match lifeline_ended {
@@ -34,13 +38,16 @@ pub fn stop_requested(lifeline: Option<PathBuf>) -> io::Result<impl Future<Outpu
 }
 
 /// On a thread of our own, since the runtime would wait at exit for one of its own.
-fn watch(lifeline: PathBuf) -> io::Result<oneshot::Receiver<()>> {
+fn watch(
+    lifeline: PathBuf,
+    read: impl FnOnce(&mut dyn BufRead) + Send + 'static,
+) -> io::Result<oneshot::Receiver<()>> {
     let (open, ended) = oneshot::channel();
     thread::Builder::new().spawn(move || {
         if lifeline == Path::new("-") {
-            io::copy(&mut io::stdin(), &mut io::sink()).ok();
-        } else {
-            File::open(lifeline).and_then(|mut pipe| io::copy(&mut pipe, &mut io::sink())).ok();
+            read(&mut io::stdin().lock());
+        } else if let Ok(pipe) = File::open(lifeline) {
+            read(&mut BufReader::new(pipe));
         }
         drop(open);
     })?;

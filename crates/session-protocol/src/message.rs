@@ -16,6 +16,8 @@ use crate::{Health, JobStatus, Restarts, Supervision};
 pub enum Request {
     /// Replies the [`CappedLimits`](crate::CappedLimits), if there are any.
     Release(Release),
+    /// [Lends](wire::lending) sockets to `egress`, which must be waiting for them.
+    LendSockets,
     /// Replies [`Status`].
     Status,
     /// Replies when a connection to this port succeeds from inside.

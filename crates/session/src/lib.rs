@@ -55,6 +55,11 @@ impl Session {
         Ok(capped.unwrap_or_default())
     }
 
+    /// For an app with no network, before its `egress` is provisioned.
+    pub async fn lend_sockets(&self) -> Result<()> {
+        promptly(self.ask(&Request::LendSockets)).await?
+    }
+
     pub async fn status(&self) -> Result<Status> {
         let mut status: Status = promptly(self.ask(&Request::Status)).await??;
         if let Some(check) = status.health.as_mut().and_then(|it| it.last_check.as_mut()) {

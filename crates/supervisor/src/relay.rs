@@ -9,9 +9,8 @@
 //! the [`Entrance`].
 
 use std::collections::VecDeque;
-use std::io::{self, IoSlice, IoSliceMut, Read};
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::io::{self, Read};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::rc::Rc;
@@ -20,13 +19,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{FileType, OFlags, fcntl_getfl, fstat};
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
-};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::task::{AbortHandle, spawn_local};
 use wire::layout::PADDOCK_UID;
+use wire::lending::{self, send};
 use wire::pod::Entrance;
 
 use crate::sessions;
@@ -139,34 +135,8 @@ fn address(entrance: &Entrance) -> io::Result<SocketAddr> {
     SocketAddr::from_abstract_name(format!("paddock-supervisor-{}", entrance.number))
 }
 
-fn send(socket: &UnixStream, words: &[u8], descriptors: &[BorrowedFd]) -> io::Result<()> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-    let mut rights = SendAncillaryBuffer::new(&mut space);
-    rights.push(SendAncillaryMessage::ScmRights(descriptors));
-    Ok(sendmsg(socket, &[IoSlice::new(words)], &mut rights, SendFlags::NOSIGNAL).map(drop)?)
-}
-
 async fn receive<const N: usize>(
     socket: &tokio::net::UnixStream,
 ) -> io::Result<(Vec<u8>, [OwnedFd; N])> {
-    let take = || {
-        let (mut words, mut space) =
-            ([0; 256], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))]);
-        let mut rights = RecvAncillaryBuffer::new(&mut space);
-        let received = recvmsg(
-            socket,
-            &mut [IoSliceMut::new(&mut words)],
-            &mut rights,
-            RecvFlags::CMSG_CLOEXEC,
-        )?;
-        let descriptors: Vec<_> = match rights.drain().next() {
-            Some(RecvAncillaryMessage::ScmRights(descriptors)) => descriptors.collect(),
-            _ => Vec::new(),
-        };
-        Ok((
-            words[..received.bytes].to_vec(),
-            descriptors.try_into().map_err(|_| io::ErrorKind::InvalidData)?,
-        ))
-    };
-    socket.async_io(Interest::READABLE, take).await
+    socket.async_io(Interest::READABLE, || lending::receive(socket)).await
 }

@@ -1,8 +1,9 @@
 //! The control channel of `egress`: one JSON [`ControlRequest`] a line, each answered by one [`Reply`].
 //!
-//! `manage` reaches it by running `egress-proxy control` in the container, so access to the engine
-//! is the only credential and the app has no way to it. An `egress` can outlast an upgrade of
-//! `manage`, so it refuses a field that it does not know, which might be a restriction.
+//! `manage` reaches it by running `egress-proxy control` in the container, or over a one-off's
+//! stdin and stderr. So access to the engine is the only credential, and the app has no way to it.
+//! An `egress` can outlast an upgrade of `manage`, so it refuses a field that it does not know,
+//! which might be a restriction.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddrV4};

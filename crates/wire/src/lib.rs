@@ -6,6 +6,7 @@ pub mod disk;
 pub mod egress;
 pub mod gvisor;
 pub mod layout;
+pub mod lending;
 pub mod pod;
 mod secret;
 pub mod survey;

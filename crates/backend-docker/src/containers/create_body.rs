@@ -51,6 +51,7 @@ impl ContainerSpec {
             ports,
             dns,
             dns_search,
+            extra_hosts,
         } = self.clone();
         let ports: HashMap<_, _> = ports.iter().filter_map(|port| binding(port)).collect();
         let tmpfs = tmpfs.iter().filter_map(|entry| entry.split_once(':'));
@@ -84,6 +85,7 @@ impl ContainerSpec {
             port_bindings: Some(ports.clone()),
             dns: Some(dns),
             dns_search: Some(dns_search),
+            extra_hosts: Some(extra_hosts),
             ..HostConfig::default()
         };
         ContainerCreateBody {

@@ -14,6 +14,7 @@ use wire::layout::{EGRESS_PROXY, PROBE};
 use super::service::{ContainerSpec, Mount};
 use super::template;
 use crate::labels;
+use crate::placement::DEFAULT_BRIDGE;
 
 /// The job of the container that keeps `docker volume prune` from volumes of the first release. Later
 /// ones have an option that does so.
@@ -179,9 +180,10 @@ impl Helpers {
         match part {
             BuildPart::Door => runs("build-door"),
             // It listens only on its loopback, so it needs no network of its own.
-            BuildPart::Proxy => {
-                ContainerSpec { network_mode: Some("bridge".to_owned()), ..runs("build-proxy") }
-            }
+            BuildPart::Proxy => ContainerSpec {
+                network_mode: Some(DEFAULT_BRIDGE.to_owned()),
+                ..runs("build-proxy")
+            },
             BuildPart::Host => on_the_hosts_network(runs("build-host")),
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use model::plan::{self, EGRESS, HOST_FORWARD, Launch, PlannedService, VolumeKind};
+use model::plan::{self, EGRESS, HOST_FORWARD, Launch, PlannedService, Subnet, VolumeKind, Wiring};
 use model::spec::Text;
 use serde_json::{Value, json};
 use wire::disk::{self, Quota};
@@ -12,12 +12,11 @@ use wire::layout::{CONTROL_DIR, FORWARD_DIR, STATE_DIR};
 use super::service::{Attachment, ContainerSpec, Mount, MountKind};
 use super::template;
 use crate::labels;
-use crate::placement::{DockerPlacement, Network};
+use crate::placement::{DEFAULT_BRIDGE, DockerPlacement, Network};
 
 /// Networks and volumes are `external`: `manage` makes them, so Compose can never recreate them.
 #[derive(Debug, Clone)]
 pub(crate) struct ComposeProject {
-    pub(crate) name: String,
     pub(crate) services: BTreeMap<String, ContainerSpec>,
 }
 
@@ -35,7 +34,7 @@ impl ComposeProject {
         if launch.plan.forwards_to_host() {
             services.insert(HOST_FORWARD.to_owned(), host_forward(launch, placed));
         }
-        Self { name: launch.plan.name.project(), services }
+        Self { services }
     }
 
     pub(crate) fn to_json(&self) -> Result<String> {
@@ -90,10 +89,23 @@ fn app(launch: &Launch, placed: &DockerPlacement, service: &PlannedService) -> C
         let ipv4_address = network.subnet.service_address(service);
         let aliases = service.aliases.iter().cloned().collect();
         container.networks.insert(network.name.clone(), Attachment { ipv4_address, aliases });
-        container.dns = vec![network.subnet.egress_address().to_string()];
+    }
+    if let Some(subnet) = launch.placement.subnets_of(service).last() {
+        container.dns = vec![subnet.egress_address().to_string()];
+        if launch.placement.wiring == Wiring::Loopback {
+            container.extra_hosts = names_on(subnet, service);
+        }
     }
     container.network_mode = container.networks.is_empty().then(|| "none".to_owned());
     container.under(placed.runtime.as_ref())
+}
+
+/// With no network, the engine has no name server to know them.
+fn names_on(subnet: Subnet, service: &PlannedService) -> Vec<String> {
+    let own = service.hostname.iter().chain([&service.name]).map(ToString::to_string);
+    let own = own.chain(service.aliases.iter().cloned());
+    let own = own.map(|name| format!("{name}:{}", subnet.service_address(service)));
+    own.chain([format!("{EGRESS}:{}", subnet.egress_address())]).collect()
 }
 
 /// What `docker exec` should see. The app's own environment comes with its release.
@@ -148,6 +160,10 @@ fn egress(launch: &Launch, placed: &DockerPlacement) -> ContainerSpec {
         placed.internal.values().map(|network| attach(network, plan::egress_names(&plan.forwards)));
     let uplink = placed.uplink.iter().map(|network| attach(network, Vec::new()));
     container.networks = internal.chain(uplink).collect();
+    if launch.placement.wiring == Wiring::Loopback {
+        container.network_mode = Some(DEFAULT_BRIDGE.to_owned());
+        container.command.push("--borrow".to_owned());
+    }
     for (port, host_port) in launch.published() {
         container.ports.push(format!("127.0.0.1:{host_port}:{}", port.relay));
     }

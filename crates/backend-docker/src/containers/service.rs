@@ -60,6 +60,9 @@ pub(crate) struct ContainerSpec {
     pub(crate) ports: Vec<String>,
     pub(crate) dns: Vec<String>,
     pub(crate) dns_search: Vec<String>,
+    /// `NAME:ADDRESS`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) extra_hosts: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -3,8 +3,10 @@
 use anyhow::{Context, Result, anyhow};
 use futures_util::future::BoxFuture;
 use host::process;
+use model::spec::InstanceName;
 use report::Hint;
 use serde_json::Value;
+use tempfile::TempDir;
 use tokio::process::Command;
 
 use super::{Engine, TIMEOUT};
@@ -40,25 +42,37 @@ impl Compose {
     }
 }
 
+/// `compose up`, waiting for its file. Loading takes it up to a third of a start, so it is begun early.
+pub(crate) struct ComposeUp {
+    process: process::Waiting,
+    _folder: TempDir,
+}
+
+impl ComposeUp {
+    /// Creates those of the project's containers that do not exist.
+    pub(crate) async fn run(self, project: &ComposeProject) -> Result<()> {
+        let file = literal_yaml(&project.to_json()?);
+        let finished = tokio::time::timeout(TIMEOUT * 5, self.process.output_for(&file)).await;
+        finished.context("Compose did not finish in five minutes")?.map(drop)
+    }
+}
+
 impl Engine {
     pub(crate) async fn require_compose(&self) -> Result<()> {
         self.compose().await.map(drop)
     }
 
-    /// Creates those of the project's containers that do not exist. `how` is `--detach`, which
-    /// starts them all, or `--no-start`.
-    pub(crate) async fn compose_up(&self, project: &ComposeProject, how: &str) -> Result<()> {
+    /// `how` is `--detach`, which starts all containers, or `--no-start`.
+    pub(crate) async fn compose_up(&self, instance: &InstanceName, how: &str) -> Result<ComposeUp> {
         // In a folder of its own, Compose finds no `.env` and no override file.
         let folder = tempfile::tempdir()?;
-        std::fs::write(folder.path().join("compose.yaml"), literal_yaml(&project.to_json()?))?;
         let mut command = self.compose().await?.command();
         self.endpoint.aim(&mut command);
-        command.args(["-p", &project.name, "-f", "compose.yaml", "up", how]);
+        command.args(["-p", &instance.project(), "-f", "-", "up", how]);
         command.args(["--no-build", "--no-recreate"]);
         // Out of Ctrl-C's reach, it finishes, and the clean-up then sees all that it made.
         command.current_dir(folder.path()).process_group(0);
-        let finished = tokio::time::timeout(TIMEOUT * 5, process::output(&mut command)).await;
-        finished.context("Compose did not finish in five minutes")?.map(drop)
+        Ok(ComposeUp { process: process::Waiting::spawn(&mut command)?, _folder: folder })
     }
 
     async fn compose(&self) -> Result<Compose> {

@@ -19,7 +19,7 @@ use tokio::process::Command;
 use tokio::sync::OnceCell;
 
 use self::compose::Compose;
-pub(crate) use self::compose::literal_yaml;
+pub(crate) use self::compose::{ComposeUp, literal_yaml};
 pub use self::compose::{client_version, compose_version, read_compose};
 pub(crate) use self::containers::Lifetime;
 use self::endpoint::Endpoint;
@@ -44,8 +44,11 @@ impl Engine {
     pub async fn connect(programs: Programs) -> Result<Self> {
         report::error::set_foreign_remedy(errors::remedy);
         let endpoint = Endpoint::current().await?;
-        let docker =
-            async { endpoint.client()?.with_timeout(GREETING_TIMEOUT).negotiate_version().await };
+        // bollard names no version of the API in its requests, so there is none to negotiate.
+        let docker = async {
+            let docker = endpoint.client()?.with_timeout(GREETING_TIMEOUT);
+            docker.ping().await.map(|_| docker)
+        };
         let docker = docker.await.map_err(|error| endpoint.explain(error))?.with_timeout(TIMEOUT);
         Ok(Self {
             docker,

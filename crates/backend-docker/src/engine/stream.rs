@@ -7,14 +7,14 @@ use std::{io, mem};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use backend::Duplex;
-use bollard::container::LogOutput;
+use bollard::container::{AttachContainerResults, LogOutput};
 use bollard::errors::Error as EngineError;
 use bollard::exec::StartExecResults;
 use bollard::models::ExecConfig;
 use bollard::query_parameters::AttachContainerOptions;
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
-use futures_util::{Stream, StreamExt};
+use futures_util::{Stream, StreamExt, TryStreamExt};
 use model::Owner;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWrite};
@@ -86,6 +86,18 @@ impl Engine {
         }
     }
 
+    /// The same for a program that replies on stderr, since its stdout is a log.
+    pub(crate) async fn run_replying_on_stderr(&self, container: &ContainerSpec) -> Result<Duplex> {
+        let name = self.create(container, Lifetime::WhileAttached).await?;
+        let AttachContainerResults { output, input } =
+            match self.attach_and_start(&name, false, true).await {
+                Err(error) => return self.then_remove(&name, Err(error)).await,
+                Ok(attached) => attached,
+            };
+        let replies = output.map_ok(LogOutput::into_bytes).map_err(io::Error::other);
+        Ok(Duplex { reader: Box::pin(StreamReader::new(replies)), writer: input })
+    }
+
     /// Runs a container of ours that prints JSON and ends.
     pub(crate) async fn ask<T: DeserializeOwned>(
         &self,
@@ -105,16 +117,25 @@ impl Engine {
         container: &str,
         with_output: bool,
     ) -> Result<Duplex> {
+        let attached = self.attach_and_start(container, with_output, with_output).await?;
+        Ok(duplex(attached.output, attached.input))
+    }
+
+    async fn attach_and_start(
+        &self,
+        container: &str,
+        stdout: bool,
+        stderr: bool,
+    ) -> Result<AttachContainerResults> {
         let options = AttachContainerOptions {
             stream: true,
             stdin: true,
-            stdout: with_output,
-            stderr: with_output,
-            ..AttachContainerOptions::default()
+            stdout,
+            stderr,
+            ..Default::default()
         };
         let attached = self.docker.attach_container(container, Some(options)).await?;
-        self.start(container).await?;
-        Ok(duplex(attached.output, attached.input))
+        self.start(container).await.map(|()| attached)
     }
 }
 

@@ -14,7 +14,7 @@ use backend::{
 };
 use bollard::query_parameters::ListVolumesOptions;
 use model::Owner;
-use model::plan::{EGRESS, HOST_FORWARD, Launch, Plan, PlannedService, VolumeKind};
+use model::plan::{EGRESS, HOST_FORWARD, Launch, Plan, PlannedService, VolumeKind, Wiring};
 use model::spec::{MountPath, ServiceName};
 use serde::Deserialize;
 use wire::layout::{CONTROL_DIR, FORWARD_DIR, STATE_DIR};
@@ -24,7 +24,7 @@ use self::volumes::{ANONYMOUS, PlainVolumes};
 use crate::engine::Engine;
 use crate::labels;
 use crate::own_images::OwnImage;
-use crate::placement::{DockerPlacement, Network};
+use crate::placement::{DEFAULT_BRIDGE, DockerPlacement, Network};
 
 #[async_trait]
 impl Inspector for Engine {
@@ -69,17 +69,21 @@ impl Inspector for Engine {
     }
 
     async fn start_canary(&self, launch: &Launch, site: CanarySite) -> Result<Lent<Duplex>> {
+        let placed = DockerPlacement::of(launch)?;
         let uplink = match site {
             CanarySite::Host => None,
             CanarySite::Door => anyhow::bail!("only a pod has a door"),
-            CanarySite::Uplink => {
-                Some(DockerPlacement::of(launch)?.uplink.context("there is no uplink")?.name)
-            }
+            CanarySite::Uplink => Some(uplink(launch, &placed).context("there is no uplink")?),
         };
         let helpers = OwnImage::Helper.helpers(self, &launch.plan.name).await?;
-        let canary = helpers.canary(uplink.as_deref());
+        let canary = helpers.canary(uplink);
         Ok(self.lend(self.run_attached(&canary, true).await?, canary.container_name))
     }
+}
+
+fn uplink<'a>(launch: &Launch, placed: &'a DockerPlacement) -> Option<&'a str> {
+    let own = placed.uplink.as_ref().map(|network| network.name.as_str());
+    if launch.placement.wiring == Wiring::Loopback { Some(DEFAULT_BRIDGE) } else { own }
 }
 
 async fn container(engine: &Engine, plan: &Plan, service: &str) -> Result<ContainerAnswer> {
@@ -117,8 +121,8 @@ impl Expected<'_> {
 
         let (host, user) = (&answer.host_config, &answer.config.user);
         let network = &host.network_mode;
-        let attachments = if plan.has_egress() {
-            protections::networks(&answer, self.placed.networks_of(service))
+        let attachments = if self.launch.has_bridges() {
+            protections::networks(&answer, self.placed.networks_of(service).map(|it| &*it.name))
         } else {
             protections::no_network(&answer)
         };
@@ -195,10 +199,11 @@ impl Expected<'_> {
             ));
         if is_egress {
             let forwarding = host.sysctls.get("net.ipv4.ip_forward");
+            let internal = self.placed.internal.values().map(|it| &*it.name);
             hardening = hardening
                 .and(protections::networks(
                     &answer,
-                    self.placed.internal.values().chain(&self.placed.uplink),
+                    internal.chain(uplink(self.launch, &self.placed)),
                 ))
                 .require(
                     forwarding.is_some_and(|setting| setting == "0"),

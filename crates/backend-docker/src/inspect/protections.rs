@@ -6,7 +6,6 @@ use backend::{Faults, PlannedMount};
 
 use super::answers::{ContainerAnswer, HostConfig};
 use super::volumes::PlainVolumes;
-use crate::placement::Network;
 
 pub(super) fn capabilities(host: &HostConfig) -> Faults {
     Faults::default()
@@ -96,10 +95,10 @@ pub(super) fn no_network(container: &ContainerAnswer) -> Faults {
 
 pub(super) fn networks<'a>(
     container: &ContainerAnswer,
-    planned: impl Iterator<Item = &'a Network>,
+    planned: impl Iterator<Item = &'a str>,
 ) -> Faults {
-    let planned: BTreeSet<_> = planned.map(|network| &network.name).collect();
-    let actual = container.network_settings.networks.keys().collect();
+    let planned: BTreeSet<_> = planned.collect();
+    let actual = container.network_settings.networks.keys().map(String::as_str).collect();
     Faults::default()
         .forbid("not attached to", planned.difference(&actual))
         .forbid("also attached to", actual.difference(&planned))

@@ -3,25 +3,25 @@
 //! Compose creates an instance's containers. Those of a one-off go straight to the engine, since
 //! Compose alone takes longer than `docker run`, and so do those that a running instance has lost.
 
+mod attached;
+mod channels;
+mod compose;
 mod gate;
 mod gvisor;
+mod loopback;
 mod networks;
 mod ports;
 mod subnets;
 
-use std::collections::BTreeSet;
-
-use anyhow::{Context, Error, Result, anyhow};
+use anyhow::{Result, anyhow};
 use backend::{
-    Channels, Container, LogQuery, Parts, PlacementRequest, Predecessor, Reservation, Snapshot,
-    StartCheck, Unreleased, VolumeInfo,
+    Container, HeadStart, Parts, PlacementRequest, Predecessor, Reservation, Snapshot, StartCheck,
+    Unreleased, VolumeInfo,
 };
-use futures_util::TryStreamExt;
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 use model::plan::{Launch, Placement, Plan, PlannedService, VolumeKind, Wiring};
 use model::spec::ServiceName;
-use report::{Hint, text};
-use session::Session;
+use report::Hint;
 
 use crate::containers::ComposeProject;
 use crate::engine::{Engine, Lifetime, errors};
@@ -41,33 +41,39 @@ pub(crate) async fn place(
     if let Predecessor::Running(launch) = request.predecessor {
         return place_again(engine, launch, request).await;
     }
+    let head_start = if plan.one_off { None } else { compose::head_start(engine, plan).await? };
     let runtime = engine.runtime(plan.runtime.as_ref()).await?;
     let mut placed = DockerPlacement { runtime, ..DockerPlacement::default() };
-    if plan.has_egress() {
-        placed.egress_image = OwnImage::Egress.ensure(engine).await?;
-    }
     let (host_ports, locks) = ports::reserve(engine, plan, request).await?;
     let wanted: Vec<_> = plan.volumes.iter().map(|it| VolumeInfo::planned(plan, it)).collect();
-    let volumes =
-        try_join_all(wanted.iter().map(|it| named::create(engine, &plan.name, it))).await?;
+    let volumes = join_all(wanted.iter().map(|it| named::create(engine, &plan.name, it)));
+    let wired = async {
+        if plan.has_egress() {
+            placed.egress_image = OwnImage::Egress.ensure(engine).await?;
+        }
+        if loopback::suits(engine, plan).await? {
+            return Ok(Placement::on_loopback(plan, Wiring::Loopback, request.deadline));
+        }
+        networks::create(engine, plan, &mut placed).await?;
+        anyhow::Ok(Placement {
+            deadline: request.deadline,
+            internal: placed.internal.iter().map(|(name, it)| (name.clone(), it.subnet)).collect(),
+            uplink: placed.uplink.as_ref().map(|it| it.subnet),
+            ..Placement::default()
+        })
+    };
+    // Neither is cut short, or the engine would finish it behind the clean-up.
+    let (volumes, wired) = tokio::join!(volumes, wired);
+    let (volumes, wired) = (volumes.into_iter().collect::<Result<Vec<_>>>()?, wired?);
     for service in &plan.services {
         let name = VolumeKind::Files.one_of(&plan.name, &service.name);
         if let Some(volume) = volumes.iter().find(|volume| volume.name == name) {
             placed.file_folders.insert(service.name.clone(), volume.mountpoint.clone());
         }
     }
-    networks::create(engine, plan, &mut placed).await?;
     gate::create_shut(engine, plan).await?;
-    let placement = Placement {
-        deadline: request.deadline,
-        wiring: Wiring::Bridges,
-        internal: placed.internal.iter().map(|(name, it)| (name.clone(), it.subnet)).collect(),
-        uplink: placed.uplink.as_ref().map(|it| it.subnet),
-        host_ports,
-        filled: BTreeSet::new(),
-        backend: serde_json::to_value(placed)?,
-    };
-    Ok(Reservation { placement, locks })
+    let placement = Placement { host_ports, backend: serde_json::to_value(placed)?, ..wired };
+    Ok(Reservation { placement, locks, head_start })
 }
 
 /// While `egress` was down, something may have taken its ports. Those of a container cannot
@@ -90,12 +96,14 @@ async fn place_again(
             engine.remove_container(&egress.id).await?;
         }
     }
-    Ok(Reservation { placement: Placement { host_ports, ..launch.placement.clone() }, locks })
+    let placement = Placement { host_ports, ..launch.placement.clone() };
+    Ok(Reservation { placement, locks, head_start: None })
 }
 
 pub(crate) async fn ensure(
     engine: &Engine,
     launch: &Launch,
+    head_start: HeadStart,
     may_start: StartCheck<'_>,
 ) -> Result<Unreleased> {
     let (plan, placed) = (&launch.plan, DockerPlacement::of(launch)?);
@@ -108,73 +116,20 @@ pub(crate) async fn ensure(
             // Nothing cleans up after a repair, so one that cannot seal must start nothing.
             seal.await?;
             let running = start_what_is_down(engine, plan, &project, &found, may_start).await;
-            return open_channels(engine, plan, &placed, running.map_err(naming_the_port)?).await;
+            let running = running.map_err(naming_the_port)?;
+            return channels::open(engine, plan, &placed, running, |_| std::future::ready(()))
+                .await;
         }
     }
     plan.services.iter().try_for_each(may_start)?;
     let start = async {
         if plan.one_off {
-            return start_attached(engine, plan, &placed, project).await;
+            return attached::start(engine, launch, &placed, project).await;
         }
-        start_with_compose(engine, plan, &project).await.map_err(naming_the_port)?;
-        let all = plan.services.iter().map(|it| it.name.clone()).collect();
-        open_channels(engine, plan, &placed, all).await
+        compose::start(engine, plan, &placed, &project, head_start).await.map_err(naming_the_port)
     };
     let (started, sealed) = tokio::join!(start, seal);
     started.and_then(|unreleased| sealed.map(|()| unreleased))
-}
-
-async fn open_channels(
-    engine: &Engine,
-    plan: &Plan,
-    placed: &DockerPlacement,
-    running: Vec<ServiceName>,
-) -> Result<Unreleased> {
-    let sessions = running.into_iter().map(|service| async move {
-        let opened = if placed.is_under_gvisor() {
-            gvisor::open(engine, plan, &service).await
-        } else {
-            engine.open_session(&plan.name, service.as_str()).await
-        };
-        match opened {
-            Ok(session) => Ok((service, session)),
-            Err(error) => Err(with_last_words(engine, plan, &service, error).await),
-        }
-    });
-    let (control, sessions) =
-        tokio::try_join!(engine.open_control(&plan.name), try_join_all(sessions))?;
-    Ok(Unreleased {
-        control: Some(control),
-        sessions: sessions.into_iter().collect(),
-        attached: Vec::new(),
-    })
-}
-
-/// A supervisor that refuses its container says why in its log.
-async fn with_last_words(
-    engine: &Engine,
-    plan: &Plan,
-    service: &ServiceName,
-    error: Error,
-) -> Error {
-    let query = LogQuery { last_lines: Some(1), ..LogQuery::default() };
-    let log = engine.output(&plan.name.resource(service), query).try_collect::<Vec<_>>().await;
-    let log = String::from_utf8_lossy(&log.unwrap_or_default().concat()).into_owned();
-    match log.strip_prefix("paddock: ") {
-        Some(words) => anyhow!("{service} cannot start: {}", text::printable(words.trim_end())),
-        None => error,
-    }
-}
-
-async fn start_with_compose(engine: &Engine, plan: &Plan, project: &ComposeProject) -> Result<()> {
-    let all = Vec::from_iter(&plan.services);
-    if plan.services.iter().any(PlannedService::needs_start_gate) {
-        // The engine fills new volumes as it creates the containers, so the check comes after that.
-        engine.compose_up(project, "--no-start").await?;
-        nested::check(engine, &plan.name, &all).await?;
-    }
-    // Compose 1.29 joins a container to its further networks only as it starts it.
-    gate::while_open(engine, plan, &all, engine.compose_up(project, "--detach")).await
 }
 
 /// Returns the services that run.
@@ -222,39 +177,4 @@ async fn start_what_is_down(
     gate::while_open(engine, plan, &to_start, start).await?;
     let now = listing::one(engine, name, Parts::Containers).await?;
     now.apps().filter(|app| app.running).map(|app| app.service.parse()).collect()
-}
-
-/// Each container ends with its stream to us.
-async fn start_attached(
-    engine: &Engine,
-    plan: &Plan,
-    placed: &DockerPlacement,
-    project: ComposeProject,
-) -> Result<Unreleased> {
-    let (service, mut ours) = (&plan.services[0], project.services);
-    let app = ours.remove(service.name.as_str()).context("the plan has no app")?.for_one_session();
-    let session = async {
-        let stdio = engine.run_attached(&app, true).await?;
-        if placed.is_under_gvisor() {
-            let relayed = gvisor::relayed_session(engine, plan, &service.name, stdio).await;
-            return relayed.map(|(session, lifeline)| (session, Some(lifeline)));
-        }
-        Ok((Session::open(stdio.reader, stdio.writer).await?, None))
-    };
-    let egress = async {
-        let mut attached = Vec::new();
-        for mut container in ours.into_values() {
-            container.command.insert(1, "--lifeline=-".to_owned());
-            attached.push(engine.run_attached(&container, false).await?);
-        }
-        let control =
-            if plan.has_egress() { Some(engine.open_control(&plan.name).await?) } else { None };
-        anyhow::Ok((control, attached))
-    };
-    // Its volumes are new, so no app has left a link in them.
-    let checked = [service];
-    let (session, egress) = tokio::join!(gate::while_open(engine, plan, &checked, session), egress);
-    let ((session, lifeline), (control, mut attached)) = (session?, egress?);
-    attached.extend(lifeline);
-    Ok(Unreleased { control, sessions: [(service.name.clone(), session)].into(), attached })
 }

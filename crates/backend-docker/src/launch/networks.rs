@@ -14,14 +14,14 @@ use super::subnets;
 use crate::engine::{Engine, errors};
 use crate::labels;
 use crate::own_images::OwnImage;
-use crate::placement::{DockerPlacement, Network};
+use crate::placement::{DEFAULT_BRIDGE, DockerPlacement, Network};
 
 const MTU: &str = "com.docker.network.driver.mtu";
 /// Without this the bridge has an address, at which the app reaches the host's services.
 const NO_BRIDGE_ADDRESS: &str = "com.docker.network.bridge.inhibit_ipv4";
 const CONTAINERS_MEET: &str = "com.docker.network.bridge.enable_icc";
 const GATEWAY_MODE: &str = "com.docker.network.bridge.gateway_mode_ipv4";
-const MASQUERADE: &str = "com.docker.network.bridge.enable_ip_masquerade";
+pub(super) const MASQUERADE: &str = "com.docker.network.bridge.enable_ip_masquerade";
 const ATTEMPTS: usize = 8;
 
 pub(super) async fn create(
@@ -41,7 +41,7 @@ pub(super) async fn create(
         taken.extend(host::linux::routes()?);
     }
     // The MTU that an operator sets for the engine applies to its default bridge alone.
-    let default = existing.iter().find(|network| network.name.as_deref() == Some("bridge"));
+    let default = existing.iter().find(|network| network.name.as_deref() == Some(DEFAULT_BRIDGE));
     let mtu = default.and_then(|network| network.options.as_ref()?.get(MTU).cloned());
 
     let maker = NetworkMaker { engine, plan, taken, mtu };

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail};
 use async_trait::async_trait;
 use backend::{
-    Container, ControlChannel, Instances, Parts, PlacementRequest, PortRefused, Predecessor,
-    Reservation, Role, Snapshot, StartCheck, Unreleased, VolumeInfo,
+    Container, ControlChannel, HeadStart, Instances, Parts, PlacementRequest, PortRefused,
+    Predecessor, Reservation, Role, Snapshot, StartCheck, Unreleased, VolumeInfo,
 };
 use model::plan::{EGRESS, Launch, Placement, Plan, Subnet};
 use model::spec::InstanceName;
@@ -49,10 +49,15 @@ impl Instances for Fake {
             placement.internal.insert(network.clone(), Subnet("192.0.2.0/25".parse()?));
             placement.uplink = Some(Subnet("192.0.2.128/25".parse()?));
         }
-        Ok(Reservation { placement, locks: Vec::new() })
+        Ok(Reservation { placement, locks: Vec::new(), head_start: None })
     }
 
-    async fn ensure(&self, launch: &Launch, may_start: StartCheck<'_>) -> Result<Unreleased> {
+    async fn ensure(
+        &self,
+        launch: &Launch,
+        _: HeadStart,
+        may_start: StartCheck<'_>,
+    ) -> Result<Unreleased> {
         let plan = &launch.plan;
         start_what_is_down(&mut *self.call("ensure").await?, launch, may_start)?;
         let mut unreleased = Unreleased::default();

@@ -47,9 +47,10 @@ impl TestInstance<'_> {
         plan: &Plan,
         request: PlacementRequest<'_>,
     ) -> Result<(Launch, Unreleased)> {
-        let Reservation { placement, locks: _locks } = self.backend.place(plan, request).await?;
+        let Reservation { placement, locks: _locks, head_start } =
+            self.backend.place(plan, request).await?;
         let launch = Launch { plan: plan.clone(), placement };
-        let unreleased = self.backend.ensure(&launch, &|_| Ok(())).await?;
+        let unreleased = self.backend.ensure(&launch, head_start, &|_| Ok(())).await?;
         Ok((launch, unreleased))
     }
 

@@ -110,9 +110,9 @@ async fn ensure_leaves_what_runs_and_starts_the_rest_unreleased(
     assert_eq!(repaired.placement.deadline, launch.placement.deadline);
 
     let refuse = |_: &PlannedService| bail!("not this app");
-    it.backend.ensure(&repaired, &refuse).await?;
+    it.backend.ensure(&repaired, None, &refuse).await?;
     it.backend.halt(&it.observe().await?).await?;
-    assert!(it.backend.ensure(&repaired, &refuse).await.is_err());
+    assert!(it.backend.ensure(&repaired, None, &refuse).await.is_err());
     assert!(it.observe().await?.members().all(|member| !member.running));
     Ok(())
 }

@@ -1,18 +1,21 @@
 //! The sockets of a provisioned instance: all are bound before any is served.
 
 use std::collections::BTreeSet;
-use std::net::{self, Ipv4Addr};
+use std::net::{self, Ipv4Addr, SocketAddrV4};
+use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use egress_policy::HTTPS_PORT;
-use tokio::net::{TcpListener, UdpSocket};
+use tokio::net::{TcpListener, TcpSocket, UdpSocket};
 use wire::egress::{ForwardRule, Ingress, Provision};
 use wire::layout::PROXY_PORT;
+use wire::lending::AppSockets;
 
 use crate::forward::Tokens;
 use crate::resolve::DNS_PORT;
+use crate::server::listen_with;
 use crate::{Proxy, Server, forward, ingress, listen};
 
 pub struct Listeners {
@@ -29,14 +32,27 @@ enum Listener {
 }
 
 impl Listeners {
-    pub fn bind(provision: &Provision) -> Result<Self> {
+    /// With `lent` sockets, nothing listens in this container's own network.
+    pub fn bind(provision: &Provision, mut lent: Option<AppSockets>) -> Result<Self> {
+        let Provision { internal, offline, forwards, ingress, .. } = provision;
+        let is_plain =
+            internal.len() == 1 && offline.is_empty() && forwards.is_empty() && ingress.is_empty();
+        ensure!(lent.is_none() || is_plain, "that takes more than the app's loopback");
         let &Provision { transparent, uplink, gateway, .. } = provision;
         let mut all = Vec::new();
         for &address in &provision.internal {
-            all.push(Listener::Connect(tcp(address, PROXY_PORT)?));
-            all.push(Listener::Dns { socket: udp(address, DNS_PORT)?, transparent });
+            let sockets = lent.take().map_or_else(AppSockets::new, Ok)?;
+            all.push(Listener::Connect(tcp_with(sockets.proxy, address, PROXY_PORT)?));
+            all.push(Listener::Dns {
+                socket: udp_with(sockets.dns, address, DNS_PORT)?,
+                transparent,
+            });
             if transparent {
-                all.push(Listener::Transparent(tcp(address, HTTPS_PORT)?));
+                all.push(Listener::Transparent(tcp_with(
+                    sockets.transparent,
+                    address,
+                    HTTPS_PORT,
+                )?));
             }
             for forward in &provision.forwards {
                 let listener = tcp(address, forward.port).with_context(|| {
@@ -92,9 +108,13 @@ fn tcp(address: Ipv4Addr, port: u16) -> Result<TcpListener> {
     listen((address, port).into()).with_context(|| format!("cannot listen on {address}:{port}"))
 }
 
-fn udp(address: Ipv4Addr, port: u16) -> Result<UdpSocket> {
-    let socket = net::UdpSocket::bind((address, port))
+fn tcp_with(socket: OwnedFd, address: Ipv4Addr, port: u16) -> Result<TcpListener> {
+    listen_with(TcpSocket::from_std_stream(socket.into()), (address, port).into())
+        .with_context(|| format!("cannot listen on {address}:{port}"))
+}
+
+fn udp_with(socket: OwnedFd, address: Ipv4Addr, port: u16) -> Result<UdpSocket> {
+    rustix::net::bind(&socket, &SocketAddrV4::new(address, port))
         .with_context(|| format!("cannot listen on {address}:{port}/udp"))?;
-    socket.set_nonblocking(true)?;
-    Ok(UdpSocket::from_std(socket)?)
+    Ok(UdpSocket::from_std(net::UdpSocket::from(socket))?)
 }

@@ -1,6 +1,7 @@
 //! `egress` as part of an instance: it keeps the state and the deadline, and serves nobody until
 //! `manage` has provisioned it.
 
+mod borrowing;
 pub mod control;
 mod host_changes;
 mod listeners;
@@ -19,6 +20,7 @@ use wire::Secret;
 use wire::egress::{ControlRequest, Description, Ending, Provision};
 use wire::layout::{CONTROL_DIR, FORWARD_DIR, STATE_DIR};
 
+use self::borrowing::Borrower;
 use self::listeners::Listeners;
 use self::store::Store;
 use crate::audit::{Announcer, Audit};
@@ -30,10 +32,11 @@ use crate::{
     Dial, Direct, Ended, Hosts, Proxy, ProxyLimits, Questions, Resolver, Server, lock, unix_time,
 };
 
-/// `root` is `/` in a container.
+/// `root` is `/` in a container. If it `borrows` the app's sockets, it serves on no others.
 pub async fn run(
     root: &Path,
     until: u64,
+    borrows: bool,
     audit: Arc<Audit>,
     stop: impl Future<Output = ()>,
 ) -> Result<Ended> {
@@ -49,6 +52,7 @@ pub async fn run(
         store,
         deadline,
         alarm,
+        borrower: borrows.then(|| Borrower::listen(root)).transpose()?,
         hosts: Arc::default(),
         interceptor: Arc::default(),
         questions: Arc::default(),
@@ -83,6 +87,7 @@ struct Egress {
     store: Store,
     deadline: DeadlineFile,
     alarm: Alarm,
+    borrower: Option<Borrower>,
     hosts: Arc<Hosts>,
     interceptor: Arc<Interceptor>,
     questions: Arc<Questions>,
@@ -136,7 +141,10 @@ impl Egress {
         let hosts = changes.over(parse(&provision.hosts)?.iter());
         let unserved = match server {
             Some(_) => None,
-            None => Some((Listeners::bind(&provision)?, self.proxy(&provision)?)),
+            None => {
+                let lent = self.borrower.as_ref().map(Borrower::take).transpose()?;
+                Some((Listeners::bind(&provision, lent)?, self.proxy(&provision)?))
+            }
         };
         let keyring = match &provision.interception {
             Some(interception) => Keyring::new(

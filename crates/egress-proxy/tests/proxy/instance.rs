@@ -51,8 +51,9 @@ impl Volumes {
     fn start(&self, until: u64) -> Running {
         let (root, log) = (self.0.path().to_owned(), Log::default());
         let ((stop, stopped), audit) = (oneshot::channel(), log.audit());
-        let run =
-            async move { instance::run(&root, until, audit, async { drop(stopped.await) }).await };
+        let run = async move {
+            instance::run(&root, until, false, audit, async { drop(stopped.await) }).await
+        };
         Running { stop, ended: tokio::spawn(run), log }
     }
 

@@ -191,7 +191,7 @@ impl OneOffs {
     /// A container that has the workspace, and when its `lifetime` began.
     async fn start(&self, lifetime: Duration) -> Result<(AgentSandbox, Instant)> {
         let mut mirror = Mirror::of(&self.settings.spec)?;
-        let (began, mut one_off) = match &self.pool {
+        let (began, one_off) = match &self.pool {
             Some(pool) => pool.take(&self.settings, lifetime).await?,
             None => {
                 let prepare = || OneOffTemplate::new(&self.backend, self.settings.clone());
@@ -206,12 +206,7 @@ impl OneOffs {
                 &self.settings.variables,
             );
         }
-        if let Some(shared) = &self.shared_hosts
-            && let Some(control) = one_off.control.take()
-        {
-            shared.add(control, self.configured_hosts()).await;
-        }
-        let session = one_off.session.clone();
+        let (session, name) = (one_off.session.clone(), one_off.name.clone());
         let workspace =
             mirror.map(|it| Arc::new(SyncedWorkspace::new(session.clone(), it, self.lost.clone())));
         let sandbox = AgentSandbox {
@@ -219,11 +214,18 @@ impl OneOffs {
             one_off: Some(one_off).into(),
             ..AgentSandbox::new(Sandbox::new(session))
         };
-        let sent = match &sandbox.workspace {
-            Some(workspace) => workspace.send().await,
-            None => Ok(()),
+        let ready = async {
+            if let Some(shared) = &self.shared_hosts {
+                // It asks twice a second, and the replies on the one-off's own channel are logged.
+                shared.add(self.backend.open_control(&name).await?, self.configured_hosts()).await;
+            }
+            match &sandbox.workspace {
+                Some(workspace) => workspace.send().await,
+                None => Ok(()),
+            }
         };
-        Ok((sandbox.closed_unless(sent).await?, began))
+        let ready = ready.await;
+        Ok((sandbox.closed_unless(ready).await?, began))
     }
 
     fn configured_hosts(&self) -> BTreeSet<String> {

@@ -49,12 +49,12 @@ pub(crate) struct OneOff {
     pub(crate) record: Record,
     /// Unix seconds, before any `extend`.
     pub(crate) deadline: u64,
-    /// `None` if it may reach nothing.
-    pub(crate) control: Option<ControlChannel>,
+    /// `None` if it may reach nothing. `egress` may end when this closes.
+    control: Option<ControlChannel>,
     backend: SharedBackend,
     /// Other commands still see the deadline that it had in a pool.
     is_unmarked: bool,
-    /// `egress` and its sidecar end when these close.
+    /// Its other containers end when these close.
     _attached: Vec<Duplex>,
 }
 
@@ -188,7 +188,7 @@ impl OneOff {
     }
 
     /// Returns once nothing of it is left. Merely dropping it ends and removes its containers too,
-    /// but leaves its networks, if it has any, to `gc`.
+    /// but leaves its named volumes and networks, if it has any, to `gc`.
     pub(crate) async fn finish(self) -> Result<()> {
         remove_all(&self.backend, &self.name).await
     }

@@ -86,10 +86,12 @@ impl Sequence<'_> {
                 refused_ports: &refused_ports,
                 predecessor: self.predecessor(),
             };
-            let Reservation { placement, locks: _locks } = backend.place(plan, request).await?;
+            let Reservation { placement, locks: _locks, head_start } =
+                backend.place(plan, request).await?;
             let mut launch = Launch { plan: plan.clone(), placement };
             self.bring_data(&mut launch).await?;
-            let ensured = backend.ensure(&launch, &|service| self.check_mounts(service)).await;
+            let ensured =
+                backend.ensure(&launch, head_start, &|service| self.check_mounts(service)).await;
             match ensured.as_ref().err().and_then(anyhow::Error::downcast_ref) {
                 Some(&PortRefused(port)) if refused_ports.len() < MAX_REFUSED_PORTS => {
                     refused_ports.push(port)

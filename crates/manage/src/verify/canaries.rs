@@ -128,16 +128,18 @@ impl<'a> Canaries<'a> {
         // A control broadcasts on the links of its addresses, so none may be on a link that leads out.
         let addresses: BTreeSet<_> = match self.launch.placement.uplink {
             _ if self.is_pod() => location.network.addresses.clone(),
-            Some(ours) => location
+            Some(ours) if self.launch.has_bridges() => location
                 .network
                 .addresses
                 .iter()
                 .copied()
                 .filter(|it| ours.0.contains(it))
                 .collect(),
-            None => [Ipv4Addr::LOCALHOST].into(),
+            _ => [Ipv4Addr::LOCALHOST].into(),
         };
         let mut expected = Vec::new();
+        // Otherwise they share no link that is ours alone.
+        let other = other.filter(|_| self.is_pod() || self.launch.has_bridges());
         let other = other.map(|other| (other, OTHER_CANARY, &Way::ALL[..]));
         for (sender, name, ways) in
             [(target, ITSELF, &[Way::Tcp, Way::Udp][..])].into_iter().chain(other)

@@ -69,7 +69,7 @@ pub(super) struct AppEvidence<'a> {
     pub(super) pids_limit: Option<u64>,
     /// `None` on bridges.
     pub(super) in_pod: Option<InPod>,
-    /// Those that are up. `None` if it is planned to have a network, as any pod has.
+    /// Those that are up. `None` if it is planned to have more than loopback, as any pod has.
     pub(super) interfaces: Option<Seen<Vec<String>>>,
     pub(super) lookup: Seen<Lookup>,
     /// TLS to an unlisted name without CONNECT. `None` unless `egress` is transparent.

@@ -9,7 +9,7 @@ use config::Variables;
 use config::logins::SecretValues;
 use egress_policy::HTTPS_PORT;
 use futures_util::future::join_all;
-use model::plan::{Launch, Plan, PlannedService, Wiring};
+use model::plan::{Launch, PlannedService, Wiring};
 use model::record::Record;
 use model::spec::{Spec, VariableName};
 use probe::ProbeRequest;
@@ -46,14 +46,14 @@ pub(super) async fn evidence<'a>(
         let Launch { plan, placement } = launch;
         let parts = usize::from(plan.has_egress()) + usize::from(plan.forwards_to_host());
         let is_pod = placement.wiring == Wiring::Pod;
-        let bridges = if is_pod { 0 } else { placement.internal.len() };
+        let bridges = if launch.has_bridges() { placement.internal.len() } else { 0 };
         let planned = (plan.services.len(), parts, bridges, is_pod);
         ensure!(
             (apps.len(), ours.len(), networks.len(), pod.is_some()) == planned,
             "the back end left a part of the instance out"
         );
         let apps = plan.services.iter().zip(apps).map(|(service, inspected)| {
-            app(instance, record, plan, service, inspected, canaries, announcer)
+            app(instance, record, launch, service, inspected, canaries, announcer)
         });
         let mut apps = join_all(apps).await;
         let Some(InspectedPod { node, faults }) = pod else {
@@ -115,7 +115,7 @@ pub(super) async fn evidence<'a>(
 async fn app<'a>(
     instance: &Instance,
     record: &Record,
-    plan: &Plan,
+    launch: &Launch,
     planned: &'a PlannedService,
     inspected: InspectedApp,
     canaries: &Canaries<'_>,
@@ -134,15 +134,15 @@ async fn app<'a>(
     let inside = ask_inside(&session, ProbeRequest::Inspect { paths }).await;
     let status: Seen<_> = async { Ok(session.clone()?.status().await?) }.await;
     let pids_limit = status.as_ref().ok().and_then(|status| status.pids_limit);
-    let (interfaces, (lookup, bypass)) = if plan.has_egress() {
-        (None, go_round_the_proxy(&session, spec, planned, announcer).await)
-    } else if canaries.is_pod() {
-        (None, (Err(Unseen::NoNetwork), None))
+    let interfaces = if launch.has_bridges() || canaries.is_pod() {
+        None
     } else {
-        (
-            Some(interfaces::that_are_up(&session, inspected.runtime.is_gvisor).await),
-            (Err(Unseen::NoNetwork), None),
-        )
+        Some(interfaces::that_are_up(&session, inspected.runtime.is_gvisor).await)
+    };
+    let (lookup, bypass) = if launch.plan.has_egress() {
+        go_round_the_proxy(&session, spec, planned, announcer).await
+    } else {
+        (Err(Unseen::NoNetwork), None)
     };
     let attempts = canaries.attempt(planned, &session, announcer).await;
     let workspace = match &spec.workspace {

@@ -42,12 +42,20 @@ pub enum Wiring {
     /// They share one, so the subnets lie on its loopback, and none can be started again alone.
     /// Nothing is published: the host ports are those that `manage forward` tries first.
     Pod,
+    /// The app has no network but its loopback, on which the subnets lie. `egress` listens there, on
+    /// sockets that the supervisor [lends](wire::lending) it.
+    Loopback,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Subnet(pub Ipv4Net);
 
 impl Launch {
+    /// Whether its apps have a link to `egress`, which the host touches too.
+    pub fn has_bridges(&self) -> bool {
+        self.plan.has_egress() && self.placement.wiring == Wiring::Bridges
+    }
+
     /// Each port of the plan, with the host's port that leads to it.
     pub fn published(&self) -> impl Iterator<Item = (&PublishedPort, u16)> {
         self.plan.ports.iter().zip(self.placement.host_ports.iter().copied())
@@ -55,6 +63,18 @@ impl Launch {
 }
 
 impl Placement {
+    /// For a wiring in which all networks are one loopback.
+    pub fn on_loopback(plan: &Plan, wiring: Wiring, deadline: u64) -> Self {
+        let subnet = |third: u8| Subnet(Ipv4Net::new_assert(Ipv4Addr::new(127, 77, third, 0), 20));
+        Self {
+            deadline,
+            wiring,
+            internal: plan.networks.iter().map(|name| (name.clone(), subnet(0))).collect(),
+            uplink: plan.has_egress().then(|| subnet(16)),
+            ..Self::default()
+        }
+    }
+
     pub fn subnets_of(&self, service: &PlannedService) -> impl Iterator<Item = Subnet> {
         service.networks.iter().filter_map(|name| self.internal.get(name).copied())
     }

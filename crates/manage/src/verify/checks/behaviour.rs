@@ -18,13 +18,7 @@ pub(super) fn host(
     findings: &mut Findings,
 ) -> Option<String> {
     let connected = findings.need(&app.attempts.connected_to_host)?;
-    let (service, arrivals) = (app.planned.name.as_str(), findings.need(&evidence.at_host)?);
-    if evidence.launch.plan.has_egress() {
-        return Some(unreached(service, connected, arrivals, findings));
-    }
-    // The other ways need an interface, and `networks` shows that it has none.
-    unheard(service, connected, arrivals, findings);
-    Some("its canary heard itself by TCP and UDP, and the app in no way".to_owned())
+    Some(kept_from(evidence, app, connected, findings.need(&evidence.at_host)?, findings))
 }
 
 pub(super) fn uplink(
@@ -33,8 +27,7 @@ pub(super) fn uplink(
     findings: &mut Findings,
 ) -> Option<String> {
     let connected = findings.need(&app.attempts.connected_to_uplink)?;
-    let arrivals = findings.need(&evidence.at_uplink)?;
-    Some(unreached(app.planned.name.as_str(), connected, arrivals, findings))
+    Some(kept_from(evidence, app, connected, findings.need(&evidence.at_uplink)?, findings))
 }
 
 pub(super) fn dns(_: &Evidence, app: &AppEvidence, findings: &mut Findings) -> Option<String> {
@@ -88,6 +81,22 @@ pub(super) fn online(evidence: &Evidence, findings: &mut Findings) -> Option<Str
         }
     }
     Some(listed(handshakes.iter().map(describe)))
+}
+
+fn kept_from(
+    evidence: &Evidence,
+    app: &AppEvidence,
+    connected: &BTreeSet<Way>,
+    arrivals: &BTreeSet<Arrival>,
+    findings: &mut Findings,
+) -> String {
+    let service = app.planned.name.as_str();
+    if evidence.launch.has_bridges() {
+        return unreached(service, connected, arrivals, findings);
+    }
+    // The other ways need an interface, and `networks` shows that it has none.
+    unheard(service, connected, arrivals, findings);
+    "its canary heard itself by TCP and UDP, and the app in no way".to_owned()
 }
 
 /// Silence counts only for the ways by which a control got through.

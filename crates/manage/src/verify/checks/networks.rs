@@ -44,6 +44,10 @@ fn only_loopback(up: &[String], network: &SeenNetwork, findings: &mut Findings) 
 
 /// The host has no footing on an internal bridge, and takes nothing from it.
 pub(super) fn seal(evidence: &Evidence, findings: &mut Findings) -> Option<String> {
+    if !evidence.launch.has_bridges() {
+        findings.add(Grade::Skipped, "it has no bridge: egress listens on its loopback");
+        return None;
+    }
     let host = findings.need(&evidence.host)?;
     for InspectedNetwork { subnet, host_interface: bridge, faults } in &evidence.networks {
         findings.fail_for(faults);
