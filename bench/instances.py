@@ -13,8 +13,9 @@ from clocks import seconds
 from harness import engine, images
 from harness.manage import Instance, Manage
 from harness.shell import run
+from ratios import HEADING, row
 
-ROUNDS = 7
+ROUNDS = 11
 IDLE_SECONDS = 5
 PLAIN_STACK = """
 services:
@@ -27,15 +28,6 @@ services:
     ports: ["127.0.0.1:15000:80"]
 networks: {{inside: {{internal: true}}, outside: {{}}}}
 """
-
-
-def row(what: str, ours: float, baseline: str, theirs: float, target: float) -> None:
-    ratio = ours / theirs
-    verdict = "met" if ratio <= target else "missed"
-    print(
-        f"| {what} | {ours * 1000:.0f} ms | {baseline}: {theirs * 1000:.0f} ms "
-        f"| {ratio:.2f} | {target}, {verdict} |"
-    )
 
 
 def one_instance(manage: Manage) -> None:
@@ -51,22 +43,21 @@ def one_instance(manage: Manage) -> None:
         for command in ["start", "verify", "stop"]:
             times[command].append(seconds(partial(manage, command, box)))
         manage("rm", box, "--yes")
-    up, start, verify, stop = (median(samples) for samples in times.values())
-    row("`start`, until the demo answers", start, "`compose up -d`", up, 1.5)
-    row("`verify`", verify, "that `start`", start, 1)
-    row("`stop`", stop, "that `start`", start, 1)
+    up, start, verify, stop = times.values()
+    row("`start`, until the demo answers", "`compose up -d`", [*zip(start, up, strict=True)], 1.05)
+    row("`verify`", "that `start`", [*zip(verify, start, strict=True)], 1)
+    row("`stop`", "that `start`", [*zip(stop, start, strict=True)], 1)
 
 
 def many_instances(manage: Manage, count: int) -> None:
     boxes = [manage.instance() for _ in range(count)]
     starts = [seconds(partial(manage, "start", box)) for box in boxes]
-    first, last = median(starts[:3]), median(starts[-3:])
-    row(f"`start`, the last three of {count}", last, "the first three", first, 1.5)
+    first, last = median(starts[:5]), median(starts[-5:])
+    row(f"`start`, the last five of {count}", "the first five", [(last, first)], 1.5)
     listings = [
         (seconds(partial(manage, "ls")), seconds(partial(engine.docker, "ps"))) for _ in range(15)
     ]
-    ours, theirs = (median(samples) for samples in zip(*listings, strict=True))
-    row(f"`ls` of {count}", ours, "`docker ps`", theirs, 3)
+    row(f"`ls` of {count}", "`docker ps`", listings, 3)
     idle = idle_cost(boxes[0])
     verified = sum(manage("verify", box, code=None).code == 0 for box in boxes)
     print(f"\n{verified} of {count} instances verify. {idle}")
@@ -91,9 +82,9 @@ def idle_cost(box: Instance) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--instances", type=int, default=40, help="0 skips that part")
+    parser.add_argument("--instances", type=int, default=120, help="0 skips that part")
     count = parser.parse_args().instances
-    print("| What | Ours | Baseline | Ratio | Target |\n|---|---|---|---|---|")
+    print(HEADING)
     with ExitStack() as cleanup:
         manage = Manage(Path(cleanup.enter_context(tempfile.TemporaryDirectory())), cleanup)
         one_instance(manage)

@@ -8,6 +8,7 @@ use model::Owner;
 use model::spec::InstanceName;
 use tarball::Archive;
 use wire::layout::{CONTROL_DIR, EGRESS_PROXY, FORWARD_DIR, PROGRAMS_DIR, STATE_DIR};
+use wire::lending::NAME_FILES;
 
 use crate::containers::helpers::Helpers;
 use crate::engine::Engine;
@@ -65,6 +66,9 @@ impl OwnImage {
                     [(STATE_DIR, 0o700), (CONTROL_DIR, 0o755), (FORWARD_DIR, 0o700)]
                 {
                     root.folder(folder, Owner::PADDOCK, mode)?;
+                }
+                for (file, _) in NAME_FILES {
+                    root.file(format!("{CONTROL_DIR}/{file}"), Owner::PADDOCK, 0o644, b"")?;
                 }
                 changes.push(format!(r#"ENTRYPOINT ["{EGRESS_PROXY}"]"#));
             }

@@ -7,6 +7,7 @@ use model::plan::{Launch, PlannedService, Subnet};
 use model::spec::{RuntimeName, ServiceName};
 use serde::{Deserialize, Serialize};
 use wire::layout::GATE_FILE;
+use wire::lending::NAME_FILES;
 
 /// The name of a service's start gate in its volume of files. See `launch::gate`.
 /// Running containers of earlier releases bind it by this name.
@@ -22,6 +23,9 @@ pub(crate) struct DockerPlacement {
     pub(crate) uplink: Option<Network>,
     /// Where the engine keeps each service's volume of files.
     pub(crate) file_folders: BTreeMap<ServiceName, String>,
+    /// Where it keeps the control volume, if the app has its name files from there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) names_folder: Option<String>,
     /// That of the apps. `None` is the engine's default.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) runtime: Option<Runtime>,
@@ -52,14 +56,18 @@ impl DockerPlacement {
         self.runtime.as_ref().is_some_and(|runtime| runtime.is_gvisor)
     }
 
-    /// What is bound from the service's volume of files: each source on the engine's host, and its
-    /// path in the container. A volume itself cannot be mounted on a file.
+    /// The files that are bound from volumes: each source on the engine's host, and its path in the
+    /// container. A volume itself cannot be mounted on a file.
     pub(crate) fn bound_files<'a>(&self, service: &'a PlannedService) -> Vec<(String, &'a str)> {
-        let Some(folder) = self.file_folders.get(&service.name) else { return Vec::new() };
+        let names = self
+            .names_folder
+            .iter()
+            .flat_map(|folder| NAME_FILES.map(|(file, path)| (format!("{folder}/{file}"), path)));
+        let Some(folder) = self.file_folders.get(&service.name) else { return names.collect() };
         let copies = service.files.iter().enumerate();
         let copies = copies.map(|(index, file)| (format!("{folder}/{index}"), file.to.as_str()));
         let gate = service.needs_start_gate().then(|| (format!("{folder}/{GATE}"), GATE_FILE));
-        copies.chain(gate).collect()
+        copies.chain(gate).chain(names).collect()
     }
 
     pub(crate) fn networks_of<'a>(

@@ -16,6 +16,7 @@ use wire::audit::AUDIT_FILE;
 use wire::layout::{EXIT_EXPIRED, EXIT_OUR_FAULT};
 
 use crate::audit::{Audit, AuditFile};
+use crate::instance::Borrower;
 use crate::{
     Direct, Ended, Hosts, Proxy, ProxyLimits, Resolver, Server, build, instance, listen, sidecar,
     stop_requested,
@@ -48,9 +49,9 @@ enum ProxyPart {
     Instance {
         #[command(flatten)]
         lifetime: ProxyLifetime,
-        /// Listen only on sockets that the app's supervisor lends
-        #[arg(long)]
-        borrow: bool,
+        /// Listen only on sockets that the app's supervisor lends, and give the app these files
+        #[arg(long, num_args = 2, value_names = ["HOSTS", "RESOLV_CONF"])]
+        borrow: Option<Vec<String>>,
     },
     #[command(hide = true)]
     Control,
@@ -119,7 +120,8 @@ fn run(cli: ProxyCli) -> Result<Ended> {
                 let attend = |lifeline: &mut dyn BufRead| {
                     instance::control::relay(root, lifeline, io::stderr()).ok();
                 };
-                instance::run(root, until, borrow, audit, stop_requested(lifeline, attend)?).await
+                let borrower = borrow.map(|names| Borrower::listen(root, &names)).transpose()?;
+                instance::run(root, until, borrower, audit, stop_requested(lifeline, attend)?).await
             })
         }
         Some(ProxyPart::HostForward { lifetime: ProxyLifetime { until, lifeline }, ports }) => {

@@ -16,6 +16,7 @@ mod health;
 mod init;
 mod job;
 mod job_calls;
+mod lending;
 mod orders;
 mod owner;
 mod ports;

@@ -4,20 +4,18 @@ use std::fs::File;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Instant;
 
 use rustix::stdio::{dup2_stdin, dup2_stdout, stderr, stdin, stdout};
-use session_protocol::{At, Incoming, Request, Status, Stream};
+use session_protocol::{Incoming, Request, Status, Stream};
 use tokio::net::unix::pipe;
-use wire::lending::{AppSockets, MEETING_POINT};
 
 use crate::children::Children;
 use crate::job::Call;
 use crate::state::Init;
-use crate::{app, exec, files, job_calls, ports, tunnel};
+use crate::{app, exec, files, job_calls, lending, ports, tunnel};
 
 pub async fn serve_stdio(init: &Rc<Init>) -> io::Result<()> {
     let (input, output) = (stdin().try_clone_to_owned()?, stdout().try_clone_to_owned()?);
@@ -40,7 +38,7 @@ pub async fn serve(init: &Rc<Init>, input: OwnedFd, output: OwnedFd) -> io::Resu
 async fn answer(init: Rc<Init>, Incoming { request, input, output, mut controls }: Incoming) {
     match request {
         Request::Release(release) => output.reply(app::release(&init, release)),
-        Request::LendSockets => output.reply(lend_sockets().at(MEETING_POINT)),
+        Request::LendSockets => output.reply(lending::lend()),
         Request::Status => output.reply(Ok(status(&init))),
         Request::WaitPort(port) => tokio::select! {
             _ = ports::reach(port) => output.reply(Ok(())),
@@ -81,10 +79,6 @@ async fn answer(init: Rc<Init>, Incoming { request, input, output, mut controls 
             output.reply(reply.await);
         }
     }
-}
-
-fn lend_sockets() -> io::Result<()> {
-    AppSockets::new()?.send(UnixStream::connect(MEETING_POINT)?)
 }
 
 fn status(init: &Init) -> Status {

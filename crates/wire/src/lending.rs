@@ -15,6 +15,10 @@ use rustix::net::{
 /// Where `egress` waits for the sockets. It is gone before any app runs.
 pub const MEETING_POINT: &str = "/.paddock/control/.sockets";
 
+/// Files of the control volume that `egress` fills, each with the path at which the app has it.
+pub const NAME_FILES: [(&str, &str); 2] =
+    [(".etc-hosts", "/etc/hosts"), (".etc-resolv.conf", "/etc/resolv.conf")];
+
 const MAX_DESCRIPTORS: usize = 3;
 
 /// Those on which `egress` serves an app. None is bound yet.

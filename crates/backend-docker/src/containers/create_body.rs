@@ -51,7 +51,7 @@ impl ContainerSpec {
             ports,
             dns,
             dns_search,
-            extra_hosts,
+            network_disabled,
         } = self.clone();
         let ports: HashMap<_, _> = ports.iter().filter_map(|port| binding(port)).collect();
         let tmpfs = tmpfs.iter().filter_map(|entry| entry.split_once(':'));
@@ -85,7 +85,6 @@ impl ContainerSpec {
             port_bindings: Some(ports.clone()),
             dns: Some(dns),
             dns_search: Some(dns_search),
-            extra_hosts: Some(extra_hosts),
             ..HostConfig::default()
         };
         ContainerCreateBody {
@@ -97,6 +96,7 @@ impl ContainerSpec {
             working_dir,
             user: Some(user),
             env: Some(environment),
+            network_disabled: Some(network_disabled),
             stop_signal: Some(stop_signal),
             healthcheck: healthcheck.disable.then(|| HealthConfig {
                 test: Some(vec!["NONE".to_owned()]),

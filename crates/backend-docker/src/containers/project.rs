@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use model::plan::{self, EGRESS, HOST_FORWARD, Launch, PlannedService, Subnet, VolumeKind, Wiring};
-use model::spec::Text;
+use model::spec::{ServiceName, Text};
 use serde_json::{Value, json};
 use wire::disk::{self, Quota};
 use wire::layout::{CONTROL_DIR, FORWARD_DIR, STATE_DIR};
@@ -89,23 +89,20 @@ fn app(launch: &Launch, placed: &DockerPlacement, service: &PlannedService) -> C
         let ipv4_address = network.subnet.service_address(service);
         let aliases = service.aliases.iter().cloned().collect();
         container.networks.insert(network.name.clone(), Attachment { ipv4_address, aliases });
+        container.dns = vec![network.subnet.egress_address().to_string()];
     }
-    if let Some(subnet) = launch.placement.subnets_of(service).last() {
-        container.dns = vec![subnet.egress_address().to_string()];
-        if launch.placement.wiring == Wiring::Loopback {
-            container.extra_hosts = names_on(subnet, service);
-        }
-    }
+    container.network_disabled = launch.placement.wiring == Wiring::Loopback;
     container.network_mode = container.networks.is_empty().then(|| "none".to_owned());
     container.under(placed.runtime.as_ref())
 }
 
-/// With no network, the engine has no name server to know them.
-fn names_on(subnet: Subnet, service: &PlannedService) -> Vec<String> {
-    let own = service.hostname.iter().chain([&service.name]).map(ToString::to_string);
-    let own = own.chain(service.aliases.iter().cloned());
-    let own = own.map(|name| format!("{name}:{}", subnet.service_address(service)));
-    own.chain([format!("{EGRESS}:{}", subnet.egress_address())]).collect()
+/// The texts of the [name files](wire::lending::NAME_FILES) of an app with no network.
+fn name_files(subnet: Subnet, service: &PlannedService) -> [String; 2] {
+    let names = service.hostname.iter().chain([&service.name]).map(ServiceName::as_str);
+    let names = Vec::from_iter(names.chain(service.aliases.iter().map(String::as_str))).join(" ");
+    let (own, egress) = (subnet.service_address(service), subnet.egress_address());
+    let loopback = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback";
+    [format!("{loopback}\n{own}\t{names}\n{egress}\t{EGRESS}\n"), format!("nameserver {egress}\n")]
 }
 
 /// What `docker exec` should see. The app's own environment comes with its release.
@@ -162,7 +159,9 @@ fn egress(launch: &Launch, placed: &DockerPlacement) -> ContainerSpec {
     container.networks = internal.chain(uplink).collect();
     if launch.placement.wiring == Wiring::Loopback {
         container.network_mode = Some(DEFAULT_BRIDGE.to_owned());
-        container.command.push("--borrow".to_owned());
+        let app = &plan.services[0];
+        let files = launch.placement.subnets_of(app).take(1).flat_map(|it| name_files(it, app));
+        container.command.extend(["--borrow".to_owned()].into_iter().chain(files));
     }
     for (port, host_port) in launch.published() {
         container.ports.push(format!("127.0.0.1:{host_port}:{}", port.relay));

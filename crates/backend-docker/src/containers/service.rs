@@ -60,9 +60,10 @@ pub(crate) struct ContainerSpec {
     pub(crate) ports: Vec<String>,
     pub(crate) dns: Vec<String>,
     pub(crate) dns_search: Vec<String>,
-    /// `NAME:ADDRESS`.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(crate) extra_hosts: Vec<String>,
+    /// Even for the network `none` the engine takes longer than for the rest of a start. With this it
+    /// leaves the new namespace alone, and writes no `/etc/hosts`. Compose has no key for it.
+    #[serde(skip)]
+    pub(crate) network_disabled: bool,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -86,18 +86,6 @@ impl Engine {
         }
     }
 
-    /// The same for a program that replies on stderr, since its stdout is a log.
-    pub(crate) async fn run_replying_on_stderr(&self, container: &ContainerSpec) -> Result<Duplex> {
-        let name = self.create(container, Lifetime::WhileAttached).await?;
-        let AttachContainerResults { output, input } =
-            match self.attach_and_start(&name, false, true).await {
-                Err(error) => return self.then_remove(&name, Err(error)).await,
-                Ok(attached) => attached,
-            };
-        let replies = output.map_ok(LogOutput::into_bytes).map_err(io::Error::other);
-        Ok(Duplex { reader: Box::pin(StreamReader::new(replies)), writer: input })
-    }
-
     /// Runs a container of ours that prints JSON and ends.
     pub(crate) async fn ask<T: DeserializeOwned>(
         &self,
@@ -119,6 +107,13 @@ impl Engine {
     ) -> Result<Duplex> {
         let attached = self.attach_and_start(container, with_output, with_output).await?;
         Ok(duplex(attached.output, attached.input))
+    }
+
+    /// The same for a program that replies on stderr, since its stdout is a log.
+    pub(crate) async fn start_replying_on_stderr(&self, container: &str) -> Result<Duplex> {
+        let attached = self.attach_and_start(container, false, true).await?;
+        let replies = attached.output.map_ok(LogOutput::into_bytes).map_err(io::Error::other);
+        Ok(Duplex { reader: Box::pin(StreamReader::new(replies)), writer: attached.input })
     }
 
     async fn attach_and_start(

@@ -84,7 +84,7 @@ pub(super) fn mounts(
         .require(!host.masked_paths.is_empty(), "the kernel's files are not masked")
 }
 
-/// The engine lists `none` as a network, and joins no other to a container that is on it.
+/// The engine may list `none` as a network, and joins no other to a container that is on it.
 pub(super) fn no_network(container: &ContainerAnswer) -> Faults {
     let (mode, attached) =
         (&container.host_config.network_mode, &container.network_settings.networks);

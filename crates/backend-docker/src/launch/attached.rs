@@ -8,7 +8,7 @@ use wire::egress::ControlRequest;
 
 use super::{gate, gvisor};
 use crate::containers::ComposeProject;
-use crate::engine::Engine;
+use crate::engine::{Engine, Lifetime};
 use crate::placement::DockerPlacement;
 
 pub(super) async fn start(
@@ -20,6 +20,11 @@ pub(super) async fn start(
     let (service, mut ours) = (&plan.services[0], project.services);
     let app = ours.remove(service.name.as_str()).context("the plan has no app")?.for_one_session();
     ours.values_mut().for_each(|it| it.command.insert(1, "--lifeline=-".to_owned()));
+    // First, since that fills the control volume, from which the app may bind files.
+    let egress = match ours.get(EGRESS) {
+        Some(egress) => Some(engine.create(egress, Lifetime::WhileAttached).await?),
+        None => None,
+    };
     let session = async {
         let stdio = engine.run_attached(&app, true).await?;
         if placed.is_under_gvisor() {
@@ -29,8 +34,8 @@ pub(super) async fn start(
         Ok((Session::open(stdio.reader, stdio.writer).await?, None))
     };
     let egress = async {
-        let Some(egress) = ours.get(EGRESS) else { return Ok((None, None)) };
-        let mut control = ControlChannel::new(engine.run_replying_on_stderr(egress).await?);
+        let Some(egress) = &egress else { return Ok((None, None)) };
+        let mut control = ControlChannel::new(engine.start_replying_on_stderr(egress).await?);
         // Once it answers, it is also waiting for sockets.
         control.ask(&ControlRequest::Describe).await?;
         let sidecar = match ours.get(HOST_FORWARD) {

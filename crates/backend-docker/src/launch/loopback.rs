@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use anyhow::Result;
 use bollard::models::SystemInfo;
-use model::plan::Plan;
+use model::plan::{NAME_FILES, Plan, PlannedService};
 
 use super::networks::MASQUERADE;
 use crate::engine::{Engine, errors};
@@ -27,7 +27,12 @@ fn fits_on_loopback(plan: &Plan) -> bool {
         && plan.has_egress()
         && plan.runtime.is_none()
         && plan.forwards.is_empty()
-        && plan.services.iter().all(|service| !service.offline)
+        && plan.services.iter().all(|service| !service.offline && !has_own_name_file(service))
+}
+
+fn has_own_name_file(service: &PlannedService) -> bool {
+    let mounts = service.host_mounts.iter().map(|mount| &mount.to);
+    mounts.chain(service.files.iter().map(|file| &file.to)).any(|path| NAME_FILES.contains(path))
 }
 
 /// Another runtime may have a kernel of its own, and SELinux lets no container connect to another.

@@ -65,11 +65,13 @@ pub(crate) async fn place(
     // Neither is cut short, or the engine would finish it behind the clean-up.
     let (volumes, wired) = tokio::join!(volumes, wired);
     let (volumes, wired) = (volumes.into_iter().collect::<Result<Vec<_>>>()?, wired?);
+    let folder_of = |name| Some(volumes.iter().find(|it| it.name == name)?.mountpoint.clone());
     for service in &plan.services {
-        let name = VolumeKind::Files.one_of(&plan.name, &service.name);
-        if let Some(volume) = volumes.iter().find(|volume| volume.name == name) {
-            placed.file_folders.insert(service.name.clone(), volume.mountpoint.clone());
-        }
+        let folder = folder_of(VolumeKind::Files.one_of(&plan.name, &service.name));
+        placed.file_folders.extend(folder.map(|folder| (service.name.clone(), folder)));
+    }
+    if wired.wiring == Wiring::Loopback {
+        placed.names_folder = folder_of(VolumeKind::Control.of(&plan.name));
     }
     gate::create_shut(engine, plan).await?;
     let placement = Placement { host_ports, backend: serde_json::to_value(placed)?, ..wired };

@@ -6,7 +6,8 @@ use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use wire::lending::{AppSockets, MEETING_POINT};
+use wire::layout::CONTROL_DIR;
+use wire::lending::{AppSockets, MEETING_POINT, NAME_FILES};
 
 use crate::under;
 
@@ -16,7 +17,13 @@ pub struct Borrower {
 }
 
 impl Borrower {
-    pub fn listen(root: &Path) -> Result<Self> {
+    /// `names` has the text of each of the [`NAME_FILES`].
+    pub fn listen(root: &Path, names: &[String]) -> Result<Self> {
+        for ((file, _), text) in NAME_FILES.iter().zip(names) {
+            // In place, since the app's container may have mounted it by now.
+            fs::write(under(root, CONTROL_DIR).join(file), text)
+                .with_context(|| format!("cannot write {file}"))?;
+        }
         let path = under(root, MEETING_POINT);
         let listen = || {
             let listener = UnixListener::bind(&path)?;

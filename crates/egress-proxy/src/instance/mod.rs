@@ -20,7 +20,7 @@ use wire::Secret;
 use wire::egress::{ControlRequest, Description, Ending, Provision};
 use wire::layout::{CONTROL_DIR, FORWARD_DIR, STATE_DIR};
 
-use self::borrowing::Borrower;
+pub use self::borrowing::Borrower;
 use self::listeners::Listeners;
 use self::store::Store;
 use crate::audit::{Announcer, Audit};
@@ -32,11 +32,11 @@ use crate::{
     Dial, Direct, Ended, Hosts, Proxy, ProxyLimits, Questions, Resolver, Server, lock, unix_time,
 };
 
-/// `root` is `/` in a container. If it `borrows` the app's sockets, it serves on no others.
+/// `root` is `/` in a container. With a `borrower`, it serves on the app's sockets and no others.
 pub async fn run(
     root: &Path,
     until: u64,
-    borrows: bool,
+    borrower: Option<Borrower>,
     audit: Arc<Audit>,
     stop: impl Future<Output = ()>,
 ) -> Result<Ended> {
@@ -52,7 +52,7 @@ pub async fn run(
         store,
         deadline,
         alarm,
-        borrower: borrows.then(|| Borrower::listen(root)).transpose()?,
+        borrower,
         hosts: Arc::default(),
         interceptor: Arc::default(),
         questions: Arc::default(),

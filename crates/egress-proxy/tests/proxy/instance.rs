@@ -52,7 +52,7 @@ impl Volumes {
         let (root, log) = (self.0.path().to_owned(), Log::default());
         let ((stop, stopped), audit) = (oneshot::channel(), log.audit());
         let run = async move {
-            instance::run(&root, until, false, audit, async { drop(stopped.await) }).await
+            instance::run(&root, until, None, audit, async { drop(stopped.await) }).await
         };
         Running { stop, ended: tokio::spawn(run), log }
     }
