@@ -1,10 +1,11 @@
 """`verify` on the containers of `run` and Python, with a proxy and with no network at all."""
 
 import json
+from ipaddress import ip_network
 
 import pytest
 from harness import backend, images, lab
-from harness.engine import docker
+from harness.engine import docker, inspect
 from harness.manage import BINARY, Instance
 from harness.shell import run, wait_for
 from paddock import Pool, Sandbox, SandboxError, Secret
@@ -24,6 +25,8 @@ NEED_A_NETWORK = {
 if lab.ON_CLUSTER:
     # A pod always has a network, and so a seal to check.
     NEED_A_NETWORK -= {"seal", "uplink"}
+#: With a proxy. On Docker there is no bridge to seal.
+SKIPPED = {"online"} if lab.ON_CLUSTER else {"online", "seal"}
 
 
 @pytest.fixture(scope="module")
@@ -45,8 +48,9 @@ def proxied(module_manage):
 
 
 @pytest.fixture
-def alone():
-    with Sandbox(image=images.busybox(), manage=BINARY) as sandbox:
+def alone(request):
+    allow = getattr(request, "param", None)
+    with Sandbox(image=images.busybox(), allow=allow, manage=BINARY) as sandbox:
         yield sandbox
 
 
@@ -57,7 +61,7 @@ def seen(sandbox, status, **options):
 def test_one_with_a_proxy_passes_every_check(proxied):
     rows = checks(verify(proxied))
     assert {key: row["status"] for key, row in rows.items() if row["status"] != "pass"} == {
-        ("egress", "online"): "skipped"
+        ("egress", check): "skipped" for check in SKIPPED
     }
     assert ("egress", "hardening") in rows
     assert "MODEL_KEY: not in" in rows["app", "secrets"]["saw"] and KEY not in json.dumps(
@@ -71,10 +75,15 @@ def test_an_extended_deadline_is_the_granted_one(proxied):
 
 
 @pytest.mark.docker
-def test_one_with_a_proxy_and_a_second_network_fails(proxied, request):
-    (uplink,) = [name for name in proxied.resources("network") if "uplink" in name]
-    docker("network", "connect", uplink, proxied.container())
-    request.addfinalizer(lambda: docker("network", "disconnect", uplink, proxied.container()))
+def test_one_with_a_proxy_and_a_link_to_the_uplink_fails(proxied, request):
+    pid = backend.container(proxied.container()).pid
+    subnet = ip_network(inspect("bridge", "network")["IPAM"]["Config"][0]["Subnet"])
+    outer, inside = f"leak{pid}", ["nsenter", f"--net=/proc/{pid}/ns/net", "ip"]
+    peer = ["peer", "name", "leak", "netns", pid]
+    run("ip", "link", "add", outer, "up", "master", "docker0", "type", "veth", *peer)
+    request.addfinalizer(lambda: run("ip", "link", "delete", outer))
+    run(*inside, "address", "add", f"{subnet[-2]}/{subnet.prefixlen}", "dev", "leak")
+    run(*inside, "link", "set", "dev", "leak", "up")
     assert rows_with("fail", verify(proxied, code=1)) >= {"networks", "host", "uplink"}
 
 
@@ -86,7 +95,7 @@ def test_a_pools_sandbox_is_held_to_what_it_was_taken_with():
     ):
         rows = {row.check: row for row in sandbox.verify().checks}
         others = {name: row.saw for name, row in rows.items() if row.status != "pass"}
-        assert list(others) == ["online"], others
+        assert set(others) == SKIPPED, others
         assert rows["deadline"].saw.startswith(("in 9m", "in 10m"))
         sandbox.spawn(["sh", "-c", "sleep 60; :", KEY])
         assert list(seen(sandbox, "fail")) == ["secrets"]
@@ -113,6 +122,7 @@ def test_one_with_no_network_skips_only_what_it_lacks(alone, manage):
 
 
 @pytest.mark.docker
+@pytest.mark.parametrize("alone", [None, []], ids=["no proxy", "a proxy"], indirect=True)
 def test_an_interface_that_only_the_kernel_knows_of_fails(alone, manage):
     pid = backend.container(Instance(alone.name, manage).container()).pid
     inside, outer = ["nsenter", f"--net=/proc/{pid}/ns/net"], f"leak{pid}"
@@ -128,7 +138,7 @@ def test_an_interface_that_only_the_kernel_knows_of_fails(alone, manage):
     run(*inside, "ip", "address", "add", "10.98.0.2/30", "dev", "leak")
     run(*inside, "ip", "route", "add", "default", "via", "10.98.0.1")
     failed = seen(alone, "fail")
-    assert set(failed) == {"networks", "host"}
+    assert set(failed) - {"uplink"} == {"networks", "host"}
     assert "routes to" in failed["networks"] and "reached by: TCP, UDP" in failed["host"]
 
 

@@ -2,10 +2,11 @@
 
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use egress_proxy::instance::{self, control};
+use egress_proxy::instance::{self, Borrower, control};
 use egress_proxy::under;
 use egress_proxy::{Ended, listen};
 use serde_json::{Value, json};
@@ -16,6 +17,7 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use wire::audit::Reason;
 use wire::egress::{Ending, HOSTS_FILE, Reply};
 use wire::layout::{CONTROL_DIR, DEADLINE_FILE, ENDING_FILE, HOST_CHANGES_FILE, STATE_DIR};
+use wire::lending::{AppSockets, MEETING_POINT};
 
 use crate::rig::{Log, SHORT, loopback, pass, rest, send, soon};
 
@@ -49,10 +51,14 @@ impl Volumes {
     }
 
     fn start(&self, until: u64) -> Running {
+        self.start_with(until, None)
+    }
+
+    fn start_with(&self, until: u64, borrower: Option<Borrower>) -> Running {
         let (root, log) = (self.0.path().to_owned(), Log::default());
         let ((stop, stopped), audit) = (oneshot::channel(), log.audit());
         let run = async move {
-            instance::run(&root, until, None, audit, async { drop(stopped.await) }).await
+            instance::run(&root, until, borrower, audit, async { drop(stopped.await) }).await
         };
         Running { stop, ended: tokio::spawn(run), log }
     }
@@ -121,6 +127,23 @@ async fn only_the_first_provision_replaces_the_deadline_which_may_come_sooner() 
     assert_eq!(first.unwrap().deadline, until);
     assert!(volumes.ask(provision(json!({ "one_off_until": until + 600 }))).await.is_err());
     assert_eq!(running.wait().await, Ended::Expired);
+}
+
+#[tokio::test]
+async fn a_borrower_serves_on_no_socket_of_its_own_and_takes_no_late_loan() {
+    let inside = json!({"internal": ["127.77.0.2"]});
+    let offline = json!({"internal": ["127.77.0.2"], "offline": ["127.77.0.3"]});
+    for (is_lent, request, refusal) in [(false, inside, "lent no"), (true, offline, "loopback")] {
+        let volumes = Volumes::new();
+        let borrower = Borrower::listen(volumes.0.path(), &[]).unwrap();
+        let _running = volumes.start_with(now() + 600, Some(borrower));
+        let lend = || AppSockets::new()?.send(UnixStream::connect(volumes.path(MEETING_POINT))?);
+        assert!(!is_lent || lend().is_ok());
+        assert!(volumes.ask(provision(request)).await.unwrap_err().contains(refusal));
+        assert!(lend().is_err());
+        assert!(volumes.ask(provision(json!({}))).await.is_err());
+        assert!(!volumes.ask(json!("describe")).await.unwrap().provisioned);
+    }
 }
 
 #[tokio::test]
