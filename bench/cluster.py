@@ -17,8 +17,8 @@ from harness import images
 from harness.cluster import api, control
 from harness.manage import BINARY, Instance, Manage
 from harness.shell import wait_for
-from instances import row
 from paddock import Sandbox
+from ratios import HEADING, Rounds, row
 
 #: A call on an open client is cheap, so it is measured this many times more.
 OFTEN = 20
@@ -68,38 +68,36 @@ def starts(manage: Manage, rounds: int) -> None:
         manage("stop", box)
         times["stopped"].append(seconds(partial(manage, "start", box)))
         manage("rm", box, "--yes")
-    bare, claimed, new, stopped = (median(samples) for samples in times.values())
-    row("`start` of a new instance", new, "a bare pod", bare, 1.5)
-    row("`start` of a new instance", new, "a bare pod with a new claim", claimed, 1.5)
-    row("`start` of a stopped instance", stopped, "a bare pod", bare, 1.5)
+    bare, claimed, new, stopped = times.values()
+    for what, ours, peer, theirs in [
+        ("a new instance", new, "a bare pod", bare),
+        ("a new instance", new, "one with a new claim", claimed),
+        ("a stopped instance", stopped, "a bare pod", bare),
+    ]:
+        row(f"`start` of {what}", peer, [*zip(ours, theirs, strict=True)], 1.5)
 
 
 def open_client(manage: Manage, rounds: int) -> None:
     box = manage.start()
     command = ["exec", f"paddock-{box}", "--container=app", "--", "true"]
-    ours, theirs = [], []
+    results = Rounds()
     with Sandbox(box.name, manage=BINARY) as sandbox:
 
         def call() -> None:
             assert sandbox.execute(["true"]).exit_code == 0
 
         for _ in range(rounds):
-            ours += [seconds(call) for _ in range(OFTEN)]
-            theirs.append(seconds(partial(api.kubectl, *command)))
+            ours = median(seconds(call) for _ in range(OFTEN))
+            results.append((ours, seconds(partial(api.kubectl, *command))))
     manage("rm", box, "--yes")
-    fast, slow = median(ours), median(theirs)
-    verdict = "met" if slow / fast >= 20 else "missed"
-    print(
-        f"| A call on an open client | {fast * 1000:.1f} ms | `kubectl exec`: {slow * 1000:.0f} ms "
-        f"| {slow / fast:.0f}× faster | 20× faster, {verdict} |"
-    )
+    row("A call on an open client", "`kubectl exec`", results, faster=20)
 
 
 def many(manage: Manage, count: int) -> str:
     boxes = [manage.instance() for _ in range(count)]
     times = [seconds(partial(manage, "start", box)) for box in boxes]
     first, last = median(times[:3]), median(times[-3:])
-    row(f"`start`, the last three of {count}", last, "the first three", first, 1.5)
+    row(f"`start`, the last three of {count}", "the first three", [(last, first)], 1.5)
     nodes = Counter(node_of(box).name for box in boxes)
     working = sum(box.exec("true", code=None).code == 0 for box in boxes)
     places = " and ".join(f"{number} on {node}" for node, number in sorted(nodes.items()))
@@ -141,7 +139,7 @@ def main() -> None:
     parser.add_argument("--instances", type=int, default=40, help="0 skips that part")
     parser.add_argument("--idle", type=float, default=60, help="seconds to watch an idle sandbox")
     options = parser.parse_args()
-    print("| What | Ours | Baseline | Ratio | Target |\n|---|---|---|---|---|")
+    print(HEADING)
     with ExitStack() as cleanup:
         manage = Manage(Path(cleanup.enter_context(tempfile.TemporaryDirectory())), cleanup)
         manage.write("sandbox.yaml", idle(egress=["api.lab.example"]))

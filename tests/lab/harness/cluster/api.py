@@ -52,10 +52,15 @@ def delete(path: str, grace: int | None = None) -> None:
 def watch(path: str, **labels: str) -> Iterator[Any]:
     """Each object as it is, then as it changes, until the server ends the watch."""
     with closing(_connect(timeout=None)) as link:
-        link.request("GET", f"{path}?watch=1&{_selector(labels)}")
+        # With no version, the server waits for its cache to catch up with etcd, which for a kind
+        # that nobody writes takes an etcd that reports its progress.
+        link.request("GET", f"{path}?watch=1&resourceVersion=0&{_selector(labels)}")
         for line in link.getresponse():
-            if (event := json.loads(line)).get("type") in ("ADDED", "MODIFIED"):
+            event = json.loads(line)
+            if event.get("type") in ("ADDED", "MODIFIED"):
                 yield event["object"]
+            elif event.get("type") != "DELETED":
+                raise Refused(event.get("object", event)["code"], line.decode())
 
 
 def is_ready() -> bool:
