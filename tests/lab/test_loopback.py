@@ -67,9 +67,20 @@ def test_its_ports_close_with_egress():
         wait_for(lambda: not listeners(app), "the ports to close")
 
 
-def test_with_a_forward_it_has_networks_and_keeps_that_port_for_its_own_server(manage):
-    config = {"image": images.busybox(), "forwards": {"db": {"to": "lan1.lab.example:5432"}}}
-    with Sandbox(file=manage.write("forward.yaml", config), manage=BINARY) as sandbox:
-        assert len(engine.find("network", instance=sandbox.name)) == 2
-        assert sandbox.execute(["httpd", "-p", "5432"]).exit_code == 0
+@pytest.mark.parametrize(
+    "settings", [{"forwards": {"db": {"to": "lan1.lab.example:443"}}}, {"port": 8000}], ids=str
+)
+def test_with_a_forward_or_a_port_it_has_a_network_and_all_its_ports(manage, settings):
+    file = manage.write("server.yaml", {"image": images.busybox(), "egress": [HOST], **settings})
+    with Sandbox(file=file, manage=BINARY) as sandbox:
+        assert sandbox.execute(["httpd", "-p", "443"]).exit_code == 0
         assert {it.check: it.status for it in sandbox.verify().checks}["seal"] == "pass"
+
+
+def test_an_upstream_proxy_is_not_reached_over_a_bridge_that_strangers_share(manage):
+    settings = {"image": images.busybox(), "upstream_proxy": "http://lan1.lab.example:3128"}
+    with Sandbox(file=manage.write("up.yaml", settings), allow=[HOST], manage=BINARY) as sandbox:
+        joined = engine.inspect(part(sandbox, "egress"))["NetworkSettings"]["Networks"]
+        assert list(joined) == engine.find("network", instance=sandbox.name) != []
+        assert sandbox.verify() and ("tcp", 3128) in listeners(part(sandbox, "app"))
+    assert engine.find("network", instance=sandbox.name) == []

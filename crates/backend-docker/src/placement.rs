@@ -13,7 +13,7 @@ use wire::lending::NAME_FILES;
 /// Running containers of earlier releases bind it by this name.
 pub(crate) const GATE: &str = "ticket";
 
-/// The uplink of an `egress` that listens on nothing there, and so needs none of its own.
+/// It can be the uplink of a proxy that listens on nothing there.
 pub(crate) const DEFAULT_BRIDGE: &str = "bridge";
 
 #[derive(Debug, Default, Serialize, Deserialize)]

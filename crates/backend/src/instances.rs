@@ -74,6 +74,10 @@ pub struct PlacementRequest<'a> {
     /// The user's own choice for the first published port.
     pub host_port: Option<u16>,
     pub refused_ports: &'a [u16],
+    /// The settings name a port that an app serves, so even as a one-off it has more than loopback.
+    pub is_server: bool,
+    /// `egress` talks to an upstream proxy in the clear, which no other container may overhear.
+    pub has_upstream_proxy: bool,
     pub predecessor: Predecessor<'a>,
 }
 

@@ -15,10 +15,10 @@ from collections.abc import Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from itertools import count
+from queue import SimpleQueue
 from typing import IO, Any, NamedTuple, TypeVar, cast
 
 from ._errors import EndedError, SandboxError, WorkspaceError, from_reply
-from ._outbox import Outbox
 from ._results import Evaluation, Result
 
 T = TypeVar("T")
@@ -102,11 +102,12 @@ class Bridge:
         self.ending: str | None = None
         self._numbers = count()
         self._last_words: deque[str] = deque(maxlen=20)
-        self._outbox = Outbox(cast(IO[bytes], self._child.stdin))
+        self._outbox: SimpleQueue[tuple[bytes, bytes] | None] = SimpleQueue()
         self._calls: dict[int, Call] = {}
         self._calls_lock = threading.Lock()
         self._logger = threading.Thread(target=self._log_messages, daemon=True)
         self._logger.start()
+        threading.Thread(target=self._write_requests, daemon=True).start()
         self._reader = threading.Thread(target=self._read_replies, daemon=True)
         self._reader.start()
 
@@ -122,7 +123,7 @@ class Bridge:
             if self.ending is not None:
                 raise EndedError(self.ending)
             self._calls[call.number] = call
-        self._outbox.send(lines, data)
+        self._outbox.put((lines, data))
         return call
 
     def tell(
@@ -134,11 +135,11 @@ class Bridge:
     ) -> None:
         """The same with no answer. This never blocks, so a finalizer may call it."""
         number = next(self._numbers) if number is None else number
-        self._outbox.post(_request(number, on, operation, arguments, 0))
+        self._outbox.put((_request(number, on, operation, arguments, 0), b""))
 
     def end(self) -> None:
         """Returns once the last changes have come back, or it has been logged that they did not."""
-        self._outbox.close()
+        self._outbox.put(None)
         # A process that a library forked can keep the pipe from ending.
         self._child.terminate()
         self._reader.join()
@@ -151,13 +152,21 @@ class Bridge:
             pipe = cast(IO[bytes], self._child.stdin).fileno()
             os.dup2(nothing.fileno(), pipe, inheritable=False)
 
+    def _write_requests(self) -> None:
+        """On a thread, since an interrupt in the middle of a write would break the framing."""
+        with suppress(BrokenPipeError), cast(IO[bytes], self._child.stdin) as pipe:
+            while message := self._outbox.get():
+                pipe.writelines(message)
+                pipe.flush()
+                del message
+
     def _read_replies(self) -> None:
         try:
             with cast(IO[bytes], self._child.stdout) as pipe:
                 while self._read_reply(pipe):
                     pass
         finally:
-            self._outbox.close()
+            self._outbox.put(None)
             self._child.wait()
             self._logger.join()
             _, found, cause = "\n".join(self._last_words).rpartition("error: ")

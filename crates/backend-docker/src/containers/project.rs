@@ -158,7 +158,7 @@ fn egress(launch: &Launch, placed: &DockerPlacement) -> ContainerSpec {
     let uplink = placed.uplink.iter().map(|network| attach(network, Vec::new()));
     container.networks = internal.chain(uplink).collect();
     if launch.placement.wiring == Wiring::Loopback {
-        container.network_mode = Some(DEFAULT_BRIDGE.to_owned());
+        container.network_mode = placed.uplink.is_none().then(|| DEFAULT_BRIDGE.to_owned());
         let app = &plan.services[0];
         let files = launch.placement.subnets_of(app).take(1).flat_map(|it| name_files(it, app));
         container.command.extend(["--borrow".to_owned()].into_iter().chain(files));

@@ -1,5 +1,7 @@
 //! The command lines of Compose and of the Docker client.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, anyhow};
 use futures_util::future::BoxFuture;
 use host::process;
@@ -9,8 +11,16 @@ use serde_json::Value;
 use tempfile::TempDir;
 use tokio::process::Command;
 
+use super::endpoint::config_dir;
 use super::{Engine, TIMEOUT};
 use crate::containers::ComposeProject;
+
+const PLUGIN_FOLDERS: [&str; 4] = [
+    "/usr/local/lib/docker",
+    "/usr/local/libexec/docker",
+    "/usr/lib/docker",
+    "/usr/libexec/docker",
+];
 
 /// The Compose that is installed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -21,12 +31,17 @@ pub(super) enum Compose {
 
 impl Compose {
     async fn find() -> Result<Self> {
-        if process::output(Self::Plugin.command().arg("version")).await.is_ok() {
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let is_on_path = |name| std::env::split_paths(&path).any(|it| it.join(name).is_file());
+        let mut folders = PLUGIN_FOLDERS.iter().map(PathBuf::from).chain([config_dir()]);
+        let is_in_place = folders.any(|it| it.join("cli-plugins/docker-compose").is_file());
+        // Asking either one takes up to a third of a start, so that is left for an unusual place.
+        if (is_in_place && is_on_path("docker"))
+            || process::output(Self::Plugin.command().arg("version")).await.is_ok()
+        {
             return Ok(Self::Plugin);
         }
-        // Asking the standalone one for its version would take as long as a third of a start.
-        let path = std::env::var_os("PATH").unwrap_or_default();
-        if std::env::split_paths(&path).any(|folder| folder.join("docker-compose").is_file()) {
+        if is_on_path("docker-compose") {
             return Ok(Self::Standalone);
         }
         Err(anyhow!("Docker Compose is not installed")

@@ -100,7 +100,7 @@ fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-fn config_dir() -> PathBuf {
+pub(super) fn config_dir() -> PathBuf {
     let default = || env::home_dir().unwrap_or_default().join(".docker");
     variable("DOCKER_CONFIG").map_or_else(default, PathBuf::from)
 }

@@ -83,7 +83,7 @@ impl Inspector for Engine {
 
 fn uplink<'a>(launch: &Launch, placed: &'a DockerPlacement) -> Option<&'a str> {
     let own = placed.uplink.as_ref().map(|network| network.name.as_str());
-    if launch.placement.wiring == Wiring::Loopback { Some(DEFAULT_BRIDGE) } else { own }
+    own.or((launch.placement.wiring == Wiring::Loopback).then_some(DEFAULT_BRIDGE))
 }
 
 async fn container(engine: &Engine, plan: &Plan, service: &str) -> Result<ContainerAnswer> {

@@ -1,9 +1,10 @@
-//! Decides whether a one-off can do without networks of its own, which take longer than all else.
+//! Decides which networks a one-off can do without, since they take longer than all else.
 
 use std::fs;
 use std::net::IpAddr;
 
 use anyhow::Result;
+use backend::PlacementRequest;
 use bollard::models::SystemInfo;
 use model::plan::{NAME_FILES, Plan, PlannedService};
 
@@ -11,13 +12,26 @@ use super::networks::MASQUERADE;
 use crate::engine::{Engine, errors};
 use crate::placement::DEFAULT_BRIDGE;
 
-/// The engine looks up what lies behind this stub by itself.
-const SYSTEMD_RESOLVED: &str = "127.0.0.53";
+/// Whether the app needs none.
+pub(super) async fn suits(
+    engine: &Engine,
+    plan: &Plan,
+    request: PlacementRequest<'_>,
+) -> Result<bool> {
+    Ok(!request.is_server && fits_on_loopback(plan) && can_lend_sockets(engine.info().await?))
+}
 
-pub(super) async fn suits(engine: &Engine, plan: &Plan) -> Result<bool> {
-    Ok(fits_on_loopback(plan)
-        && can_lend_sockets(engine.info().await?)
-        && default_bridge_leads_out(engine).await?)
+/// Whether its `egress` fares on the engine's default bridge as it would on an uplink of its own.
+pub(super) async fn may_share_an_uplink(
+    engine: &Engine,
+    request: PlacementRequest<'_>,
+) -> Result<bool> {
+    let resolvers = || fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
+    if request.has_upstream_proxy || !engine.endpoint.is_local() || !are_elsewhere(&resolvers()) {
+        return Ok(false);
+    }
+    let bridge = errors::found(engine.docker.inspect_network(DEFAULT_BRIDGE, None).await)?;
+    Ok(bridge.and_then(|it| it.options?.remove(MASQUERADE)).as_deref() == Some("true"))
 }
 
 /// A forward would take its port from the app's own servers. And `egress` knows an offline service
@@ -41,22 +55,12 @@ fn can_lend_sockets(info: &SystemInfo) -> bool {
         && !info.security_options.iter().flatten().any(|it| it.starts_with("name=selinux"))
 }
 
-async fn default_bridge_leads_out(engine: &Engine) -> Result<bool> {
-    let resolvers = || fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
-    if !engine.endpoint.is_local() || !reach_the_default_bridge(&resolvers()) {
-        return Ok(false);
-    }
-    let bridge = errors::found(engine.docker.inspect_network(DEFAULT_BRIDGE, None).await)?;
-    Ok(bridge.and_then(|it| it.options?.remove(MASQUERADE)).as_deref() == Some("true"))
-}
-
-/// There, the engine puts a public resolver in place of those on the host's loopback.
-fn reach_the_default_bridge(resolv_conf: &str) -> bool {
-    let servers = resolv_conf.lines().filter_map(|it| Some(it.strip_prefix("nameserver")?.trim()));
-    let servers = Vec::from_iter(servers);
-    let is_elsewhere =
-        |server: &&str| matches!(server.parse(), Ok(IpAddr::V4(at)) if !at.is_loopback());
-    servers == [SYSTEMD_RESOLVED] || (!servers.is_empty() && servers.iter().all(is_elsewhere))
+/// On its default bridge, the engine replaces a resolver on the host's loopback with another.
+fn are_elsewhere(resolv_conf: &str) -> bool {
+    let servers = resolv_conf.lines().filter_map(|it| it.strip_prefix("nameserver"));
+    let servers = Vec::from_iter(servers.map(|server| server.trim().parse()));
+    !servers.is_empty()
+        && servers.iter().all(|it| matches!(it, Ok(IpAddr::V4(at)) if !at.is_loopback()))
 }
 
 #[cfg(test)]
@@ -101,13 +105,13 @@ mod tests {
     fn a_resolver_that_the_default_bridge_would_lose_is_kept() {
         for (file, is_reached) in [
             ("search example.com\nnameserver\t192.0.2.53\r\nnameserver 192.0.2.54", true),
-            ("# nameserver 127.0.0.1\nnameserver 127.0.0.53\noptions edns0\n", true),
-            ("nameserver 127.0.0.1\n", false),
+            ("# nameserver 127.0.0.1\nnameserver 192.0.2.53\noptions edns0\n", true),
+            ("nameserver 127.0.0.53\n", false),
             ("nameserver 127.0.0.1\nnameserver 192.0.2.53\n", false),
             ("nameserver 2001:db8::53\n", false),
             ("", false),
         ] {
-            assert_eq!(reach_the_default_bridge(file), is_reached, "{file}");
+            assert_eq!(are_elsewhere(file), is_reached, "{file}");
         }
     }
 }

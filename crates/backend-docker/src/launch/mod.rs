@@ -13,6 +13,8 @@ mod networks;
 mod ports;
 mod subnets;
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, anyhow};
 use backend::{
     Container, HeadStart, Parts, PlacementRequest, Predecessor, Reservation, Snapshot, StartCheck,
@@ -51,10 +53,13 @@ pub(crate) async fn place(
         if plan.has_egress() {
             placed.egress_image = OwnImage::Egress.ensure(engine).await?;
         }
-        if loopback::suits(engine, plan).await? {
+        if loopback::suits(engine, plan, request).await? {
+            if !loopback::may_share_an_uplink(engine, request).await? {
+                networks::create(engine, plan, &BTreeSet::new(), &mut placed).await?;
+            }
             return Ok(Placement::on_loopback(plan, Wiring::Loopback, request.deadline));
         }
-        networks::create(engine, plan, &mut placed).await?;
+        networks::create(engine, plan, &plan.networks, &mut placed).await?;
         anyhow::Ok(Placement {
             deadline: request.deadline,
             internal: placed.internal.iter().map(|(name, it)| (name.clone(), it.subnet)).collect(),

@@ -1,6 +1,6 @@
 //! Creates an instance's networks, and seals them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Context, Result, anyhow};
 use bollard::models::{Ipam, IpamConfig, NetworkCreateRequest};
@@ -8,6 +8,7 @@ use futures_util::future::try_join_all;
 use host::random;
 use ipnet::Ipv4Net;
 use model::plan::{Plan, Subnet};
+use model::spec::ServiceName;
 use report::Hint;
 
 use super::subnets;
@@ -24,9 +25,11 @@ const GATEWAY_MODE: &str = "com.docker.network.bridge.gateway_mode_ipv4";
 pub(super) const MASQUERADE: &str = "com.docker.network.bridge.enable_ip_masquerade";
 const ATTEMPTS: usize = 8;
 
+/// The uplink, and the `internal` ones.
 pub(super) async fn create(
     engine: &Engine,
     plan: &Plan,
+    internal: &BTreeSet<ServiceName>,
     placed: &mut DockerPlacement,
 ) -> Result<()> {
     if !plan.has_egress() {
@@ -45,10 +48,9 @@ pub(super) async fn create(
     let mtu = default.and_then(|network| network.options.as_ref()?.get(MTU).cloned());
 
     let maker = NetworkMaker { engine, plan, taken, mtu };
-    let internal = plan.networks.iter().map(|name| maker.make(format!("net_{name}"), true));
-    let (internal, uplink) =
-        tokio::join!(try_join_all(internal), maker.make("uplink".to_owned(), false));
-    placed.internal = plan.networks.iter().cloned().zip(internal?).collect();
+    let made = internal.iter().map(|name| maker.make(format!("net_{name}"), true));
+    let (made, uplink) = tokio::join!(try_join_all(made), maker.make("uplink".to_owned(), false));
+    placed.internal = internal.iter().cloned().zip(made?).collect();
     placed.uplink = Some(uplink?);
     Ok(())
 }

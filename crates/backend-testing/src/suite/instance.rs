@@ -38,6 +38,8 @@ impl TestInstance<'_> {
             deadline,
             host_port: None,
             refused_ports: &[],
+            is_server: false,
+            has_upstream_proxy: false,
             predecessor: Predecessor::None,
         })
     }

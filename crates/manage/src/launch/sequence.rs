@@ -80,10 +80,16 @@ impl Sequence<'_> {
                 self.instance.refresh().await?.stop().await?;
                 copies::discard_unseen(start.earlier, plan).await?;
             }
+            let spec = &self.record.spec;
             let request = PlacementRequest {
                 deadline: self.values.deadline,
-                host_port: self.record.spec.host_port,
+                host_port: spec.host_port,
                 refused_ports: &refused_ports,
+                is_server: spec
+                    .services
+                    .iter()
+                    .any(|it| it.ports.iter().flatten().next().is_some()),
+                has_upstream_proxy: spec.upstream_proxy.is_some(),
                 predecessor: self.predecessor(),
             };
             let Reservation { placement, locks: _locks, head_start } =
