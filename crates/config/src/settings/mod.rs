@@ -125,7 +125,10 @@ impl MergedSettings {
         settings.apply_file(file, &source.flags, source.found.as_ref(), None, compose).await?;
         settings.finish(source)?;
         if let ([_], Some(_)) = (&settings.spec.services[..], &flags.program) {
+            // None is published in any case, but one that is named gives the sandbox a network.
+            let ports = settings.spec.services[0].ports.take();
             FlagValue::Idle.apply(&mut settings.spec)?;
+            settings.spec.services[0].ports = ports;
         }
         ensure!(
             settings.spec.services.len() == 1,
