@@ -52,6 +52,9 @@ pub enum FileOperation {
     List,
     /// Lists everything below a folder, parents first.
     Tree,
+    /// The same in [`Listed`] items, and watches the folder from then on. Replies the listing's
+    /// version. If that is the known one, nothing differs, and the items are to be ignored.
+    WatchedTree(TreeQuery),
     /// Lists the entries that match. Replies whether there were more than [`MAX_FOUND`].
     Glob {
         pattern: String,
@@ -79,6 +82,23 @@ pub enum FileOperation {
     },
     /// Takes a tar archive and replies [`Skipped`].
     Unpack,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TreeQuery {
+    /// The version of the listing that the client has.
+    pub known: Option<u64>,
+    /// Whether the walk may be spared if the watch has seen nothing.
+    pub trusts_watch: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Listed {
+    Entry(Entry),
+    /// Stands for the entries that the known listing has directly in this folder.
+    Unchanged(String),
 }
 
 /// Why a container ends.
@@ -189,7 +209,7 @@ pub struct Exit {
 pub const EXIT_TIMED_OUT: u8 = 124;
 
 /// A file, folder or link in a sandbox.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Entry {
     /// Relative to the folder that was asked about.
@@ -207,7 +227,7 @@ pub struct Entry {
     pub link: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum EntryKind {

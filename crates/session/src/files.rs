@@ -1,13 +1,14 @@
 //! File operations. They work before the release too.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use session_protocol::{
-    CHUNK, CallEvent, Entry, Failure, FailureKind, FileOperation, Match, Receiver, Request, Search,
-    Sender, Skipped, Stream,
+    CHUNK, CallEvent, Entry, Failure, FailureKind, FileOperation, Listed, Match, Receiver, Request,
+    Search, Sender, Skipped, Stream, TreeQuery,
 };
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
@@ -15,6 +16,8 @@ use super::{Session, decode, malformed, reply};
 
 /// About a million entries.
 const MAX_LISTING: usize = 192 << 20;
+/// What an entry takes of that beside its paths, at the least.
+const ENTRY_BYTES: usize = 64;
 
 /// The results of a search.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -23,6 +26,47 @@ pub struct Found<T> {
     pub items: Vec<T>,
     /// Whether there may be more: a search stops at 10,000 results, and at a huge line.
     pub truncated: bool,
+}
+
+/// What [`Session::watched_tree`] last found.
+pub struct KnownTree {
+    version: u64,
+    /// The entries of each folder that has any, parents first.
+    folders: Vec<Vec<Entry>>,
+}
+
+impl KnownTree {
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.folders.iter().flatten()
+    }
+
+    fn new(version: u64, items: Vec<Listed>, earlier: Option<Self>) -> Result<Self> {
+        let earlier = earlier.into_iter().flat_map(|it| it.folders);
+        let mut earlier: HashMap<_, _> =
+            earlier.map(|entries| (folder_of(&entries[0]).to_owned(), entries)).collect();
+        let mut folders: Vec<Vec<Entry>> = Vec::new();
+        for item in items {
+            match (item, folders.last_mut()) {
+                (Listed::Unchanged(it), _) => {
+                    folders.push(earlier.remove(&it).ok_or_else(malformed)?)
+                }
+                (Listed::Entry(it), Some(last)) if folder_of(&last[0]) == folder_of(&it) => {
+                    last.push(it)
+                }
+                (Listed::Entry(it), _) => folders.push(vec![it]),
+            }
+        }
+        Ok(Self { version, folders })
+    }
+
+    fn bytes(&self) -> usize {
+        let link = |entry: &Entry| entry.link.as_ref().map_or(0, String::len);
+        self.entries().map(|entry| ENTRY_BYTES + entry.path.len() + link(entry)).sum()
+    }
+}
+
+fn folder_of(entry: &Entry) -> &str {
+    entry.path.rsplit_once('/').map_or("", |(folder, _)| folder)
 }
 
 impl Session {
@@ -38,6 +82,25 @@ impl Session {
     /// Everything below `path`, parents first. It does not enter a folder whose mode lacks `u+rx`.
     pub async fn tree(&self, path: &str) -> Result<Vec<Entry>> {
         Ok(self.collect::<_, ()>(path, FileOperation::Tree).await?.0)
+    }
+
+    /// The same for a client that asks again: only the folders that differ from `known` travel.
+    /// Also returns whether none does. With `trusts_watch`, a tree without events is not walked.
+    pub async fn watched_tree(
+        &self,
+        path: &str,
+        known: Option<KnownTree>,
+        trusts_watch: bool,
+    ) -> Result<(KnownTree, bool)> {
+        let query = TreeQuery { known: known.as_ref().map(|it| it.version), trusts_watch };
+        let (items, version) = self.collect(path, FileOperation::WatchedTree(query)).await?;
+        let tree = match known {
+            Some(known) if known.version == version => return Ok((known, true)),
+            earlier => KnownTree::new(version, items, earlier)?,
+        };
+        // It could otherwise grow by a whole listing at each call.
+        ensure!(tree.bytes() <= MAX_LISTING, "{path} holds too many files to list");
+        Ok((tree, false))
     }
 
     pub async fn glob(&self, path: &str, pattern: &str) -> Result<Found<Entry>> {

@@ -17,7 +17,7 @@ use session_protocol::{
 use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use self::deadline::WorkDeadline;
-pub use self::files::Found;
+pub use self::files::{Found, KnownTree};
 pub use self::job::{Attachment, JobOutput};
 pub use self::process::{Captured, DEFAULT_OUTPUT_LIMIT, Output, Process, ProcessOutput};
 pub use self::tunnel::{Tunnel, TunnelOutput};

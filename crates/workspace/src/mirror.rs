@@ -14,11 +14,13 @@ use report::Hint;
 use session::Session;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::io::SyncIoBridge;
+use tree_watch::Watch;
 use wire::layout::WORKSPACE_DIR;
 
 use crate::changes::Changes;
 use crate::host_side::{HostSide, PendingChanges};
 use crate::receive::fetch::{self, PIPE};
+use crate::sandbox_view::{Look, SandboxView};
 use crate::scan::ScanExtent;
 use crate::send::outgoing::{CLOCK_TICK, OutgoingChanges};
 use crate::store::{RecordKind, UndoStore};
@@ -28,6 +30,9 @@ use crate::tree::folder::HostFolder;
 use crate::tree::listing::{TreeListing, is_within};
 use crate::tree::selection::Selection;
 
+/// The times of this many files are read without a change of threads.
+const FILES_AT_A_GLANCE: usize = 128;
+
 /// Serves one container. Its disk work runs on other threads, which share the host's half.
 pub struct Mirror {
     host: Arc<Mutex<HostSide>>,
@@ -35,6 +40,18 @@ pub struct Mirror {
     is_fresh: bool,
     /// Kept until [`set_container`](Self::set_container), which reads the secrets that it names.
     spec: Option<Spec>,
+    /// `None` unless it watches.
+    view: Option<SandboxView>,
+    /// What the last `send` came to. It holds while the host and the baseline stay as they are.
+    sent: Option<SendOutcome>,
+    /// The listing that `apply_back` has dealt with, by the ignore rules of the last `send`.
+    applied: Option<Arc<TreeListing>>,
+}
+
+struct SendOutcome {
+    revision: u64,
+    /// The paths that the sandbox kept, and its listing that was the cause.
+    kept: Option<(BTreeSet<String>, Arc<TreeListing>)>,
 }
 
 impl Mirror {
@@ -59,6 +76,24 @@ impl Mirror {
         host.keys = keys.unwrap_or_default();
     }
 
+    /// For a client that stays: from their next scans on, a side is scanned only if it may have changed.
+    pub fn watch(&mut self) {
+        if self.view.is_none() {
+            self.view = Some(SandboxView::default());
+            self.host().watch = Watch::on();
+        }
+    }
+
+    /// Every later transfer scans in full.
+    pub fn stop_watching(&mut self) {
+        if self.view.take().is_some() {
+            (self.sent, self.applied) = (None, None);
+            let watch = std::mem::take(&mut self.host().watch);
+            // The kernel takes milliseconds over it.
+            tokio::task::spawn_blocking(move || drop(watch));
+        }
+    }
+
     /// Copies in what changed on the host. Returns the paths at which the sandbox has a change of
     /// its own, which it keeps.
     pub async fn send(&mut self, session: &Session) -> Result<BTreeSet<String>> {
@@ -69,16 +104,22 @@ impl Mirror {
     /// [`send`](Self::send) gives the sandbox the host's version.
     pub async fn apply_back(&mut self, session: &Session) -> Result<Changes> {
         let applied = async {
-            let sandbox = Arc::new(list(session).await?);
+            let last = self.applied.take();
+            let sandbox = self.list(session, Look::IfChanged).await?;
+            let is_applied = last.is_some_and(|it| Arc::ptr_eq(&it, &sandbox));
             let (mut changes, mut touched, mut repositories): (Changes, _, BTreeMap<_, _>) =
                 Default::default();
-            if !self.host().baseline.touched(TransferSide::Sandbox, &sandbox).is_empty() {
+            if !is_applied
+                && !self.host().baseline.touched(TransferSide::Sandbox, &sandbox).is_empty()
+            {
                 let mut pending =
                     self.fetch(session, sandbox.clone(), Selection::default()).await?;
                 touched = std::mem::take(&mut pending.touched);
                 repositories = std::mem::take(&mut pending.repositories);
                 changes = self.blocking(|host| host.apply(pending, RecordKind::Transfer)).await?;
             }
+            // What failed may be tried again.
+            self.applied = changes.failures.is_empty().then(|| sandbox.clone());
             let host = &mut *self.host();
             mark_seen(&mut host.baseline, touched, &sandbox, &changes);
             repositories
@@ -104,7 +145,14 @@ impl Mirror {
         }
         let mut host = HostSide::new(root, store);
         host.baseline = baseline;
-        Ok(Self { host: Arc::new(Mutex::new(host)), is_fresh, spec: None })
+        Ok(Self {
+            host: Arc::new(Mutex::new(host)),
+            is_fresh,
+            spec: None,
+            view: None,
+            sent: None,
+            applied: None,
+        })
     }
 
     pub(crate) fn host(&self) -> MutexGuard<'_, HostSide> {
@@ -122,31 +170,73 @@ impl Mirror {
 
     async fn try_send(&mut self, session: &Session) -> Result<Changes> {
         let mut changes = Changes::default();
+        let kept = match self.sent.take() {
+            Some(last) if self.still_holds(&last, session).await? => last.kept,
+            _ => {
+                self.applied = None;
+                let sandbox = self.scan_and_send(session, &mut changes).await?;
+                let kept = Some(std::mem::take(&mut changes.conflicts));
+                kept.filter(|it| !it.is_empty()).zip(sandbox)
+            }
+        };
+        changes.conflicts.extend(kept.iter().flat_map(|(paths, _)| paths).cloned());
+        let revision = self.host().baseline.revision();
+        self.sent = self.view.is_some().then_some(SendOutcome { revision, kept });
+        Ok(changes)
+    }
+
+    async fn still_holds(&mut self, last: &SendOutcome, session: &Session) -> Result<bool> {
+        if self.host().baseline.revision() != last.revision {
+            return Ok(false);
+        }
+        if let Some((_, cause)) = &last.kept
+            && !Arc::ptr_eq(cause, &self.list(session, Look::IfChanged).await?)
+        {
+            return Ok(false);
+        }
+        let is_quiet = self.host().watch.is_quiet_at_a_glance(FILES_AT_A_GLANCE);
+        Ok(is_quiet || self.blocking(|host| Ok(host.watch.is_quiet())).await?)
+    }
+
+    /// Returns the sandbox as it was before, if that mattered.
+    async fn scan_and_send(
+        &mut self,
+        session: &Session,
+        changes: &mut Changes,
+    ) -> Result<Option<Arc<TreeListing>>> {
         let outgoing = self.blocking(HostSide::select).await?;
         if outgoing.is_none() && !self.is_fresh {
-            return Ok(changes);
+            return Ok(None);
         }
-        let sandbox = list(session).await?;
+        // Nothing is overwritten on the word of a watch.
+        let sandbox = self.list(session, Look::Afresh).await?;
         if std::mem::take(&mut self.is_fresh) {
             let baseline = &mut self.host().baseline;
             sandbox.iter().for_each(|(path, node)| {
                 baseline.mark_seen(TransferSide::Sandbox, path, Some(node.stamp))
             });
         }
-        let Some(mut outgoing) = outgoing else { return Ok(changes) };
+        let Some(mut outgoing) = outgoing else { return Ok(None) };
         changes.conflicts = {
             let HostSide { baseline, git_share, .. } = &*self.host();
             outgoing.keep_sandbox_changes(baseline, &sandbox, &git_share.own_repositories)
         };
         if !outgoing.is_empty() {
             outgoing.arrange_times(&sandbox);
-            self.transfer(session, outgoing, &sandbox, &mut changes).await?;
+            self.transfer(session, outgoing, &sandbox, changes).await?;
         }
-        Ok(changes)
+        Ok(Some(sandbox))
+    }
+
+    async fn list(&mut self, session: &Session, look: Look) -> Result<Arc<TreeListing>> {
+        match &mut self.view {
+            Some(view) => view.list(session, look).await,
+            None => list(session).await.map(Arc::new),
+        }
     }
 
     async fn transfer(
-        &self,
+        &mut self,
         session: &Session,
         outgoing: OutgoingChanges,
         sandbox: &TreeListing,
@@ -169,7 +259,7 @@ impl Mirror {
         outgoing.report(&sent, sandbox, changes);
 
         let written = Instant::now();
-        let sandbox = list(session).await?;
+        let sandbox = self.list(session, Look::Afresh).await?;
         outgoing.record(sent, &sandbox, &mut self.host().baseline);
         // Waits for the file clock to move on, so that any later write changes the stamps just
         // recorded.

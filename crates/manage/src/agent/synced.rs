@@ -40,6 +40,8 @@ impl SyncedWorkspace {
             let _ = self.session.settle().await;
         }
         let mut mirror = self.mirror.lock().await;
+        // A client with one command makes only the last copy, and so sets no watch.
+        mirror.as_mut()?.watch();
         let applied = self.copy(mirror.as_mut()?).await;
         if applied.is_err() && self.session.is_closed() {
             *mirror = None;
@@ -56,6 +58,7 @@ impl SyncedWorkspace {
     pub(super) async fn last_copy(&self) -> Option<Result<Changes>> {
         let mut last = self.mirror.lock().await;
         let mut mirror = last.take()?;
+        mirror.stop_watching();
         // If a command will not end, the copy is still tried. A failure of the session shows there.
         let _ = self.session.settle().await;
         let applied = async {

@@ -1,12 +1,16 @@
 //! Describing files and folders.
 
 use std::fs;
-use std::io::{self, ErrorKind};
 use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 
-use session_protocol::{At, Entry, EntryKind, Failure, describe};
+use session_protocol::{At, Entry, EntryKind, Failure, TreeQuery, describe};
+use tree_watch::{Lister, Watch};
 
 use super::FileJob;
+
+/// One for all sessions, which bounds the watches and the memory. Made at its first use.
+static LISTER: Mutex<Option<Lister>> = Mutex::new(None);
 
 pub fn stat(path: &Path) -> Result<Entry, Failure> {
     let name = path.file_name().map_or(path, Path::new);
@@ -18,40 +22,25 @@ pub fn list(job: &mut FileJob) -> Result<(), Failure> {
     if itself.kind != EntryKind::Directory {
         return job.emit(&itself);
     }
-    let mut entries = children(job.path, "".as_ref()).at(job.path)?;
+    let mut entries =
+        tree_watch::children(job.path, "".as_ref(), &mut Watch::default()).at(job.path)?;
     entries.sort_unstable_by(|a, b| a.path.cmp(&b.path));
     entries.iter().try_for_each(|entry| job.emit(entry))
 }
 
-/// A client would take a silent gap for deletions. So a folder that cannot be read is an error,
-/// unless its own entry shows by its mode that it is closed.
 pub fn tree(job: &mut FileJob) -> Result<(), Failure> {
-    let mut folders = vec![String::new()];
-    while let Some(folder) = folders.pop() {
-        let path = job.path.join(&folder);
-        let entries = match children(&path, folder.as_ref()) {
-            Err(error) if error.kind() == ErrorKind::NotFound && !folder.is_empty() => continue,
-            entries => entries.at(path)?,
-        };
-        for entry in entries {
-            job.emit(&entry)?;
-            if entry.kind == EntryKind::Directory && entry.mode & 0o500 == 0o500 {
-                folders.push(entry.path);
-            }
-        }
-    }
-    Ok(())
+    tree_watch::walk(job.path, &mut Watch::default(), |_, entries| {
+        entries.iter().try_for_each(|entry| job.emit(entry))
+    })
 }
 
-fn children(folder: &Path, prefix: &Path) -> io::Result<Vec<Entry>> {
-    let mut entries = Vec::new();
-    for child in fs::read_dir(folder)? {
-        let child = child?;
-        match child.metadata() {
-            Ok(it) => entries.push(describe(&child.path(), &prefix.join(child.file_name()), &it)),
-            Err(error) if error.kind() == ErrorKind::NotFound => {}
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(entries)
+pub fn watched_tree(job: &mut FileJob, query: TreeQuery) -> Result<u64, Failure> {
+    let mut lister = LISTER.lock().unwrap_or_else(PoisonError::into_inner);
+    let lister = lister.get_or_insert_with(|| Lister::new(Watch::on()));
+    lister.list(job.path, query, |item| job.emit(&item))
+}
+
+/// The reply of [`watched_tree`], if it needs no thread.
+pub fn watched_tree_at_once(path: &Path, query: TreeQuery) -> Option<u64> {
+    LISTER.try_lock().ok()?.as_mut()?.reply_at_once(path, query)
 }

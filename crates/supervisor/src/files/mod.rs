@@ -29,6 +29,11 @@ pub async fn run(
     output: Sender,
     mut controls: mpsc::UnboundedReceiver<Control>,
 ) -> Result<Value, Failure> {
+    if let FileOperation::WatchedTree(query) = operation
+        && let Some(version) = listing::watched_tree_at_once(&path, query)
+    {
+        return Ok(json!(version));
+    }
     let permit = THREADS.acquire().await;
     let input = input.blocking(Handle::current());
     let mut output = output.blocking(Handle::current(), Stream::Stdout);
@@ -66,6 +71,7 @@ impl FileJob<'_> {
             FileOperation::Stat => json!(listing::stat(path)?),
             FileOperation::List => json!(listing::list(&mut self)?),
             FileOperation::Tree => json!(listing::tree(&mut self)?),
+            FileOperation::WatchedTree(query) => json!(listing::watched_tree(&mut self, query)?),
             FileOperation::Glob { pattern } => json!(search::glob(&mut self, &pattern)?),
             FileOperation::Grep(search) => json!(search::grep(&mut self, &search)?),
             FileOperation::Read => json!(content::read(path, self.output)?),

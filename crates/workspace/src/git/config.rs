@@ -14,6 +14,8 @@ const MAX_INCLUDED: usize = 100;
 pub(super) struct Config {
     settings: Vec<Setting>,
     pub(super) included: Vec<PathBuf>,
+    /// All that were read, or would have been.
+    pub(super) files: Vec<PathBuf>,
 }
 
 struct Setting {
@@ -52,6 +54,7 @@ impl Config {
     }
 
     fn add(&mut self, file: &Path, git_folder: &Path, is_conditional: bool) {
+        self.files.push(file.to_owned());
         let text = super::read(file).unwrap_or_default();
         for (key, value) in parse(&String::from_utf8_lossy(&text)) {
             let condition = key.strip_prefix("includeif.").and_then(|it| it.strip_suffix(".path"));

@@ -53,15 +53,29 @@ pub(super) struct Repository {
 impl Repository {
     /// `None` unless the real path `tree` has a `.git` that leads to a folder.
     pub(super) fn at(tree: &Path) -> Option<Self> {
-        let dot_git = tree.join(".git");
-        let pointer = line_in(&dot_git);
-        let pointer = pointer.as_deref().and_then(|line| line.strip_prefix("gitdir: "));
-        let own = pointer.map_or(dot_git, |path| tree.join(path)).canonicalize().ok()?;
+        let pointer = pointer_in(tree);
+        let own = tree.join(pointer.as_deref().unwrap_or(".git")).canonicalize().ok()?;
         let shared = own.join(line_in(&own.join("commondir")).unwrap_or_default());
         let shared = shared.canonicalize().ok().filter(|it| it.is_dir())?;
         let config = Config::read(&own, &[shared.join("config"), own.join("config.worktree")]);
         let is_absolute = pointer.is_some_and(|path| path.starts_with('/'));
         Some(Self { tree: tree.to_owned(), own, shared, is_absolute, config })
+    }
+
+    /// All that decides whether `tree` has a repository, and what that ignores. Some may be absent.
+    pub(super) fn sources(tree: &Path) -> Vec<PathBuf> {
+        let mut paths = vec![tree.join(".git")];
+        paths.extend(pointer_in(tree).map(|it| tree.join(it)));
+        if let Some(it) = Self::at(tree) {
+            paths.extend(it.exclude_files().chain([it.index_file(), it.own.join("commondir")]));
+            paths.extend(it.config.files);
+        }
+        paths
+    }
+
+    /// Those whose entries are its [`parts`](Self::parts).
+    pub(super) fn folders(&self) -> [&Path; 2] {
+        [&self.own, &self.shared]
     }
 
     pub(super) fn index_file(&self) -> PathBuf {
@@ -180,6 +194,10 @@ pub(super) fn without_worktree_settings(config: &[u8]) -> Vec<u8> {
     };
     let lines = config.split_inclusive(|byte| *byte == b'\n');
     lines.filter(|line| !is_elsewhere(line)).flatten().copied().collect()
+}
+
+fn pointer_in(tree: &Path) -> Option<String> {
+    Some(line_in(&tree.join(".git"))?.strip_prefix("gitdir: ")?.to_owned())
 }
 
 fn line_in(path: &Path) -> Option<String> {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::Result;
+use tree_watch::Watch;
 
 use super::HostSide;
 use crate::receive::incoming::IncomingChanges;
@@ -137,7 +138,7 @@ impl HostSide {
             marked
                 .filter(|(_, name)| *name == ENVIRONMENT_MARK)
                 .for_each(|(it, _)| ignore_rules.add_environment(it));
-            HostScan::of(&self.root, ignore_rules, extent, &mut self.cache)
+            HostScan::of(&self.root, ignore_rules, extent, &mut self.cache, &mut Watch::default())
         };
         let first = scan(self.include.clone())?;
         let exceptions = exceptions(&first.ignore_rules);

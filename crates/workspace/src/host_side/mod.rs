@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use config::logins::SecretValues;
 use model::spec::Spec;
+use tree_watch::Watch;
 
 pub(super) use self::admission::PendingChanges;
 pub(super) use self::git_share::GitShare;
@@ -43,6 +44,8 @@ pub(super) struct HostSide {
     pub(super) git_share: GitShare,
     /// What was left out on the way in, until it has been reported.
     pub(super) notes: Changes,
+    /// Follows what the last [`select`](Self::select) read.
+    pub(super) watch: Watch,
     /// The skipped paths that were reported, each with its change time then, so that none is
     /// reported twice.
     reported: HashMap<(TransferSide, String), i64>,
@@ -66,6 +69,7 @@ impl HostSide {
             baseline,
             git_share: GitShare::default(),
             notes,
+            watch: Watch::default(),
             reported,
             cache,
             needs_recheck: false,
@@ -93,13 +97,14 @@ impl HostSide {
     }
 
     pub(super) fn scan(&mut self) -> Result<HostScan> {
-        let ignore_rules = IgnoreRules::new(self.include.clone());
-        HostScan::of(&self.root, ignore_rules, ScanExtent::Workspace, &mut self.cache)
+        let (rules, extent) = (IgnoreRules::new(self.include.clone()), ScanExtent::Workspace);
+        HostScan::of(&self.root, rules, extent, &mut self.cache, &mut Watch::default())
     }
 
     /// What has changed on the host and may go in.
     pub(super) fn select(&mut self) -> Result<Option<OutgoingChanges>> {
-        let mut scan = self.scan()?;
+        let (rules, extent) = (IgnoreRules::new(self.include.clone()), ScanExtent::Workspace);
+        let mut scan = HostScan::of(&self.root, rules, extent, &mut self.cache, &mut self.watch)?;
         let touched = self.baseline.touched(TransferSide::Host, &scan.listing);
         let is_recheck = std::mem::take(&mut self.needs_recheck);
         let mut rechecked = if is_recheck { touched.clone() } else { BTreeSet::new() };

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
+use tree_watch::Watch;
 use walkdir::WalkDir;
 
 use self::ignore_rules::{ENVIRONMENT_MARK, IgnoreRules, RulesCache};
@@ -52,7 +53,9 @@ impl HostScan {
         ignore_rules: IgnoreRules,
         extent: ScanExtent,
         cache: &mut RulesCache,
+        watch: &mut Watch,
     ) -> Result<Self> {
+        watch.begin_scan(root);
         let mut this = Self {
             root: root.to_owned(),
             listed_at: SystemTime::now(),
@@ -65,21 +68,24 @@ impl HostScan {
             unentered: Vec::new(),
             grafted: HashMap::new(),
         };
-        if let Some(around) = root.ancestors().skip(1).find_map(Repository::at) {
+        if let Some(around) = root.ancestors().skip(1).find_map(|it| repository_at(it, watch)) {
+            let above = root.ancestors().skip(1).take_while(|it| it.starts_with(&around.tree));
+            above.for_each(|it| watch.depend_on(&it.join(".gitignore")));
             this.used_by_git = around.used_by_git();
             if matches!(extent, ScanExtent::Workspace) {
                 this.ignore_rules.add_repository(("", root), &around, cache);
             }
         }
         let mut pending = this
-            .enter("", extent, cache)
+            .enter("", extent, cache, watch)
             .with_context(|| format!("cannot read the workspace {}", root.display()))?;
         while let Some(folder) = pending.pop() {
-            match this.enter(&folder, extent, cache) {
+            match this.enter(&folder, extent, cache, watch) {
                 Ok(folders) => pending.extend(folders),
-                Err(_) => this.listing.insert(folder, Node::UNREADABLE),
+                Err(error) => this.listing.insert(folder, unreadable(&error, watch)),
             }
         }
+        watch.end_scan();
         Ok(this)
     }
 
@@ -114,13 +120,14 @@ impl HostScan {
         folder: &str,
         extent: ScanExtent,
         cache: &mut RulesCache,
+        watch: &mut Watch,
     ) -> io::Result<Vec<String>> {
         let real = self.root.join(folder);
-        let mut entries = entries_of(&real)?;
+        let mut entries = entries_of(&real, watch)?;
         let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };
         if !is_in_git(folder) {
             if entries.contains_key(".git") {
-                let repository = Repository::at(&real);
+                let repository = repository_at(&real, watch);
                 if let Some(repository) = &repository {
                     self.ignore_rules.add_repository((folder, &real), repository, cache);
                     self.used_by_git.extend(repository.used_by_git());
@@ -130,10 +137,11 @@ impl HostScan {
                     && entries[".git"].kind == NodeKind::File
                     && matches!(extent, ScanExtent::Workspace)
                 {
+                    repository.iter().flat_map(Repository::folders).for_each(|it| watch.folder(it));
                     match repository.and_then(|it| it.parts()) {
                         Some(parts) => {
                             entries.remove(".git");
-                            self.graft(&format!("{prefix}.git"), parts);
+                            self.graft(&format!("{prefix}.git"), parts, watch);
                         }
                         None => self.unsendable_repositories.push(format!("{prefix}.git")),
                     }
@@ -152,8 +160,7 @@ impl HostScan {
                 self.leftovers.push(path);
                 continue;
             }
-            if is_folder && extent.covers(&path) && real.join(&name).join(ENVIRONMENT_MARK).exists()
-            {
+            if is_folder && extent.covers(&path) && is_environment(&real.join(&name), watch) {
                 self.ignore_rules.add_environment(&path);
             }
             let is_ignored = self.ignore_rules.leaves_out(&path, is_folder).is_some();
@@ -168,22 +175,19 @@ impl HostScan {
     }
 
     /// Lists a folder at `path` that holds `parts`.
-    fn graft(&mut self, path: &str, parts: Vec<(String, PathBuf)>) {
+    fn graft(&mut self, path: &str, parts: Vec<(String, PathBuf)>, watch: &mut Watch) {
         self.listing.insert(path.to_owned(), Node::FOLDER);
         let mut pending = Vec::from_iter(
             parts.into_iter().rev().map(|(name, real)| (format!("{path}/{name}"), real)),
         );
         while let Some((path, real)) = pending.pop() {
-            let Ok(mut node) = real.symlink_metadata().and_then(|it| Node::of_file(&real, &it))
-            else {
-                continue;
-            };
+            let Ok(mut node) = node_at(&real, real.symlink_metadata(), watch) else { continue };
             if node.kind == NodeKind::Folder {
-                match entries_of(&real) {
+                match entries_of(&real, watch) {
                     Ok(entries) => pending.extend(
                         entries.into_keys().map(|name| (format!("{path}/{name}"), real.join(name))),
                     ),
-                    Err(_) => node = Node::UNREADABLE,
+                    Err(error) => node = unreadable(&error, watch),
                 }
             }
             self.listing.insert(path.clone(), node);
@@ -203,11 +207,42 @@ impl ScanExtent<'_> {
     }
 }
 
-fn entries_of(folder: &Path) -> io::Result<HashMap<String, Node>> {
+fn repository_at(tree: &Path, watch: &mut Watch) -> Option<Repository> {
+    if watch.is_active() {
+        Repository::sources(tree).iter().for_each(|it| watch.depend_on(it));
+    }
+    Repository::at(tree)
+}
+
+/// Such a folder is not entered, and so has no watch.
+fn is_environment(folder: &Path, watch: &mut Watch) -> bool {
+    let mark = folder.join(ENVIRONMENT_MARK);
+    if !mark.exists() {
+        return false;
+    }
+    watch.depend_on(&mark);
+    mark.exists()
+}
+
+fn unreadable(error: &io::Error, watch: &mut Watch) -> Node {
+    if error.kind() != ErrorKind::PermissionDenied {
+        watch.doubt();
+    }
+    Node::UNREADABLE
+}
+
+fn node_at(path: &Path, found: io::Result<Metadata>, watch: &mut Watch) -> io::Result<Node> {
+    let found = found?;
+    watch.entry(path, &found);
+    Node::of_file(path, &found)
+}
+
+fn entries_of(folder: &Path, watch: &mut Watch) -> io::Result<HashMap<String, Node>> {
+    watch.folder(folder);
     let mut found = HashMap::new();
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
-        match entry.metadata().and_then(|metadata| Node::of_file(&entry.path(), &metadata)) {
+        match node_at(&entry.path(), entry.metadata(), watch) {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             node => drop(found.insert(entry.file_name().to_string_lossy().into_owned(), node?)),
         }

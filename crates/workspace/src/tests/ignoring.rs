@@ -155,6 +155,7 @@ fn travelling(folder: &Path) -> BTreeSet<String> {
         IgnoreRules::default(),
         ScanExtent::Workspace,
         &mut RulesCache::default(),
+        &mut tree_watch::Watch::default(),
     )
     .unwrap();
     let files = scan.listing.iter().map(|(path, _)| path).filter(|it| scan.listing.is_file(it));

@@ -86,6 +86,10 @@ impl Pair {
             })
             .await;
         }
+        // Only an instance is pulled or goes on after a kill, and its mirror does not watch.
+        if is_pull || kill.is_some() {
+            self.mirror.stop_watching();
+        }
         let outcome = match is_pull {
             true => self.exchange(&session).pull(Selection::default()).await.map(drop),
             false => self.mirror.send(&session).await.map(drop),
@@ -101,7 +105,7 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 64, max_shrink_iters: 40, rng_seed: RngSeed::Fixed(8), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn every_version_that_one_side_had_is_on_the_host_or_in_the_store(events in prop::collection::vec(event(), 10..30)) {
+    fn every_version_that_one_side_had_is_on_the_host_or_in_the_store(events in prop::collection::vec(event(), 10..30), watches: bool) {
         tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
             let mut pair = Pair::new("mkdir b; echo version-100 >a; echo version-101 >b/a").await;
             let mut ever_on_host = pair.versions(&["host"]);
@@ -116,7 +120,12 @@ proptest! {
                 match event {
                     Event::Send(kill) => pair.transfer(false, kill).await,
                     Event::Pull(kill) => pair.transfer(true, kill).await,
-                    Event::ApplyBack => drop(pair.run("true").await),
+                    Event::ApplyBack => {
+                        if watches {
+                            pair.mirror.watch();
+                        }
+                        pair.run("true").await;
+                    }
                     _ => drop(pair.history().undo().await),
                 }
                 let safe = pair.versions(&["host", "store"]);

@@ -172,9 +172,9 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 40, rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn the_sides_converge_and_the_host_loses_no_edit(start in edits(), rounds in [[edits(), edits()], [edits(), edits()]]) {
+    fn the_sides_converge_and_the_host_loses_no_edit(start in edits(), rounds in [[edits(), edits()], [edits(), edits()]], watches: bool) {
         tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-            let mut pair = Pair::new(&start).await;
+            let mut pair = if watches { Pair::watching(&start).await } else { Pair::new(&start).await };
             for [on_host, in_sandbox] in rounds {
                 let files = "grep -r '' . || true";
                 let agreed = pair.host(files);

@@ -16,18 +16,21 @@ mod packing;
 mod repositories;
 mod timing;
 mod undoing;
+mod watching;
 
 use std::fs;
 use std::io::{Read, Write};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 use session::Session;
-use session_protocol::{Failure, FileOperation, Incoming, Request, Stream, archive, describe};
+use session_protocol::{At, Failure, FileOperation, Incoming, Request, Stream, archive, describe};
 use tempfile::TempDir;
 use tokio::runtime::Handle;
+use tree_watch::{Lister, Watch};
 use wire::layout::WORKSPACE_DIR;
 
 use super::{Changes, LazySession, Mirror, Pushed};
@@ -66,9 +69,7 @@ impl Pair {
         let scratch = tempfile::tempdir().unwrap();
         shell(scratch.path(), "mkdir host sandbox");
         let inside = scratch.path().join("sandbox");
-        let session =
-            stand_in(move |operation, input, output| perform(&inside, operation, input, output))
-                .await;
+        let session = watching_stand_in(inside, Lister::new(Watch::on())).await;
         let mirror =
             Mirror::resume(&scratch.path().join("host"), store(&scratch), Default::default(), true)
                 .unwrap();
@@ -188,6 +189,20 @@ async fn stand_in(
     }));
     let (reader, writer) = tokio::io::split(ours);
     Session::open(reader, writer).await.unwrap()
+}
+
+async fn watching_stand_in(root: PathBuf, lister: Lister) -> Session {
+    let lister = Arc::new(Mutex::new(lister));
+    stand_in(move |operation, input, output| {
+        let FileOperation::WatchedTree(query) = operation else {
+            return perform(&root, operation, input, output);
+        };
+        let emit = |item| writeln!(output, "{}", json!(item)).at(&root);
+        let lister = &mut *lister.lock().unwrap();
+        let at_once = lister.reply_at_once(&root, query);
+        Ok(json!(at_once.map_or_else(|| lister.list(&root, query, emit), Ok)?))
+    })
+    .await
 }
 
 fn perform(

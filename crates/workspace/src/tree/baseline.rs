@@ -9,10 +9,15 @@ use sha2::{Digest, Sha256};
 use super::listing::{Stamp, TreeListing};
 
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Baseline(HashMap<String, Known>);
+#[serde(transparent)]
+pub(crate) struct Baseline {
+    paths: HashMap<String, Known>,
+    #[serde(skip)]
+    revision: u64,
+}
 
 /// `None` stands for an absent path throughout.
-#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Known {
     content: Option<Content>,
     /// Each side's stamp when its version was last dealt with, which spares reading it again.
@@ -41,12 +46,17 @@ pub(crate) enum TransferSide {
 }
 
 impl Baseline {
+    /// It differs after any change.
+    pub(crate) fn revision(&self) -> u64 {
+        self.revision
+    }
+
     pub(crate) fn content(&self, path: &str) -> Option<&Content> {
-        self.0.get(path)?.content.as_ref()
+        self.paths.get(path)?.content.as_ref()
     }
 
     pub(crate) fn stamp(&self, side: TransferSide, path: &str) -> Option<Stamp> {
-        self.0.get(path)?.stamp(side)
+        self.paths.get(path)?.stamp(side)
     }
 
     /// Whether this time is known to be later than the one that the side last had.
@@ -56,7 +66,8 @@ impl Baseline {
 
     /// Invalidates the host's stamps, so that the next transfer reads each file again.
     pub(crate) fn mark_host_unread(&mut self) {
-        for known in self.0.values_mut().filter(|it| it.content != Some(Content::Folder)) {
+        self.revision += 1;
+        for known in self.paths.values_mut().filter(|it| it.content != Some(Content::Folder)) {
             known.host = known.host.map(|stamp| Stamp::unsure(stamp.1));
         }
     }
@@ -67,13 +78,13 @@ impl Baseline {
         let mut touched = BTreeSet::new();
         let mut still_there = 0;
         for (path, node) in now.iter() {
-            let before = self.0.get(path).and_then(stamp);
+            let before = self.paths.get(path).and_then(stamp);
             still_there += usize::from(before.is_some());
             if before != Some(node.stamp) {
                 touched.insert(path.to_owned());
             }
         }
-        let before = || self.0.iter().filter(|(_, known)| stamp(known).is_some());
+        let before = || self.paths.iter().filter(|(_, known)| stamp(known).is_some());
         if before().count() > still_there {
             touched
                 .extend(before().map(|(path, _)| path).filter(|it| now.get(it).is_none()).cloned());
@@ -97,14 +108,17 @@ impl Baseline {
 
     /// For paths that are no longer the ones that were agreed on, and are not deleted either.
     pub(crate) fn forget(&mut self, is_covered: impl Fn(&str) -> bool) {
-        self.0.retain(|path, _| !is_covered(path));
+        self.revision += 1;
+        self.paths.retain(|path, _| !is_covered(path));
     }
 
     fn update(&mut self, path: &str, change: impl FnOnce(&mut Known)) {
-        let known = self.0.entry(path.to_owned()).or_default();
+        let known = self.paths.entry(path.to_owned()).or_default();
+        let before = known.clone();
         change(known);
+        self.revision += u64::from(*known != before);
         if *known == Known::default() {
-            self.0.remove(path);
+            self.paths.remove(path);
         }
     }
 }

@@ -1,0 +1,138 @@
+//! One inotify instance, within bounds that leave the user's other programs room.
+
+use std::collections::{HashMap, HashSet};
+use std::io::{self, ErrorKind};
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{ffi::OsStr, fs};
+
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::io::Errno;
+
+/// Each keeps an inode in the kernel's memory.
+const MAX_WATCHES: usize = 1 << 16;
+const MAX_PATH_BYTES: usize = 8 << 20;
+/// Twice the kernel's usual queue. A flood could otherwise keep the reader for ever.
+const MAX_EVENTS: usize = 1 << 15;
+const INSTANCES_LEFT_FREE: usize = 16;
+
+/// Only this kernel writes to these: ext2 to 4, XFS, Btrfs, tmpfs, overlayfs, F2FS, ZFS and bcachefs.
+const LOCAL: [u32; 8] = [
+    0xef53,
+    0x5846_5342,
+    0x9123_683e,
+    0x0102_1994,
+    0x794c_7630,
+    0xf2f5_2010,
+    0x2fc1_2fc1,
+    0xca45_1a4e,
+];
+const WANTED: WatchFlags =
+    WatchFlags::ALL_EVENTS.difference(WatchFlags::ACCESS).difference(WatchFlags::CLOSE_NOWRITE);
+
+pub(crate) struct Events {
+    inotify: OwnedFd,
+    max_watches: usize,
+    watched: HashMap<i32, PathBuf>,
+    /// Those of the last round that this one has not named yet.
+    earlier: HashMap<i32, PathBuf>,
+    path_bytes: usize,
+}
+
+pub(crate) struct Notice {
+    pub(crate) is_change: bool,
+    /// Events were lost.
+    pub(crate) is_gap: bool,
+    /// It was opened, or has arrived and may be open.
+    pub(crate) file: Option<PathBuf>,
+}
+
+/// A quarter of the user's. Editors, and other sandboxes, draw on the same.
+pub(crate) fn share_of_watches() -> usize {
+    let limit = fs::read_to_string("/proc/sys/fs/inotify/max_user_watches").unwrap_or_default();
+    MAX_WATCHES.min(limit.trim().parse().unwrap_or(0) / 4)
+}
+
+impl Events {
+    pub(crate) fn new(max_watches: usize) -> io::Result<Self> {
+        let open = || inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK);
+        let inotify = open()?;
+        // The kernel does not say how many are left.
+        (0..INSTANCES_LEFT_FREE).map(|_| open()).collect::<Result<Vec<_>, _>>()?;
+        let (watched, earlier) = Default::default();
+        Ok(Self { inotify, max_watches, watched, earlier, path_bytes: 0 })
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.watched.len()
+    }
+
+    pub(crate) fn max_watches(&self) -> usize {
+        self.max_watches
+    }
+
+    pub(crate) fn paths(&self) -> HashSet<&Path> {
+        self.watched.values().map(PathBuf::as_path).collect()
+    }
+
+    pub(crate) fn begin_round(&mut self) {
+        self.end_round();
+        (self.earlier, self.path_bytes) = (std::mem::take(&mut self.watched), 0);
+    }
+
+    /// Returns whether the watch is new at this path.
+    pub(crate) fn add(&mut self, path: &Path) -> io::Result<bool> {
+        let watch = match inotify::add_watch(&self.inotify, path, WANTED) {
+            // A scan cannot read it either, and its folder reports when that changes.
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS) => return Ok(false),
+            added => added?,
+        };
+        let is_new = self.earlier.remove(&watch).is_none_or(|it| it != path);
+        let is_remote = |it: rustix::fs::StatFs| !LOCAL.contains(&(it.f_type as u32));
+        if is_new && rustix::fs::statfs(path).map_or_else(|it| it != Errno::NOENT, is_remote) {
+            return Err(ErrorKind::Unsupported.into());
+        }
+        self.watched.insert(watch, path.to_owned());
+        self.path_bytes += path.as_os_str().len();
+        if self.count() > self.max_watches || self.path_bytes > MAX_PATH_BYTES {
+            return Err(ErrorKind::QuotaExceeded.into());
+        }
+        Ok(is_new)
+    }
+
+    /// Gives back the watches that this round has not named.
+    pub(crate) fn end_round(&mut self) {
+        for (watch, _) in self.earlier.drain() {
+            // That of a deleted file is gone already.
+            let _ = inotify::remove_watch(&self.inotify, watch);
+        }
+    }
+
+    /// Empties the queue.
+    pub(crate) fn take(&self, mut note: impl FnMut(Notice)) -> io::Result<()> {
+        const GAP: Notice = Notice { is_change: true, is_gap: true, file: None };
+        let mut buffer = [MaybeUninit::uninit(); 16 << 10];
+        let mut reader = inotify::Reader::new(&self.inotify, &mut buffer);
+        for _ in 0..MAX_EVENTS {
+            let event = match reader.next() {
+                Err(Errno::AGAIN) => return Ok(()),
+                event => event?,
+            };
+            let (kind, watch) = (event.events(), event.wd());
+            if kind.contains(ReadFlags::QUEUE_OVERFLOW) {
+                note(GAP);
+            } else if let Some(path) = self.watched.get(&watch).or(self.earlier.get(&watch)) {
+                let may_be_open = !kind.contains(ReadFlags::ISDIR)
+                    && kind.intersects(ReadFlags::OPEN | ReadFlags::CREATE | ReadFlags::MOVED_TO);
+                let name = event.file_name().map(|it| OsStr::from_bytes(it.to_bytes()));
+                let file =
+                    may_be_open.then(|| name.map_or_else(|| path.clone(), |it| path.join(it)));
+                note(Notice { is_change: !kind.contains(ReadFlags::OPEN), is_gap: false, file });
+            }
+        }
+        note(GAP);
+        Ok(())
+    }
+}

@@ -1,0 +1,202 @@
+//! A scan tells the watch of all that it reads, and the watch then knows whether that still holds.
+
+use std::fs::Metadata;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use crate::events::{Events, Notice, share_of_watches};
+use crate::mounts::Mounts;
+use crate::open_files::OpenFiles;
+use crate::stamps::{Moment, Sources, has_changed};
+
+/// Only a file's own watch hears of a new hard link to it. Watches are scarce, so the files with one
+/// name get theirs only while fewer than this are in use.
+const SPARE_WATCHES: usize = 1000;
+/// After a failure, this many scans go unwatched, so that trying does not keep the user at a limit.
+const REST: u32 = 100;
+
+/// The default one is off: it costs nothing, and is never quiet.
+#[derive(Default)]
+pub struct Watch {
+    max_watches: usize,
+    resting: u32,
+    active: Option<Active>,
+}
+
+struct Active {
+    root: PathBuf,
+    /// The root without links, as the kernel names it.
+    real: PathBuf,
+    events: Events,
+    mounts: Mounts,
+    open_files: OpenFiles,
+    sources: Sources,
+    began: Moment,
+    is_complete: bool,
+    is_changed: bool,
+    /// Nothing is known of who opened the files of the folder that is being read.
+    is_new_folder: bool,
+}
+
+impl Watch {
+    pub fn on() -> Self {
+        Self::with_at_most(if wire::gvisor::is_the_kernel() { 0 } else { share_of_watches() })
+    }
+
+    pub fn with_at_most(max_watches: usize) -> Self {
+        Self { max_watches, ..Self::default() }
+    }
+
+    /// Whether a scan would find what the last one did.
+    pub fn is_quiet(&mut self) -> bool {
+        self.attempt(Active::check);
+        self.active.as_ref().is_some_and(Active::is_quiet)
+    }
+
+    /// The same, but `false` if it would take a look at the processes, or at over `max_files` files.
+    pub fn is_quiet_at_a_glance(&mut self, max_files: usize) -> bool {
+        self.attempt(Active::take_events);
+        self.active.as_ref().is_some_and(|it| it.open_files.are_at_most(max_files))
+            && self.attempt(Active::check_stamps)
+            && self.active.as_ref().is_some_and(Active::is_quiet)
+    }
+
+    pub fn begin_scan(&mut self, root: &Path) {
+        self.resting = self.resting.saturating_sub(1);
+        self.active
+            .take_if(|it| it.root != root || root.canonicalize().ok().as_ref() != Some(&it.real));
+        if self.active.is_none() && self.max_watches > 0 && self.resting == 0 {
+            self.active = Active::new(root, self.max_watches).ok();
+            self.resting = if self.active.is_none() { REST } else { 0 };
+        }
+        self.attempt(Active::begin_scan);
+    }
+
+    /// To be called before the folder is read, so that no change falls between the two.
+    pub fn folder(&mut self, path: &Path) {
+        self.attempt(|it| it.folder(path));
+    }
+
+    /// For each entry of the folder that was named last.
+    pub fn entry(&mut self, path: &Path, found: &Metadata) {
+        if found.is_file() {
+            self.attempt(|it| it.file(path, found));
+        }
+    }
+
+    /// To be called before reading something that may be absent, or lie in no watched folder.
+    pub fn depend_on(&mut self, path: &Path) {
+        if let Some(active) = &mut self.active {
+            active.is_changed |= !active.sources.add(path, active.began);
+        }
+    }
+
+    /// For a scan that met a failure which may pass without an event.
+    pub fn doubt(&mut self) {
+        self.active.iter_mut().for_each(|it| it.is_changed = true);
+    }
+
+    pub fn end_scan(&mut self) {
+        if let Some(active) = &mut self.active {
+            active.events.end_round();
+            active.is_complete = true;
+        }
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.active.is_some()
+    }
+
+    /// A failure gives back every watch.
+    fn attempt(&mut self, step: impl FnOnce(&mut Active) -> io::Result<()>) -> bool {
+        if self.active.as_mut().is_some_and(|it| step(it).is_err()) {
+            (self.active, self.resting) = (None, REST);
+        }
+        self.is_active()
+    }
+}
+
+impl Active {
+    fn new(root: &Path, max_watches: usize) -> io::Result<Self> {
+        let real = root.canonicalize()?;
+        Ok(Self {
+            root: root.to_owned(),
+            events: Events::new(max_watches)?,
+            mounts: Mounts::around(&real)?,
+            real,
+            open_files: OpenFiles::unknown(),
+            sources: Sources::default(),
+            began: Moment::now(),
+            is_complete: false,
+            is_changed: false,
+            is_new_folder: false,
+        })
+    }
+
+    fn is_quiet(&self) -> bool {
+        self.is_complete && !self.is_changed
+    }
+
+    fn begin_scan(&mut self) -> io::Result<()> {
+        self.take_events()?;
+        self.open_files.outwait_last_write();
+        (self.began, self.sources) = (Moment::now(), Sources::default());
+        self.is_complete = false;
+        // No event tells that a folder above it was renamed.
+        self.is_changed = !self.sources.add(&self.root, self.began);
+        self.events.begin_round();
+        // A write to a mounted file is reported to the folder that it came from.
+        let mut files =
+            self.mounts.points().filter(|it| it.starts_with(&self.real) && it.is_file());
+        files.try_for_each(|file| self.events.add(file).map(drop))
+    }
+
+    fn folder(&mut self, path: &Path) -> io::Result<()> {
+        self.is_new_folder = self.events.add(path)?;
+        // The scan opens each folder, which would itself fill the queue.
+        if self.events.count().is_multiple_of(256) { self.take_events() } else { Ok(()) }
+    }
+
+    fn file(&mut self, path: &Path, found: &Metadata) -> io::Result<()> {
+        if self.is_new_folder {
+            self.open_files.suspect(path.to_owned());
+        }
+        let has_spare = self.events.count() < SPARE_WATCHES.min(self.events.max_watches() / 8);
+        if (found.nlink() > 1 || has_spare) && self.events.add(path)? {
+            self.is_changed |= has_changed(path, found);
+        }
+        Ok(())
+    }
+
+    fn check(&mut self) -> io::Result<()> {
+        self.take_events()?;
+        if self.is_quiet() && self.open_files.is_unknown() {
+            let held = OpenFiles::held(&self.root, &self.real, &self.events.paths())?;
+            // Those that were let go may have been written first.
+            let earlier = std::mem::replace(&mut self.open_files, held);
+            self.is_changed |= earlier.any_changed_since(self.began);
+            self.take_events()?;
+        }
+        self.check_stamps()
+    }
+
+    fn check_stamps(&mut self) -> io::Result<()> {
+        self.is_changed = self.is_changed
+            || self.began.has_clock_gone_back()
+            || self.sources.any_changed()
+            || self.open_files.any_changed_since(self.began);
+        Ok(())
+    }
+
+    fn take_events(&mut self) -> io::Result<()> {
+        self.is_changed |= self.mounts.have_changed()?;
+        self.events.take(|Notice { is_change, is_gap, file }| {
+            self.is_changed |= is_change;
+            if is_gap {
+                self.open_files.lose_track();
+            }
+            file.into_iter().for_each(|file| self.open_files.suspect(file));
+        })
+    }
+}
