@@ -1,21 +1,21 @@
 //! One inotify instance, within bounds that leave the user's other programs room.
 
 use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
+use std::fs;
 use std::io::{self, ErrorKind};
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::{ffi::OsStr, fs};
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 /// Each keeps an inode in the kernel's memory.
 const MAX_WATCHES: usize = 1 << 16;
 const MAX_PATH_BYTES: usize = 8 << 20;
-/// Twice the kernel's usual queue. A flood could otherwise keep the reader for ever.
-const MAX_EVENTS: usize = 1 << 15;
 const INSTANCES_LEFT_FREE: usize = 16;
 
 /// Only this kernel writes to these: ext2 to 4, XFS, Btrfs, tmpfs, overlayfs, F2FS, ZFS and bcachefs.
@@ -86,7 +86,9 @@ impl Events {
     pub(crate) fn add(&mut self, path: &Path) -> io::Result<bool> {
         let watch = match inotify::add_watch(&self.inotify, path, WANTED) {
             // A scan cannot read it either, and its folder reports when that changes.
-            Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS) => return Ok(false),
+            Err(Errno::NOENT | Errno::NOTDIR) => return Ok(false),
+            // A security module may refuse only the watch.
+            Err(Errno::ACCESS) if is_closed_to_us(path) => return Ok(false),
             added => added?,
         };
         let is_new = self.earlier.remove(&watch).is_none_or(|it| it != path);
@@ -110,19 +112,21 @@ impl Events {
         }
     }
 
-    /// Empties the queue.
-    pub(crate) fn take(&self, mut note: impl FnMut(Notice)) -> io::Result<()> {
-        const GAP: Notice = Notice { is_change: true, is_gap: true, file: None };
-        let mut buffer = [MaybeUninit::uninit(); 16 << 10];
+    /// Returns whether the queue is empty. It gives up soon after `most` events.
+    pub(crate) fn take(&self, most: usize, mut note: impl FnMut(Notice)) -> io::Result<bool> {
+        let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut reader = inotify::Reader::new(&self.inotify, &mut buffer);
-        for _ in 0..MAX_EVENTS {
+        let mut taken = 0;
+        // What is in the buffer has left the queue.
+        while taken <= most || !reader.is_buffer_empty() {
+            taken += 1;
             let event = match reader.next() {
-                Err(Errno::AGAIN) => return Ok(()),
+                Err(Errno::AGAIN) => return Ok(true),
                 event => event?,
             };
             let (kind, watch) = (event.events(), event.wd());
             if kind.contains(ReadFlags::QUEUE_OVERFLOW) {
-                note(GAP);
+                note(Notice { is_change: true, is_gap: true, file: None });
             } else if let Some(path) = self.watched.get(&watch).or(self.earlier.get(&watch)) {
                 let may_be_open = !kind.contains(ReadFlags::ISDIR)
                     && kind.intersects(ReadFlags::OPEN | ReadFlags::CREATE | ReadFlags::MOVED_TO);
@@ -132,7 +136,11 @@ impl Events {
                 note(Notice { is_change: !kind.contains(ReadFlags::OPEN), is_gap: false, file });
             }
         }
-        note(GAP);
-        Ok(())
+        Ok(false)
     }
+}
+
+fn is_closed_to_us(path: &Path) -> bool {
+    let flags = OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    rustix::fs::open(path, flags, Mode::empty()).err() == Some(Errno::ACCESS)
 }

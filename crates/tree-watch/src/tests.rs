@@ -113,6 +113,17 @@ fn a_change_during_the_scan_is_noticed() {
 }
 
 #[test]
+fn a_glance_that_gives_up_loses_no_event() {
+    let mut tree = Tree::new(FOLDERS_ONLY, "");
+    for reads in [1, 1000] {
+        tree.settle();
+        (0..reads).for_each(|_| drop([tree.path(""), tree.path("d")].map(File::open)));
+        tree.run("mkdir d/new; rmdir d/new");
+        assert!(!tree.watch.is_quiet_at_a_glance(0) && !tree.watch.is_quiet());
+    }
+}
+
+#[test]
 fn a_scan_that_was_not_finished_proves_nothing() {
     let mut tree = Tree::new(FOLDERS_ONLY, "");
     tree.settle();

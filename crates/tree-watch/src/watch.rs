@@ -15,6 +15,8 @@ use crate::stamps::{Moment, Sources, has_changed};
 const SPARE_WATCHES: usize = 1000;
 /// After a failure, this many scans go unwatched, so that trying does not keep the user at a limit.
 const REST: u32 = 100;
+/// Twice the kernel's usual queue. A flood could otherwise keep the reader for ever.
+const MAX_EVENTS: usize = 1 << 15;
 
 /// The default one is off: it costs nothing, and is never quiet.
 #[derive(Default)]
@@ -50,16 +52,13 @@ impl Watch {
 
     /// Whether a scan would find what the last one did.
     pub fn is_quiet(&mut self) -> bool {
-        self.attempt(Active::check);
-        self.active.as_ref().is_some_and(Active::is_quiet)
+        self.attempt(Active::check) == Some(true)
     }
 
-    /// The same, but `false` if it would take a look at the processes, or at over `max_files` files.
-    pub fn is_quiet_at_a_glance(&mut self, max_files: usize) -> bool {
-        self.attempt(Active::take_events);
-        self.active.as_ref().is_some_and(|it| it.open_files.are_at_most(max_files))
-            && self.attempt(Active::check_stamps)
-            && self.active.as_ref().is_some_and(Active::is_quiet)
+    /// The same, but `false` if it would take a look at the processes, or at more than `most` events
+    /// or open files.
+    pub fn is_quiet_at_a_glance(&mut self, most: usize) -> bool {
+        self.attempt(|it| it.glance(most)) == Some(true)
     }
 
     pub fn begin_scan(&mut self, root: &Path) {
@@ -102,6 +101,8 @@ impl Watch {
             active.events.end_round();
             active.is_complete = true;
         }
+        // The open files must be known from now on, as one may be let go before the next call.
+        self.attempt(Active::check);
     }
 
     pub fn is_active(&self) -> bool {
@@ -109,11 +110,12 @@ impl Watch {
     }
 
     /// A failure gives back every watch.
-    fn attempt(&mut self, step: impl FnOnce(&mut Active) -> io::Result<()>) -> bool {
-        if self.active.as_mut().is_some_and(|it| step(it).is_err()) {
+    fn attempt<T>(&mut self, step: impl FnOnce(&mut Active) -> io::Result<T>) -> Option<T> {
+        let outcome = step(self.active.as_mut()?).ok();
+        if outcome.is_none() {
             (self.active, self.resting) = (None, REST);
         }
-        self.is_active()
+        outcome
     }
 }
 
@@ -132,10 +134,6 @@ impl Active {
             is_changed: false,
             is_new_folder: false,
         })
-    }
-
-    fn is_quiet(&self) -> bool {
-        self.is_complete && !self.is_changed
     }
 
     fn begin_scan(&mut self) -> io::Result<()> {
@@ -169,29 +167,40 @@ impl Active {
         Ok(())
     }
 
-    fn check(&mut self) -> io::Result<()> {
+    fn check(&mut self) -> io::Result<bool> {
         self.take_events()?;
-        if self.is_quiet() && self.open_files.is_unknown() {
+        if !self.is_changed && self.open_files.is_unknown() {
             let held = OpenFiles::held(&self.root, &self.real, &self.events.paths())?;
             // Those that were let go may have been written first.
             let earlier = std::mem::replace(&mut self.open_files, held);
             self.is_changed |= earlier.any_changed_since(self.began);
             self.take_events()?;
         }
-        self.check_stamps()
+        Ok(self.is_quiet_by_stamps())
     }
 
-    fn check_stamps(&mut self) -> io::Result<()> {
+    fn glance(&mut self, most: usize) -> io::Result<bool> {
+        let has_all_events = self.take_events_up_to(most)?;
+        Ok(has_all_events && self.open_files.are_at_most(most) && self.is_quiet_by_stamps())
+    }
+
+    fn is_quiet_by_stamps(&mut self) -> bool {
         self.is_changed = self.is_changed
             || self.began.has_clock_gone_back()
             || self.sources.any_changed()
             || self.open_files.any_changed_since(self.began);
-        Ok(())
+        self.is_complete && !self.is_changed
     }
 
     fn take_events(&mut self) -> io::Result<()> {
+        self.is_changed |= !self.take_events_up_to(MAX_EVENTS)?;
+        Ok(())
+    }
+
+    /// Returns whether that was all.
+    fn take_events_up_to(&mut self, most: usize) -> io::Result<bool> {
         self.is_changed |= self.mounts.have_changed()?;
-        self.events.take(|Notice { is_change, is_gap, file }| {
+        self.events.take(most, |Notice { is_change, is_gap, file }| {
             self.is_changed |= is_change;
             if is_gap {
                 self.open_files.lose_track();

@@ -9,7 +9,7 @@
 //! | An instance's `start`, `pull` and `push` | `instance`, and `exchange` for its commits |
 //! | What goes in | `scan` and `git` find it, `send` sends it; [`pack`] serves builds |
 //! | What comes back | `receive` applies it, `changes` reports it; `commits` saves git's work |
-//! | When a transfer can be spared | `mirror`, with `sandbox_view` and the crate `tree-watch` |
+//! | When a transfer can be spared | `mirror`, and the crate `tree-watch` |
 //! | What may not travel | `guard`; `inspect` checks a sandbox for leaks |
 //! | Undo | `store` keeps the versions, `undo` puts them back |
 //! | `manage cp` | [`copy`] |
@@ -29,7 +29,6 @@ mod mirror;
 pub mod pack;
 mod pushed;
 mod receive;
-mod sandbox_view;
 mod scan;
 mod send;
 mod store;

@@ -1,37 +1,34 @@
 //! Keeps a folder of the host and a sandbox's workspace in step, over a session.
 
+mod sending;
+mod view;
+
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::BufWriter;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Context, Result, anyhow};
 use config::Variables;
 use config::logins::SecretValues;
-use host::pipe;
 use model::spec::{InstanceName, Spec, VariableName};
 use report::Hint;
 use session::Session;
-use tokio::time::{Instant, sleep, sleep_until};
-use tokio_util::io::SyncIoBridge;
+use tokio::time::sleep;
 use tree_watch::Watch;
 use wire::layout::WORKSPACE_DIR;
 
+use self::sending::SendOutcome;
+use self::view::{Look, SandboxView};
 use crate::changes::Changes;
 use crate::host_side::{HostSide, PendingChanges};
-use crate::receive::fetch::{self, PIPE};
-use crate::sandbox_view::{Look, SandboxView};
+use crate::receive::fetch;
 use crate::scan::ScanExtent;
-use crate::send::outgoing::{CLOCK_TICK, OutgoingChanges};
+use crate::send::outgoing::CLOCK_TICK;
 use crate::store::{RecordKind, UndoStore};
 use crate::tree::baseline::{Baseline, Content, TransferSide};
 use crate::tree::buffer::{FileBuffer, MAX_BYTES};
-use crate::tree::folder::HostFolder;
 use crate::tree::listing::{TreeListing, is_within};
 use crate::tree::selection::Selection;
-
-/// The times of this many files are read without a change of threads.
-const FILES_AT_A_GLANCE: usize = 128;
 
 /// Serves one container. Its disk work runs on other threads, which share the host's half.
 pub struct Mirror {
@@ -46,12 +43,6 @@ pub struct Mirror {
     sent: Option<SendOutcome>,
     /// The listing that `apply_back` has dealt with, by the ignore rules of the last `send`.
     applied: Option<Arc<TreeListing>>,
-}
-
-struct SendOutcome {
-    revision: u64,
-    /// The paths that the sandbox kept, and its listing that was the cause.
-    kept: Option<(BTreeSet<String>, Arc<TreeListing>)>,
 }
 
 impl Mirror {
@@ -163,110 +154,6 @@ impl Mirror {
         self.is_fresh
     }
 
-    /// Like [`send`](Self::send), and also reports what went in.
-    pub(crate) async fn send_files(&mut self, session: &Session) -> Result<Changes> {
-        self.try_send(session).await.context("cannot copy the workspace in")
-    }
-
-    async fn try_send(&mut self, session: &Session) -> Result<Changes> {
-        let mut changes = Changes::default();
-        let kept = match self.sent.take() {
-            Some(last) if self.still_holds(&last, session).await? => last.kept,
-            _ => {
-                self.applied = None;
-                let sandbox = self.scan_and_send(session, &mut changes).await?;
-                let kept = Some(std::mem::take(&mut changes.conflicts));
-                kept.filter(|it| !it.is_empty()).zip(sandbox)
-            }
-        };
-        changes.conflicts.extend(kept.iter().flat_map(|(paths, _)| paths).cloned());
-        let revision = self.host().baseline.revision();
-        self.sent = self.view.is_some().then_some(SendOutcome { revision, kept });
-        Ok(changes)
-    }
-
-    async fn still_holds(&mut self, last: &SendOutcome, session: &Session) -> Result<bool> {
-        if self.host().baseline.revision() != last.revision {
-            return Ok(false);
-        }
-        if let Some((_, cause)) = &last.kept
-            && !Arc::ptr_eq(cause, &self.list(session, Look::IfChanged).await?)
-        {
-            return Ok(false);
-        }
-        let is_quiet = self.host().watch.is_quiet_at_a_glance(FILES_AT_A_GLANCE);
-        Ok(is_quiet || self.blocking(|host| Ok(host.watch.is_quiet())).await?)
-    }
-
-    /// Returns the sandbox as it was before, if that mattered.
-    async fn scan_and_send(
-        &mut self,
-        session: &Session,
-        changes: &mut Changes,
-    ) -> Result<Option<Arc<TreeListing>>> {
-        let outgoing = self.blocking(HostSide::select).await?;
-        if outgoing.is_none() && !self.is_fresh {
-            return Ok(None);
-        }
-        // Nothing is overwritten on the word of a watch.
-        let sandbox = self.list(session, Look::Afresh).await?;
-        if std::mem::take(&mut self.is_fresh) {
-            let baseline = &mut self.host().baseline;
-            sandbox.iter().for_each(|(path, node)| {
-                baseline.mark_seen(TransferSide::Sandbox, path, Some(node.stamp))
-            });
-        }
-        let Some(mut outgoing) = outgoing else { return Ok(None) };
-        changes.conflicts = {
-            let HostSide { baseline, git_share, .. } = &*self.host();
-            outgoing.keep_sandbox_changes(baseline, &sandbox, &git_share.own_repositories)
-        };
-        if !outgoing.is_empty() {
-            outgoing.arrange_times(&sandbox);
-            self.transfer(session, outgoing, &sandbox, changes).await?;
-        }
-        Ok(Some(sandbox))
-    }
-
-    async fn list(&mut self, session: &Session, look: Look) -> Result<Arc<TreeListing>> {
-        match &mut self.view {
-            Some(view) => view.list(session, look).await,
-            None => list(session).await.map(Arc::new),
-        }
-    }
-
-    async fn transfer(
-        &mut self,
-        session: &Session,
-        outgoing: OutgoingChanges,
-        sandbox: &TreeListing,
-        changes: &mut Changes,
-    ) -> Result<()> {
-        let in_the_way = outgoing.in_the_way(sandbox);
-        if !in_the_way.is_empty() {
-            let paths: Vec<_> =
-                in_the_way.iter().map(|path| format!("{WORKSPACE_DIR}/{path}")).collect();
-            session.remove(&paths).await?;
-        }
-        let (writer, reader) = tokio::io::duplex(PIPE);
-        let writer = BufWriter::with_capacity(PIPE, SyncIoBridge::new(writer));
-        let pack = self.blocking(move |host| {
-            let folder = HostFolder::open(&host.root)?;
-            Ok((outgoing.packer.pack(&outgoing.paths, &folder, writer, &mut host.notes)?, outgoing))
-        });
-        let (packed, unpacked) = tokio::join!(pack, session.unpack(WORKSPACE_DIR, reader));
-        let ((sent, outgoing), _) = pipe::outcome(packed, unpacked)?;
-        outgoing.report(&sent, sandbox, changes);
-
-        let written = Instant::now();
-        let sandbox = self.list(session, Look::Afresh).await?;
-        outgoing.record(sent, &sandbox, &mut self.host().baseline);
-        // Waits for the file clock to move on, so that any later write changes the stamps just
-        // recorded.
-        sleep_until(written + CLOCK_TICK).await;
-        Ok(())
-    }
-
     pub(crate) async fn fetch(
         &self,
         session: &Session,
@@ -287,6 +174,13 @@ impl Mirror {
         }
         self.host().review(&mut pending, &selection)?;
         Ok(pending)
+    }
+
+    async fn list(&mut self, session: &Session, look: Look) -> Result<Arc<TreeListing>> {
+        match &mut self.view {
+            Some(view) => view.list(session, look).await,
+            None => list(session).await.map(Arc::new),
+        }
     }
 
     pub(crate) async fn blocking<T: Send + 'static>(

@@ -9,13 +9,13 @@ use wire::layout::WORKSPACE_DIR;
 use crate::tree::listing::TreeListing;
 
 #[derive(Default)]
-pub(crate) struct SandboxView {
+pub(super) struct SandboxView {
     /// Taken out during a call, so that one that fails or is dropped leaves nothing half done.
     last: Option<(KnownTree, Arc<TreeListing>)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Look {
+pub(super) enum Look {
     /// The supervisor walks the tree only if its watch asks for that.
     IfChanged,
     Afresh,
@@ -23,7 +23,7 @@ pub(crate) enum Look {
 
 impl SandboxView {
     /// While nothing differs, it returns the same `Arc`.
-    pub(crate) async fn list(&mut self, session: &Session, look: Look) -> Result<Arc<TreeListing>> {
+    pub(super) async fn list(&mut self, session: &Session, look: Look) -> Result<Arc<TreeListing>> {
         let (tree, listing) = self.last.take().unzip();
         let (tree, is_same) =
             session.watched_tree(WORKSPACE_DIR, tree, look == Look::IfChanged).await?;
