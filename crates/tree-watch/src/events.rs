@@ -41,12 +41,13 @@ pub(crate) struct Events {
     path_bytes: usize,
 }
 
-pub(crate) struct Notice {
-    pub(crate) is_change: bool,
+pub(crate) enum Notice {
     /// Events were lost.
-    pub(crate) is_gap: bool,
-    /// It was opened, or has arrived and may be open.
-    pub(crate) file: Option<PathBuf>,
+    Gap,
+    FolderChanged,
+    /// Of anything but a folder, as are the rest.
+    Changed(PathBuf),
+    Opened(PathBuf),
 }
 
 /// A quarter of the user's. Editors, and other sandboxes, draw on the same.
@@ -113,7 +114,7 @@ impl Events {
     }
 
     /// Returns whether the queue is empty. It gives up soon after `most` events.
-    pub(crate) fn take(&self, most: usize, mut note: impl FnMut(Notice)) -> io::Result<bool> {
+    pub(crate) fn take(&mut self, most: usize, mut note: impl FnMut(Notice)) -> io::Result<bool> {
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut reader = inotify::Reader::new(&self.inotify, &mut buffer);
         let mut taken = 0;
@@ -124,16 +125,27 @@ impl Events {
                 Err(Errno::AGAIN) => return Ok(true),
                 event => event?,
             };
-            let (kind, watch) = (event.events(), event.wd());
+            let kind = event.events();
             if kind.contains(ReadFlags::QUEUE_OVERFLOW) {
-                note(Notice { is_change: true, is_gap: true, file: None });
-            } else if let Some(path) = self.watched.get(&watch).or(self.earlier.get(&watch)) {
-                let may_be_open = !kind.contains(ReadFlags::ISDIR)
-                    && kind.intersects(ReadFlags::OPEN | ReadFlags::CREATE | ReadFlags::MOVED_TO);
-                let name = event.file_name().map(|it| OsStr::from_bytes(it.to_bytes()));
-                let file =
-                    may_be_open.then(|| name.map_or_else(|| path.clone(), |it| path.join(it)));
-                note(Notice { is_change: !kind.contains(ReadFlags::OPEN), is_gap: false, file });
+                note(Notice::Gap);
+            }
+            let Some(path) = self.watched.get(&event.wd()).or(self.earlier.get(&event.wd())) else {
+                continue;
+            };
+            let name = event.file_name().map(|it| OsStr::from_bytes(it.to_bytes()));
+            let path = || name.map_or_else(|| path.clone(), |it| path.join(it));
+            match (kind.contains(ReadFlags::ISDIR), kind.contains(ReadFlags::OPEN)) {
+                (true, true) => {}
+                (true, false) => note(Notice::FolderChanged),
+                (false, true) => note(Notice::Opened(path())),
+                (false, false) => note(Notice::Changed(path())),
+            }
+            // It may have been opened under another name.
+            if [ReadFlags::CREATE, ReadFlags::MOVED_TO].contains(&kind) {
+                note(Notice::Opened(path()));
+            }
+            if kind.contains(ReadFlags::IGNORED) {
+                self.watched.remove(&event.wd());
             }
         }
         Ok(false)

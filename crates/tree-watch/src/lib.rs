@@ -1,5 +1,5 @@
-//! Tells whether a folder needs to be scanned again. It never says what changed, so whatever is
-//! copied, replaced or refused is still decided by a scan. Any doubt counts as a change.
+//! Tells whether a folder needs to be scanned again. Whatever is copied, replaced or refused is
+//! still decided by a scan. Any doubt counts as a change.
 //!
 //! | For | Look in |
 //! |---|---|

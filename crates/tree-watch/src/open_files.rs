@@ -70,13 +70,14 @@ impl OpenFiles {
         !self.is_unknown && self.paths.len() <= count
     }
 
-    pub(crate) fn any_changed_since(&self, moment: Moment) -> bool {
-        self.paths.iter().flat_map(fs::symlink_metadata).any(|it| moment.precedes_change_of(&it))
+    pub(crate) fn changed_since(&self, moment: Moment) -> impl Iterator<Item = &PathBuf> {
+        let is_newer = move |it: fs::Metadata| moment.precedes_change_of(&it);
+        self.paths.iter().filter(move |it| it.symlink_metadata().is_ok_and(is_newer))
     }
 
     /// A write just before a scan would otherwise pass for one after it, and cost a second scan.
     pub(crate) fn outwait_last_write(&self) {
-        if self.any_changed_since(Moment::now()) {
+        if self.changed_since(Moment::now()).next().is_some() {
             Moment::await_next();
         }
     }

@@ -124,6 +124,23 @@ fn a_glance_that_gives_up_loses_no_event() {
 }
 
 #[test]
+fn changed_files_are_named_once_unless_more_has_happened() {
+    let mut tree = Tree::new(FOLDERS_ONLY, "echo 0 >../far");
+    tree.settle();
+    tree.run("rm a; echo 1 >d/b; ln ../far linked");
+    let named = ["a", "d/b", "linked"].map(|it| tree.path(it));
+    assert_eq!(tree.watch.take_changed_files(), Some(named.into()));
+    assert!(tree.watch.is_quiet());
+    tree.run("echo 1 >../far");
+    assert_eq!(tree.watch.take_changed_files(), Some([tree.path("linked")].into()));
+    for script in ["mkdir new", "rmdir new", "seq 300 | xargs touch"] {
+        tree.settle();
+        tree.run(script);
+        assert_eq!(tree.watch.take_changed_files(), None, "{script}");
+    }
+}
+
+#[test]
 fn a_scan_that_was_not_finished_proves_nothing() {
     let mut tree = Tree::new(FOLDERS_ONLY, "");
     tree.settle();

@@ -1,5 +1,6 @@
 //! A scan tells the watch of all that it reads, and the watch then knows whether that still holds.
 
+use std::collections::HashSet;
 use std::fs::Metadata;
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -17,6 +18,7 @@ const SPARE_WATCHES: usize = 1000;
 const REST: u32 = 100;
 /// Twice the kernel's usual queue. A flood could otherwise keep the reader for ever.
 const MAX_EVENTS: usize = 1 << 15;
+const MAX_NAMED: usize = 256;
 
 /// The default one is off: it costs nothing, and is never quiet.
 #[derive(Default)]
@@ -36,7 +38,10 @@ struct Active {
     sources: Sources,
     began: Moment,
     is_complete: bool,
-    is_changed: bool,
+    /// Something has changed that is not in `changed`, or may have.
+    needs_scan: bool,
+    /// No folder is among them.
+    changed: HashSet<PathBuf>,
     /// Nothing is known of who opened the files of the folder that is being read.
     is_new_folder: bool,
 }
@@ -59,6 +64,12 @@ impl Watch {
     /// or open files.
     pub fn is_quiet_at_a_glance(&mut self, most: usize) -> bool {
         self.attempt(|it| it.glance(most)) == Some(true)
+    }
+
+    /// The files that have changed, come or gone, unless more has happened. The caller must look at
+    /// each, and scan unless it is content: they do not count from now on.
+    pub fn take_changed_files(&mut self) -> Option<HashSet<PathBuf>> {
+        self.attempt(Active::take_changed_files)?
     }
 
     pub fn begin_scan(&mut self, root: &Path) {
@@ -87,13 +98,13 @@ impl Watch {
     /// To be called before reading something that may be absent, or lie in no watched folder.
     pub fn depend_on(&mut self, path: &Path) {
         if let Some(active) = &mut self.active {
-            active.is_changed |= !active.sources.add(path, active.began);
+            active.needs_scan |= !active.sources.add(path, active.began);
         }
     }
 
     /// For a scan that met a failure which may pass without an event.
     pub fn doubt(&mut self) {
-        self.active.iter_mut().for_each(|it| it.is_changed = true);
+        self.active.iter_mut().for_each(|it| it.needs_scan = true);
     }
 
     pub fn end_scan(&mut self) {
@@ -131,7 +142,8 @@ impl Active {
             sources: Sources::default(),
             began: Moment::now(),
             is_complete: false,
-            is_changed: false,
+            needs_scan: false,
+            changed: HashSet::new(),
             is_new_folder: false,
         })
     }
@@ -141,8 +153,9 @@ impl Active {
         self.open_files.outwait_last_write();
         (self.began, self.sources) = (Moment::now(), Sources::default());
         self.is_complete = false;
+        self.changed.clear();
         // No event tells that a folder above it was renamed.
-        self.is_changed = !self.sources.add(&self.root, self.began);
+        self.needs_scan = !self.sources.add(&self.root, self.began);
         self.events.begin_round();
         // A write to a mounted file is reported to the folder that it came from.
         let mut files =
@@ -162,21 +175,43 @@ impl Active {
         }
         let has_spare = self.events.count() < SPARE_WATCHES.min(self.events.max_watches() / 8);
         if (found.nlink() > 1 || has_spare) && self.events.add(path)? {
-            self.is_changed |= has_changed(path, found);
+            self.needs_scan |= has_changed(path, found);
         }
         Ok(())
     }
 
     fn check(&mut self) -> io::Result<bool> {
         self.take_events()?;
-        if !self.is_changed && self.open_files.is_unknown() {
+        if !self.needs_scan && self.open_files.is_unknown() {
             let held = OpenFiles::held(&self.root, &self.real, &self.events.paths())?;
             // Those that were let go may have been written first.
             let earlier = std::mem::replace(&mut self.open_files, held);
-            self.is_changed |= earlier.any_changed_since(self.began);
+            self.changed.extend(earlier.changed_since(self.began).cloned());
             self.take_events()?;
         }
         Ok(self.is_quiet_by_stamps())
+    }
+
+    fn take_changed_files(&mut self) -> io::Result<Option<HashSet<PathBuf>>> {
+        self.take_events()?;
+        if !self.needs_scan {
+            self.open_files.outwait_last_write();
+        }
+        let now = Moment::now();
+        self.check()?;
+        if self.needs_scan || !self.is_complete {
+            return Ok(None);
+        }
+        (self.began, self.is_new_folder) = (now, false);
+        let files = std::mem::take(&mut self.changed);
+        for path in &files {
+            match path.symlink_metadata() {
+                Ok(found) if found.is_file() => self.file(path, &found)?,
+                Ok(found) if found.is_dir() => self.needs_scan = true,
+                _ => {}
+            }
+        }
+        Ok((!self.needs_scan).then_some(files))
     }
 
     fn glance(&mut self, most: usize) -> io::Result<bool> {
@@ -185,27 +220,30 @@ impl Active {
     }
 
     fn is_quiet_by_stamps(&mut self) -> bool {
-        self.is_changed = self.is_changed
-            || self.began.has_clock_gone_back()
-            || self.sources.any_changed()
-            || self.open_files.any_changed_since(self.began);
-        self.is_complete && !self.is_changed
+        if !self.needs_scan {
+            self.needs_scan = self.began.has_clock_gone_back() || self.sources.any_changed();
+            self.changed.extend(self.open_files.changed_since(self.began).cloned());
+        }
+        self.is_complete && !self.needs_scan && self.changed.is_empty()
     }
 
     fn take_events(&mut self) -> io::Result<()> {
-        self.is_changed |= !self.take_events_up_to(MAX_EVENTS)?;
+        self.needs_scan |= !self.take_events_up_to(MAX_EVENTS)?;
         Ok(())
     }
 
     /// Returns whether that was all.
     fn take_events_up_to(&mut self, most: usize) -> io::Result<bool> {
-        self.is_changed |= self.mounts.have_changed()?;
-        self.events.take(most, |Notice { is_change, is_gap, file }| {
-            self.is_changed |= is_change;
-            if is_gap {
+        self.needs_scan |= self.mounts.have_changed()?;
+        self.events.take(most, |notice| match notice {
+            Notice::Gap => {
+                self.needs_scan = true;
                 self.open_files.lose_track();
             }
-            file.into_iter().for_each(|file| self.open_files.suspect(file));
+            Notice::FolderChanged => self.needs_scan = true,
+            Notice::Changed(_) if self.changed.len() >= MAX_NAMED => self.needs_scan = true,
+            Notice::Changed(file) => drop(self.changed.insert(file)),
+            Notice::Opened(file) => self.open_files.suspect(file),
         })
     }
 }

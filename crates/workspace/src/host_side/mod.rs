@@ -2,6 +2,7 @@
 
 mod admission;
 mod git_share;
+mod in_step;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -214,12 +215,15 @@ impl HostSide {
         let mut reserved = self.reserved.clone();
         reserved.secrets.insert(self.store.path().to_owned());
         let files = scan.listing.iter().filter(|(_, node)| node.kind != NodeKind::Folder);
-        let withheld =
-            Withheld::of(&self.root, reserved.secrets.iter().cloned(), self.keys.clone())
-                .asked_for(self.include.iter().map(Path::new))
-                .among(files.map(|(path, _)| self.root.join(path)));
+        let withheld = self.withheld().among(files.map(|(path, _)| self.root.join(path)));
         let unlisted_links = if has_links { scan.unlisted_links() } else { Vec::new() };
         let sides = [&scan.listing, sandbox];
         Guard::new(&scan.root, sides, &unlisted_links, &scan.used_by_git, &reserved, withheld)
+    }
+
+    fn withheld(&self) -> Withheld {
+        let never = self.reserved.secrets.iter().cloned().chain([self.store.path().to_owned()]);
+        Withheld::of(&self.root, never, self.keys.clone())
+            .asked_for(self.include.iter().map(Path::new))
     }
 }

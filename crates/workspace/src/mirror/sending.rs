@@ -25,7 +25,6 @@ use crate::tree::listing::TreeListing;
 const AT_A_GLANCE: usize = 128;
 
 pub(super) struct SendOutcome {
-    revision: u64,
     /// The paths that the sandbox kept, and its listing that was the cause.
     kept: Option<(BTreeSet<String>, Arc<TreeListing>)>,
 }
@@ -43,27 +42,31 @@ impl Mirror {
             _ => {
                 self.applied = None;
                 let sandbox = self.scan_and_send(session, &mut changes).await?;
+                self.host().baseline.take_changed();
                 let kept = Some(std::mem::take(&mut changes.conflicts));
                 kept.filter(|it| !it.is_empty()).zip(sandbox)
             }
         };
         changes.conflicts.extend(kept.iter().flat_map(|(paths, _)| paths).cloned());
-        let revision = self.host().baseline.revision();
-        self.sent = self.view.is_some().then_some(SendOutcome { revision, kept });
+        self.sent = self.view.is_some().then_some(SendOutcome { kept });
         Ok(changes)
     }
 
     async fn still_holds(&mut self, last: &SendOutcome, session: &Session) -> Result<bool> {
-        if self.host().baseline.revision() != last.revision {
-            return Ok(false);
-        }
+        let Some(paths) = self.host().baseline.take_changed() else { return Ok(false) };
         if let Some((_, cause)) = &last.kept
-            && !Arc::ptr_eq(cause, &self.list(session, Look::IfChanged).await?)
+            && !(paths.is_empty()
+                && Arc::ptr_eq(cause, &self.list(session, Look::IfChanged).await?))
         {
             return Ok(false);
         }
-        let is_quiet = self.host().watch.is_quiet_at_a_glance(AT_A_GLANCE);
-        Ok(is_quiet || self.blocking(|host| Ok(host.watch.is_quiet())).await?)
+        if paths.is_empty() && self.host().watch.is_quiet_at_a_glance(AT_A_GLANCE) {
+            return Ok(true);
+        }
+        match last.kept {
+            Some(_) => self.blocking(|host| Ok(host.watch.is_quiet())).await,
+            None => self.blocking(move |host| Ok(host.is_in_step(&paths))).await,
+        }
     }
 
     /// Returns the sandbox as it was before, if that mattered.

@@ -6,10 +6,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::git::{self, GitIndex, Patterns, Repository};
-use crate::tree::listing::{Stamp, is_within, parents};
+use crate::tree::listing::{Stamp, is_in_git, is_within, last_name, parents};
 
 /// A virtual environment works only where it was made. Python since 3.13 has git ignore it too.
 pub(crate) const ENVIRONMENT_MARK: &str = "pyvenv.cfg";
+
+/// Whether a change to this file can change the rules for others.
+pub(crate) fn decides_what_travels(path: &str) -> bool {
+    is_in_git(path) || [".gitignore", ENVIRONMENT_MARK].contains(&last_name(path))
+}
 
 #[derive(Clone, Default)]
 pub(crate) struct IgnoreRules {

@@ -1,10 +1,8 @@
 //! A mirror that watches must do what one that scans does, and nothing while nothing happens.
 
-use std::mem::MaybeUninit;
-
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use rustix::fs::inotify::{self, CreateFlags, Reader, WatchFlags};
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
 use super::{NOTHING, Pair, REPOSITORY};
 
@@ -27,19 +25,21 @@ impl Pair {
 
     /// Makes calls until one opens the folder of neither side.
     async fn settle(&mut self) {
-        let opens = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC).unwrap();
-        for side in ["host", "sandbox"] {
-            inotify::add_watch(&opens, self.scratch.path().join(side), WatchFlags::OPEN).unwrap();
-        }
-        let mut buffer = [MaybeUninit::uninit(); 1024];
-        let mut opens = Reader::new(&opens, &mut buffer);
         for _ in 0..50 {
-            self.call("").await;
-            if std::iter::from_fn(|| opens.next().ok().map(drop)).count() == 0 {
+            if !self.is_opened_by_a_call(&["host", "sandbox"]).await {
                 return;
             }
         }
         panic!("every call scans");
+    }
+
+    async fn is_opened_by_a_call(&mut self, folders: &[&str]) -> bool {
+        let opens = inotify::init(CreateFlags::CLOEXEC).unwrap();
+        let once = WatchFlags::OPEN | WatchFlags::ONESHOT;
+        let watch = |it| inotify::add_watch(&opens, self.scratch.path().join(it), once).unwrap();
+        let watches = Vec::from_iter(folders.iter().map(watch));
+        self.call("").await;
+        watches.into_iter().any(|it| inotify::remove_watch(&opens, it).is_err())
     }
 }
 
@@ -55,6 +55,34 @@ async fn what_stays_behind_for_good_does_not_keep_calls_scanning() {
     pair.settle().await;
     assert_eq!(pair.send().await, [".git"]);
     assert_eq!(pair.run("").await, NOTHING);
+}
+
+#[tokio::test]
+async fn the_files_that_came_back_cost_the_next_call_no_scan() {
+    let mut pair = Pair::watching("mkdir other; touch a b").await;
+    assert_eq!(
+        pair.call("echo 1 | tee a new; rm b").await,
+        ["created new", "changed a", "deleted b"]
+    );
+    assert!(!pair.is_opened_by_a_call(&["host/other"]).await);
+}
+
+#[tokio::test]
+async fn whatever_else_happens_to_a_file_that_came_back_goes_in() {
+    let key = "echo '-----BEGIN PRIVATE KEY-----' >b.pem; seq 100 >>b.pem; chmod 644 b.pem";
+    for (inside, on_host, outcome) in [
+        ("echo 1 >a", "cp -p a ../old; echo 2 >a; touch -r ../old a", "grep 2 a"),
+        ("echo 1 >a", "touch -d 2100-01-01 a", "stat -c %y a | grep ^2100"),
+        ("echo 1 >a", "rm a", "test ! -e a"),
+        ("rm a", "echo 2 >a", "grep 2 a"),
+        (key, "chmod 600 b.pem", "test ! -e b.pem"),
+    ] {
+        let mut pair = Pair::watching("touch a").await;
+        pair.call(inside).await;
+        pair.host(on_host);
+        pair.send().await;
+        pair.sandbox(outcome);
+    }
 }
 
 #[tokio::test]
@@ -107,6 +135,12 @@ async fn what_the_host_stops_ignoring_comes_back_from_a_quiet_sandbox() {
     pair.settle().await;
     pair.host("echo other >.git/info/exclude");
     assert_eq!(pair.call("").await, ["created made"]);
+
+    assert_eq!(pair.call("echo x >.gitignore").await, ["created .gitignore"]);
+    assert_eq!(pair.call("touch x").await, ["skipped x"]);
+    pair.settle().await;
+    assert_eq!(pair.call("rm .gitignore").await, ["deleted .gitignore"]);
+    assert_eq!(pair.call("").await, ["created x"]);
 }
 
 #[tokio::test]

@@ -8,12 +8,15 @@ use sha2::{Digest, Sha256};
 
 use super::listing::{Stamp, TreeListing};
 
+const MAX_CHANGED: usize = 256;
+
 #[derive(Default, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(crate) struct Baseline {
     paths: HashMap<String, Known>,
+    /// Those with a change since [`take_changed`](Self::take_changed). `None` may be any.
     #[serde(skip)]
-    revision: u64,
+    changed: Option<BTreeSet<String>>,
 }
 
 /// `None` stands for an absent path throughout.
@@ -46,9 +49,9 @@ pub(crate) enum TransferSide {
 }
 
 impl Baseline {
-    /// It differs after any change.
-    pub(crate) fn revision(&self) -> u64 {
-        self.revision
+    /// The paths of which something has changed since the last call, if they are few.
+    pub(crate) fn take_changed(&mut self) -> Option<BTreeSet<String>> {
+        self.changed.replace(BTreeSet::new())
     }
 
     pub(crate) fn content(&self, path: &str) -> Option<&Content> {
@@ -66,7 +69,7 @@ impl Baseline {
 
     /// Invalidates the host's stamps, so that the next transfer reads each file again.
     pub(crate) fn mark_host_unread(&mut self) {
-        self.revision += 1;
+        self.changed = None;
         for known in self.paths.values_mut().filter(|it| it.content != Some(Content::Folder)) {
             known.host = known.host.map(|stamp| Stamp::unsure(stamp.1));
         }
@@ -108,7 +111,7 @@ impl Baseline {
 
     /// For paths that are no longer the ones that were agreed on, and are not deleted either.
     pub(crate) fn forget(&mut self, is_covered: impl Fn(&str) -> bool) {
-        self.revision += 1;
+        self.changed = None;
         self.paths.retain(|path, _| !is_covered(path));
     }
 
@@ -116,7 +119,10 @@ impl Baseline {
         let known = self.paths.entry(path.to_owned()).or_default();
         let before = known.clone();
         change(known);
-        self.revision += u64::from(*known != before);
+        if *known != before {
+            self.changed.iter_mut().for_each(|it| it.extend([path.to_owned()]));
+            self.changed.take_if(|it| it.len() > MAX_CHANGED);
+        }
         if *known == Known::default() {
             self.paths.remove(path);
         }
