@@ -22,8 +22,10 @@ ROUNDS = int(sys.argv[1])
 OFTEN = 20
 SIZES = [20, 10_000, 100_000]
 TARGET = 1.5
+#: This many files have 1 KiB. The rest are empty, as some disks take minutes to free their blocks.
+FILLED = 10_000
 #: The threshold puts every object in one pack, as in a clone.
-GIT = ["git", "-c", "user.name=B", "-c", "user.email=b@example.com", "-c", "core.bigFileThreshold=1"]
+GIT = ["git", "-c", "core.bigFileThreshold=1", "-c", "user.name=B", "-c", "user.email=b@b.example"]
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,7 @@ def unchanged(clients: list[Client], without: Sandbox) -> None:
 
 def changed(clients: list[Client]) -> None:
     columns = "Start (once) | After one edit on the host | Changes one file | The call after that"
-    print(f"| Files of 1 KiB | {columns} |\n|---|---|---|---|---|")
+    print(f"| Files | {columns} |\n|---|---|---|---|---|")
     for client in clients:
         calls = [client.edit_on_host, client.edit_inside, client.change_nothing]
         rounds = [[seconds(call) for call in calls] for _ in range(max(3, ROUNDS // 3))]
@@ -106,7 +108,7 @@ def open_client(manage: Manage, kind: str, files: int) -> Client:
     for number in range(files):
         file = folder / f"{number // 50}/{number % 50}"
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(f"{number:1023}\n")
+        file.write_text(f"{number:1023}\n" if number < FILLED else "")
     if kind == "git":
         (folder / ".gitignore").write_text("node_modules\n")
         for command in (["init"], ["add", "."], ["commit", "-m", "first"]):

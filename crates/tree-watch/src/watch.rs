@@ -67,7 +67,7 @@ impl Watch {
     }
 
     /// The files that have changed, come or gone, unless more has happened. The caller must look at
-    /// each, and scan unless it is content: they do not count from now on.
+    /// each, and scan if one matters: they do not count from now on.
     pub fn take_changed_files(&mut self) -> Option<HashSet<PathBuf>> {
         self.attempt(Active::take_changed_files)?
     }

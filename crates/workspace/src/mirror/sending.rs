@@ -54,19 +54,17 @@ impl Mirror {
 
     async fn still_holds(&mut self, last: &SendOutcome, session: &Session) -> Result<bool> {
         let Some(paths) = self.host().baseline.take_changed() else { return Ok(false) };
+        if !paths.is_empty() {
+            let is_in_step = move |host: &mut HostSide| Ok(host.is_in_step(&paths));
+            return Ok(last.kept.is_none() && self.blocking(is_in_step).await?);
+        }
         if let Some((_, cause)) = &last.kept
-            && !(paths.is_empty()
-                && Arc::ptr_eq(cause, &self.list(session, Look::IfChanged).await?))
+            && !Arc::ptr_eq(cause, &self.list(session, Look::IfChanged).await?)
         {
             return Ok(false);
         }
-        if paths.is_empty() && self.host().watch.is_quiet_at_a_glance(AT_A_GLANCE) {
-            return Ok(true);
-        }
-        match last.kept {
-            Some(_) => self.blocking(|host| Ok(host.watch.is_quiet())).await,
-            None => self.blocking(move |host| Ok(host.is_in_step(&paths))).await,
-        }
+        let is_quiet = self.host().watch.is_quiet_at_a_glance(AT_A_GLANCE);
+        Ok(is_quiet || self.blocking(|host| Ok(host.watch.is_quiet())).await?)
     }
 
     /// Returns the sandbox as it was before, if that mattered.

@@ -6,9 +6,10 @@ use std::path::{Component, Path};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::json;
-use session_protocol::{Entry, EntryKind};
+use session_protocol::{Entry, EntryKind, Failure, FailureKind, FileOperation, Listed};
 use tar::{EntryType, Header};
 
+use super::{Pair, stand_in};
 use crate::tree::buffer::FileBuffer;
 use crate::tree::listing::{TreeListing, parents};
 
@@ -44,6 +45,31 @@ fn a_path_that_leads_out_fails_the_whole_listing() {
             entry(path, EntryKind::File),
         ]);
         assert!(listing.is_err(), "{path:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_watched_listing_is_checked_like_any_other_and_repeats_no_folder() {
+    let (file, again) =
+        (json!(Listed::Entry(entry("a", EntryKind::File))), json!({"unchanged": ""}));
+    let leading_out = json!(Listed::Entry(entry("../x", EntryKind::File)));
+    for (second, refusal) in
+        [(format!("{again}\n{again}"), "reply"), (leading_out.to_string(), "impossible path")]
+    {
+        let (mut pair, first) = (Pair::new("").await, file.to_string());
+        pair.session = stand_in(move |operation, _, output| {
+            let FileOperation::WatchedTree(query) = operation else {
+                return Err(Failure::new(FailureKind::Other, "only lists"));
+            };
+            writeln!(output, "{}", query.known.map_or(&first, |_| &second)).unwrap();
+            Ok(json!(query.known.unwrap_or(0) + 1))
+        })
+        .await;
+        pair.mirror.watch();
+        for expected in ["only lists", refusal] {
+            let error = pair.mirror.apply_back(&pair.session).await.err().unwrap();
+            assert!(format!("{error:#}").contains(expected), "{error:#}");
+        }
     }
 }
 
