@@ -30,6 +30,9 @@ use crate::tree::buffer::{FileBuffer, MAX_BYTES};
 use crate::tree::listing::{TreeListing, is_within};
 use crate::tree::selection::Selection;
 
+/// This many events and open files are dealt with without a change of threads.
+const AT_A_GLANCE: usize = 128;
+
 /// Serves one container. Its disk work runs on other threads, which share the host's half.
 pub struct Mirror {
     host: Arc<Mutex<HostSide>>,
@@ -97,7 +100,9 @@ impl Mirror {
         let applied = async {
             let last = self.applied.take();
             let sandbox = self.list(session, Look::IfChanged).await?;
-            let is_applied = last.is_some_and(|it| Arc::ptr_eq(&it, &sandbox));
+            // The host may have stopped ignoring something that the sandbox has.
+            let is_applied =
+                last.is_some_and(|it| Arc::ptr_eq(&it, &sandbox)) && self.is_host_quiet().await?;
             let (mut changes, mut touched, mut repositories): (Changes, _, BTreeMap<_, _>) =
                 Default::default();
             if !is_applied
@@ -174,6 +179,11 @@ impl Mirror {
         }
         self.host().review(&mut pending, &selection)?;
         Ok(pending)
+    }
+
+    async fn is_host_quiet(&self) -> Result<bool> {
+        let is_quiet = self.host().watch.is_quiet_at_a_glance(AT_A_GLANCE);
+        Ok(is_quiet || self.blocking(|host| Ok(host.watch.is_quiet())).await?)
     }
 
     async fn list(&mut self, session: &Session, look: Look) -> Result<Arc<TreeListing>> {

@@ -21,9 +21,6 @@ use crate::tree::baseline::TransferSide;
 use crate::tree::folder::HostFolder;
 use crate::tree::listing::TreeListing;
 
-/// This many events and open files are dealt with without a change of threads.
-const AT_A_GLANCE: usize = 128;
-
 pub(super) struct SendOutcome {
     /// The paths that the sandbox kept, and its listing that was the cause.
     kept: Option<(BTreeSet<String>, Arc<TreeListing>)>,
@@ -63,8 +60,7 @@ impl Mirror {
         {
             return Ok(false);
         }
-        let is_quiet = self.host().watch.is_quiet_at_a_glance(AT_A_GLANCE);
-        Ok(is_quiet || self.blocking(|host| Ok(host.watch.is_quiet())).await?)
+        self.is_host_quiet().await
     }
 
     /// Returns the sandbox as it was before, if that mattered.

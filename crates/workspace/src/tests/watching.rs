@@ -141,6 +141,12 @@ async fn what_the_host_stops_ignoring_comes_back_from_a_quiet_sandbox() {
     pair.settle().await;
     assert_eq!(pair.call("rm .gitignore").await, ["deleted .gitignore"]);
     assert_eq!(pair.call("").await, ["created x"]);
+
+    pair.host("echo late >.git/info/exclude");
+    assert_eq!(pair.call("touch late").await, ["skipped late"]);
+    pair.settle().await;
+    pair.host("rm .git/info/exclude");
+    assert_eq!(pair.run("").await, ["created late"]);
 }
 
 #[tokio::test]
