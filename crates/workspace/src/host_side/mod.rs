@@ -2,6 +2,7 @@
 
 mod admission;
 mod git_share;
+mod in_step;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -9,6 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use config::logins::SecretValues;
 use model::spec::Spec;
+use tree_watch::Watch;
 
 pub(super) use self::admission::PendingChanges;
 pub(super) use self::git_share::GitShare;
@@ -43,6 +45,8 @@ pub(super) struct HostSide {
     pub(super) git_share: GitShare,
     /// What was left out on the way in, until it has been reported.
     pub(super) notes: Changes,
+    /// Follows what the last [`select`](Self::select) read.
+    pub(super) watch: Watch,
     /// The skipped paths that were reported, each with its change time then, so that none is
     /// reported twice.
     reported: HashMap<(TransferSide, String), i64>,
@@ -66,6 +70,7 @@ impl HostSide {
             baseline,
             git_share: GitShare::default(),
             notes,
+            watch: Watch::default(),
             reported,
             cache,
             needs_recheck: false,
@@ -93,13 +98,14 @@ impl HostSide {
     }
 
     pub(super) fn scan(&mut self) -> Result<HostScan> {
-        let ignore_rules = IgnoreRules::new(self.include.clone());
-        HostScan::of(&self.root, ignore_rules, ScanExtent::Workspace, &mut self.cache)
+        let (rules, extent) = (IgnoreRules::new(self.include.clone()), ScanExtent::Workspace);
+        HostScan::of(&self.root, rules, extent, &mut self.cache, &mut Watch::default())
     }
 
     /// What has changed on the host and may go in.
     pub(super) fn select(&mut self) -> Result<Option<OutgoingChanges>> {
-        let mut scan = self.scan()?;
+        let (rules, extent) = (IgnoreRules::new(self.include.clone()), ScanExtent::Workspace);
+        let mut scan = HostScan::of(&self.root, rules, extent, &mut self.cache, &mut self.watch)?;
         let touched = self.baseline.touched(TransferSide::Host, &scan.listing);
         let is_recheck = std::mem::take(&mut self.needs_recheck);
         let mut rechecked = if is_recheck { touched.clone() } else { BTreeSet::new() };
@@ -209,12 +215,15 @@ impl HostSide {
         let mut reserved = self.reserved.clone();
         reserved.secrets.insert(self.store.path().to_owned());
         let files = scan.listing.iter().filter(|(_, node)| node.kind != NodeKind::Folder);
-        let withheld =
-            Withheld::of(&self.root, reserved.secrets.iter().cloned(), self.keys.clone())
-                .asked_for(self.include.iter().map(Path::new))
-                .among(files.map(|(path, _)| self.root.join(path)));
+        let withheld = self.withheld().among(files.map(|(path, _)| self.root.join(path)));
         let unlisted_links = if has_links { scan.unlisted_links() } else { Vec::new() };
         let sides = [&scan.listing, sandbox];
         Guard::new(&scan.root, sides, &unlisted_links, &scan.used_by_git, &reserved, withheld)
+    }
+
+    fn withheld(&self) -> Withheld {
+        let never = self.reserved.secrets.iter().cloned().chain([self.store.path().to_owned()]);
+        Withheld::of(&self.root, never, self.keys.clone())
+            .asked_for(self.include.iter().map(Path::new))
     }
 }

@@ -8,11 +8,19 @@ use sha2::{Digest, Sha256};
 
 use super::listing::{Stamp, TreeListing};
 
+const MAX_CHANGED: usize = 256;
+
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Baseline(HashMap<String, Known>);
+#[serde(transparent)]
+pub(crate) struct Baseline {
+    paths: HashMap<String, Known>,
+    /// Those with a change since [`take_changed`](Self::take_changed). `None` may be any.
+    #[serde(skip)]
+    changed: Option<BTreeSet<String>>,
+}
 
 /// `None` stands for an absent path throughout.
-#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Known {
     content: Option<Content>,
     /// Each side's stamp when its version was last dealt with, which spares reading it again.
@@ -41,12 +49,17 @@ pub(crate) enum TransferSide {
 }
 
 impl Baseline {
+    /// The paths of which something has changed since the last call, if they are few.
+    pub(crate) fn take_changed(&mut self) -> Option<BTreeSet<String>> {
+        self.changed.replace(BTreeSet::new())
+    }
+
     pub(crate) fn content(&self, path: &str) -> Option<&Content> {
-        self.0.get(path)?.content.as_ref()
+        self.paths.get(path)?.content.as_ref()
     }
 
     pub(crate) fn stamp(&self, side: TransferSide, path: &str) -> Option<Stamp> {
-        self.0.get(path)?.stamp(side)
+        self.paths.get(path)?.stamp(side)
     }
 
     /// Whether this time is known to be later than the one that the side last had.
@@ -56,7 +69,8 @@ impl Baseline {
 
     /// Invalidates the host's stamps, so that the next transfer reads each file again.
     pub(crate) fn mark_host_unread(&mut self) {
-        for known in self.0.values_mut().filter(|it| it.content != Some(Content::Folder)) {
+        self.changed = None;
+        for known in self.paths.values_mut().filter(|it| it.content != Some(Content::Folder)) {
             known.host = known.host.map(|stamp| Stamp::unsure(stamp.1));
         }
     }
@@ -67,13 +81,13 @@ impl Baseline {
         let mut touched = BTreeSet::new();
         let mut still_there = 0;
         for (path, node) in now.iter() {
-            let before = self.0.get(path).and_then(stamp);
+            let before = self.paths.get(path).and_then(stamp);
             still_there += usize::from(before.is_some());
             if before != Some(node.stamp) {
                 touched.insert(path.to_owned());
             }
         }
-        let before = || self.0.iter().filter(|(_, known)| stamp(known).is_some());
+        let before = || self.paths.iter().filter(|(_, known)| stamp(known).is_some());
         if before().count() > still_there {
             touched
                 .extend(before().map(|(path, _)| path).filter(|it| now.get(it).is_none()).cloned());
@@ -97,14 +111,20 @@ impl Baseline {
 
     /// For paths that are no longer the ones that were agreed on, and are not deleted either.
     pub(crate) fn forget(&mut self, is_covered: impl Fn(&str) -> bool) {
-        self.0.retain(|path, _| !is_covered(path));
+        self.changed = None;
+        self.paths.retain(|path, _| !is_covered(path));
     }
 
     fn update(&mut self, path: &str, change: impl FnOnce(&mut Known)) {
-        let known = self.0.entry(path.to_owned()).or_default();
+        let known = self.paths.entry(path.to_owned()).or_default();
+        let before = known.clone();
         change(known);
+        if *known != before {
+            self.changed.iter_mut().for_each(|it| it.extend([path.to_owned()]));
+            self.changed.take_if(|it| it.len() > MAX_CHANGED);
+        }
         if *known == Known::default() {
-            self.0.remove(path);
+            self.paths.remove(path);
         }
     }
 }

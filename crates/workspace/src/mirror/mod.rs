@@ -1,32 +1,37 @@
 //! Keeps a folder of the host and a sandbox's workspace in step, over a session.
 
+mod sending;
+mod view;
+
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::BufWriter;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Context, Result, anyhow};
 use config::Variables;
 use config::logins::SecretValues;
-use host::pipe;
 use model::spec::{InstanceName, Spec, VariableName};
 use report::Hint;
 use session::Session;
-use tokio::time::{Instant, sleep, sleep_until};
-use tokio_util::io::SyncIoBridge;
+use tokio::time::sleep;
+use tree_watch::Watch;
 use wire::layout::WORKSPACE_DIR;
 
+use self::sending::SendOutcome;
+use self::view::{Look, SandboxView};
 use crate::changes::Changes;
 use crate::host_side::{HostSide, PendingChanges};
-use crate::receive::fetch::{self, PIPE};
+use crate::receive::fetch;
 use crate::scan::ScanExtent;
-use crate::send::outgoing::{CLOCK_TICK, OutgoingChanges};
+use crate::send::outgoing::CLOCK_TICK;
 use crate::store::{RecordKind, UndoStore};
 use crate::tree::baseline::{Baseline, Content, TransferSide};
 use crate::tree::buffer::{FileBuffer, MAX_BYTES};
-use crate::tree::folder::HostFolder;
 use crate::tree::listing::{TreeListing, is_within};
 use crate::tree::selection::Selection;
+
+/// This many events and open files are dealt with without a change of threads.
+const AT_A_GLANCE: usize = 128;
 
 /// Serves one container. Its disk work runs on other threads, which share the host's half.
 pub struct Mirror {
@@ -35,6 +40,12 @@ pub struct Mirror {
     is_fresh: bool,
     /// Kept until [`set_container`](Self::set_container), which reads the secrets that it names.
     spec: Option<Spec>,
+    /// `None` unless it watches.
+    view: Option<SandboxView>,
+    /// What the last `send` came to. It holds while the host and the baseline stay as they are.
+    sent: Option<SendOutcome>,
+    /// The listing that `apply_back` has dealt with, by the ignore rules of the last `send`.
+    applied: Option<Arc<TreeListing>>,
 }
 
 impl Mirror {
@@ -59,6 +70,24 @@ impl Mirror {
         host.keys = keys.unwrap_or_default();
     }
 
+    /// For a client that stays: from their next scans on, a side is scanned only if it may have changed.
+    pub fn watch(&mut self) {
+        if self.view.is_none() {
+            self.view = Some(SandboxView::default());
+            self.host().watch = Watch::on();
+        }
+    }
+
+    /// Every later transfer scans in full.
+    pub fn stop_watching(&mut self) {
+        if self.view.take().is_some() {
+            (self.sent, self.applied) = (None, None);
+            let watch = std::mem::take(&mut self.host().watch);
+            // The kernel takes milliseconds over it.
+            tokio::task::spawn_blocking(move || drop(watch));
+        }
+    }
+
     /// Copies in what changed on the host. Returns the paths at which the sandbox has a change of
     /// its own, which it keeps.
     pub async fn send(&mut self, session: &Session) -> Result<BTreeSet<String>> {
@@ -69,16 +98,24 @@ impl Mirror {
     /// [`send`](Self::send) gives the sandbox the host's version.
     pub async fn apply_back(&mut self, session: &Session) -> Result<Changes> {
         let applied = async {
-            let sandbox = Arc::new(list(session).await?);
+            let last = self.applied.take();
+            let sandbox = self.list(session, Look::IfChanged).await?;
+            // The host may have stopped ignoring something that the sandbox has.
+            let is_applied =
+                last.is_some_and(|it| Arc::ptr_eq(&it, &sandbox)) && self.is_host_quiet().await?;
             let (mut changes, mut touched, mut repositories): (Changes, _, BTreeMap<_, _>) =
                 Default::default();
-            if !self.host().baseline.touched(TransferSide::Sandbox, &sandbox).is_empty() {
+            if !is_applied
+                && !self.host().baseline.touched(TransferSide::Sandbox, &sandbox).is_empty()
+            {
                 let mut pending =
                     self.fetch(session, sandbox.clone(), Selection::default()).await?;
                 touched = std::mem::take(&mut pending.touched);
                 repositories = std::mem::take(&mut pending.repositories);
                 changes = self.blocking(|host| host.apply(pending, RecordKind::Transfer)).await?;
             }
+            // What failed may be tried again.
+            self.applied = changes.failures.is_empty().then(|| sandbox.clone());
             let host = &mut *self.host();
             mark_seen(&mut host.baseline, touched, &sandbox, &changes);
             repositories
@@ -104,7 +141,14 @@ impl Mirror {
         }
         let mut host = HostSide::new(root, store);
         host.baseline = baseline;
-        Ok(Self { host: Arc::new(Mutex::new(host)), is_fresh, spec: None })
+        Ok(Self {
+            host: Arc::new(Mutex::new(host)),
+            is_fresh,
+            spec: None,
+            view: None,
+            sent: None,
+            applied: None,
+        })
     }
 
     pub(crate) fn host(&self) -> MutexGuard<'_, HostSide> {
@@ -113,68 +157,6 @@ impl Mirror {
 
     pub(crate) fn is_fresh(&self) -> bool {
         self.is_fresh
-    }
-
-    /// Like [`send`](Self::send), and also reports what went in.
-    pub(crate) async fn send_files(&mut self, session: &Session) -> Result<Changes> {
-        self.try_send(session).await.context("cannot copy the workspace in")
-    }
-
-    async fn try_send(&mut self, session: &Session) -> Result<Changes> {
-        let mut changes = Changes::default();
-        let outgoing = self.blocking(HostSide::select).await?;
-        if outgoing.is_none() && !self.is_fresh {
-            return Ok(changes);
-        }
-        let sandbox = list(session).await?;
-        if std::mem::take(&mut self.is_fresh) {
-            let baseline = &mut self.host().baseline;
-            sandbox.iter().for_each(|(path, node)| {
-                baseline.mark_seen(TransferSide::Sandbox, path, Some(node.stamp))
-            });
-        }
-        let Some(mut outgoing) = outgoing else { return Ok(changes) };
-        changes.conflicts = {
-            let HostSide { baseline, git_share, .. } = &*self.host();
-            outgoing.keep_sandbox_changes(baseline, &sandbox, &git_share.own_repositories)
-        };
-        if !outgoing.is_empty() {
-            outgoing.arrange_times(&sandbox);
-            self.transfer(session, outgoing, &sandbox, &mut changes).await?;
-        }
-        Ok(changes)
-    }
-
-    async fn transfer(
-        &self,
-        session: &Session,
-        outgoing: OutgoingChanges,
-        sandbox: &TreeListing,
-        changes: &mut Changes,
-    ) -> Result<()> {
-        let in_the_way = outgoing.in_the_way(sandbox);
-        if !in_the_way.is_empty() {
-            let paths: Vec<_> =
-                in_the_way.iter().map(|path| format!("{WORKSPACE_DIR}/{path}")).collect();
-            session.remove(&paths).await?;
-        }
-        let (writer, reader) = tokio::io::duplex(PIPE);
-        let writer = BufWriter::with_capacity(PIPE, SyncIoBridge::new(writer));
-        let pack = self.blocking(move |host| {
-            let folder = HostFolder::open(&host.root)?;
-            Ok((outgoing.packer.pack(&outgoing.paths, &folder, writer, &mut host.notes)?, outgoing))
-        });
-        let (packed, unpacked) = tokio::join!(pack, session.unpack(WORKSPACE_DIR, reader));
-        let ((sent, outgoing), _) = pipe::outcome(packed, unpacked)?;
-        outgoing.report(&sent, sandbox, changes);
-
-        let written = Instant::now();
-        let sandbox = list(session).await?;
-        outgoing.record(sent, &sandbox, &mut self.host().baseline);
-        // Waits for the file clock to move on, so that any later write changes the stamps just
-        // recorded.
-        sleep_until(written + CLOCK_TICK).await;
-        Ok(())
     }
 
     pub(crate) async fn fetch(
@@ -197,6 +179,18 @@ impl Mirror {
         }
         self.host().review(&mut pending, &selection)?;
         Ok(pending)
+    }
+
+    async fn is_host_quiet(&self) -> Result<bool> {
+        let is_quiet = self.host().watch.is_quiet_at_a_glance(AT_A_GLANCE);
+        Ok(is_quiet || self.blocking(|host| Ok(host.watch.is_quiet())).await?)
+    }
+
+    async fn list(&mut self, session: &Session, look: Look) -> Result<Arc<TreeListing>> {
+        match &mut self.view {
+            Some(view) => view.list(session, look).await,
+            None => list(session).await.map(Arc::new),
+        }
     }
 
     pub(crate) async fn blocking<T: Send + 'static>(
