@@ -158,7 +158,7 @@ impl SandboxSource {
     pub(crate) async fn open_for(&self, lifetime: Duration) -> Result<AgentSandbox> {
         match self {
             Self::Instance(..) => self.open().await,
-            Self::OneOffs(one_offs) => Ok(one_offs.start(lifetime).await?.0),
+            Self::OneOffs(one_offs) => Ok(one_offs.start(lifetime, false).await?.0),
         }
     }
 }
@@ -179,7 +179,7 @@ impl OneOffs {
 
     async fn open(&self) -> Result<AgentSandbox> {
         let lifetime = Duration::from_secs(self.settings.spec.ttl.seconds());
-        let (mut sandbox, began) = self.start(lifetime).await?;
+        let (mut sandbox, began) = self.start(lifetime, true).await?;
         let margin =
             sandbox.workspace.as_ref().map_or(Duration::ZERO, |_| TIME_TO_COPY.min(lifetime / 10));
         sandbox.deadline = sandbox.work_deadline(began + lifetime - margin).await;
@@ -188,8 +188,9 @@ impl OneOffs {
         sandbox.closed_unless(ready).await
     }
 
-    /// A container that has the workspace, and when its `lifetime` began.
-    async fn start(&self, lifetime: Duration) -> Result<(AgentSandbox, Instant)> {
+    /// A container that has the workspace, and when its `lifetime` began. For a client that `stays`,
+    /// that is watched.
+    async fn start(&self, lifetime: Duration, stays: bool) -> Result<(AgentSandbox, Instant)> {
         let mut mirror = Mirror::of(&self.settings.spec)?;
         let (began, one_off) = match &self.pool {
             Some(pool) => pool.take(&self.settings, lifetime).await?,
@@ -200,6 +201,9 @@ impl OneOffs {
             }
         };
         if let Some(mirror) = &mut mirror {
+            if stays {
+                mirror.watch();
+            }
             mirror.set_container(
                 &one_off.name,
                 &one_off.record.placeholders,

@@ -40,8 +40,6 @@ impl SyncedWorkspace {
             let _ = self.session.settle().await;
         }
         let mut mirror = self.mirror.lock().await;
-        // A client with one command makes only the last copy, and so sets no watch.
-        mirror.as_mut()?.watch();
         let applied = self.copy(mirror.as_mut()?).await;
         if applied.is_err() && self.session.is_closed() {
             *mirror = None;
