@@ -44,16 +44,22 @@ impl KnownTree {
         let earlier = earlier.into_iter().flat_map(|it| it.folders);
         let mut earlier: HashMap<_, _> =
             earlier.map(|entries| (folder_of(&entries[0]).to_owned(), entries)).collect();
-        let mut folders: Vec<Vec<Entry>> = Vec::new();
+        let (mut folders, mut being_filled): (Vec<Vec<Entry>>, Option<String>) = Default::default();
         for item in items {
             match (item, folders.last_mut()) {
                 (Listed::Unchanged(it), _) => {
-                    folders.push(earlier.remove(&it).ok_or_else(malformed)?)
+                    folders.push(earlier.remove(&it).ok_or_else(malformed)?);
+                    being_filled = None;
                 }
-                (Listed::Entry(it), Some(last)) if folder_of(&last[0]) == folder_of(&it) => {
+                (Listed::Entry(it), Some(last))
+                    if being_filled.as_deref() == Some(folder_of(&it)) =>
+                {
                     last.push(it)
                 }
-                (Listed::Entry(it), _) => folders.push(vec![it]),
+                (Listed::Entry(it), _) => {
+                    being_filled = Some(folder_of(&it).to_owned());
+                    folders.push(vec![it]);
+                }
             }
         }
         Ok(Self { version, folders })

@@ -1,6 +1,6 @@
 //! Lists a tree for a client of the supervisor, which may have an earlier listing of it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fs;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind};
@@ -56,8 +56,7 @@ impl Lister {
         let mut digests = HashSet::new();
         walk(root, &mut self.watch, |folder, entries| {
             let digest = self.hasher.hash_one(entries);
-            // A name that is not UTF-8 can lead to a folder a second time.
-            if entries.is_empty() || digests.contains(&digest) {
+            if entries.is_empty() {
                 return Ok(());
             }
             if digests.len() < MAX_REMEMBERED {
@@ -107,7 +106,8 @@ pub fn walk(
         };
         visit(&folder, &entries)?;
         let is_open = |it: &Entry| it.kind == EntryKind::Directory && it.mode & 0o500 == 0o500;
-        folders.extend(entries.into_iter().filter(is_open).map(|it| it.path));
+        // A name that is not UTF-8 can stand for another folder, which must not be entered twice.
+        folders.extend(BTreeSet::from_iter(entries.into_iter().filter(is_open).map(|it| it.path)));
     }
     watch.end_scan();
     Ok(())

@@ -9,6 +9,7 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use crate::mounts::unescape;
 use crate::stamps::Moment;
@@ -16,8 +17,8 @@ use crate::stamps::Moment;
 /// With more than this, one look at the processes is cheaper than reading their times again and again.
 const MAX_SUSPECTS: usize = 64;
 const MAX_HELD: usize = 1024;
-/// Of descriptors and mappings, in all processes.
-const MAX_EXAMINED: usize = 1 << 20;
+/// For all processes. A hostile one can make its list of mappings as long as it likes.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 pub(crate) struct OpenFiles {
     paths: HashSet<PathBuf>,
@@ -34,15 +35,14 @@ impl OpenFiles {
     /// Those in the `watched` folders below `root`, whose real path is `real`, that some process holds.
     /// A process that we may not look into is passed over.
     pub(crate) fn held(root: &Path, real: &Path, watched: &HashSet<&Path>) -> io::Result<Self> {
-        let (mut paths, mut examined) = (HashSet::new(), 0);
+        let (mut paths, began) = (HashSet::new(), Instant::now());
         let is_process = |it: &fs::DirEntry| it.file_name().as_encoded_bytes()[0].is_ascii_digit();
         for process in fs::read_dir("/proc")?.flatten().filter(is_process).map(|it| it.path()) {
             // In this order, since a file is mapped before its descriptor is closed.
             for file in descriptors(&process, real).chain(mappings(&process)) {
                 let path = file.and_then(|it| Some(root.join(it.strip_prefix(real).ok()?)));
                 paths.extend(path.filter(|it| it.parent().is_some_and(|it| watched.contains(it))));
-                examined += 1;
-                if paths.len() > MAX_HELD || examined > MAX_EXAMINED {
+                if paths.len() > MAX_HELD || began.elapsed() > PATIENCE {
                     return Err(ErrorKind::QuotaExceeded.into());
                 }
             }

@@ -247,3 +247,15 @@ fn a_listing_has_only_the_folders_that_differ_from_the_clients() {
 fn a_path_in_a_table_may_hold_a_space_or_a_backslash() {
     assert_eq!(unescape(br"/my\040disk/\134040/\x"), PathBuf::from(r"/my disk/\040/\x"));
 }
+
+#[test]
+fn a_folder_is_entered_once_though_another_name_is_shown_as_its_own() {
+    let twins = r#"real=$(printf '\357\277\275'); for _ in 1 2 3; do mkdir "$(printf '\377')" "$real"; cd "$real"; done"#;
+    let (tree, mut visits) = (Tree::new(0, twins), 0);
+    let count = |_: &str, _: &[_]| {
+        visits += 1;
+        Ok(())
+    };
+    walk(&tree.path(""), &mut Watch::default(), count).unwrap();
+    assert_eq!(visits, 2 + 3);
+}

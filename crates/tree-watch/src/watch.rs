@@ -173,7 +173,7 @@ impl Active {
         if self.is_new_folder {
             self.open_files.suspect(path.to_owned());
         }
-        let has_spare = self.events.count() < SPARE_WATCHES.min(self.events.max_watches() / 8);
+        let has_spare = self.events.count() < SPARE_WATCHES.min(self.events.max_watches() / 32);
         if (found.nlink() > 1 || has_spare) && self.events.add(path)? {
             self.needs_scan |= has_changed(path, found);
         }

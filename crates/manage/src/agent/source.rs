@@ -201,9 +201,6 @@ impl OneOffs {
             }
         };
         if let Some(mirror) = &mut mirror {
-            if stays {
-                mirror.watch();
-            }
             mirror.set_container(
                 &one_off.name,
                 &one_off.record.placeholders,
@@ -224,7 +221,7 @@ impl OneOffs {
                 shared.add(self.backend.open_control(&name).await?, self.configured_hosts()).await;
             }
             match &sandbox.workspace {
-                Some(workspace) => workspace.send().await,
+                Some(workspace) => workspace.send_first(stays).await,
                 None => Ok(()),
             }
         };

@@ -1,20 +1,25 @@
 //! The workspace of a client's container. Each change that does not reach the host's folder fails some call.
 
-use std::sync::{Arc, PoisonError};
+use std::sync::{Arc, OnceLock, PoisonError};
 
 use anyhow::{Result, ensure};
 use report::{error, events};
 use session::Session;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
 use workspace::{Changes, Mirror};
 
 /// What a client is told when a container has gone with changes that it could not fetch.
 pub(crate) const LOST: &str = "changes to the workspace that had not yet come back are lost";
 
+/// The kernel's allowance for watches is the user's, whose editors need it too. So a program with
+/// more sandboxes than this scans the others.
+static WATCHERS: Semaphore = Semaphore::const_new(16);
+
 pub(super) struct SyncedWorkspace {
     session: Session,
     /// `None` after the last copy.
     mirror: Mutex<Option<Mirror>>,
+    watching: OnceLock<SemaphorePermit<'static>>,
     pub(super) lost: LostChanges,
 }
 
@@ -24,7 +29,15 @@ pub(super) struct LostChanges(Arc<std::sync::Mutex<Vec<String>>>);
 
 impl SyncedWorkspace {
     pub(super) fn new(session: Session, mirror: Mirror, lost: LostChanges) -> Self {
-        Self { session, mirror: Mutex::new(Some(mirror)), lost }
+        Self { session, mirror: Mutex::new(Some(mirror)), watching: OnceLock::new(), lost }
+    }
+
+    /// A client that `stays` gains from a watch, and one with a single command does not.
+    pub(super) async fn send_first(&self, stays: bool) -> Result<()> {
+        if stays && let Some(mirror) = &mut *self.mirror.lock().await {
+            self.watch_if_there_is_room(mirror);
+        }
+        self.send().await
     }
 
     pub(super) async fn send(&self) -> Result<()> {
@@ -40,6 +53,7 @@ impl SyncedWorkspace {
             let _ = self.session.settle().await;
         }
         let mut mirror = self.mirror.lock().await;
+        self.watch_if_there_is_room(mirror.as_mut()?);
         let applied = self.copy(mirror.as_mut()?).await;
         if applied.is_err() && self.session.is_closed() {
             *mirror = None;
@@ -64,6 +78,12 @@ impl SyncedWorkspace {
             self.copy(&mut mirror).await
         };
         Some(applied.await)
+    }
+
+    fn watch_if_there_is_room(&self, mirror: &mut Mirror) {
+        if WATCHERS.try_acquire().is_ok_and(|room| self.watching.set(room).is_ok()) {
+            mirror.watch();
+        }
     }
 
     async fn copy(&self, mirror: &mut Mirror) -> Result<Changes> {

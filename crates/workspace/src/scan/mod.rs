@@ -149,7 +149,11 @@ impl HostScan {
             }
             // git does not follow a link here either.
             if entries.get(".gitignore").is_some_and(|node| node.kind == NodeKind::File) {
-                let text = git::read(&real.join(".gitignore")).unwrap_or_default();
+                let text = git::read(&real.join(".gitignore"));
+                if text.is_none() {
+                    watch.doubt();
+                }
+                let text = text.unwrap_or_default();
                 self.ignore_rules.set_patterns(folder, text, cache);
             }
         }
