@@ -1,9 +1,11 @@
 """The driver of bench/proxy, which gives it a network namespace of its own.
 
-A round starts the proxies afresh on one core, and loads one at a time from another. Ratios are
-taken within a round, and the table holds the medians.
+A round starts the proxies afresh on one core, and loads them from another in short turns, so that
+all meet the same noise. Ratios are taken within a round, and the tables hold the medians.
 """
 
+import argparse
+import fcntl
 import json
 import os
 import resource
@@ -12,7 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +25,11 @@ from clocks import cpu_seconds
 HOST = "origin.bench.example"
 # Public to the policy, but in this namespace it is on the loopback device.
 ORIGIN = "100.128.0.10"
-SET_UPS, BULK_MIB, IDLE_TUNNELS, ROUND_TRIPS = 4000, 2048, 5000, 5000
+SET_UPS, BULK_MIB, IDLE_TUNNELS, ROUND_TRIPS = 8192, 4096, 5000, 5000
+TURNS = 8
+PIPE_BYTES = 1 << 20
+# As in a container. Root would be exempt from the kernel's quota of pipe pages.
+USER = 64999
 LOAD_CORE, PROXY_CORE = sorted(os.sched_getaffinity(0))[:2]
 OURS, SQUID, TINYPROXY, HAPROXY = "egress-proxy", "Squid", "Tinyproxy", "HAProxy, no policy"
 PUBLISHED = "A published port"
@@ -57,6 +63,7 @@ HAPROXY_CONFIG = f"""
 global
   nbthread 1
   maxconn {IDLE_TUNNELS + 500}
+  tune.pipesize {PIPE_BYTES}
   log stdout format raw local0
 listen relay
   bind 127.0.0.1:{PORTS[HAPROXY]}
@@ -64,20 +71,22 @@ listen relay
   option tcplog
   option splice-request
   option splice-response
+  option tcp-smart-accept
+  option tcp-smart-connect
   timeout connect 10s
   timeout client 1h
   timeout server 1h
   server origin {ORIGIN}:443
 """
 
+SET_UP, BULK = "CPU per tunnel set-up, µs", "CPU per GiB over 8 tunnels, ms"
+MEMORY, DESCRIPTORS = "Memory per idle tunnel, KiB", "Descriptors per idle tunnel"
+ROUND_TRIP = "64-byte round trip, µs"
+# The most that ours may take: of what HAProxy does, and in KiB.
+RATIO_TARGETS, MEMORY_TARGET = {SET_UP: 1.0, BULK: 1.0}, 1.2
 
-@dataclass(frozen=True)
-class Figures:
-    set_up: float
-    bulk: float
-    memory: float
-    descriptors: float
-    round_trip: float
+# By measure, then by proxy.
+Round = dict[str, dict[str, float]]
 
 
 @dataclass(frozen=True)
@@ -93,24 +102,24 @@ class Running:
         is_relay = self.name in (HAPROXY, PUBLISHED)
         return f"127.0.0.1:{PORTS[self.name]}" + ("" if is_relay else f"/{HOST}")
 
-    def measure(self, round_trip: float) -> Figures:
-        set_ups = SET_UPS // (10 if self.name == TINYPROXY else 1)
-        self.cpu_seconds_for("set-up", 80)
-        set_up = self.cpu_seconds_for("set-up", set_ups) / set_ups * 1e6
-        lines = self.log.read_bytes().count(b"\n")
-        assert lines >= set_ups * {OURS: 2, PUBLISHED: 0}.get(self.name, 1), (
-            f"{self.name}: {lines} lines"
-        )
-        bulk = self.cpu_seconds_for("bulk", BULK_MIB) / (BULK_MIB / 1024) * 1e3
-        figures = Figures(set_up, bulk, *self.cost_of_an_idle_tunnel(), round_trip)
-        print(self.name, figures, file=sys.stderr)
-        return figures
+    def share(self, count: int) -> int:
+        """Tinyproxy is too slow for the whole load."""
+        return count // (8 if self.name == TINYPROXY else 1)
 
-    def cpu_seconds_for(self, job: str, count: int) -> float:
-        before = cpu_seconds(self.pid)
+    def run(self, job: str, count: int) -> None:
         subprocess.run([*self.load, job, str(count), self.route()], check=True)
-        time.sleep(0.1)  # for its last closes and log lines
-        return cpu_seconds(self.pid) - before
+
+    def check_it_worked_as_configured(self) -> None:
+        lines = self.log.read_bytes().count(b"\n")
+        wanted = self.share(SET_UPS) * {OURS: 2, PUBLISHED: 0}.get(self.name, 1)
+        assert lines >= wanted, f"{self.name} logged {lines} lines"
+        if self.name == HAPROXY:
+            assert PIPE_BYTES in self.pipe_sizes(), "HAProxy's pipes did not grow"
+
+    def pipe_sizes(self) -> Iterator[int]:
+        for path in filter(Path.is_fifo, Path(f"/proc/{self.pid}/fd").iterdir()):
+            with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+                yield fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ)
 
     def kibibytes_and_descriptors(self) -> tuple[int, int]:
         resident = Path(f"/proc/{self.pid}/smaps_rollup").read_text().partition("Rss:")[2]
@@ -127,13 +136,21 @@ class Running:
         return (after[0] - before[0]) / count, (after[1] - before[1]) / count
 
 
-def main(ours: str, load: str, rounds: str) -> None:
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="bench/proxy")
+    parser.add_argument("built", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("rounds", type=int, nargs="?", default=5)
+    parser.add_argument("--quick", action="store_true", help="leave out Squid and Tinyproxy")
+    arguments = parser.parse_args()
+    load = [str(arguments.built / "proxy-load"), f"{ORIGIN}:443"]
     with tempfile.TemporaryDirectory() as name, stand_in_internet(Path(name)):
         folder = Path(name)
-        proxies = configure(folder, ours)
+        proxies = configure(folder, arguments.built / "egress-proxy")
+        if arguments.quick:
+            del proxies[SQUID], proxies[TINYPROXY]
         results = []
-        for _ in range(int(rounds)):
-            results.append(run_round(proxies, [load, f"{ORIGIN}:443"], folder))
+        for _ in range(arguments.rounds):
+            results.append(run_round(proxies, load, folder))
             # It takes longer than the rest together, and no ratio needs it.
             proxies.pop(TINYPROXY, None)
     report(results)
@@ -152,6 +169,8 @@ def stand_in_internet(folder: Path) -> Iterator[None]:
         subprocess.run(command, check=True)
     # Sockets in TIME_WAIT would slow the port search of whichever proxy came next.
     Path("/proc/sys/net/ipv4/tcp_max_tw_buckets").write_text("0")
+    # The host's choice may pace packets, whose timers would outweigh the proxies' own work.
+    Path("/proc/sys/net/ipv4/tcp_congestion_control").write_text("reno")
     resource.setrlimit(resource.RLIMIT_NOFILE, (16384, 16384))
     os.sched_setaffinity(0, {LOAD_CORE})
     dnsmasq = ["dnsmasq", "--keep-in-foreground", "--conf-file=/dev/null", "--pid-file="]
@@ -160,7 +179,7 @@ def stand_in_internet(folder: Path) -> Iterator[None]:
         yield
 
 
-def configure(folder: Path, ours: str) -> dict[str, list[str]]:
+def configure(folder: Path, ours: Path) -> dict[str, list[str]]:
     def config(name: str, text: str) -> str:
         (folder / name).write_text(text.replace("FOLDER", str(folder)))
         return str(folder / name)
@@ -169,9 +188,10 @@ def configure(folder: Path, ours: str) -> dict[str, list[str]]:
     folder.chmod(0o755)
     Path(config(f"{SQUID}.log", "")).chmod(0o666)
     config("filter", f"^{HOST}$\n")
-    listed = ["env", f"SANDBOX_EGRESS_HOSTS={HOST}"]
+    unprivileged = ["setpriv", f"--reuid={USER}", f"--regid={USER}", "--clear-groups"]
+    alone = ["env", f"SANDBOX_EGRESS_HOSTS={HOST}", str(shutil.copy(ours, folder))]
     return {
-        OURS: [*listed, ours, "--max-tunnels", str(2 * IDLE_TUNNELS)],
+        OURS: [*unprivileged, *alone, "--max-tunnels", str(2 * IDLE_TUNNELS)],
         SQUID: ["squid", "-N", "-n", "bench", "-f", config("squid", SQUID_CONFIG)],
         TINYPROXY: ["tinyproxy", "-d", "-c", config("tinyproxy", TINYPROXY_CONFIG)],
         HAPROXY: ["haproxy", "-db", "-f", config("haproxy", HAPROXY_CONFIG)],
@@ -179,10 +199,11 @@ def configure(folder: Path, ours: str) -> dict[str, list[str]]:
     }
 
 
-def publishing_instance(root: Path, ours: str) -> list[str]:
+def publishing_instance(root: Path, ours: Path) -> list[str]:
     """`egress` as an instance has it, with the origin as its app."""
     for name in ("dev", "state", ".paddock/control"):
         (root / name).mkdir(parents=True)
+        os.chown(root / name, USER, USER)
     subprocess.run(["cp", "--archive", "/dev/random", "/dev/urandom", root / "dev"], check=True)
     shutil.copy(ours, root / "egress-proxy")
     provision = {
@@ -194,22 +215,53 @@ def publishing_instance(root: Path, ours: str) -> list[str]:
         "dns": ["127.0.0.1"],
         "published_files": {},
     }
-    script = """echo "$1" | chroot "$0" /egress-proxy control &
-        exec chroot "$0" /egress-proxy instance --until $(($(date +%s) + 3600))"""
+    program = f'chroot --userspec={USER}:{USER} "$0" /egress-proxy'
+    script = f"""echo "$1" | {program} control &
+        exec {program} instance --until $(($(date +%s) + 3600))"""
     return ["sh", "-c", script, str(root), json.dumps({"provision": provision})]
 
 
-def run_round(proxies: dict[str, list[str]], load: list[str], folder: Path) -> dict[str, Figures]:
+def run_round(proxies: dict[str, list[str]], load: list[str], folder: Path) -> Round:
     with ExitStack() as cleanup:
         running = []
         for name, argv in proxies.items():
             pinned, log = ["taskset", "--cpu-list", str(PROXY_CORE), *argv], folder / f"{name}.log"
             pid = cleanup.enter_context(background(pinned, log, PORTS[name]))
             running.append(Running(name, pid, log, load))
-        routes = [proxy.route() for proxy in running]
-        times = subprocess.check_output([*load, "round-trip", str(ROUND_TRIPS), *routes]).split()
-        pairs = zip(running, times, strict=True)
-        return {proxy.name: proxy.measure(int(nanoseconds) / 1e3) for proxy, nanoseconds in pairs}
+        return measure(running, load)
+
+
+def measure(running: list[Running], load: list[str]) -> Round:
+    routes = {proxy.name: proxy.route() for proxy in running}
+    times = subprocess.check_output([*load, "round-trip", str(ROUND_TRIPS), *routes.values()])
+    figures: Round = {
+        SET_UP: cpu_for_each(running, "set-up", SET_UPS, scale=1e6),
+        BULK: cpu_for_each(running, "bulk", BULK_MIB, scale=1024 * 1e3),
+        MEMORY: {},
+        DESCRIPTORS: {},
+        ROUND_TRIP: {name: int(ns) / 1e3 for name, ns in zip(routes, times.split(), strict=True)},
+    }
+    for proxy in running:
+        proxy.check_it_worked_as_configured()
+        name = proxy.name
+        figures[MEMORY][name], figures[DESCRIPTORS][name] = proxy.cost_of_an_idle_tunnel()
+        print(name, *(f"{row[name]:.2f}" for row in figures.values()), sep="\t", file=sys.stderr)
+    return figures
+
+
+def cpu_for_each(running: list[Running], job: str, count: int, scale: float) -> dict[str, float]:
+    """The seconds that one of `count` takes, times `scale`."""
+    for proxy in running:
+        proxy.run(job, 80)
+    before = [cpu_seconds(proxy.pid) for proxy in running]
+    for _ in range(TURNS):
+        for proxy in running:
+            proxy.run(job, proxy.share(count) // TURNS)
+    time.sleep(0.1)  # for the last closes and log lines
+    return {
+        proxy.name: (cpu_seconds(proxy.pid) - start) / proxy.share(count) * scale
+        for proxy, start in zip(running, before, strict=True)
+    }
 
 
 @contextmanager
@@ -224,25 +276,42 @@ def background(argv: list[str], log: Path, port: int) -> Iterator[int]:
             process.kill()
 
 
-def report(rounds: list[dict[str, Figures]]) -> None:
-    rows: list[tuple[str, Callable[[Figures], float], str]] = [
-        ("CPU per tunnel set-up, µs", lambda figures: figures.set_up, SQUID),
-        ("CPU per GiB over 8 tunnels, ms", lambda figures: figures.bulk, SQUID),
-        (f"memory per idle tunnel ({IDLE_TUNNELS:,}), KiB", lambda figures: figures.memory, SQUID),
-        ("descriptors per idle tunnel", lambda figures: figures.descriptors, SQUID),
-        ("64-byte round trip, µs", lambda figures: figures.round_trip, HAPROXY),
+def report(rounds: list[Round]) -> None:
+    def values(title: str, name: str) -> list[float]:
+        return [each[title][name] for each in rounds if name in each[title]]
+
+    def ratios(title: str, name: str, other: str) -> list[float]:
+        return [each[title][name] / each[title][other] for each in rounds]
+
+    names = list(rounds[0][SET_UP])
+    pairs = [(OURS, HAPROXY), (PUBLISHED, HAPROXY), *([(SQUID, OURS)] if SQUID in names else [])]
+    heading = ["", *names, *(f"{name} ÷ {other.partition(',')[0]}" for name, other in pairs)]
+    rows = [
+        [title]
+        + [f"{median(values(title, name)):,.1f}" for name in names]
+        + [f"{median(ratios(title, *pair)):.2f}" for pair in pairs]
+        for title in rounds[0]
     ]
-    names = list(rounds[0])
-    print("| |", " | ".join(names), "| Peer ÷ ours | HAProxy ÷ the port |")
-    print("|---" * (len(names) + 3) + "|")
-    for title, figure, peer in rows:
-        columns = [[figure(each[name]) for each in rounds if name in each] for name in names]
-        cells = [f"{median(column):,.1f}" for column in columns]
-        ratio = median(figure(each[peer]) / figure(each[OURS]) for each in rounds)
-        relayed = median(figure(each[HAPROXY]) / figure(each[PUBLISHED]) for each in rounds)
-        cells += [f"{ratio:.2f} ({peer.partition(',')[0]})", f"{relayed:.2f}"]
-        print(f"| {title} |", " | ".join(cells), "|")
+    print_table(heading, rows)
+
+    judged = [
+        (f"{title.partition(',')[0]}, ÷ HAProxy", ratios(title, OURS, HAPROXY), target)
+        for title, target in RATIO_TARGETS.items()
+    ]
+    judged.append((MEMORY, values(MEMORY, OURS), MEMORY_TARGET))
+    print_table([OURS, "Median", "Range", "Target", ""], [verdict(*each) for each in judged])
+
+
+def verdict(title: str, found: list[float], target: float) -> list[str]:
+    middle, spread = median(found), f"{min(found):.2f} to {max(found):.2f}"
+    return [title, f"{middle:.2f}", spread, f"{target}", "met" if middle <= target else "missed"]
+
+
+def print_table(heading: list[str], rows: list[list[str]]) -> None:
+    for row in (heading, ["---"] * len(heading), *rows):
+        print("|", " | ".join(row), "|")
+    print()
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()
