@@ -8,17 +8,17 @@ use std::task::Poll;
 use std::time::Duration;
 
 use egress_policy::{Permit, PublicAddress};
-use tokio::net::{TcpSocket, TcpStream};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::resolve::{LookupError, Resolver};
+use crate::socket::Socket;
 
 /// How long an address has to itself before the next is tried beside it (RFC 8305).
 const HEAD_START: Duration = Duration::from_millis(250);
 /// Bounds the descriptors of one tunnel's set-up.
 const MAX_ADDRESSES: usize = 6;
 
-pub type Dialling<'a> = Pin<Box<dyn Future<Output = io::Result<TcpStream>> + Send + 'a>>;
+pub type Dialling<'a> = Pin<Box<dyn Future<Output = io::Result<Socket>> + Send + 'a>>;
 
 /// A way to an address that the policy has passed.
 pub trait Dial: Send + Sync {
@@ -29,7 +29,7 @@ pub struct Direct;
 
 impl Dial for Direct {
     fn dial(&self, address: PublicAddress) -> Dialling<'_> {
-        Box::pin(connect(address.socket()))
+        Box::pin(Socket::connect(address.socket()))
     }
 }
 
@@ -50,34 +50,24 @@ pub(crate) async fn permitted(
     dialler: &dyn Dial,
     permit: &Permit,
     time_limit: Duration,
-) -> io::Result<(TcpStream, Ipv4Addr)> {
+) -> io::Result<(Socket, Ipv4Addr)> {
     let attempt = |address| dialler.dial(address);
     let (stream, address) = within(time_limit, race(permit.addresses(), attempt)).await?;
     Ok((stream, address.ip()))
 }
 
 /// Reaches a name or address that the operator wrote, which may well be private.
-pub(crate) async fn configured(
-    resolver: &Resolver,
-    host: &str,
-    port: u16,
-) -> io::Result<TcpStream> {
+pub(crate) async fn configured(resolver: &Resolver, host: &str, port: u16) -> io::Result<Socket> {
     if let Ok(ip) = host.parse() {
-        return connect(SocketAddrV4::new(ip, port)).await;
+        return Socket::connect(SocketAddrV4::new(ip, port)).await;
     }
     let name = host.parse().map_err(io::Error::other)?;
     let addresses = resolver.lookup(&name).await.map_err(|error| match error {
         LookupError::NoAddress => io::Error::other(format!("{host} has no IPv4 address")),
         LookupError::Failed(cause) => io::Error::other(format!("cannot look up {host}: {cause}")),
     })?;
-    let attempt = |ip| Box::pin(connect(SocketAddrV4::new(ip, port))) as Dialling<'_>;
+    let attempt = |ip| Box::pin(Socket::connect(SocketAddrV4::new(ip, port))) as Dialling<'_>;
     Ok(race(&addresses, attempt).await?.0)
-}
-
-pub(crate) async fn connect(address: SocketAddrV4) -> io::Result<TcpStream> {
-    let socket = TcpSocket::new_v4()?;
-    socket.set_nodelay(true)?;
-    socket.connect(address.into()).await
 }
 
 pub(crate) async fn within<T>(
@@ -91,7 +81,7 @@ pub(crate) async fn within<T>(
 async fn race<'a, Address: Copy>(
     addresses: &[Address],
     attempt: impl Fn(Address) -> Dialling<'a>,
-) -> io::Result<(TcpStream, Address)> {
+) -> io::Result<(Socket, Address)> {
     let mut waiting = addresses.iter().copied().take(MAX_ADDRESSES);
     let mut running: Vec<(Address, Dialling<'a>)> = Vec::new();
     let mut head_start = pin!(sleep(HEAD_START));

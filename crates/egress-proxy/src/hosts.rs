@@ -4,21 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use egress_policy::{Allowlist, Denial, Hostname, Listed, Target};
-use tokio::sync::watch;
 
+use crate::lease::{Lease, Lessor};
 use crate::lock;
 
 #[derive(Default)]
 pub struct Hosts(Mutex<Table>);
 
-/// Held by every tunnel from its check to its close, so that a revocation reaches it and can wait
-/// for it.
-pub(crate) struct Lease(watch::Receiver<()>);
-
 #[derive(Default)]
 struct Table {
     list: Allowlist,
-    lessors: BTreeMap<Hostname, watch::Sender<()>>,
+    lessors: BTreeMap<Hostname, Lessor>,
 }
 
 impl Hosts {
@@ -40,13 +36,13 @@ impl Hosts {
         let must_end = |host: &Hostname| !list.contains(host) || interrupted.contains(host);
         let revoked: Vec<_> = {
             let mut state = lock(&self.0);
-            let revoked = state.lessors.extract_if(.., |host, _| must_end(host)).collect();
+            let lessors = state.lessors.extract_if(.., |host, _| must_end(host));
+            let revoked = lessors.map(|(_, lessor)| lessor.revoke()).collect();
             state.list = list;
             revoked
         };
-        revoked.iter().for_each(|(_, lessor)| lessor.send_replace(()));
-        for (_, lessor) in revoked {
-            lessor.closed().await;
+        for all_ended in revoked {
+            all_ended.await;
         }
     }
 
@@ -57,14 +53,7 @@ impl Hosts {
     pub(crate) fn check(&self, target: Target) -> Result<(Listed, Lease), Denial> {
         let mut state = lock(&self.0);
         let listed = state.list.check(target)?;
-        let lease = Lease(state.lessors.entry(listed.host().clone()).or_default().subscribe());
+        let lease = state.lessors.entry(listed.host().clone()).or_default().lease();
         Ok((listed, lease))
-    }
-}
-
-impl Lease {
-    pub async fn revoked(&mut self) {
-        // An error means that the list itself is gone, which ends the lease as well.
-        self.0.changed().await.ok();
     }
 }

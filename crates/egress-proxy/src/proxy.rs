@@ -10,17 +10,18 @@ use egress_intercept::Interceptor;
 use egress_policy::{Denial, HTTPS_PORT, Hostname, Listed, Permit, Target};
 use hyper::Method;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, join};
-use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use wire::audit::{Reason, Subject, TunnelEnd};
 
 use crate::audit::Audit;
 use crate::dial::{self, Dial};
-use crate::hosts::{Hosts, Lease};
+use crate::hosts::Hosts;
+use crate::lease::Lease;
 use crate::metered::Metered;
 use crate::refusal::{ClientProtocol, Refusal};
-use crate::relay::{Traffic, relay, until_silent};
+use crate::relay::relay;
 use crate::request::{Head, read_head, read_hello};
+use crate::socket::Socket;
 use crate::tunnel::Tunnel;
 use crate::{ProxyLimits, Questions, Resolver};
 
@@ -46,56 +47,75 @@ struct PartialRequest {
 /// A tunnel that has passed every check. The origin has been sent nothing yet.
 struct CheckedTunnel {
     host: Hostname,
-    origin: TcpStream,
+    origin: Socket,
     address: Ipv4Addr,
     hello: Vec<u8>,
 }
 
+/// A tunnel that the audit has, too.
+struct OpenTunnel<'a> {
+    record: Tunnel<'a>,
+    origin: Socket,
+    lease: Lease,
+}
+
 impl Proxy {
     /// Serves a client that begins with CONNECT, or in transparent mode with TLS itself.
-    pub(crate) async fn serve(&self, mut client: TcpStream, speaks: ClientProtocol) {
-        // The rare and the short-lived are boxed, which keeps an idle tunnel's task small.
-        let Some((cleared, mut lease)) = Box::pin(self.admit(&mut client, speaks)).await else {
-            return;
-        };
-        let CheckedTunnel { host, mut origin, address, hello } = cleared;
+    #[expect(clippy::manual_async_fn, reason = "that would keep room for `client` twice")]
+    pub(crate) fn serve(
+        self: Arc<Self>,
+        client: Socket,
+        speaks: ClientProtocol,
+    ) -> impl Future<Output = ()> {
+        async move {
+            // The set-up is boxed, and freed before the tunnel falls idle.
+            let (open, carrying);
+            carrying = {
+                let Some((opened, hello)) = Box::pin(self.open(&client, speaks)).await else {
+                    return;
+                };
+                open = opened;
+                let relay = relay(&client, &open.origin, hello, &open.record.traffic);
+                open.lease.covering(open.record.carry(relay, &self.limits))
+            };
+            let end = carrying.await;
+            open.close(&client, end);
+        }
+    }
+
+    /// Returns a tunnel that is to be relayed, with its first bytes. Any other is served here.
+    async fn open(
+        &self,
+        client: &Socket,
+        speaks: ClientProtocol,
+    ) -> Option<(Box<OpenTunnel<'_>>, Vec<u8>)> {
+        let (CheckedTunnel { host, origin, address, hello }, lease) =
+            self.admit(client, speaks).await?;
         let reason = match speaks {
             _ if self.interceptor.intercepts(&host) => Reason::Intercepted,
             ClientProtocol::Http => Reason::Listed,
             ClientProtocol::Tls => Reason::Transparent,
         };
-        let subject = Subject::new(host.as_str(), HTTPS_PORT, reason);
-        let tunnel = match Box::pin(Tunnel::open(&self.audit, subject, Some(address))).await {
-            Ok(tunnel) => tunnel,
-            Err(refusal) => return Box::pin(refusal.send(&mut client, ClientProtocol::Tls)).await,
-        };
-        let carry = async {
-            if reason == Reason::Intercepted {
-                Box::pin(self.intercept(&host, hello, &mut client, &mut origin, &tunnel.traffic))
-                    .await
-            } else {
-                relay(&client, &origin, hello, &tunnel.traffic, &self.limits).await
-            }
-        };
-        let end = {
-            let carry = pin!(carry);
-            tokio::select! {
-                biased;
-                () = lease.revoked() => TunnelEnd::Revoked,
-                end = tunnel.carry(carry) => end,
-            }
-        };
-        if end == TunnelEnd::Revoked {
-            // A reset, or the kernel would go on sending what it has queued.
-            origin.set_zero_linger().ok();
-            client.set_zero_linger().ok();
+        let record =
+            match Tunnel::open(&self.audit, host.as_str(), HTTPS_PORT, reason, Some(address)).await
+            {
+                Ok(record) => record,
+                Err(refusal) => {
+                    Box::pin(refusal.send(client, ClientProtocol::Tls)).await;
+                    return None;
+                }
+            };
+        let open = Box::new(OpenTunnel { record, origin, lease });
+        if reason == Reason::Intercepted {
+            Box::pin(self.intercept(&host, hello, client, *open)).await;
+            return None;
         }
-        tunnel.close(end);
+        Some((open, hello))
     }
 
     async fn admit(
         &self,
-        client: &mut TcpStream,
+        client: &Socket,
         speaks: ClientProtocol,
     ) -> Option<(CheckedTunnel, Lease)> {
         let mut asked = PartialRequest { host: String::new(), port: 0, speaks };
@@ -115,7 +135,7 @@ impl Proxy {
 
     async fn check_connect(
         &self,
-        client: &mut TcpStream,
+        mut client: &Socket,
         asked: &mut PartialRequest,
     ) -> Result<Option<(CheckedTunnel, Lease)>, Refusal> {
         let Some(head) = read_head(client, &self.limits).await? else { return Ok(None) };
@@ -143,7 +163,7 @@ impl Proxy {
 
     async fn check_transparent(
         &self,
-        client: &mut TcpStream,
+        client: &Socket,
         asked: &mut PartialRequest,
     ) -> Result<(CheckedTunnel, Lease), Refusal> {
         asked.port = HTTPS_PORT;
@@ -159,7 +179,7 @@ impl Proxy {
     }
 
     /// Waits if the operator is asked about the target. The list is checked afterwards.
-    async fn await_answer(&self, target: &Target, client: &TcpStream) -> Result<(), Refusal> {
+    async fn await_answer(&self, target: &Target, client: &Socket) -> Result<(), Refusal> {
         let Target { host, port } = target;
         if *port != HTTPS_PORT || self.hosts.contains(host) {
             return Ok(());
@@ -167,7 +187,7 @@ impl Proxy {
         let Some(mut question) = self.questions.ask(host) else { return Ok(()) };
         self.audit.decision(Subject::new(host.as_str(), *port, Reason::Held), None);
         let has_left = async {
-            if let Ok(1..) = client.peek(&mut [0]).await {
+            if client.sends_more().await {
                 pending().await
             }
         };
@@ -186,16 +206,13 @@ impl Proxy {
         target: Target,
         checks: impl FnOnce(Listed) -> Checks,
     ) -> Result<(CheckedTunnel, Lease), Refusal> {
-        let (listed, mut lease) = self.hosts.check(target)?;
+        let (listed, lease) = self.hosts.check(target)?;
         let host = listed.host().clone();
-        tokio::select! {
-            biased;
-            () = lease.revoked() => Err(Denial::NotListed(host).into()),
-            cleared = checks(listed) => Ok((cleared?, lease)),
-        }
+        let cleared = lease.covering(pin!(checks(listed))).await;
+        Ok((cleared.ok_or(Denial::NotListed(host))??, lease))
     }
 
-    async fn reach(&self, listed: Listed) -> Result<(Permit, TcpStream, Ipv4Addr), Refusal> {
+    async fn reach(&self, listed: Listed) -> Result<(Permit, Socket, Ipv4Addr), Refusal> {
         self.audit.require_room()?;
         let answer = self.resolver.lookup(listed.host()).await?;
         let permit = listed.permit(&answer)?;
@@ -208,15 +225,29 @@ impl Proxy {
         &self,
         host: &Hostname,
         hello: Vec<u8>,
-        client: &mut TcpStream,
-        origin: &mut TcpStream,
-        traffic: &Traffic,
-    ) -> TunnelEnd {
-        let (reader, writer) = client.split();
-        let client = Metered { stream: join(Cursor::new(hello).chain(reader), writer), traffic };
-        let record = |subject| self.audit.decision(subject, None);
-        let work = self.interceptor.serve(host, client, origin, &record);
-        until_silent(work, traffic, &self.limits).await
+        client: &Socket,
+        open: OpenTunnel<'_>,
+    ) {
+        let end = {
+            let stream = join(Cursor::new(hello).chain(client), client);
+            let client = Metered { stream, traffic: &open.record.traffic };
+            let note = |subject| self.audit.decision(subject, None);
+            let work = pin!(self.interceptor.serve(host, client, &open.origin, &note));
+            open.lease.covering(open.record.carry(work, &self.limits)).await
+        };
+        open.close(client, end);
+    }
+}
+
+impl OpenTunnel<'_> {
+    /// `end` is `None` after a revocation.
+    fn close(self, client: &Socket, end: Option<TunnelEnd>) {
+        if end.is_none() {
+            // A reset, or the kernel would go on sending what it has queued.
+            self.origin.reset_on_close().ok();
+            client.reset_on_close().ok();
+        }
+        self.record.close(end.unwrap_or(TunnelEnd::Revoked));
     }
 }
 

@@ -7,12 +7,12 @@ use std::time::Duration;
 use egress_policy::{Denial, GateRefusal, HelloError, Hostname};
 use hyper::StatusCode;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy, sink};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 use wire::audit::Reason;
 use wire::egress::REASON_HEADER;
 
 use crate::resolve::LookupError;
+use crate::socket::Socket;
 
 /// A fatal `access_denied`, for a client that now expects TLS.
 const TLS_ALERT: [u8; 7] = [21, 3, 3, 0, 2, 2, 49];
@@ -91,7 +91,7 @@ impl Refusal {
 
     /// Closing with unread bytes resets the connection, which can destroy the answer on its way.
     /// So this reads on for a moment.
-    pub async fn send(&self, client: &mut TcpStream, speaks: ClientProtocol) {
+    pub async fn send(&self, mut client: &Socket, speaks: ClientProtocol) {
         let answer = match speaks {
             ClientProtocol::Http => self.response().into_bytes(),
             ClientProtocol::Tls => TLS_ALERT.into(),

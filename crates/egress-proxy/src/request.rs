@@ -1,82 +1,97 @@
 //! Reads what a client sends before its tunnel opens: the request head, then the ClientHello.
 
-use std::convert::Infallible;
-use std::future::ready;
-use std::sync::OnceLock;
+use std::future::poll_fn;
+use std::io::ErrorKind;
+use std::mem::MaybeUninit;
+use std::task::{Poll, ready};
+use std::time::Duration;
 
-use bytes::Bytes;
 use egress_policy::{Denial, HelloError, HelloReader, Hostname};
-use http_body_util::Empty;
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper::{Method, Request, Response, Uri};
-use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncReadExt, join, sink};
-use tokio::net::TcpStream;
+use httparse::Status;
+use hyper::{Method, Uri};
 use tokio::time::timeout;
 
 use crate::ProxyLimits;
 use crate::refusal::Refusal;
+use crate::socket::{Socket, Way};
+
+const MAX_HEADERS: usize = 100;
+const READ_BYTES: usize = 4096;
 
 /// The request line. Headers decide nothing and may hold keys, so they are not kept.
 pub struct Head {
     pub method: Method,
     pub uri: Uri,
     /// What arrived after the head.
-    pub rest: Bytes,
+    pub rest: Vec<u8>,
 }
 
 /// `None` if the client left without asking, as a health check does.
-pub async fn read_head(
-    client: &mut TcpStream,
-    limits: &ProxyLimits,
-) -> Result<Option<Head>, Refusal> {
-    let line = OnceLock::new();
-    let service = service_fn(|request: Request<_>| {
-        let (head, _) = request.into_parts();
-        line.set((head.method, head.uri)).ok();
-        ready(Ok::<_, Infallible>(Response::new(Empty::<Bytes>::new())))
-    });
-    // hyper's answers go nowhere: those to bad requests have no body, and ours must say why.
-    let connection = http1::Builder::new()
-        .half_close(true)
-        .keep_alive(false)
-        .auto_date_header(false)
-        .header_read_timeout(None)
-        .max_header_size(limits.header_bytes)
-        .serve_connection(TokioIo::new(join(client, sink())), service)
-        .without_shutdown();
-    let rest = match timeout(limits.handshake, connection).await {
-        Ok(Ok(parts)) => parts.read_buf,
-        Ok(Err(error)) if error.is_parse_too_large() => return Err(Refusal::HeadTooLarge),
-        Ok(Err(error)) if error.is_parse() => return Err(Denial::Malformed.into()),
-        Ok(Err(_)) => return Ok(None),
-        Err(_) => return Err(Refusal::TooSlow),
-    };
-    Ok(line.into_inner().map(|(method, uri)| Head { method, uri, rest }))
+pub async fn read_head(client: &Socket, limits: &ProxyLimits) -> Result<Option<Head>, Refusal> {
+    let mut received = Vec::new();
+    read_until(client, limits.handshake, move |bytes| {
+        // So that a head which comes byte by byte is not parsed for each.
+        let is_worth_parsing = received.is_empty() || bytes.contains(&b'\n');
+        received.extend_from_slice(bytes);
+        if is_worth_parsing || received.len() >= limits.header_bytes {
+            return parse_head(&received, limits.header_bytes);
+        }
+        Ok(None)
+    })
+    .await
 }
 
 /// Returns the server name and every byte that was read, `first` included.
 pub async fn read_hello(
-    client: &mut TcpStream,
+    client: &Socket,
     first: &[u8],
     limits: &ProxyLimits,
 ) -> Result<(Hostname, Vec<u8>), Refusal> {
     let mut reader = HelloReader::default();
-    let name = async {
-        let mut found = reader.push(first)?;
-        let mut chunk = Vec::with_capacity(4096);
+    let mut push = |bytes: &[u8]| Ok(reader.push(bytes).map_err(Denial::Hello)?);
+    let name = match push(first)? {
+        None => read_until(client, limits.handshake, push).await?,
+        whole => whole,
+    };
+    Ok((name.ok_or(Denial::Hello(HelloError::NotTls))?, reader.into_bytes()))
+}
+
+/// Hands `find` each piece that arrives until it has found something. `None` if the client leaves.
+async fn read_until<Found>(
+    client: &Socket,
+    time_limit: Duration,
+    mut find: impl FnMut(&[u8]) -> Result<Option<Found>, Refusal>,
+) -> Result<Option<Found>, Refusal> {
+    let reading = poll_fn(|context| {
         loop {
-            if let Some(name) = found {
-                return Ok(name);
-            }
-            chunk.clear();
-            match client.read_buf(&mut chunk).await {
-                Ok(1..) => found = reader.push(&chunk)?,
-                _ => return Err(HelloError::NotTls),
+            let read = || match client.receive(&mut [MaybeUninit::uninit(); READ_BYTES])? {
+                [] => Err(ErrorKind::UnexpectedEof.into()),
+                bytes => Ok(find(bytes)),
+            };
+            match ready!(client.poll_call(Way::Read, context, read)) {
+                Ok(Ok(None)) => {}
+                outcome => return Poll::Ready(outcome.unwrap_or(Ok(None))),
             }
         }
+    });
+    timeout(time_limit, reading).await.map_err(|_| Refusal::TooSlow)?
+}
+
+/// `None` while more is needed.
+fn parse_head(received: &[u8], max_bytes: usize) -> Result<Option<Head>, Refusal> {
+    let mut headers = [MaybeUninit::uninit(); MAX_HEADERS];
+    let mut request = httparse::Request::new(&mut []);
+    let allowed = &received[..received.len().min(max_bytes)];
+    let length = match request.parse_with_uninit_headers(allowed, &mut headers) {
+        Ok(Status::Complete(length)) => length,
+        Ok(Status::Partial) if allowed.len() < max_bytes => return Ok(None),
+        Ok(Status::Partial) | Err(httparse::Error::TooManyHeaders) => {
+            return Err(Refusal::HeadTooLarge);
+        }
+        Err(_) => return Err(Denial::Malformed.into()),
     };
-    let name = timeout(limits.handshake, name).await.map_err(|_| Refusal::TooSlow)?;
-    Ok((name.map_err(Denial::Hello)?, reader.into_bytes()))
+    let method = request.method.and_then(|method| method.parse().ok());
+    let uri = request.path.and_then(|target| target.parse().ok());
+    let (method, uri) = method.zip(uri).ok_or(Denial::Malformed)?;
+    Ok(Some(Head { method, uri, rest: received[length..].into() }))
 }

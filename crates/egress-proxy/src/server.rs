@@ -2,9 +2,11 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream, UdpSocket};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -13,7 +15,7 @@ use wire::audit::{Reason, Subject};
 
 use crate::audit::Audit;
 use crate::refusal::{ClientProtocol, Refusal};
-use crate::{Proxy, ProxyLimits, dns_sink};
+use crate::{Proxy, ProxyLimits, Socket, dns_sink};
 
 const BACKLOG: u32 = 4096;
 /// Clients past the bound that are told so. Any more are just closed.
@@ -94,6 +96,7 @@ impl Server {
         timeout(self.limits.drain, all_ended).await.ok();
     }
 
+    /// For a service that needs a stream of tokio's.
     pub(crate) fn serve<Service: Send + Sync + 'static, Serving>(
         &mut self,
         listener: TcpListener,
@@ -103,11 +106,28 @@ impl Server {
     ) where
         Serving: Future<Output = ()> + Send + 'static,
     {
+        self.serve_sockets(listener, clients, service, move |service, client| async move {
+            if let Ok(client) = client.into_tcp_stream() {
+                serve(service, client).await;
+            }
+        });
+    }
+
+    pub(crate) fn serve_sockets<Service: Send + Sync + 'static, Serving>(
+        &mut self,
+        listener: TcpListener,
+        clients: Clients,
+        service: Arc<Service>,
+        serve: impl Fn(Arc<Service>, Socket) -> Serving + Send + 'static,
+    ) where
+        Serving: Future<Output = ()> + Send + 'static,
+    {
         let inbound = matches!(clients, Clients::Host(_));
         let slots = Arc::clone(if inbound { &self.inbound } else { &self.outbound });
         let (refusals, audit) = (Arc::clone(&self.refusals), Arc::clone(&self.audit));
         let offline = Arc::clone(&self.offline);
         self.listeners.spawn(async move {
+            let listener = take_over(listener).await;
             loop {
                 let (client, peer) = accepted(|| listener.accept()).await;
                 if matches!(clients, Clients::Host(host) if host != peer.ip()) {
@@ -119,11 +139,8 @@ impl Server {
                     audit.decision(Subject::new(peer.ip().to_string(), 0, Reason::Offline), None);
                     turn_away(client, Refusal::Offline, clients, &refusals);
                 } else if let Ok(slot) = Arc::clone(&slots).try_acquire_owned() {
-                    let service = Arc::clone(&service);
-                    tokio::spawn(async move {
-                        serve(service, client).await;
-                        drop(slot);
-                    });
+                    let serving = serve(Arc::clone(&service), client);
+                    tokio::spawn(serving.map(|()| drop(slot)));
                 } else {
                     audit.decision(Subject::new("", 0, Reason::TooMany), None);
                     turn_away(client, Refusal::TooMany, clients, &refusals);
@@ -133,9 +150,8 @@ impl Server {
     }
 
     fn serve_proxy(&mut self, listener: TcpListener, proxy: &Arc<Proxy>, speaks: ClientProtocol) {
-        let serve =
-            move |proxy: Arc<Proxy>, client| async move { proxy.serve(client, speaks).await };
-        self.serve(listener, Clients::Proxied(speaks), Arc::clone(proxy), serve);
+        let serve = move |proxy: Arc<Proxy>, client| proxy.serve(client, speaks);
+        self.serve_sockets(listener, Clients::Proxied(speaks), Arc::clone(proxy), serve);
     }
 }
 
@@ -152,12 +168,17 @@ pub(crate) async fn accepted<Client, Accepting: Future<Output = io::Result<Clien
     }
 }
 
-fn turn_away(mut client: TcpStream, refusal: Refusal, clients: Clients, refusals: &Arc<Semaphore>) {
+/// That needs descriptors too, and waits for them in the same way.
+async fn take_over(listener: TcpListener) -> Socket {
+    accepted(|| async { Socket::new(listener.as_fd().try_clone_to_owned()?) }).await
+}
+
+fn turn_away(client: Socket, refusal: Refusal, clients: Clients, refusals: &Arc<Semaphore>) {
     if let Clients::Proxied(speaks) = clients
         && let Ok(slot) = Arc::clone(refusals).try_acquire_owned()
     {
         tokio::spawn(async move {
-            refusal.send(&mut client, speaks).await;
+            refusal.send(&client, speaks).await;
             drop(slot);
         });
     }

@@ -14,9 +14,9 @@ use tokio::time::sleep;
 use wire::layout::{DEADLINE_FILE, FORWARD_DIR};
 
 use crate::deadline::{Alarm, DeadlineFile};
-use crate::relay::{Traffic, relay};
+use crate::relay::{Traffic, relay, until_silent};
 use crate::server::accepted;
-use crate::{Ended, ProxyLimits, dial, under};
+use crate::{Ended, ProxyLimits, Socket, dial, under};
 
 /// Sent before the stream once the host has accepted, so that the audit tells the truth.
 const CONNECTED: u8 = 1;
@@ -60,7 +60,7 @@ pub(crate) fn socket(folder: &Path, port: u16) -> PathBuf {
 }
 
 /// The other end, in `egress`. The caller limits the time.
-pub(crate) async fn reach_host(socket: &Path) -> io::Result<UnixStream> {
+pub(crate) async fn reach_host(socket: &Path) -> io::Result<Socket> {
     let mut stream = loop {
         match UnixStream::connect(socket).await {
             // The sidecar is still starting, or its backlog is full.
@@ -69,7 +69,7 @@ pub(crate) async fn reach_host(socket: &Path) -> io::Result<UnixStream> {
         }
     };
     stream.read_u8().await?;
-    Ok(stream)
+    stream.try_into()
 }
 
 fn is_passing(error: &io::Error) -> bool {
@@ -84,6 +84,8 @@ async fn carry(mut egress: UnixStream, port: u16) -> io::Result<()> {
     let service = dial::within(limits.connect, TcpStream::connect(&loopback[..])).await?;
     service.set_nodelay(true)?;
     egress.write_u8(CONNECTED).await?;
-    relay(&egress, &service, Vec::new(), &Traffic::default(), &limits).await;
+    let (egress, service) = (egress.try_into()?, service.try_into()?);
+    let traffic = Traffic::default();
+    until_silent(relay(&egress, &service, Vec::new(), &traffic), &traffic, &limits).await;
     Ok(())
 }

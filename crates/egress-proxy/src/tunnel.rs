@@ -1,17 +1,15 @@
-use std::future::poll_fn;
 use std::net::Ipv4Addr;
-use std::pin::Pin;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::Poll;
 use std::time::Duration;
 
-use tokio::time::{Instant, Sleep, sleep};
+use tokio::time::Instant;
 use wire::audit::{AuditEvent, Reason, Subject, TunnelEnd};
 
+use crate::ProxyLimits;
 use crate::audit::Audit;
 use crate::refusal::Refusal;
-use crate::relay::Traffic;
+use crate::relay::{Traffic, until_silent_with};
 
 /// An open tunnel's bytes are recorded this soon if they are [`MANY_BYTES`], and else [`LATEST`].
 const SOON: Duration = Duration::from_secs(1);
@@ -24,7 +22,9 @@ pub struct Tunnel<'a> {
     /// The part of the bytes sent and received that the audit has.
     recorded: [AtomicU64; 2],
     audit: &'a Audit,
-    subject: Subject,
+    host: Box<str>,
+    port: u16,
+    reason: Reason,
     end: TunnelEnd,
 }
 
@@ -32,44 +32,48 @@ impl<'a> Tunnel<'a> {
     /// Fails if the audit cannot record it, and tries to record that instead.
     pub async fn open(
         audit: &'a Audit,
-        subject: Subject,
+        host: &str,
+        port: u16,
+        reason: Reason,
         address: Option<Ipv4Addr>,
     ) -> Result<Self, Refusal> {
-        let refused = Subject::new(&*subject.host, subject.port, Reason::Unrecorded);
         let open = async {
             audit.require_room()?;
-            audit.decision(subject.clone(), address);
+            audit.decision(Subject::new(host, port, reason), address);
             let (traffic, recorded) = Default::default();
-            let mut tunnel = Self { traffic, recorded, audit, subject, end: TunnelEnd::Broken };
-            audit.secure(&tunnel.subject.host).await?;
+            let end = TunnelEnd::Broken;
+            let mut tunnel =
+                Self { traffic, recorded, audit, host: host.into(), port, reason, end };
+            audit.secure(host).await?;
             tunnel.end = TunnelEnd::Shutdown;
             Ok(tunnel)
         };
-        open.await.inspect_err(|_| audit.decision(refused, None))
+        let refused = || Subject::new(host, port, Reason::Unrecorded);
+        open.await.inspect_err(|_| audit.decision(refused(), None))
     }
 
-    /// Runs `work`, and records its bytes as they pass, so that a kill loses few of them. An idle
-    /// tunnel has no timer. The caller pins `work`, or each tunnel would have room for it twice.
-    pub async fn carry(&self, mut work: Pin<&mut impl Future<Output = TunnelEnd>>) -> TunnelEnd {
-        let mut waiting: Option<(Instant, Pin<Box<Sleep>>)> = None;
-        poll_fn(|context| {
-            let outcome = work.as_mut().poll(context);
-            while outcome.is_pending() && self.unrecorded() > 0 {
-                let begin = || (Instant::now(), Box::pin(sleep(SOON)));
-                let (since, timer) = waiting.get_or_insert_with(begin);
-                if timer.as_mut().poll(context).is_pending() {
-                    return Poll::Pending;
-                }
-                if self.unrecorded() >= MANY_BYTES || since.elapsed() >= LATEST {
-                    self.record(TunnelEnd::Open);
-                    waiting = None;
-                } else {
-                    timer.as_mut().reset(Instant::now() + SOON);
-                }
+    /// Runs `work` until it ends or is silent for too long, and records its bytes as they pass, so
+    /// that a kill loses few of them.
+    pub fn carry<Broken>(
+        &self,
+        work: impl Future<Output = Result<(), Broken>> + Unpin,
+        limits: &ProxyLimits,
+    ) -> impl Future<Output = TunnelEnd> + Unpin {
+        let mut unrecorded_since = None;
+        until_silent_with(work, &self.traffic, limits, move |now: Instant| {
+            let patience = match self.unrecorded() {
+                0 => return None,
+                1..MANY_BYTES => LATEST,
+                MANY_BYTES.. => SOON,
+            };
+            let due = *unrecorded_since.get_or_insert(now) + patience;
+            if now < due {
+                return Some(due);
             }
-            outcome
+            self.record(TunnelEnd::Open);
+            unrecorded_since = None;
+            None
         })
-        .await
     }
 
     pub fn close(mut self, end: TunnelEnd) {
@@ -89,7 +93,8 @@ impl<'a> Tunnel<'a> {
         let moved = self.moved();
         let [sent, received] =
             [0, 1].map(|way| moved[way] - self.recorded[way].swap(moved[way], Relaxed));
-        let event = AuditEvent::Close { subject: self.subject.clone(), end, sent, received };
+        let subject = Subject::new(&*self.host, self.port, self.reason);
+        let event = AuditEvent::Close { subject, end, sent, received };
         self.audit.record(event, u64::from(end != TunnelEnd::Open));
     }
 }

@@ -7,12 +7,12 @@ use std::sync::{Arc, Mutex};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use egress_policy::PublicAddress;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use wire::Secret;
 
 use crate::dial::{self, Dial, Dialling};
 use crate::lock;
 use crate::resolve::Resolver;
+use crate::socket::Socket;
 
 const MAX_RESPONSE_HEAD: usize = 8 * 1024;
 
@@ -35,11 +35,11 @@ impl Dial for Upstream {
 }
 
 impl Upstream {
-    async fn tunnel(&self, address: PublicAddress) -> io::Result<TcpStream> {
-        let mut stream = dial::configured(&self.resolver, &self.host, self.port).await?;
-        stream.write_all(self.request(address).as_bytes()).await?;
+    async fn tunnel(&self, address: PublicAddress) -> io::Result<Socket> {
+        let stream = dial::configured(&self.resolver, &self.host, self.port).await?;
+        (&stream).write_all(self.request(address).as_bytes()).await?;
         // Only its status is passed on: its page could quote our credentials.
-        match read_status(&mut stream).await? {
+        match read_status(&stream).await? {
             200..300 => Ok(stream),
             407 => Err(io::Error::other("it answered 407; check its credentials")),
             status => Err(io::Error::other(format!("it answered {status}"))),
@@ -56,7 +56,7 @@ impl Upstream {
 }
 
 /// In TLS the client speaks first, so no byte of the tunnel can follow the head yet.
-async fn read_status(stream: &mut TcpStream) -> io::Result<u16> {
+async fn read_status(mut stream: &Socket) -> io::Result<u16> {
     let mut head = Vec::with_capacity(MAX_RESPONSE_HEAD);
     while head.len() < MAX_RESPONSE_HEAD && stream.read_buf(&mut head).await? > 0 {
         let mut headers = [httparse::EMPTY_HEADER; 64];

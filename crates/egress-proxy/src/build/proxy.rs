@@ -26,10 +26,10 @@ use crate::audit::Audit;
 use crate::dial::{self, Dial};
 use crate::metered::Metered;
 use crate::refusal::{ClientProtocol, Refusal};
-use crate::relay::{relay, until_silent};
+use crate::relay::relay;
 use crate::request::read_hello;
 use crate::tunnel::Tunnel;
-use crate::{ProxyLimits, Resolver, lock};
+use crate::{ProxyLimits, Resolver, Socket, lock};
 
 const BUFFER: usize = 64 << 10;
 
@@ -46,7 +46,7 @@ pub(super) struct BuildProxy {
 /// An origin that has passed the policy, and has been sent nothing yet.
 pub(super) struct Reached {
     pub host: Hostname,
-    pub origin: TcpStream,
+    pub origin: Socket,
     pub address: Ipv4Addr,
     permit: Permit,
 }
@@ -62,10 +62,11 @@ impl BuildProxy {
     pub async fn serve(self: Arc<Self>, mut client: TcpStream) {
         match self.requests(&mut client, None).await {
             Some((Granted::Tls(reached), rest)) => {
+                let Ok(client) = Socket::try_from(client) else { return };
                 let host = reached.host.clone();
-                if let Err(refusal) = self.tunnel(&mut client, &rest, reached).await {
+                if let Err(refusal) = self.tunnel(&client, &rest, reached).await {
                     self.note(host.as_str(), HTTPS_PORT, &refusal);
-                    refusal.send(&mut client, ClientProtocol::Tls).await;
+                    refusal.send(&client, ClientProtocol::Tls).await;
                 }
             }
             Some((Granted::Http(host), rest)) => {
@@ -146,16 +147,14 @@ impl BuildProxy {
 
     async fn tunnel(
         &self,
-        client: &mut TcpStream,
+        client: &Socket,
         first: &[u8],
         Reached { host, origin, address, permit }: Reached,
     ) -> Result<(), Refusal> {
         let (name, hello) = read_hello(client, first, &self.limits).await?;
         permit.check_server_name(&name)?;
         let tunnel = self.open(&host, HTTPS_PORT, address).await?;
-        let end = tunnel
-            .carry(pin!(relay(&*client, &origin, hello, &tunnel.traffic, &self.limits)))
-            .await;
+        let end = tunnel.carry(relay(client, &origin, hello, &tunnel.traffic), &self.limits).await;
         tunnel.close(end);
         Ok(())
     }
@@ -166,8 +165,7 @@ impl BuildProxy {
         port: u16,
         address: Ipv4Addr,
     ) -> Result<Tunnel<'_>, Refusal> {
-        let subject = Subject::new(host.as_str(), port, Reason::Listed);
-        Tunnel::open(&self.audit, subject, Some(address)).await
+        Tunnel::open(&self.audit, host.as_str(), port, Reason::Listed, Some(address)).await
     }
 
     fn note(&self, host: &str, port: u16, refusal: &Refusal) {
@@ -192,7 +190,7 @@ fn refused(refusal: &Refusal) -> Response<ResponseBody> {
 }
 
 /// The origin, behind a tunnel that lasts for as long as the response's body is read.
-async fn audited(proxy: Arc<BuildProxy>, mut reached: Reached) -> Result<DuplexStream, Refusal> {
+async fn audited(proxy: Arc<BuildProxy>, reached: Reached) -> Result<DuplexStream, Refusal> {
     let (opened, outcome) = oneshot::channel();
     tokio::spawn(async move {
         let tunnel = match proxy.open(&reached.host, HTTP_PORT, reached.address).await {
@@ -203,10 +201,10 @@ async fn audited(proxy: Arc<BuildProxy>, mut reached: Reached) -> Result<DuplexS
         opened.send(Ok(near)).ok();
         let mut client = Metered { stream, traffic: &tunnel.traffic };
         let copy = async {
-            let origin = &mut reached.origin;
+            let origin = &mut &reached.origin;
             copy_bidirectional_with_sizes(&mut client, origin, BUFFER, BUFFER).await.map(drop)
         };
-        let end = tunnel.carry(pin!(until_silent(copy, &tunnel.traffic, &proxy.limits))).await;
+        let end = tunnel.carry(pin!(copy), &proxy.limits).await;
         tunnel.close(end);
     });
     outcome.await.map_err(io::Error::other)?

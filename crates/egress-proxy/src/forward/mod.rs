@@ -4,18 +4,17 @@ mod renewal;
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::pin::pin;
 use std::sync::Arc;
 
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use wire::audit::{Reason, Subject};
 use wire::egress::ForwardRule;
 
 pub use self::renewal::Tokens;
-use crate::relay::{Socket, relay_through};
+use crate::relay::relay_through;
 use crate::server::Clients;
 use crate::tunnel::Tunnel;
-use crate::{Proxy, Server, dial, sidecar};
+use crate::{Proxy, Server, Socket, dial, sidecar};
 
 struct ForwardTarget {
     forward: ForwardRule,
@@ -35,11 +34,11 @@ pub fn serve(
     let sidecar = sidecar::socket(sidecar_folder, forward.port);
     let route =
         ForwardTarget { forward, sidecar, proxy: Arc::clone(proxy), tokens: tokens.clone() };
-    server.serve(listener, Clients::Forwarded, Arc::new(route), ForwardTarget::serve);
+    server.serve_sockets(listener, Clients::Forwarded, Arc::new(route), ForwardTarget::serve);
 }
 
 impl ForwardTarget {
-    async fn serve(self: Arc<Self>, client: TcpStream) {
+    async fn serve(self: Arc<Self>, client: Socket) {
         let time_limit = self.proxy.limits.connect;
         match &self.forward.host {
             Some(host) => {
@@ -53,14 +52,18 @@ impl ForwardTarget {
         }
     }
 
-    async fn carry<Far: Socket>(&self, client: TcpStream, far: io::Result<Far>) {
+    async fn carry(&self, client: Socket, far: io::Result<Socket>) {
         let Proxy { audit, limits, .. } = &*self.proxy;
-        let subject = |reason| Subject::new(&*self.forward.name, self.forward.port, reason);
-        let Ok(far) = far else { return audit.decision(subject(Reason::Unreachable), None) };
-        let Ok(tunnel) = Tunnel::open(audit, subject(Reason::Forward), None).await else { return };
-        let mut renewal = self.tokens.renewal(&self.forward.name);
-        let relay = relay_through(&mut renewal, &client, &far, &tunnel.traffic, limits);
-        let end = tunnel.carry(pin!(relay)).await;
+        let ForwardRule { name, port, .. } = &self.forward;
+        let Ok(far) = far else {
+            return audit.decision(Subject::new(name, *port, Reason::Unreachable), None);
+        };
+        let Ok(tunnel) = Tunnel::open(audit, name, *port, Reason::Forward, None).await else {
+            return;
+        };
+        let mut renewal = self.tokens.renewal(name);
+        let relay = relay_through(&mut renewal, &client, &far, &tunnel.traffic);
+        let end = tunnel.carry(relay, limits).await;
         tunnel.close(end);
     }
 }

@@ -6,14 +6,14 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 
 use egress_policy::{Gate, GateRefusal};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use wire::audit::{Subject, TunnelEnd};
 use wire::egress::Ingress;
 
 use crate::refusal::{ClientProtocol, Refusal};
-use crate::relay::{Traffic, relay_through};
+use crate::relay::{Traffic, relay_through, until_silent};
 use crate::server::Clients;
-use crate::{Proxy, Server, dial};
+use crate::{Proxy, Server, Socket, dial};
 
 pub fn serve(
     server: &mut Server,
@@ -23,15 +23,17 @@ pub fn serve(
     proxy: &Arc<Proxy>,
 ) {
     let shared = Arc::new((route, Arc::clone(proxy)));
-    server.serve(listener, Clients::Host(gateway.into()), shared, carry);
+    server.serve_sockets(listener, Clients::Host(gateway.into()), shared, carry);
 }
 
-async fn carry(shared: Arc<(Ingress, Arc<Proxy>)>, mut client: TcpStream) {
+async fn carry(shared: Arc<(Ingress, Arc<Proxy>)>, client: Socket) {
     let (route, Proxy { audit, limits, .. }) = (&shared.0, &*shared.1);
     // Before the client has said anything, since some servers speak first.
     let Ok(app) = Box::pin(dial::within(limits.connect, reach_app(route))).await else { return };
     let mut gate = Gate::new(&route.hosts);
-    let end = relay_through(&mut gate, &client, &app, &Traffic::default(), limits).await;
+    let traffic = Traffic::default();
+    let end =
+        until_silent(relay_through(&mut gate, &client, &app, &traffic), &traffic, limits).await;
     drop(app);
 
     let Some(refusal) = gate.refusal else { return };
@@ -40,14 +42,14 @@ async fn carry(shared: Arc<(Ingress, Arc<Proxy>)>, mut client: TcpStream) {
     audit.decision(Subject::new(host, route.to.port(), refusal.reason()), None);
     // Not in the middle of the answer to an earlier request.
     if end == TunnelEnd::Closed || !gate.has_admitted {
-        Box::pin(refusal.send(&mut client, ClientProtocol::Http)).await;
+        Box::pin(refusal.send(&client, ClientProtocol::Http)).await;
     }
 }
 
-async fn reach_app(route: &Ingress) -> io::Result<TcpStream> {
-    match dial::connect(route.to).await {
+async fn reach_app(route: &Ingress) -> io::Result<Socket> {
+    match Socket::connect(route.to).await {
         Err(error) if error.kind() == ConnectionRefused => {
-            dial::connect(SocketAddrV4::new(*route.to.ip(), route.relay_port)).await
+            Socket::connect(SocketAddrV4::new(*route.to.ip(), route.relay_port)).await
         }
         outcome => outcome,
     }

@@ -4,38 +4,52 @@
 //! read that fills the buffer switches to `splice`, and a small `splice` switches back.
 
 use std::io::{self, ErrorKind::WouldBlock};
-use std::mem::{self, MaybeUninit};
+use std::mem::MaybeUninit;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
 use egress_policy::Filter;
-use rustix::net::{RecvFlags, SendFlags, Shutdown, recv, send, shutdown};
-use tokio::io::Interest;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::sockopt::socket_send_buffer_size;
 
-use super::Socket;
-use super::pipe::Pipe;
+use super::held::Held;
+use super::pipe::{self, Pipe, Spliced};
+use crate::socket::{Socket, Way};
 
 const COPY_BYTES: usize = 8 * 1024;
+const RUSH_BYTES: usize = pipe::CAPACITY / 2;
 
 pub struct Flow {
-    state: Phase,
-    bulk: bool,
+    /// Nothing more is read while there is any.
+    held: Option<Box<Held>>,
+    phase: Phase,
+    /// How much may be spliced before the receiver is asked again. What it has no room for is best
+    /// left with the kernel.
+    room: u32,
     /// Whether the receiver is not to be told of the end.
     pub leaves_open: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
-    Reading,
-    /// Read but not yet taken by the receiver. Nothing more is read meanwhile.
-    Bytes(Vec<u8>),
-    Piped(Pipe),
-    Ended,
+    Copying,
+    Splicing,
+    /// Splicing, with so much waiting that a larger pipe pays.
+    Rushing,
+    /// All that the sender had has gone on.
+    Finished,
+    /// The filter or the receiver takes no more.
+    Cut,
 }
 
 impl Flow {
     pub fn new(first: Vec<u8>) -> Self {
-        Self { state: Phase::holding(first), bulk: false, leaves_open: false }
+        Self { held: Held::new(first), phase: Phase::Copying, room: 0, leaves_open: false }
+    }
+
+    pub fn has_finished(&self) -> bool {
+        self.phase == Phase::Finished
     }
 
     /// Ready once the sender has finished or the receiver has gone. The latter is no error, since
@@ -43,130 +57,122 @@ impl Flow {
     pub fn poll(
         &mut self,
         context: &mut Context<'_>,
-        from: &impl Socket,
-        to: &impl Socket,
+        from: &Socket,
+        to: &Socket,
         filter: &mut impl Filter,
         delivered: &AtomicU64,
     ) -> Poll<io::Result<()>> {
         loop {
-            let written = match self.state {
-                Phase::Ended => return Poll::Ready(Ok(())),
-                Phase::Reading if filter.has_refused() => {
-                    self.end(to);
+            let written = match (self.phase, &mut self.held) {
+                (Phase::Finished | Phase::Cut, _) => return Poll::Ready(Ok(())),
+                (_, Some(held)) => {
+                    let outcome = ready!(poll_receiver(context, from, to, || held.send(to)));
+                    self.held.take_if(|held| held.is_sent() || outcome.is_err());
+                    outcome.inspect_err(|_| self.phase = Phase::Cut).unwrap_or(0)
+                }
+                _ if filter.has_refused() => {
+                    self.end(to, Phase::Cut);
                     0
                 }
-                Phase::Reading => {
-                    ready!(from.poll_readable(context))?;
-                    match self.read(from, to, filter) {
-                        Err(error) if error.kind() == WouldBlock => 0,
-                        outcome => outcome?,
-                    }
+                (Phase::Splicing | Phase::Rushing, _) if self.room == 0 => {
+                    self.room = ready!(poll_receiver(context, from, to, || room(to)))?;
+                    0
                 }
-                Phase::Bytes(_) | Phase::Piped(_) => {
-                    ready!(to.poll_writable(context))?;
-                    self.write(to)
-                }
+                _ => ready!(from.poll_call(Way::Read, context, || self.read(from, to, filter)))?,
             };
             delivered.fetch_add(written as u64, Relaxed);
         }
     }
 
     /// Returns how many bytes it could pass on at once.
-    fn read(
-        &mut self,
-        from: &impl Socket,
-        to: &impl Socket,
-        filter: &mut impl Filter,
-    ) -> io::Result<usize> {
-        match (self.bulk && filter.unseen() >= COPY_BYTES).then(Pipe::take).flatten() {
-            Some(pipe) => self.splice(pipe, from, to, filter).map(|()| 0),
+    fn read(&mut self, from: &Socket, to: &Socket, filter: &mut impl Filter) -> io::Result<usize> {
+        let may_splice = self.phase != Phase::Copying
+            && filter.unseen() >= COPY_BYTES
+            && Held::is_within_budget();
+        match may_splice.then(Pipe::take).flatten() {
+            Some(pipe) => self.splice(pipe, from, to, filter),
             None => self.copy(from, to, filter),
         }
     }
 
+    /// The end of the stream is left for a copy to find.
     fn splice(
         &mut self,
-        mut pipe: Pipe,
-        from: &impl Socket,
-        to: &impl Socket,
-        filter: &mut impl Filter,
-    ) -> io::Result<()> {
-        let moved = from.attempt(Interest::READABLE, || pipe.fill(from, filter.unseen()));
-        if pipe.is_empty() {
-            pipe.give_back();
-        } else {
-            self.state = Phase::Piped(pipe);
-        }
-        match moved? {
-            0 => self.end(to),
-            moved => {
-                self.bulk = moved >= COPY_BYTES;
-                filter.went_unseen(moved);
-            }
-        }
-        Ok(())
-    }
-
-    fn copy(
-        &mut self,
-        from: &impl Socket,
-        to: &impl Socket,
+        pipe: Pipe,
+        from: &Socket,
+        to: &Socket,
         filter: &mut impl Filter,
     ) -> io::Result<usize> {
+        let wanted = if self.phase == Phase::Rushing { usize::MAX } else { pipe::CAPACITY };
+        let at_most = wanted.min(filter.unseen()).min(self.room as usize);
+        let Spliced { delivered, rest } = pipe.pass(from, to, at_most)?;
+        let taken = delivered + rest.len();
+        filter.went_unseen(taken);
+        self.held = Held::new(rest);
+        self.use_room(taken);
+        self.phase = match taken {
+            ..COPY_BYTES => Phase::Copying,
+            COPY_BYTES..RUSH_BYTES => Phase::Splicing,
+            RUSH_BYTES.. => Phase::Rushing,
+        };
+        Ok(delivered)
+    }
+
+    fn copy(&mut self, from: &Socket, to: &Socket, filter: &mut impl Filter) -> io::Result<usize> {
         let mut buffer = [MaybeUninit::uninit(); COPY_BYTES];
-        let ((bytes, _), _) =
-            from.attempt(Interest::READABLE, || Ok(recv(from, &mut buffer, RecvFlags::empty())?))?;
+        let bytes = from.receive(&mut buffer)?;
         if bytes.is_empty() {
-            match filter.finish() {
-                rest if rest.is_empty() => self.end(to),
-                // The next read finds the end again.
-                rest => self.state = Phase::Bytes(rest),
+            // If anything is held, the next read finds the end again.
+            self.held = Held::new(filter.finish());
+            if self.held.is_none() {
+                self.end(to, Phase::Finished);
             }
             return Ok(0);
         }
-        self.bulk = bytes.len() == COPY_BYTES;
-        if !self.bulk {
-            // A short read emptied the socket: wait for the next event without asking again. No
-            // event can be lost in between, as this thread is the one that collects them.
-            from.attempt(Interest::READABLE, || Err::<(), _>(WouldBlock.into())).ok();
-        }
+        self.phase = if bytes.len() == COPY_BYTES { Phase::Splicing } else { Phase::Copying };
         let bytes = filter.pass(bytes)?;
         // An error shows again when the rest is written.
-        let written = send(to, &bytes, SendFlags::NOSIGNAL).unwrap_or(0);
-        self.state = Phase::holding(bytes[written..].to_vec());
+        let written = to.send(&bytes).unwrap_or(0);
+        self.held = Held::new(bytes[written..].to_vec());
+        self.use_room(bytes.len());
         Ok(written)
     }
 
-    fn write(&mut self, to: &impl Socket) -> usize {
-        let outcome = to.attempt(Interest::WRITABLE, || match &mut self.state {
-            Phase::Bytes(bytes) => {
-                let written = send(to, bytes, SendFlags::NOSIGNAL)?;
-                bytes.drain(..written);
-                Ok(written)
-            }
-            Phase::Piped(pipe) => pipe.drain(to),
-            Phase::Reading | Phase::Ended => Ok(0),
-        });
-        match (&outcome, mem::replace(&mut self.state, Phase::Reading)) {
-            (Err(error), _) if error.kind() != WouldBlock => self.state = Phase::Ended,
-            (_, Phase::Bytes(bytes)) => self.state = Phase::holding(bytes),
-            (_, Phase::Piped(pipe)) if pipe.is_empty() => pipe.give_back(),
-            (_, unfinished) => self.state = unfinished,
-        }
-        outcome.unwrap_or(0)
+    /// What is left counts only if as much would fit again.
+    fn use_room(&mut self, taken: usize) {
+        let left = (self.room as usize).saturating_sub(taken);
+        self.room = if self.held.is_none() && left >= taken { left as u32 } else { 0 };
     }
 
-    fn end(&mut self, to: &impl Socket) {
+    fn end(&mut self, to: &Socket, phase: Phase) {
         if !self.leaves_open {
             // It fails only if the receiver has gone already.
-            shutdown(to, Shutdown::Write).ok();
+            to.end_output().ok();
         }
-        self.state = Phase::Ended;
+        self.phase = phase;
     }
 }
 
-impl Phase {
-    fn holding(bytes: Vec<u8>) -> Self {
-        if bytes.is_empty() { Self::Reading } else { Self::Bytes(bytes) }
+/// While the receiver is waited for, the sender's packets need wake nobody.
+fn poll_receiver<T>(
+    context: &mut Context<'_>,
+    from: &Socket,
+    to: &Socket,
+    call: impl FnMut() -> io::Result<T>,
+) -> Poll<io::Result<T>> {
+    let outcome = to.poll_call(Way::Write, context, call);
+    if outcome.is_pending() {
+        from.ignore_input();
     }
+    outcome
+}
+
+/// How many bytes `to` is likely to take. A socket is writable only while a third of its buffer is
+/// free. The kernel enlarges only a buffer that has been full, so a small one is given too much.
+fn room(to: &Socket) -> io::Result<u32> {
+    // If `poll` fails, the write will tell.
+    if poll(&mut [PollFd::new(to, PollFlags::OUT)], Some(&Timespec::default())) == Ok(0) {
+        return Err(WouldBlock.into());
+    }
+    Ok((socket_send_buffer_size(to)? / 10 * 3).max(pipe::CAPACITY) as u32)
 }

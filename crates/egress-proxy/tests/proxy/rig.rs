@@ -167,7 +167,7 @@ impl Dial for ToOrigin {
         match address.ip() {
             SILENT => Box::pin(pending()),
             REFUSING => Box::pin(async { Err(io::ErrorKind::ConnectionRefused.into()) }),
-            _ => Box::pin(TcpStream::connect(self.origin)),
+            _ => Box::pin(async { TcpStream::connect(self.origin).await?.try_into() }),
         }
     }
 }
