@@ -10,7 +10,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
 use egress_policy::Filter;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::sockopt::socket_send_buffer_size;
 
 use super::held::Held;
@@ -170,8 +169,7 @@ fn poll_receiver<T>(
 /// How many bytes `to` is likely to take. A socket is writable only while a third of its buffer is
 /// free. The kernel enlarges only a buffer that has been full, so a small one is given too much.
 fn room(to: &Socket) -> io::Result<u32> {
-    // If `poll` fails, the write will tell.
-    if poll(&mut [PollFd::new(to, PollFlags::OUT)], Some(&Timespec::default())) == Ok(0) {
+    if !to.is_ready_now(Way::Write) {
         return Err(WouldBlock.into());
     }
     Ok((socket_send_buffer_size(to)? / 10 * 3).max(pipe::CAPACITY) as u32)

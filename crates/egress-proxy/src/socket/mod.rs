@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{
     AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType, acceptfrom_with,
@@ -46,7 +47,9 @@ impl Socket {
         }
         socket.poller.await_both(socket.as_fd())?;
         poll_fn(|context| socket.poll_ready(Way::Write, context)).await?;
-        sockopt::socket_error(&socket)??;
+        if socket.poller.has_hung_up(socket.as_fd()) {
+            sockopt::socket_error(&socket)??;
+        }
         Ok(socket)
     }
 
@@ -54,6 +57,10 @@ impl Socket {
         let accept = || Ok(acceptfrom_with(self, FLAGS)?);
         let (descriptor, peer) =
             poll_fn(|context| self.poll_call(Way::Read, context, accept)).await?;
+        // An `accept` that finds nobody makes a socket first, and so costs more than asking.
+        if !self.is_ready_now(Way::Read) {
+            self.exhausted(Way::Read);
+        }
         let client = Self { descriptor, poller: Arc::clone(&self.poller) };
         Ok((client, peer.ok_or(Errno::NOTCONN)?.try_into()?))
     }
@@ -90,6 +97,12 @@ impl Socket {
                 outcome => return Poll::Ready(outcome),
             }
         }
+    }
+
+    /// Asks the kernel. If that fails, the call that follows will tell.
+    pub(crate) fn is_ready_now(&self, way: Way) -> bool {
+        let wanted = if way == Way::Read { PollFlags::IN } else { PollFlags::OUT };
+        poll(&mut [PollFd::new(self, wanted)], Some(&Timespec::default())) != Ok(0)
     }
 
     /// Reads without waiting. Nothing stands for the end of the stream.

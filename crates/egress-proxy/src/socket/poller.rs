@@ -108,6 +108,10 @@ impl Poller {
         })
     }
 
+    pub fn has_hung_up(&self, socket: BorrowedFd<'_>) -> bool {
+        self.with_entry(socket, |entry| entry.flags[Way::Write as usize].is_closed)
+    }
+
     /// Input raises no event until it is waited for again.
     pub fn ignore_input(&self, socket: BorrowedFd<'_>) {
         self.with_entry(socket, |entry| {
