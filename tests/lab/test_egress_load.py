@@ -93,9 +93,9 @@ def egress_pid(box):
     return backend.container(box.egress()).pid
 
 
-def sockets(pid):
+def descriptors(pid, kind):
     links = subprocess.run(["ls", "-l", f"/proc/{pid}/fd"], capture_output=True).stdout
-    return links.count(b"socket:")
+    return links.count(f"{kind}:".encode())
 
 
 def memory(pid):
@@ -134,15 +134,17 @@ def test_bulk_is_spliced_through_the_published_port(box, tmp_path):
 @pytest.mark.parametrize("kind", HOARDS)
 def test_a_hoard_meets_a_refusal_and_leaves_nothing_behind(box, origin, module_site, kind):
     pid = egress_pid(box)
-    baseline = sockets(pid)
+    baseline, pipes = descriptors(pid, "socket"), descriptors(pid, "pipe")
     script = PRELUDE + HOARD.format(one=HOARDS[kind], count=MAX_TUNNELS)
     with box.manage.spawn(
         "exec", "-i", box, "--", "python3", "-c", script, module_site.name
     ) as app:
         assert app.stdout.readline() == b"HTTP/1.1 503\n"
         own, queued = memory(pid)
+        # All instances share a quota of pipe pages.
+        assert descriptors(pid, "pipe") <= pipes + 2
         assert "bulk" in box.get("/")
-    wait_for(lambda: sockets(pid) <= baseline, "the descriptors to return")
+    wait_for(lambda: descriptors(pid, "socket") <= baseline, "the descriptors to return")
 
     print(f"{kind}: {own >> 20} MiB, and {queued >> 20} MiB in sockets")
     assert own < 96 << 20

@@ -69,16 +69,9 @@ impl Proxy {
     ) -> impl Future<Output = ()> {
         async move {
             // The set-up is boxed, and freed before the tunnel falls idle.
-            let (open, carrying);
-            carrying = {
-                let Some((opened, hello)) = Box::pin(self.open(&client, speaks)).await else {
-                    return;
-                };
-                open = opened;
-                let relay = relay(&client, &open.origin, hello, &open.record.traffic);
-                open.lease.covering(open.record.carry(relay, &self.limits))
-            };
-            let end = carrying.await;
+            let Some((open, hello)) = Box::pin(self.open(&client, speaks)).await else { return };
+            let relay = relay(&client, &open.origin, hello, &open.record.traffic);
+            let end = open.lease.covering(open.record.carry(relay, &self.limits)).await;
             open.close(&client, end);
         }
     }
@@ -261,5 +254,19 @@ impl PartialRequest {
         }
         let authority = head.uri.authority().filter(|_| head.uri.scheme().is_none());
         Ok(authority.ok_or(Denial::Malformed)?.as_str().parse()?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_idle_tunnels_task_has_no_room_for_its_set_up() {
+        fn size<Serving>(_: fn(Arc<Proxy>, Socket, ClientProtocol) -> Serving) -> usize {
+            size_of::<Serving>()
+        }
+        // With its slot and tokio's own part, the task then fits 384 bytes.
+        assert!(size(Proxy::serve) <= 256, "{}", size(Proxy::serve));
     }
 }

@@ -1,7 +1,6 @@
 //! One direction of a relay.
 //!
-//! A small message is copied through the stack, in two system calls where `splice` takes three. A
-//! read that fills the buffer switches to `splice`, and a small `splice` switches back.
+//! A small message is copied through the stack, which is cheaper than `splice`.
 
 use std::io::{self, ErrorKind::WouldBlock};
 use std::mem::MaybeUninit;
@@ -10,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
 use egress_policy::Filter;
+use rustix::io::ioctl_fionread;
 use rustix::net::sockopt::socket_send_buffer_size;
 
 use super::held::Held;
@@ -17,7 +17,6 @@ use super::pipe::{self, Pipe, Spliced};
 use crate::socket::{Socket, Way};
 
 const COPY_BYTES: usize = 8 * 1024;
-const RUSH_BYTES: usize = pipe::CAPACITY / 2;
 
 pub struct Flow {
     /// Nothing more is read while there is any.
@@ -32,10 +31,9 @@ pub struct Flow {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
-    Copying,
-    Splicing,
-    /// Splicing, with so much waiting that a larger pipe pays.
-    Rushing,
+    Small,
+    /// A read has filled the buffer, so it pays to ask how much is waiting.
+    Bulk,
     /// All that the sender had has gone on.
     Finished,
     /// The filter or the receiver takes no more.
@@ -44,7 +42,7 @@ enum Phase {
 
 impl Flow {
     pub fn new(first: Vec<u8>) -> Self {
-        Self { held: Held::new(first), phase: Phase::Copying, room: 0, leaves_open: false }
+        Self { held: Held::new(first), phase: Phase::Small, room: 0, leaves_open: false }
     }
 
     pub fn has_finished(&self) -> bool {
@@ -73,7 +71,7 @@ impl Flow {
                     self.end(to, Phase::Cut);
                     0
                 }
-                (Phase::Splicing | Phase::Rushing, _) if self.room == 0 => {
+                (Phase::Bulk, _) if self.room == 0 => {
                     self.room = ready!(poll_receiver(context, from, to, || room(to)))?;
                     0
                 }
@@ -85,35 +83,21 @@ impl Flow {
 
     /// Returns how many bytes it could pass on at once.
     fn read(&mut self, from: &Socket, to: &Socket, filter: &mut impl Filter) -> io::Result<usize> {
-        let may_splice = self.phase != Phase::Copying
-            && filter.unseen() >= COPY_BYTES
-            && Held::is_within_budget();
-        match may_splice.then(Pipe::take).flatten() {
-            Some(pipe) => self.splice(pipe, from, to, filter),
-            None => self.copy(from, to, filter),
-        }
-    }
-
-    /// The end of the stream is left for a copy to find.
-    fn splice(
-        &mut self,
-        pipe: Pipe,
-        from: &Socket,
-        to: &Socket,
-        filter: &mut impl Filter,
-    ) -> io::Result<usize> {
-        let wanted = if self.phase == Phase::Rushing { usize::MAX } else { pipe::CAPACITY };
-        let at_most = wanted.min(filter.unseen()).min(self.room as usize);
-        let Spliced { delivered, rest } = pipe.pass(from, to, at_most)?;
+        let may_splice = self.phase == Phase::Bulk && Held::is_within_budget();
+        let waiting = if may_splice { ioctl_fionread(from).unwrap_or(0) as usize } else { 0 };
+        let length = waiting.min(filter.unseen()).min(self.room as usize);
+        let Some(pipe) = (length >= COPY_BYTES).then(Pipe::take).flatten() else {
+            return self.copy(from, to, filter);
+        };
+        let Spliced { delivered, rest } = pipe.pass(from, to, length)?;
         let taken = delivered + rest.len();
+        if taken == 0 {
+            // A copy finds out why.
+            self.phase = Phase::Small;
+        }
         filter.went_unseen(taken);
         self.held = Held::new(rest);
         self.use_room(taken);
-        self.phase = match taken {
-            ..COPY_BYTES => Phase::Copying,
-            COPY_BYTES..RUSH_BYTES => Phase::Splicing,
-            RUSH_BYTES.. => Phase::Rushing,
-        };
         Ok(delivered)
     }
 
@@ -128,7 +112,9 @@ impl Flow {
             }
             return Ok(0);
         }
-        self.phase = if bytes.len() == COPY_BYTES { Phase::Splicing } else { Phase::Copying };
+        if bytes.len() == COPY_BYTES {
+            self.phase = Phase::Bulk;
+        }
         let bytes = filter.pass(bytes)?;
         // An error shows again when the rest is written.
         let written = to.send(&bytes).unwrap_or(0);
@@ -137,10 +123,11 @@ impl Flow {
         Ok(written)
     }
 
-    /// What is left counts only if as much would fit again.
+    /// A remainder that would cut the next piece short is not worth keeping.
     fn use_room(&mut self, taken: usize) {
         let left = (self.room as usize).saturating_sub(taken);
-        self.room = if self.held.is_none() && left >= taken { left as u32 } else { 0 };
+        let is_kept = self.held.is_none() && left >= taken.min(pipe::CAPACITY);
+        self.room = if is_kept { left as u32 } else { 0 };
     }
 
     fn end(&mut self, to: &Socket, phase: Phase) {
@@ -172,5 +159,5 @@ fn room(to: &Socket) -> io::Result<u32> {
     if !to.is_ready_now(Way::Write) {
         return Err(WouldBlock.into());
     }
-    Ok((socket_send_buffer_size(to)? / 10 * 3).max(pipe::CAPACITY) as u32)
+    Ok((socket_send_buffer_size(to)? / 3).max(pipe::CAPACITY) as u32)
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::socket::Socket;
 
 /// Past this many in all, flows read only a little at a time.
-const BUDGET: usize = 16 << 20;
+pub const BUDGET: usize = 16 << 20;
 
 static TOTAL: AtomicUsize = AtomicUsize::new(0);
 

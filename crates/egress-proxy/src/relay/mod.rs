@@ -7,6 +7,8 @@ mod flow;
 mod held;
 mod pipe;
 mod silence;
+#[cfg(test)]
+mod tests;
 
 use std::future::poll_fn;
 use std::io;

@@ -9,7 +9,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use rustix::buffer::spare_capacity;
-use rustix::io::read;
+use rustix::io::{Errno, read};
 use rustix::pipe::{
     PipeFlags, SpliceFlags, fcntl_getpipe_size, fcntl_setpipe_size, pipe_with, splice,
 };
@@ -57,12 +57,12 @@ impl Pipe {
         shelf.pipe.take()
     }
 
-    /// Moves what `from` has now. To ask for more than [`CAPACITY`] takes two more system calls.
+    /// Moves what `from` has now, if anything. To ask for more than [`CAPACITY`] takes two more system calls.
     pub fn pass(self, from: impl AsFd, to: impl AsFd, at_most: usize) -> io::Result<Spliced> {
         let is_enlarged = at_most > CAPACITY && self.resize(ENLARGED);
         let flags = SpliceFlags::NONBLOCK;
         let spliced = match splice(from, None, &self.write_end, None, at_most, flags) {
-            Ok(0) => Ok(Spliced::default()),
+            Ok(0) | Err(Errno::AGAIN) => Ok(Spliced::default()),
             Ok(taken) => {
                 // An error shows again when the rest is written.
                 let delivered = splice(&self.read_end, None, to, None, taken, flags).unwrap_or(0);

@@ -107,6 +107,27 @@ async fn http_1_0_needs_no_host_header() {
 }
 
 #[tokio::test]
+async fn a_head_may_arrive_byte_by_byte() {
+    let rig = Rig::new().await;
+    let mut client = rig.send("").await;
+    for byte in connect(HOST).bytes() {
+        client.write_u8(byte).await.unwrap();
+        sleep(Duration::from_millis(1)).await;
+    }
+    expect(&mut client, b"HTTP/1.1 200 OK\r\n\r\n").await;
+}
+
+#[tokio::test]
+async fn what_is_not_http_1_is_a_bad_request() {
+    let rig = Rig::new().await;
+    let folded = format!("CONNECT {HOST}:443 HTTP/1.1\r\nX: a\r\n b\r\n\r\n");
+    for request in [&hello(HOST)[..5], b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", folded.as_bytes()] {
+        assert_refusal(&rig.refusal(request).await, 400, "bad_request");
+    }
+    rig.assert_nothing_left_the_proxy();
+}
+
+#[tokio::test]
 async fn the_target_decides_and_the_host_header_does_not() {
     let rig = Rig::new().await;
     let request =

@@ -1,15 +1,17 @@
 //! An open tunnel.
 
+use std::io::ErrorKind;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
-use egress_proxy::ProxyLimits;
+use egress_proxy::{ProxyLimits, Socket};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
-use wire::audit::TunnelEnd;
+use wire::audit::{AuditEvent, AuditRecord, TunnelEnd};
 
-use crate::rig::{HOST, Rig, SHORT, expect, pass, rest, soon};
+use crate::rig::{HOST, Rig, SHORT, eventually, expect, pass, rest, soon};
 use crate::tls::hello;
 
 /// Repeats at no length that a buffer could have, and differs by seed.
@@ -46,7 +48,7 @@ async fn messages_of_every_size_pass_and_are_counted() {
 }
 
 #[tokio::test]
-async fn more_stalled_tunnels_than_pipes_lose_and_mix_up_nothing() {
+async fn many_stalled_tunnels_lose_and_mix_up_nothing() {
     let rig = Rig::new().await;
     let mut tunnels = JoinSet::new();
     let shared: &[u8] = pattern(0, 48 << 20).leak();
@@ -56,7 +58,7 @@ async fn more_stalled_tunnels_than_pipes_lose_and_mix_up_nothing() {
         tunnels.spawn(async move {
             let bytes = &shared[offset..];
             let written = write_until_stalled(&mut origin, bytes).await;
-            // Some leave with bytes in their pipe, which no other tunnel may get.
+            // Some leave with bytes under way, which no other tunnel may get.
             if offset % 4 > 0 {
                 expect(&mut client, &bytes[..written]).await;
                 pass(&mut origin, &mut client, &bytes[..100_000]).await;
@@ -75,7 +77,46 @@ async fn after_either_side_half_closes_the_other_direction_runs_on() {
         closing.shutdown().await.unwrap();
         assert_eq!(rest(&mut other).await, b"last");
         pass(&mut other, &mut closing, &pattern(3, 1 << 20)).await;
+        other.write_all(b"end").await.unwrap();
+        other.shutdown().await.unwrap();
+        let mut end = Vec::new();
+        soon(closing.read_to_end(&mut end)).await.expect("a close, and no reset");
+        assert_eq!(end, b"end");
     }
+}
+
+#[tokio::test]
+async fn a_reset_in_the_middle_of_a_stalled_download_breaks_the_tunnel() {
+    let rig = Rig::new().await;
+    let (mut client, mut origin) = rig.tunnel(HOST).await;
+    let bytes = pattern(4, 96 << 20);
+    write_until_stalled(&mut origin, &bytes).await;
+    origin.set_zero_linger().unwrap();
+    drop(origin);
+    assert!(bytes.starts_with(&rest(&mut client).await));
+    let is_broken = |record: &AuditRecord| {
+        matches!(record.event, AuditEvent::Close { end: TunnelEnd::Broken, .. })
+    };
+    eventually(|| rig.log.records().into_iter().find(is_broken)).await;
+}
+
+#[tokio::test]
+async fn a_revocation_reaches_a_stalled_tunnel() {
+    let rig = Rig::new().await;
+    let (_client, mut origin) = rig.tunnel(HOST).await;
+    write_until_stalled(&mut origin, &vec![0; 96 << 20]).await;
+    soon(rig.proxy.hosts.replace(Default::default())).await;
+    assert!(soon(origin.read(&mut [0])).await.is_err(), "a reset");
+}
+
+#[tokio::test]
+async fn a_dial_that_is_refused_says_so() {
+    // Bound, so that no other test takes the port, but not listening.
+    let closed = TcpSocket::new_v4().unwrap();
+    closed.bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
+    let address = SocketAddrV4::new(Ipv4Addr::LOCALHOST, closed.local_addr().unwrap().port());
+    let error = soon(Socket::connect(address)).await.err().unwrap();
+    assert_eq!(error.kind(), ErrorKind::ConnectionRefused);
 }
 
 #[tokio::test]
