@@ -17,6 +17,8 @@ use super::pipe::{self, Pipe, Spliced};
 use crate::socket::{Socket, Way};
 
 const COPY_BYTES: usize = 8 * 1024;
+/// For bulk that a filter must see, or for which there is no pipe.
+const BULK_COPY_BYTES: usize = 128 * 1024;
 
 pub struct Flow {
     /// Nothing more is read while there is any.
@@ -87,7 +89,10 @@ impl Flow {
         let waiting = if may_splice { ioctl_fionread(from).unwrap_or(0) as usize } else { 0 };
         let length = waiting.min(filter.unseen()).min(self.room as usize);
         let Some(pipe) = (length >= COPY_BYTES).then(Pipe::take).flatten() else {
-            return self.copy(from, to, filter);
+            if waiting > COPY_BYTES {
+                return self.copy::<BULK_COPY_BYTES>(from, to, filter);
+            }
+            return self.copy::<COPY_BYTES>(from, to, filter);
         };
         let Spliced { delivered, rest } = pipe.pass(from, to, length)?;
         let taken = delivered + rest.len();
@@ -101,8 +106,15 @@ impl Flow {
         Ok(delivered)
     }
 
-    fn copy(&mut self, from: &Socket, to: &Socket, filter: &mut impl Filter) -> io::Result<usize> {
-        let mut buffer = [MaybeUninit::uninit(); COPY_BYTES];
+    /// Not inlined, or every small message would touch the large buffer's pages.
+    #[inline(never)]
+    fn copy<const BYTES: usize>(
+        &mut self,
+        from: &Socket,
+        to: &Socket,
+        filter: &mut impl Filter,
+    ) -> io::Result<usize> {
+        let mut buffer = [MaybeUninit::uninit(); BYTES];
         let bytes = from.receive(&mut buffer)?;
         if bytes.is_empty() {
             // If anything is held, the next read finds the end again.
@@ -112,7 +124,7 @@ impl Flow {
             }
             return Ok(0);
         }
-        if bytes.len() == COPY_BYTES {
+        if bytes.len() == BYTES {
             self.phase = Phase::Bulk;
         }
         let bytes = filter.pass(bytes)?;

@@ -21,7 +21,7 @@ pub const CAPACITY: usize = 256 * 1024;
 /// Only for the length of one call. The kernel refuses it past the quota or `pipe-max-size`.
 const ENLARGED: usize = 1024 * 1024;
 /// Through a smaller one, `splice` is no faster than copying.
-const MIN_CAPACITY: usize = 32 * 1024;
+const MIN_CAPACITY: usize = 64 * 1024;
 const RETRY: Duration = Duration::from_secs(1);
 
 static SHELF: Mutex<Shelf> = Mutex::new(Shelf { pipe: None, failed: None });
