@@ -1,25 +1,28 @@
 //! The one pipe through which `splice` moves the bytes of every flow. It is empty between calls.
 //!
 //! The kernel has a quota of pipe pages for each user, by default 16,384, past which new pipes are
-//! tiny. Every `egress` of a host has the same user, so none may take more as its load grows.
+//! tiny. Every `egress` of a host has the same user, so stalled tunnels must hold none of it.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use rustix::buffer::spare_capacity;
 use rustix::io::{Errno, read};
 use rustix::pipe::{
     PipeFlags, SpliceFlags, fcntl_getpipe_size, fcntl_setpipe_size, pipe_with, splice,
 };
+use tokio::time::sleep;
 
 use crate::lock;
 
 /// 64 pages, so 120 instances leave over half of the quota.
 pub const CAPACITY: usize = 256 * 1024;
-/// Only for the length of one call. The kernel refuses it past the quota or `pipe-max-size`.
+/// For a moment, when a larger piece is waiting. The kernel refuses it past the quota or `pipe-max-size`.
 const ENLARGED: usize = 1024 * 1024;
+const ENLARGED_FOR: Duration = Duration::from_millis(50);
 /// Through a smaller one, `splice` is no faster than copying.
 const MIN_CAPACITY: usize = 64 * 1024;
 const RETRY: Duration = Duration::from_secs(1);
@@ -30,6 +33,7 @@ static SHELF: Mutex<Shelf> = Mutex::new(Shelf { pipe: None, failed: None });
 pub struct Pipe {
     read_end: OwnedFd,
     write_end: OwnedFd,
+    is_enlarged: bool,
 }
 
 /// What became of the bytes that were taken from the sender.
@@ -39,6 +43,9 @@ pub struct Spliced {
     /// What the receiver had no room for.
     pub rest: Vec<u8>,
 }
+
+/// Dropping it makes the pipe small again, or else closes it.
+struct Enlargement;
 
 struct Shelf {
     pipe: Option<Pipe>,
@@ -57,9 +64,12 @@ impl Pipe {
         shelf.pipe.take()
     }
 
-    /// Moves what `from` has now, if anything. To ask for more than [`CAPACITY`] takes two more system calls.
-    pub fn pass(self, from: impl AsFd, to: impl AsFd, at_most: usize) -> io::Result<Spliced> {
-        let is_enlarged = at_most > CAPACITY && self.resize(ENLARGED);
+    /// Moves what `from` has now, if anything.
+    pub fn pass(mut self, from: impl AsFd, to: impl AsFd, at_most: usize) -> io::Result<Spliced> {
+        if at_most > CAPACITY && !self.is_enlarged && self.resize(ENLARGED) {
+            let enlargement = Enlargement;
+            tokio::spawn(sleep(ENLARGED_FOR).map(|()| drop(enlargement)));
+        }
         let flags = SpliceFlags::NONBLOCK;
         let spliced = match splice(from, None, &self.write_end, None, at_most, flags) {
             Ok(0) | Err(Errno::AGAIN) => Ok(Spliced::default()),
@@ -70,14 +80,16 @@ impl Pipe {
             }
             Err(error) => Err(error.into()),
         };
-        if !is_enlarged || self.resize(CAPACITY) {
-            lock(&SHELF).pipe = Some(self);
-        }
+        lock(&SHELF).pipe = Some(self);
         spliced
     }
 
-    fn resize(&self, capacity: usize) -> bool {
-        fcntl_setpipe_size(&self.write_end, capacity).is_ok()
+    fn resize(&mut self, capacity: usize) -> bool {
+        let is_done = fcntl_setpipe_size(&self.write_end, capacity).is_ok();
+        if is_done {
+            self.is_enlarged = capacity > CAPACITY;
+        }
+        is_done
     }
 
     fn empty(&self, length: usize) -> io::Result<Vec<u8>> {
@@ -90,9 +102,15 @@ impl Pipe {
 
     fn open() -> Option<Self> {
         let (read_end, write_end) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).ok()?;
-        let pipe = Self { read_end, write_end };
+        let mut pipe = Self { read_end, write_end, is_enlarged: false };
         let is_useful = pipe.resize(CAPACITY)
             || fcntl_getpipe_size(&pipe.write_end).is_ok_and(|bytes| bytes >= MIN_CAPACITY);
         is_useful.then_some(pipe)
+    }
+}
+
+impl Drop for Enlargement {
+    fn drop(&mut self) {
+        lock(&SHELF).pipe.take_if(|pipe| pipe.is_enlarged && !pipe.resize(CAPACITY));
     }
 }

@@ -94,7 +94,7 @@ async fn stalled_flows_hold_no_pipe_and_little_more_than_the_budget() {
     let held: usize = stalls.iter().map(Stall::held).sum();
     let most = held::BUDGET + pipe::CAPACITY + stalls.len() * 8192;
     assert!((held::BUDGET / 2..most).contains(&held), "{held}");
-    assert_eq!(large_pipes(), [pipe::CAPACITY; 2]);
+    assert_eq!(large_pipes().len(), 2);
 }
 
 #[tokio::test]
@@ -103,7 +103,13 @@ async fn the_pipe_is_small_again_after_a_large_piece() {
     let stall = Stall::new();
     let spliced = pipe::Pipe::take().unwrap().pass(&stall.near, &stall.far, 1 << 20).unwrap();
     assert!(spliced.rest == stall.sent[spliced.delivered..]);
-    assert_eq!(large_pipes(), [pipe::CAPACITY; 2]);
+    assert_eq!(large_pipes(), [1 << 20; 2]);
+    let until_small = async {
+        while large_pipes() != [pipe::CAPACITY; 2] {
+            yield_now().await;
+        }
+    };
+    timeout(PATIENCE, until_small).await.expect("it stayed large");
 }
 
 #[tokio::test]
