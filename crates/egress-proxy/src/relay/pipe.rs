@@ -20,7 +20,7 @@ use crate::lock;
 
 /// 64 pages, so 120 instances leave over half of the quota.
 pub const CAPACITY: usize = 256 * 1024;
-/// For a moment, when a larger piece is waiting. The kernel refuses it past the quota or `pipe-max-size`.
+/// While larger pieces are waiting. The kernel refuses it past the quota or `pipe-max-size`.
 const ENLARGED: usize = 1024 * 1024;
 const ENLARGED_FOR: Duration = Duration::from_millis(50);
 /// Through a smaller one, `splice` is no faster than copying.
