@@ -1,41 +1,54 @@
 //! One direction of a relay.
 //!
-//! A small message is copied through the stack, in two system calls where `splice` takes three. A
-//! read that fills the buffer switches to `splice`, and a small `splice` switches back.
+//! A small message is copied through the stack, which is cheaper than `splice`.
 
 use std::io::{self, ErrorKind::WouldBlock};
-use std::mem::{self, MaybeUninit};
+use std::mem::MaybeUninit;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
 use egress_policy::Filter;
-use rustix::net::{RecvFlags, SendFlags, Shutdown, recv, send, shutdown};
-use tokio::io::Interest;
+use rustix::io::ioctl_fionread;
+use rustix::net::sockopt::socket_send_buffer_size;
 
-use super::Socket;
-use super::pipe::Pipe;
+use super::held::Held;
+use super::pipe::{self, Pipe, Spliced};
+use crate::socket::{Socket, Way};
 
 const COPY_BYTES: usize = 8 * 1024;
+/// For bulk that a filter must see, or for which there is no pipe.
+const BULK_COPY_BYTES: usize = 128 * 1024;
 
 pub struct Flow {
-    state: Phase,
-    bulk: bool,
+    /// Nothing more is read while there is any.
+    held: Option<Box<Held>>,
+    phase: Phase,
+    /// How much may be spliced before the receiver is asked again. What it has no room for is best
+    /// left with the kernel.
+    room: u32,
     /// Whether the receiver is not to be told of the end.
     pub leaves_open: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
-    Reading,
-    /// Read but not yet taken by the receiver. Nothing more is read meanwhile.
-    Bytes(Vec<u8>),
-    Piped(Pipe),
-    Ended,
+    Small,
+    /// A read has filled the buffer, so it pays to ask how much is waiting.
+    Bulk,
+    /// All that the sender had has gone on.
+    Finished,
+    /// The filter or the receiver takes no more.
+    Cut,
 }
 
 impl Flow {
     pub fn new(first: Vec<u8>) -> Self {
-        Self { state: Phase::holding(first), bulk: false, leaves_open: false }
+        Self { held: Held::new(first), phase: Phase::Small, room: 0, leaves_open: false }
+    }
+
+    pub fn has_finished(&self) -> bool {
+        self.phase == Phase::Finished
     }
 
     /// Ready once the sender has finished or the receiver has gone. The latter is no error, since
@@ -43,130 +56,120 @@ impl Flow {
     pub fn poll(
         &mut self,
         context: &mut Context<'_>,
-        from: &impl Socket,
-        to: &impl Socket,
+        from: &Socket,
+        to: &Socket,
         filter: &mut impl Filter,
         delivered: &AtomicU64,
     ) -> Poll<io::Result<()>> {
         loop {
-            let written = match self.state {
-                Phase::Ended => return Poll::Ready(Ok(())),
-                Phase::Reading if filter.has_refused() => {
-                    self.end(to);
+            let written = match (self.phase, &mut self.held) {
+                (Phase::Finished | Phase::Cut, _) => return Poll::Ready(Ok(())),
+                (_, Some(held)) => {
+                    let outcome = ready!(poll_receiver(context, from, to, || held.send(to)));
+                    self.held.take_if(|held| held.is_sent() || outcome.is_err());
+                    outcome.inspect_err(|_| self.phase = Phase::Cut).unwrap_or(0)
+                }
+                _ if filter.has_refused() => {
+                    self.end(to, Phase::Cut);
                     0
                 }
-                Phase::Reading => {
-                    ready!(from.poll_readable(context))?;
-                    match self.read(from, to, filter) {
-                        Err(error) if error.kind() == WouldBlock => 0,
-                        outcome => outcome?,
-                    }
+                (Phase::Bulk, _) if self.room == 0 => {
+                    self.room = ready!(poll_receiver(context, from, to, || room(to)))?;
+                    0
                 }
-                Phase::Bytes(_) | Phase::Piped(_) => {
-                    ready!(to.poll_writable(context))?;
-                    self.write(to)
-                }
+                _ => ready!(from.poll_call(Way::Read, context, || self.read(from, to, filter)))?,
             };
             delivered.fetch_add(written as u64, Relaxed);
         }
     }
 
     /// Returns how many bytes it could pass on at once.
-    fn read(
-        &mut self,
-        from: &impl Socket,
-        to: &impl Socket,
-        filter: &mut impl Filter,
-    ) -> io::Result<usize> {
-        match (self.bulk && filter.unseen() >= COPY_BYTES).then(Pipe::take).flatten() {
-            Some(pipe) => self.splice(pipe, from, to, filter).map(|()| 0),
-            None => self.copy(from, to, filter),
-        }
-    }
-
-    fn splice(
-        &mut self,
-        mut pipe: Pipe,
-        from: &impl Socket,
-        to: &impl Socket,
-        filter: &mut impl Filter,
-    ) -> io::Result<()> {
-        let moved = from.attempt(Interest::READABLE, || pipe.fill(from, filter.unseen()));
-        if pipe.is_empty() {
-            pipe.give_back();
-        } else {
-            self.state = Phase::Piped(pipe);
-        }
-        match moved? {
-            0 => self.end(to),
-            moved => {
-                self.bulk = moved >= COPY_BYTES;
-                filter.went_unseen(moved);
+    fn read(&mut self, from: &Socket, to: &Socket, filter: &mut impl Filter) -> io::Result<usize> {
+        let may_splice = self.phase == Phase::Bulk && Held::is_within_budget();
+        let waiting = if may_splice { ioctl_fionread(from).unwrap_or(0) as usize } else { 0 };
+        let length = waiting.min(filter.unseen()).min(self.room as usize);
+        let Some(pipe) = (length >= COPY_BYTES).then(Pipe::take).flatten() else {
+            if waiting > COPY_BYTES {
+                return self.copy::<BULK_COPY_BYTES>(from, to, filter);
             }
+            return self.copy::<COPY_BYTES>(from, to, filter);
+        };
+        let Spliced { delivered, rest } = pipe.pass(from, to, length)?;
+        let taken = delivered + rest.len();
+        if taken == 0 {
+            // A copy finds out why.
+            self.phase = Phase::Small;
         }
-        Ok(())
+        filter.went_unseen(taken);
+        self.held = Held::new(rest);
+        self.use_room(taken);
+        Ok(delivered)
     }
 
-    fn copy(
+    /// Not inlined, or every small message would touch the large buffer's pages.
+    #[inline(never)]
+    fn copy<const BYTES: usize>(
         &mut self,
-        from: &impl Socket,
-        to: &impl Socket,
+        from: &Socket,
+        to: &Socket,
         filter: &mut impl Filter,
     ) -> io::Result<usize> {
-        let mut buffer = [MaybeUninit::uninit(); COPY_BYTES];
-        let ((bytes, _), _) =
-            from.attempt(Interest::READABLE, || Ok(recv(from, &mut buffer, RecvFlags::empty())?))?;
+        let mut buffer = [MaybeUninit::uninit(); BYTES];
+        let bytes = from.receive(&mut buffer)?;
         if bytes.is_empty() {
-            match filter.finish() {
-                rest if rest.is_empty() => self.end(to),
-                // The next read finds the end again.
-                rest => self.state = Phase::Bytes(rest),
+            // If anything is held, the next read finds the end again.
+            self.held = Held::new(filter.finish());
+            if self.held.is_none() {
+                self.end(to, Phase::Finished);
             }
             return Ok(0);
         }
-        self.bulk = bytes.len() == COPY_BYTES;
-        if !self.bulk {
-            // A short read emptied the socket: wait for the next event without asking again. No
-            // event can be lost in between, as this thread is the one that collects them.
-            from.attempt(Interest::READABLE, || Err::<(), _>(WouldBlock.into())).ok();
+        if bytes.len() == BYTES {
+            self.phase = Phase::Bulk;
         }
         let bytes = filter.pass(bytes)?;
         // An error shows again when the rest is written.
-        let written = send(to, &bytes, SendFlags::NOSIGNAL).unwrap_or(0);
-        self.state = Phase::holding(bytes[written..].to_vec());
+        let written = to.send(&bytes).unwrap_or(0);
+        self.held = Held::new(bytes[written..].to_vec());
+        self.use_room(bytes.len());
         Ok(written)
     }
 
-    fn write(&mut self, to: &impl Socket) -> usize {
-        let outcome = to.attempt(Interest::WRITABLE, || match &mut self.state {
-            Phase::Bytes(bytes) => {
-                let written = send(to, bytes, SendFlags::NOSIGNAL)?;
-                bytes.drain(..written);
-                Ok(written)
-            }
-            Phase::Piped(pipe) => pipe.drain(to),
-            Phase::Reading | Phase::Ended => Ok(0),
-        });
-        match (&outcome, mem::replace(&mut self.state, Phase::Reading)) {
-            (Err(error), _) if error.kind() != WouldBlock => self.state = Phase::Ended,
-            (_, Phase::Bytes(bytes)) => self.state = Phase::holding(bytes),
-            (_, Phase::Piped(pipe)) if pipe.is_empty() => pipe.give_back(),
-            (_, unfinished) => self.state = unfinished,
-        }
-        outcome.unwrap_or(0)
+    /// A remainder that would cut the next piece short is not worth keeping.
+    fn use_room(&mut self, taken: usize) {
+        let left = (self.room as usize).saturating_sub(taken);
+        let is_kept = self.held.is_none() && left >= taken.min(pipe::CAPACITY);
+        self.room = if is_kept { left as u32 } else { 0 };
     }
 
-    fn end(&mut self, to: &impl Socket) {
+    fn end(&mut self, to: &Socket, phase: Phase) {
         if !self.leaves_open {
             // It fails only if the receiver has gone already.
-            shutdown(to, Shutdown::Write).ok();
+            to.end_output().ok();
         }
-        self.state = Phase::Ended;
+        self.phase = phase;
     }
 }
 
-impl Phase {
-    fn holding(bytes: Vec<u8>) -> Self {
-        if bytes.is_empty() { Self::Reading } else { Self::Bytes(bytes) }
+/// While the receiver is waited for, the sender's packets need wake nobody.
+fn poll_receiver<T>(
+    context: &mut Context<'_>,
+    from: &Socket,
+    to: &Socket,
+    call: impl FnMut() -> io::Result<T>,
+) -> Poll<io::Result<T>> {
+    let outcome = to.poll_call(Way::Write, context, call);
+    if outcome.is_pending() {
+        from.ignore_input();
     }
+    outcome
+}
+
+/// How many bytes `to` is likely to take. A socket is writable only while a third of its buffer is
+/// free. The kernel enlarges only a buffer that has been full, so a small one is given too much.
+fn room(to: &Socket) -> io::Result<u32> {
+    if !to.is_ready_now(Way::Write) {
+        return Err(WouldBlock.into());
+    }
+    Ok((socket_send_buffer_size(to)? / 3).max(pipe::CAPACITY) as u32)
 }
