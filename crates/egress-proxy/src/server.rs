@@ -111,9 +111,9 @@ impl Server {
         Serving: Future<Output = ()> + Send + 'static,
     {
         self.serve_sockets(listener, clients, service, move |service, client| async move {
-            if let Ok(client) = client.into_tcp_stream() {
-                serve(service, client).await;
-            }
+            let stream = accepted(|| async { client.to_tcp_stream() }).await;
+            drop(client);
+            serve(service, stream).await;
         });
     }
 

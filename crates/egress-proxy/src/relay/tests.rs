@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use rustix::io::ioctl_fionread;
 use rustix::net::sockopt::set_socket_send_buffer_size;
-use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
+use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType, socketpair};
 use rustix::pipe::fcntl_getpipe_size;
 use tokio::io::AsyncReadExt;
 use tokio::task::{unconstrained, yield_now};
@@ -135,5 +135,25 @@ async fn a_sender_is_not_listened_to_until_its_receiver_has_room() {
     tokio::select! {
         _ = relay => panic!("the relay ended"),
         outcome = timeout(PATIENCE, two_stalls) => outcome.expect("it never happened"),
+    }
+}
+
+#[tokio::test]
+async fn what_follows_urgent_data_is_read_without_a_further_packet() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let sender = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let accepted = listener.accept().unwrap().0;
+    sender.set_nodelay(true).unwrap();
+    accepted.set_nonblocking(true).unwrap();
+    let socket = Socket::new(accepted.into()).unwrap();
+    let (mut reader, mut read) = (&socket, [0; 64]);
+    assert!(timeout(Duration::ZERO, reader.read(&mut read)).await.is_err());
+    for (bytes, is_urgent) in [("abc", false), ("!", true), ("def", false)] {
+        let flags = if is_urgent { SendFlags::OOB } else { SendFlags::empty() };
+        rustix::net::send(&sender, bytes.as_bytes(), flags).unwrap();
+    }
+    for expected in [b"abc", b"def"] {
+        let length = timeout(PATIENCE, reader.read(&mut read)).await.unwrap().unwrap();
+        assert_eq!(&read[..length], expected);
     }
 }

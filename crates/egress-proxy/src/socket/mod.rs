@@ -47,7 +47,7 @@ impl Socket {
         }
         socket.poller.await_both(socket.as_fd())?;
         poll_fn(|context| socket.poll_ready(Way::Write, context)).await?;
-        if socket.poller.has_hung_up(socket.as_fd()) {
+        if socket.poller.may_have_failed(socket.as_fd()) {
             sockopt::socket_error(&socket)??;
         }
         Ok(socket)
@@ -65,7 +65,7 @@ impl Socket {
         Ok((client, peer.ok_or(Errno::NOTCONN)?.try_into()?))
     }
 
-    pub(crate) fn into_tcp_stream(self) -> io::Result<TcpStream> {
+    pub(crate) fn to_tcp_stream(&self) -> io::Result<TcpStream> {
         TcpStream::from_std(self.descriptor.try_clone()?.into())
     }
 
@@ -131,9 +131,10 @@ impl Socket {
         Ok(sockopt::set_socket_linger(self, Some(Duration::ZERO))?)
     }
 
-    /// A short read has emptied the socket, which saves the call that would say so.
+    /// A short read has emptied the socket, which saves the call that would say so. But one also
+    /// stops at urgent data.
     fn note_read(&self, filled: usize, unused: usize) {
-        if filled > 0 && unused > 0 {
+        if filled > 0 && unused > 0 && !self.poller.has_had_urgent_data(self.as_fd()) {
             self.exhausted(Way::Read);
         }
     }

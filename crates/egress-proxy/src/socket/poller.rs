@@ -15,6 +15,7 @@ use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, Event, EventData, EventFlags};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::task::JoinHandle;
 
 use crate::lock;
@@ -44,6 +45,8 @@ struct Entry {
     /// Tells a socket's events from those of an earlier one with the same descriptor.
     generation: u32,
     is_registered: bool,
+    /// All the kinds of event that it has had.
+    seen: Option<EventFlags>,
     /// These are by [`Way`].
     flags: [Flags; 2],
     wakers: [Option<Waker>; 2],
@@ -65,6 +68,7 @@ impl Poller {
             if let Some((poller, _)) = current.as_ref().filter(|(_, task)| !task.is_finished()) {
                 return Ok(Arc::clone(poller));
             }
+            debug_assert_eq!(Handle::current().runtime_flavor(), RuntimeFlavor::CurrentThread);
             let epoll = epoll::create(CreateFlags::CLOEXEC)?;
             #[expect(deprecated, reason = "sound for an `OwnedFd`, and its successor is `unsafe`")]
             let epoll = AsyncFd::with_interest(epoll, Interest::READABLE)?;
@@ -108,8 +112,12 @@ impl Poller {
         })
     }
 
-    pub fn has_hung_up(&self, socket: BorrowedFd<'_>) -> bool {
-        self.with_entry(socket, |entry| entry.flags[Way::Write as usize].is_closed)
+    pub fn may_have_failed(&self, socket: BorrowedFd<'_>) -> bool {
+        self.has_seen(socket, EventFlags::ERR | EventFlags::HUP)
+    }
+
+    pub fn has_had_urgent_data(&self, socket: BorrowedFd<'_>) -> bool {
+        self.has_seen(socket, EventFlags::PRI)
     }
 
     /// Input raises no event until it is waited for again.
@@ -129,6 +137,10 @@ impl Poller {
         });
     }
 
+    fn has_seen(&self, socket: BorrowedFd<'_>, kinds: EventFlags) -> bool {
+        self.with_entry(socket, |entry| entry.seen.is_some_and(|seen| seen.intersects(kinds)))
+    }
+
     fn with_entry<T>(&self, socket: BorrowedFd<'_>, action: impl FnOnce(&mut Entry) -> T) -> T {
         let (mut entries, index) = (lock(&self.entries), socket.as_raw_fd() as usize);
         if entries.len() <= index {
@@ -145,7 +157,7 @@ impl Poller {
         [input, output]: [bool; 2],
     ) -> io::Result<()> {
         let mut wanted = EventFlags::ET | EventFlags::RDHUP;
-        wanted.set(EventFlags::IN, input);
+        wanted.set(EventFlags::IN | EventFlags::PRI, input);
         wanted.set(EventFlags::OUT, output);
         let token =
             EventData::new_u64(u64::from(entry.generation) << 32 | socket.as_raw_fd() as u64);
@@ -179,6 +191,7 @@ impl Poller {
         for &Event { flags, data, .. } in &*events {
             let entry = &mut entries[data.u64() as u32 as usize];
             if u64::from(entry.generation) == data.u64() >> 32 {
+                entry.seen = Some(entry.seen.map_or(flags, |seen| seen | flags));
                 entry.note(Way::Read, flags, EventFlags::IN, EventFlags::HUP | EventFlags::RDHUP);
                 entry.note(Way::Write, flags, EventFlags::OUT, EventFlags::HUP);
             }
