@@ -1,6 +1,7 @@
 """The driver of bench/cold. Ratios are taken within a round, and every command must succeed."""
 
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -15,52 +16,62 @@ from ratios import HARDENED, HEADING, TRUE, Rounds, row
 from toolbox import LOCAL_TAG, toolbox
 
 T = TypeVar("T")
+Opener = Callable[[], Sandbox]
 
 CROWD = 20
 TARGET = 1.3
 #: The engine goes on tidying up for a moment after it has answered.
 SETTLE_SECONDS = 0.3
 
+with_a_host = partial(Sandbox, allow=["files.example.com"], manage=BINARY)
+
 
 def main() -> None:
     toolbox()
-    # The first one prepares the image, and starts the program's `manage`.
-    first_command(["files.example.com"]).close()
-    print(HEADING)
-    rounds = int(sys.argv[1])
-    compare("One", 1, rounds)
-    compare(f"{CROWD} at once", CROWD, max(1, rounds // 3))
+    with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
+        # It is never dialled. Like a resolver on the host's loopback, it calls for an uplink.
+        print("upstream_proxy: http://proxy.lab.example:3128", file=file, flush=True)
+        behind_a_proxy = partial(with_a_host, file=file.name)
+        # The first one prepares the image, and starts the program's `manage`.
+        first_command(with_a_host).close()
+        print(HEADING)
+        rounds = int(sys.argv[1])
+        compare("One", 1, rounds, behind_a_proxy)
+        compare(f"{CROWD} at once", CROWD, max(1, rounds // 3), behind_a_proxy)
 
 
-def compare(what: str, count: int, rounds: int) -> None:
-    with_host, beside_none, with_close, alone = Rounds(), Rounds(), Rounds(), Rounds()
+def compare(what: str, count: int, rounds: int, with_an_uplink: Opener) -> None:
+    with_host, beside_none, with_close, uplinked, alone = (Rounds() for _ in range(5))
     for _ in range(rounds):
         on_bridge, on_none = (
-            seconds(partial(at_once, count, partial(plain, network))) for network in ("bridge", "none")
+            seconds(partial(at_once, count, partial(plain, network)))
+            for network in ("bridge", "none")
         )
-        opening, closing = sandboxes(count, ["files.example.com"])
+        opening, closing = sandboxes(count, with_a_host)
         with_host.append((opening, on_bridge))
         beside_none.append((opening, on_none))
         with_close.append((opening + closing, on_bridge))
-        alone.append((sandboxes(count, None)[0], on_none))
+        uplinked.append((sandboxes(count, with_an_uplink)[0], on_bridge))
+        alone.append((sandboxes(count, partial(Sandbox, manage=BINARY))[0], on_none))
     row(f"{what}, with a host", "`run --rm`", with_host, TARGET)
     row("The same", "with `--network none`", beside_none, TARGET)
     row("The same, and `close`", "`run --rm`", with_close)
+    row(f"{what}, with a host and an uplink of its own", "`run --rm`", uplinked, TARGET)
     row(f"{what}, with no host", "with `--network none`", alone)
 
 
-def sandboxes(count: int, hosts: list[str] | None) -> tuple[float, float]:
+def sandboxes(count: int, opener: Opener) -> tuple[float, float]:
     """The seconds until each has run a command, and those that closing them takes."""
     began = time.perf_counter()
-    opened = at_once(count, partial(first_command, hosts))
+    opened = at_once(count, partial(first_command, opener))
     opening = time.perf_counter() - began
     closing = seconds(partial(at_once, count, lambda: opened.pop().close()))
     time.sleep(SETTLE_SECONDS)
     return opening, closing
 
 
-def first_command(hosts: list[str] | None) -> Sandbox:
-    sandbox = Sandbox(allow=hosts, manage=BINARY) if hosts else Sandbox(manage=BINARY)
+def first_command(opener: Opener) -> Sandbox:
+    sandbox = opener()
     result = sandbox.execute(TRUE)
     assert result.exit_code == 0, result
     return sandbox

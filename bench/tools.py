@@ -58,7 +58,8 @@ def docker_run() -> None:
 async def in_turns(manage: Manage, box: Instance, folder: Path) -> dict[str, Rounds]:
     """Python and MCP, each beside the `docker exec` of the same round, as the load drifts."""
     results: dict[str, Rounds] = defaultdict(Rounds)
-    baseline = partial(docker, "exec", box.container(), *TRUE)
+    container = box.container()
+    baseline = partial(docker, "exec", container, *TRUE)
     with Sandbox(manage=BINARY) as bare, Sandbox(workspace=folder, manage=BINARY) as synced:
         async with (
             connect(manage, ["--workspace", folder]) as own,
@@ -69,9 +70,26 @@ async def in_turns(manage: Manage, box: Instance, folder: Path) -> dict[str, Rou
                 for name, sandbox in [("Python", bare), ("Python, with a workspace", synced)]:
                     ours = median(seconds(partial(execute, sandbox, "true")) for _ in range(OFTEN))
                     results[name].append((ours, theirs))
-                for name, client in [("MCP, in an instance", named), ("MCP, with a workspace", own)]:
-                    results[name].append((median([await bash(client) for _ in range(OFTEN)]), theirs))
+                results["bash alone, in a loop inside"].append((start_of_bash(bare), theirs))
+                ours = median(seconds(partial(execute, bare, ["true"])) for _ in range(OFTEN))
+                plain = median(
+                    seconds(partial(docker, "exec", container, "true")) for _ in range(3)
+                )
+                results["Python, `true` with no shell"].append((ours, plain))
+                for name, client in [
+                    ("MCP, in an instance", named),
+                    ("MCP, with a workspace", own),
+                ]:
+                    results[name].append(
+                        (median([await bash(client) for _ in range(OFTEN)]), theirs)
+                    )
     return results
+
+
+def start_of_bash(sandbox: Sandbox) -> float:
+    """No call that runs a script can be faster."""
+    loop = f"TIMEFORMAT=%R; time for _ in {{1..{OFTEN}}}; do bash -c true; done"
+    return float(sandbox.execute(loop).stderr) / OFTEN
 
 
 def from_a_pool() -> dict[str, Rounds]:
@@ -119,7 +137,7 @@ def alternate(ours: Callable[[], object], theirs: Callable[[], object]) -> Round
     return [(seconds(ours), seconds(theirs)) for _ in range(ROUNDS)]
 
 
-def execute(sandbox: Sandbox, command: str) -> None:
+def execute(sandbox: Sandbox, command: str | list[str]) -> None:
     result = sandbox.execute(command)
     assert result.exit_code == 0, result
 
