@@ -15,19 +15,19 @@ HEADING = "| | Ours | Peer | Ratio | Target |\n|---|---|---|---|---|"
 Rounds = list[tuple[float, float]]
 
 
-def row(what: str, peer: str, rounds: Rounds, most: float = 0, faster: float = 0) -> None:
-    """The target is at `most` so many times the peer's time, or so many times `faster`."""
+def row(what: str, peer: str, rounds: Rounds, most: float = 0, faster: float | None = None) -> None:
+    """The target, unless it is 0: at `most` that many times the peer's, or that much `faster`."""
     ours, theirs = (milliseconds(median(times)) for times in zip(*rounds, strict=True))
     ratio = median(ours / theirs for ours, theirs in rounds)
-    if faster:
-        shown, target = f"{1 / ratio:.1f}× faster", verdict(faster, 1 / ratio >= faster)
+    if faster is None:
+        shown, target = f"{ratio:.2f}× the time", verdict(most, ratio <= most)
     else:
-        shown, target = f"{ratio:.2f}× the time", verdict(most, ratio <= most) if most else ""
+        shown, target = f"{1 / ratio:.1f}× faster", verdict(faster, 1 / ratio >= faster)
     print(f"| {what} | {ours} | {peer}: {theirs} | {shown} | {target} |", flush=True)
 
 
 def verdict(target: float, is_met: bool) -> str:
-    return f"{target:g}, {'met' if is_met else 'missed'}"
+    return f"{target:g}, {'met' if is_met else 'missed'}" if target else ""
 
 
 def milliseconds(seconds: float) -> str:

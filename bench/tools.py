@@ -23,6 +23,7 @@ ROUNDS = int(sys.argv[1])
 #: A call on an open client is cheap, so it is measured this many times more.
 OFTEN = 20
 REFILL_SECONDS = 1.5
+FLOOR = "bash alone, in a loop inside"
 
 
 def main() -> None:
@@ -40,7 +41,7 @@ def beside_docker(manage: Manage, folder: Path) -> None:
     box = manage.start("--image", "toolbox", "--workspace", folder)
     print(HEADING)
     for name, rounds in asyncio.run(in_turns(manage, box, folder)).items():
-        row(name, "`exec`", rounds, faster=40)
+        row(name, "`exec`", rounds, faster=0 if name == FLOOR else 40)
     fresh = asyncio.run(in_fresh_containers(manage, folder))
     row("MCP `--fresh`, a command each second", "`run --rm`", fresh, faster=10)
     for name, rounds in from_a_pool().items():
@@ -70,7 +71,7 @@ async def in_turns(manage: Manage, box: Instance, folder: Path) -> dict[str, Rou
                 for name, sandbox in [("Python", bare), ("Python, with a workspace", synced)]:
                     ours = median(seconds(partial(execute, sandbox, "true")) for _ in range(OFTEN))
                     results[name].append((ours, theirs))
-                results["bash alone, in a loop inside"].append((start_of_bash(bare), theirs))
+                results[FLOOR].append((start_of_bash(bare), theirs))
                 ours = median(seconds(partial(execute, bare, ["true"])) for _ in range(OFTEN))
                 plain = median(
                     seconds(partial(docker, "exec", container, "true")) for _ in range(3)

@@ -1,4 +1,4 @@
-"""A one-off's app has no network: `egress` listens on its loopback, with sockets that it was lent."""
+"""A one-off's app has no network: `egress` listens on its loopback, with borrowed sockets."""
 
 from pathlib import Path
 
