@@ -18,8 +18,7 @@ KEY = "sk-0123456789abcdef0123456789"
 SHIM = """#!{python}
 import json, os, sys
 if "up" in sys.argv:
-    name = sys.argv[sys.argv.index("-f") + 1]
-    file = json.load(open(name))
+    file = json.load(sys.stdin)
     for service, changes in json.loads({changes!r}).items():
         settings = file["services"][service]
         for key, value in changes.items():
@@ -29,7 +28,8 @@ if "up" in sys.argv:
                 key, old = key[:-1], settings.get(key[:-1], type(value)())
                 value = old | value if isinstance(value, dict) else old + value
             settings[key] = value
-    json.dump(file, open(name, "w"))
+    os.dup2(os.memfd_create("compose"), 0)
+    os.pwrite(0, json.dumps(file).encode(), 0)
 os.execv({real!r}, [{real!r}, *sys.argv[1:]])
 """
 
