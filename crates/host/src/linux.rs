@@ -72,11 +72,8 @@ pub fn routes() -> io::Result<Vec<Ipv4Net>> {
 }
 
 fn mount_points_in(mountinfo: &str) -> Vec<PathBuf> {
-    let escapes = [("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\134", "\\")];
     let points = mountinfo.lines().filter_map(|line| line.split(' ').nth(4));
-    let unescape =
-        |point: &str| escapes.iter().fold(point.to_owned(), |p, (from, to)| p.replace(from, to));
-    points.map(|point| unescape(point).into()).collect()
+    points.map(|point| wire::proc_table::unescape(point.as_bytes())).collect()
 }
 
 fn routes_in(tables: &str) -> Vec<Ipv4Net> {

@@ -56,9 +56,8 @@ fn parse(line: &str) -> Option<SeenMount> {
         let (number, shift) = size.strip_suffix('k').map_or((size, 0), |number| (number, 10));
         Some(number.parse::<u64>().ok()? << shift)
     });
-    let escapes = [("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\134", "\\")];
     Some(SeenMount {
-        path: escapes.iter().fold(path.to_owned(), |path, (code, plain)| path.replace(code, plain)),
+        path: wire::proc_table::unescape(path.as_bytes()).display().to_string(),
         file_system: kind.to_owned(),
         read_only: options.split(',').any(|option| option == "ro"),
         size: size.filter(|&bytes| bytes > 0),

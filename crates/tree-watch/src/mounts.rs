@@ -1,12 +1,11 @@
 //! The mounts in and above a folder. One that comes or goes changes what is there with no event.
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Seek};
-use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use wire::proc_table::unescape;
 
 pub(crate) struct Mounts {
     table: File,
@@ -48,17 +47,4 @@ impl Mounts {
         });
         Ok(mounts.collect())
     }
-}
-
-/// The kernel's tables write some bytes of a path as a backslash and three octal digits.
-pub(crate) fn unescape(mut text: &[u8]) -> PathBuf {
-    let mut path = Vec::new();
-    while let Some(&first) = text.split_off_first() {
-        let digits =
-            text.get(..3).filter(|_| first == b'\\').and_then(|it| str::from_utf8(it).ok());
-        let escaped = digits.and_then(|it| u8::from_str_radix(it, 8).ok());
-        text = &text[escaped.map_or(0, |_| 3)..];
-        path.push(escaped.unwrap_or(first));
-    }
-    OsString::from_vec(path).into()
 }

@@ -11,7 +11,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use crate::mounts::unescape;
+use wire::proc_table::unescape;
+
 use crate::stamps::Moment;
 
 /// With more than this, one look at the processes is cheaper than reading their times again and again.

@@ -8,7 +8,6 @@ use std::time::UNIX_EPOCH;
 use session_protocol::{Listed, TreeQuery};
 use tempfile::TempDir;
 
-use crate::mounts::unescape;
 use crate::stamps::Moment;
 use crate::{Lister, Watch, walk};
 
@@ -241,11 +240,6 @@ fn a_listing_has_only_the_folders_that_differ_from_the_clients() {
     assert_eq!(items, "a d d/b");
     tree.run("rm -r a d");
     assert_ne!(list(third, true).0, third);
-}
-
-#[test]
-fn a_path_in_a_table_may_hold_a_space_or_a_backslash() {
-    assert_eq!(unescape(br"/my\040disk/\134040/\x"), PathBuf::from(r"/my disk/\040/\x"));
 }
 
 #[test]

@@ -8,6 +8,7 @@ pub mod gvisor;
 pub mod layout;
 pub mod lending;
 pub mod pod;
+pub mod proc_table;
 mod secret;
 pub mod survey;
 

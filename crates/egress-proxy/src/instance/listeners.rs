@@ -16,7 +16,7 @@ use wire::lending::AppSockets;
 use crate::forward::Tokens;
 use crate::resolve::DNS_PORT;
 use crate::server::listen_with;
-use crate::{Proxy, Server, forward, ingress, listen};
+use crate::{Proxy, Server, forward, ingress};
 
 pub struct Listeners {
     all: Vec<Listener>,
@@ -42,20 +42,17 @@ impl Listeners {
         let mut all = Vec::new();
         for &address in &provision.internal {
             let sockets = lent.take().map_or_else(AppSockets::new, Ok)?;
-            all.push(Listener::Connect(tcp_with(sockets.proxy, address, PROXY_PORT)?));
-            all.push(Listener::Dns {
-                socket: udp_with(sockets.dns, address, DNS_PORT)?,
-                transparent,
-            });
+            all.push(Listener::Connect(tcp(Some(sockets.proxy), address, PROXY_PORT)?));
+            all.push(Listener::Dns { socket: udp(sockets.dns, address, DNS_PORT)?, transparent });
             if transparent {
-                all.push(Listener::Transparent(tcp_with(
-                    sockets.transparent,
+                all.push(Listener::Transparent(tcp(
+                    Some(sockets.transparent),
                     address,
                     HTTPS_PORT,
                 )?));
             }
             for forward in &provision.forwards {
-                let listener = tcp(address, forward.port).with_context(|| {
+                let listener = tcp(None, address, forward.port).with_context(|| {
                     format!("the forward {} needs a port of its own", forward.name)
                 })?;
                 all.push(Listener::Forward(listener, forward.clone()));
@@ -63,7 +60,7 @@ impl Listeners {
         }
         for route in provision.ingress.iter().cloned() {
             all.push(Listener::Ingress {
-                listener: tcp(uplink, route.relay_port)?,
+                listener: tcp(None, uplink, route.relay_port)?,
                 route,
                 gateway,
             });
@@ -104,16 +101,16 @@ impl Listeners {
     }
 }
 
-fn tcp(address: Ipv4Addr, port: u16) -> Result<TcpListener> {
-    listen((address, port).into()).with_context(|| format!("cannot listen on {address}:{port}"))
-}
-
-fn tcp_with(socket: OwnedFd, address: Ipv4Addr, port: u16) -> Result<TcpListener> {
-    listen_with(TcpSocket::from_std_stream(socket.into()), (address, port).into())
+/// On `socket`, or else on a new one.
+fn tcp(socket: Option<OwnedFd>, address: Ipv4Addr, port: u16) -> Result<TcpListener> {
+    let socket =
+        socket.map_or_else(TcpSocket::new_v4, |it| Ok(TcpSocket::from_std_stream(it.into())));
+    socket
+        .and_then(|socket| listen_with(socket, (address, port).into()))
         .with_context(|| format!("cannot listen on {address}:{port}"))
 }
 
-fn udp_with(socket: OwnedFd, address: Ipv4Addr, port: u16) -> Result<UdpSocket> {
+fn udp(socket: OwnedFd, address: Ipv4Addr, port: u16) -> Result<UdpSocket> {
     rustix::net::bind(&socket, &SocketAddrV4::new(address, port))
         .with_context(|| format!("cannot listen on {address}:{port}/udp"))?;
     Ok(UdpSocket::from_std(net::UdpSocket::from(socket))?)
