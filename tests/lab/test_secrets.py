@@ -110,7 +110,8 @@ def test_other_hosts_get_only_the_placeholder(box, placeholder):
 def test_a_host_without_keys_shows_its_own_certificate(box):
     def certificate(host):
         chain = box.exec("curl", "-sSo/dev/null", "-w%{certs}", f"https://{host}").stdout
-        return ssl.PEM_cert_to_DER_cert(re.search("-----BEGIN.*?END.*?-----", chain, re.S)[0])
+        first = re.search(f"{ssl.PEM_HEADER}.*?{ssl.PEM_FOOTER}", chain, re.S)
+        return ssl.PEM_cert_to_DER_cert(first[0])
 
     real = ssl.PEM_cert_to_DER_cert(lab.CERTIFICATE.read_text())
     assert certificate(PLAIN_HOST) == real
