@@ -9,7 +9,7 @@ use backend::{
 };
 use futures_util::future::try_join_all;
 use host::random;
-use model::plan::{Launch, Placement, Plan, Wiring};
+use model::plan::{Launch, PAGE_PORTS, Placement, Plan, Wiring};
 use report::events;
 use serde_json::{Value, json};
 
@@ -152,7 +152,7 @@ fn host_ports(plan: &Plan, request: PlacementRequest) -> Result<Vec<u16>> {
                 .preferred
                 .into_iter()
                 .chain(FIRST_HOST_PORT..u16::MAX)
-                .find(is_free)
+                .find(|port| is_free(port) && !PAGE_PORTS.contains(port))
                 .unwrap_or_default(),
         });
     }

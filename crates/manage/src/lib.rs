@@ -15,6 +15,7 @@ mod launch;
 #[cfg(test)]
 mod lifecycle_tests;
 mod mcp;
+mod page;
 mod ports;
 mod python;
 mod status;

@@ -91,15 +91,42 @@ struct ForwardReport {
     to: String,
 }
 
+/// What is amiss with an instance, for a page that has the rest.
+#[derive(Serialize)]
+pub(crate) struct Condition {
+    state: State,
+    problems: Vec<String>,
+    remedies: BTreeSet<String>,
+    /// Only while no app runs, whose supervisor would tell.
+    disk_bytes: Option<u64>,
+}
+
 pub(crate) async fn list(backend: &SharedBackend) -> Result<Vec<Summary>> {
-    let (all, now) = tokio::try_join!(Instance::all(backend), backend.now())?;
+    let (instances, now) = listed(backend).await?;
+    Ok(instances.iter().map(|instance| Summary::of(instance, now)).collect())
+}
+
+/// Those that `ls` shows, and the back end's time.
+pub(crate) async fn listed(backend: &SharedBackend) -> Result<(Vec<Instance>, u64)> {
+    let (mut all, now) = tokio::try_join!(Instance::all(backend), backend.now())?;
     // What is left of a one-off that has ended is for `gc`.
-    let is_left_over = |it: &Instance| it.is_one_off() && !it.state(now).is_alive();
-    let instances = all.iter().filter(|instance| instance.exists() && !is_left_over(instance));
-    Ok(instances.map(|instance| Summary::of(instance, now)).collect())
+    all.retain(|it| it.exists() && (!it.is_one_off() || it.state(now).is_alive()));
+    Ok((all, now))
 }
 
 pub(crate) async fn of(instance: &Instance) -> Result<StatusReport> {
+    let (report, disk_bytes) = tokio::join!(unmeasured(instance), disk_usage(instance));
+    Ok(StatusReport { disk_bytes, ..report? })
+}
+
+pub(crate) async fn condition(instance: &Instance) -> Result<Condition> {
+    let report =
+        if instance.has_running_app() { unmeasured(instance).await } else { of(instance).await };
+    let StatusReport { summary, problems, remedies, disk_bytes, .. } = report?;
+    Ok(Condition { state: summary.state, problems, remedies, disk_bytes })
+}
+
+async fn unmeasured(instance: &Instance) -> Result<StatusReport> {
     let mut report = disk::blaming(&instance.backend, gather(instance)).await?;
     // A container that is just ending is listed as running, and does not answer.
     if report.summary.state == State::Degraded {
@@ -114,8 +141,7 @@ pub(crate) async fn of(instance: &Instance) -> Result<StatusReport> {
 
 async fn gather(instance: &Instance) -> Result<StatusReport> {
     let mut summary = Summary::of(instance, instance.backend.now().await?);
-    let (stored, disk_bytes, shortage) =
-        tokio::join!(instance.stored(), disk_usage(instance), disk::shortage(&instance.backend));
+    let (stored, shortage) = tokio::join!(instance.stored(), disk::shortage(&instance.backend));
     let stored = stored?;
     let excesses = match &stored {
         Some(stored) if summary.state == State::Stopped => {
@@ -206,7 +232,7 @@ async fn gather(instance: &Instance) -> Result<StatusReport> {
         waiting,
         forwards,
         volumes,
-        disk_bytes,
+        disk_bytes: None,
     })
 }
 

@@ -19,7 +19,7 @@ fn manage(line: &str) -> String {
 #[test]
 fn every_command_has_its_help() {
     let commands = "start verify stop rm ls status logs config extend doctor gc completions egress \
-        allow revoke exec run fs cp pull repl mcp export import fork forward";
+        allow revoke exec run fs cp pull repl mcp export import fork forward ui";
     let files = ["ls", "read", "write", "edit", "grep", "glob"].map(|verb| format!("fs {verb}"));
     let all =
         [""].into_iter().chain(commands.split_whitespace()).chain(files.iter().map(String::as_str));
@@ -40,6 +40,7 @@ fn bad_usage_exits_with_2_and_says_what_to_write() {
         "start demo --allow https://api.example.com/v1",
         "start demo --env KEY",
         "extend demo soon",
+        "ui --port 8080",
     ];
     insta::assert_snapshot!(lines.map(manage).concat());
 }

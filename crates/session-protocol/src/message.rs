@@ -20,6 +20,8 @@ pub enum Request {
     LendSockets,
     /// Replies [`Status`].
     Status,
+    /// Replies [`Consumption`], and has the disk measured again soon.
+    Consumption,
     /// Replies when a connection to this port succeeds from inside.
     WaitPort(u16),
     /// Joins the call to a new connection to this port from inside. What the server sends is
@@ -164,6 +166,20 @@ pub struct Status {
     /// No process runs but the supervisor.
     #[serde(default)]
     pub is_idle: bool,
+}
+
+/// What a container uses, and may use. `None` is what its kernel does not tell.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Consumption {
+    /// Since it began.
+    pub cpu_time: Option<Duration>,
+    pub cpu_limit: Option<f64>,
+    /// Bytes, less the cache that the kernel would drop first.
+    pub memory: Option<u64>,
+    pub memory_limit: Option<u64>,
+    /// Bytes, as of the last measurement.
+    pub disk: Option<u64>,
+    pub disk_limit: Option<u64>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

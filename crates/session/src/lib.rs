@@ -11,8 +11,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use serde::de::DeserializeOwned;
 use session_protocol::{
-    CallEvent, CappedLimits, Client, End, Failure, MAX_CHECK_OUTPUT, Receiver, Release, Request,
-    Status,
+    CallEvent, CappedLimits, Client, Consumption, End, Failure, MAX_CHECK_OUTPUT, Receiver,
+    Release, Request, Status,
 };
 use tokio::io::{AsyncRead, AsyncWrite};
 
@@ -66,6 +66,10 @@ impl Session {
             check.output = check.output.chars().take(MAX_CHECK_OUTPUT).collect();
         }
         Ok(status)
+    }
+
+    pub async fn consumption(&self) -> Result<Consumption> {
+        promptly(self.ask(&Request::Consumption)).await?
     }
 
     pub async fn wait_port(&self, port: u16) -> Result<()> {

@@ -4,6 +4,8 @@ mod app;
 mod as_root;
 mod cgroup;
 mod children;
+mod consumption;
+mod cpu_time;
 mod crowd;
 mod deadline;
 mod disk;

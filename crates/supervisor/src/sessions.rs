@@ -15,7 +15,7 @@ use tokio::net::unix::pipe;
 use crate::children::Children;
 use crate::job::Call;
 use crate::state::Init;
-use crate::{app, exec, files, job_calls, lending, ports, tunnel};
+use crate::{app, consumption, exec, files, job_calls, lending, ports, tunnel};
 
 pub async fn serve_stdio(init: &Rc<Init>) -> io::Result<()> {
     let (input, output) = (stdin().try_clone_to_owned()?, stdout().try_clone_to_owned()?);
@@ -40,6 +40,7 @@ async fn answer(init: Rc<Init>, Incoming { request, input, output, mut controls 
         Request::Release(release) => output.reply(app::release(&init, release)),
         Request::LendSockets => output.reply(lending::lend()),
         Request::Status => output.reply(Ok(status(&init))),
+        Request::Consumption => output.reply(Ok(consumption::now(&init.disk.gauge))),
         Request::WaitPort(port) => tokio::select! {
             _ = ports::reach(port) => output.reply(Ok(())),
             None = controls.recv() => {}

@@ -32,6 +32,8 @@ pub enum ControlRequest {
     /// the deadline.
     Provision(Box<Provision>),
     Describe,
+    /// The reply has the next [`AuditPart`] that this control connection has not been given.
+    Audit,
     Allow {
         hosts: Vec<String>,
     },
@@ -93,6 +95,17 @@ pub struct Description {
     /// The longest waiting first.
     #[serde(default)]
     pub waiting: Vec<Waiting>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub audit: Option<AuditPart>,
+}
+
+/// Whole lines of the stored audit.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AuditPart {
+    /// They begin the file, which takes the place of all earlier parts.
+    pub is_first: bool,
+    pub lines: String,
+    pub has_more: bool,
 }
 
 /// An unlisted host to which connections wait for `allow` or `revoke`.

@@ -28,7 +28,15 @@ pub fn is_the_kernel() -> bool {
 
 /// The limit of the cgroup that gVisor started in, which it gives as the machine's memory.
 pub fn memory() -> Option<u64> {
+    meminfo("MemTotal:")
+}
+
+pub fn free_memory() -> Option<u64> {
+    meminfo("MemFree:")
+}
+
+fn meminfo(name: &str) -> Option<u64> {
     let text = fs::read_to_string("/proc/meminfo").ok()?;
-    let total = text.lines().find_map(|line| line.strip_prefix("MemTotal:")?.strip_suffix("kB"));
-    total?.trim().parse::<u64>().ok()?.checked_mul(1024)
+    let amount = text.lines().find_map(|line| line.strip_prefix(name)?.strip_suffix("kB"));
+    amount?.trim().parse::<u64>().ok()?.checked_mul(1024)
 }

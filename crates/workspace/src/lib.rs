@@ -9,6 +9,7 @@
 //! | An instance's `start`, `pull` and `push` | `instance`, and `exchange` for its commits |
 //! | What goes in | `scan` and `git` find it, `send` sends it; [`pack`] serves builds |
 //! | What comes back | `receive` applies it, `changes` reports it; `commits` saves git's work |
+//! | What a page shows before a pull | `review` |
 //! | When a transfer can be spared | `mirror`, and the crate `tree-watch` |
 //! | What may not travel | `guard`; `inspect` checks a sandbox for leaks |
 //! | Undo | `store` keeps the versions, `undo` puts them back |
@@ -29,6 +30,7 @@ mod mirror;
 pub mod pack;
 mod pushed;
 mod receive;
+mod review;
 mod scan;
 mod send;
 mod store;
@@ -47,4 +49,5 @@ pub use self::instance::{InstanceWorkspace, Pull, SavedWorkspace};
 pub use self::mirror::Mirror;
 pub use self::pushed::Pushed;
 pub use self::receive::diff::Detail;
+pub use self::review::{Outdated, Review};
 pub use self::undo::{History, Restoration};

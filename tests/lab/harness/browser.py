@@ -23,10 +23,10 @@ def chromium() -> Iterator[Browser]:
 
 
 @contextmanager
-def url_of(port: int) -> Iterator[str]:
-    """Where that browser reaches this port of the host's 127.0.0.1."""
+def url_of(port: int, there: int = 0) -> Iterator[str]:
+    """Where that browser reaches this port of the host's 127.0.0.1: at `there`, or at any port."""
     with lab.inside("neighbour"):
-        listener = socket.create_server(("127.0.0.1", 0))
+        listener = socket.create_server(("127.0.0.1", there))
     with listener:
         threading.Thread(target=_accept, args=(listener, port), daemon=True).start()
         try:

@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, TcpListener};
 
 use anyhow::{Result, anyhow};
 use backend::{Lock, Locks, PlacementRequest, PortRefused, Predecessor};
-use model::plan::Plan;
+use model::plan::{PAGE_PORTS, Plan};
 use report::Hint;
 
 use crate::engine::Engine;
@@ -34,6 +34,7 @@ pub(super) async fn reserve(
         });
         let usual =
             same.map(|(_, host)| *host).chain(port.preferred.unwrap_or(DEFAULT_PORT)..=u16::MAX);
+        let usual = usual.filter(|port| !PAGE_PORTS.contains(port));
         let candidates: Vec<u16> =
             exact.map_or_else(|| usual.take(2000).collect(), |port| vec![port]);
         for &candidate in &candidates {

@@ -183,6 +183,7 @@ fn control(
             ours.for_each(|container| container.deadline += seconds);
         }
         egress::ControlRequest::Describe => {}
+        egress::ControlRequest::Audit => bail!("{}", egress::UNREADABLE),
         egress::ControlRequest::Expect { .. } => return Ok(Description::default()),
     }
     if !matches!(request, egress::ControlRequest::Describe | egress::ControlRequest::Extend { .. })

@@ -8,13 +8,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use model::record::{
-    AgentSource, Base, FlagValue, Record, SettingsSource, secret_key, variable_key,
+    AgentSource, Base, FlagValue, Origins, Record, SettingsSource, secret_key, variable_key,
 };
 use model::spec::{Agent, Image, Install, InstanceName, Size, Span, Spec, VariableName};
 use report::{Hint, events, text};
 use wire::layout::{TEMP_DIR, WORKSPACE_DIR};
 
-use super::{DEFAULT, MergedSettings, from_file, source};
+use super::{MergedSettings, from_file, source};
 use crate::Variables;
 use crate::preset::{self, Preset};
 use crate::stack::ComposeReader;
@@ -100,7 +100,12 @@ impl MergedSettings {
         let args = file.source.at("build", || from_file::stated_arguments(&file))?;
         let mut settings = Self::over(defaults(), Variables::default());
         settings.apply_file(file, &source.flags, None, None, compose).await?;
-        settings.origins.entry("image".to_owned()).or_default().get_or_insert(DEFAULT.to_owned());
+        settings
+            .origins
+            .settings
+            .entry("image".to_owned())
+            .or_default()
+            .get_or_insert(Origins::DEFAULT.to_owned());
 
         let install = preset.install.clone().map(|script| Install { script, args });
         settings.spec.agent = Some(Agent { preset: name.to_string(), install });
@@ -110,10 +115,10 @@ impl MergedSettings {
             let env = &mut settings.spec.services[0].env;
             if !is_passed && !env.contains_key(name) {
                 env.insert(name.to_owned(), value.into());
-                settings.origins.insert(variable_key(name), Some(preset.origin.clone()));
+                settings.origins.settings.insert(variable_key(name), Some(preset.origin.clone()));
             }
         }
-        settings.origins.insert("agent".to_owned(), Some(preset.origin.clone()));
+        settings.origins.settings.insert("agent".to_owned(), Some(preset.origin.clone()));
         Ok(settings)
     }
 
@@ -148,7 +153,7 @@ impl MergedSettings {
         keys.retain(|(name, _)| !is_given(name));
         for (name, hosts) in keys {
             self.spec.secrets.insert(name.clone(), hosts.clone());
-            self.origins.insert(secret_key(name), Some(preset.origin.clone()));
+            self.origins.settings.insert(secret_key(name), Some(preset.origin.clone()));
         }
         Ok(())
     }

@@ -4,24 +4,41 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use egress_policy::Hostname;
-use model::record::{FlagValue, secret_key, variable_key};
-use model::spec::{BuildNetwork, DotenvName, Image, Limits, Service, WritablePath};
+use model::record::{FlagValue, Origins, Record, secret_key, variable_key};
+use model::spec::{BuildNetwork, DotenvName, Image, Limits, Service, Spec, WritablePath};
 use report::text;
+use serde::Serialize;
 
-use super::{DEFAULT, MergedSettings};
+use super::MergedSettings;
 
 const MAX_NAMES: usize = 9;
+const UNRECORDED: &str = "not recorded until its next start";
+
+#[derive(Serialize)]
+pub struct Grant {
+    pub key: String,
+    pub value: String,
+    pub origin: String,
+}
 
 /// `hosts` is the allowlist in force, which `allow` and `revoke` may have moved from the spec's.
 pub fn table(settings: &MergedSettings, hosts: &BTreeSet<Hostname>) -> String {
-    let spec = &settings.spec;
-    let mut grants = Grants { settings, rows: Vec::new() };
-    for file in spec.compose_files.iter().filter(|_| settings.is_stack) {
-        grants.add_from(
-            "compose",
-            file.display(),
-            settings.origin(if settings.is_stated("compose") { "compose" } else { "image" }),
-        );
+    let all = list(&settings.spec, &settings.origins(), settings.is_stack, hosts).into_iter();
+    text::table(all.map(|it| [format!("  {}", it.key), it.value, format!("({})", it.origin)]))
+}
+
+/// The same rows, for an instance that has been started.
+pub fn of_record(record: &Record, hosts: &BTreeSet<Hostname>) -> Vec<Grant> {
+    let origins = record.origins.clone().unwrap_or_else(|| Origins::all_from(UNRECORDED));
+    let is_stack = record.launch.as_ref().is_some_and(|launch| launch.plan.is_stack);
+    list(&record.spec, &origins, is_stack, hosts)
+}
+
+fn list(spec: &Spec, origins: &Origins, is_stack: bool, hosts: &BTreeSet<Hostname>) -> Vec<Grant> {
+    let mut grants = Grants { spec, origins, is_stack, rows: Vec::new() };
+    for file in spec.compose_files.iter().filter(|_| is_stack) {
+        let key = if origins.is_stated("compose") { "compose" } else { "image" };
+        grants.add_from("compose", file.display(), origins.of(key));
     }
     if let Some(agent) = &spec.agent {
         grants.add("agent", &agent.preset);
@@ -52,25 +69,28 @@ pub fn table(settings: &MergedSettings, hosts: &BTreeSet<Hostname>) -> String {
     for mount in &spec.mounts {
         grants.add("mount", format!("{} at {}, read-only", mount.from.display(), mount.to));
     }
-    text::table(grants.rows)
+    grants.rows
 }
 
 struct Grants<'a> {
-    settings: &'a MergedSettings,
-    rows: Vec<[String; 3]>,
+    spec: &'a Spec,
+    origins: &'a Origins,
+    is_stack: bool,
+    rows: Vec<Grant>,
 }
 
 impl Grants<'_> {
     fn add(&mut self, key: &str, value: impl ToString) {
-        self.add_from(key, value, self.settings.origin(key));
+        self.add_from(key, value, self.origins.of(key));
     }
 
     fn add_from(&mut self, key: &str, value: impl ToString, origin: &str) {
-        self.rows.push([format!("  {key}"), value.to_string(), format!("({origin})")]);
+        let [key, value, origin] = [key, &value.to_string(), origin].map(text::printable);
+        self.rows.push(Grant { key, value, origin });
     }
 
     fn service(&mut self, service: &Service) {
-        let is_stack = self.settings.spec.services.len() > 1;
+        let is_stack = self.spec.services.len() > 1;
         let prefix = if is_stack { format!("{}: ", service.name) } else { String::new() };
         self.add("image", format!("{prefix}{}", service.image));
         for port in service.ports.iter().flatten() {
@@ -83,9 +103,9 @@ impl Grants<'_> {
             let flags = [None, Some(service.name.clone())];
             let mut keys =
                 flags.map(|name| FlagValue::Writable(name, path.clone()).key()).into_iter();
-            let key = keys.find(|key| self.settings.is_stated(key)).unwrap_or_default();
+            let key = keys.find(|key| self.origins.is_stated(key)).unwrap_or_default();
             let kind = if path == WritablePath::Root { ", as a throwaway layer" } else { "" };
-            self.add_from("writable", format!("{prefix}{path}{kind}"), self.settings.origin(&key));
+            self.add_from("writable", format!("{prefix}{path}{kind}"), self.origins.of(&key));
         }
         let seeds = service.volumes.iter().filter_map(|v| Some((v.seed.as_ref()?, &v.path)));
         for (from, to) in seeds.chain(service.files.iter().map(|file| (&file.from, &file.to))) {
@@ -93,7 +113,7 @@ impl Grants<'_> {
         }
         let mut by_origin = BTreeMap::<&str, Vec<&str>>::new();
         for name in service.env.keys() {
-            by_origin.entry(self.settings.origin(&variable_key(name))).or_default().push(name);
+            by_origin.entry(self.origins.of(&variable_key(name))).or_default().push(name);
         }
         for (origin, names) in by_origin {
             self.add_names("env", &prefix, &names, origin);
@@ -110,7 +130,7 @@ impl Grants<'_> {
 
     /// A stack may have hundreds, which would hide every other grant.
     fn add_names(&mut self, key: &str, prefix: &str, names: &[&str], origin: &str) {
-        let shown = if self.settings.is_stack { names.len().min(MAX_NAMES) } else { names.len() };
+        let shown = if self.is_stack { names.len().min(MAX_NAMES) } else { names.len() };
         for line in names[..shown].chunks(3) {
             self.add_from(key, format!("{prefix}{}", line.join(", ")), origin);
         }
@@ -120,7 +140,7 @@ impl Grants<'_> {
     }
 
     fn limits(&mut self) {
-        let Limits { memory, cpus, pids, tmp, disk } = self.settings.spec.limits;
+        let Limits { memory, cpus, pids, tmp, disk } = self.spec.limits;
         let values = [
             memory.to_string(),
             cpus.to_string(),
@@ -130,7 +150,7 @@ impl Grants<'_> {
         ];
         let mut by_origin = BTreeMap::<&str, Vec<String>>::new();
         for (key, value) in ["memory", "cpus", "pids", "tmp", "disk"].into_iter().zip(values) {
-            by_origin.entry(self.settings.origin(key)).or_default().push(format!("{key} {value}"));
+            by_origin.entry(self.origins.of(key)).or_default().push(format!("{key} {value}"));
         }
         for (origin, limits) in by_origin {
             self.add_from("limits", limits.join(", "), origin);
@@ -138,14 +158,14 @@ impl Grants<'_> {
     }
 
     fn builds(&mut self) {
-        let spec = &self.settings.spec;
+        let spec = self.spec;
         let installs = spec.agent.as_ref().is_some_and(|agent| agent.install.is_some());
         if !installs && !spec.services.iter().any(|it| matches!(it.image, Image::Build(_))) {
             return;
         }
         match &spec.build_network {
             BuildNetwork::Public => {
-                self.add_from("build", "any public host, on 80 and 443", DEFAULT)
+                self.add_from("build", "any public host, on 80 and 443", Origins::DEFAULT)
             }
             BuildNetwork::Listed(hosts) if hosts.is_empty() => self.add("build", "no hosts"),
             BuildNetwork::Listed(hosts) => {
@@ -156,14 +176,14 @@ impl Grants<'_> {
     }
 
     fn network(&mut self, hosts: &BTreeSet<Hostname>) {
-        let spec = &self.settings.spec;
+        let spec = self.spec;
         let configured = spec.hosts();
         for host in hosts {
             let secret = spec.secrets.iter().find(|(_, hosts)| hosts.contains(host));
             let origin = match secret {
-                _ if spec.egress.contains(host) => self.settings.origin("egress"),
-                Some((name, _)) => self.settings.origin(&secret_key(name)),
-                None if configured.contains(host) => self.settings.origin("rules"),
+                _ if spec.egress.contains(host) => self.origins.of("egress"),
+                Some((name, _)) => self.origins.of(&secret_key(name)),
+                None if configured.contains(host) => self.origins.of("rules"),
                 None => "manage allow",
             };
             self.add_from("egress", format!("{host}:443"), origin);
@@ -201,18 +221,18 @@ impl Grants<'_> {
     }
 
     fn variables(&mut self) {
-        let settings = self.settings;
-        let origins = |key: &str, name: &str| {
-            let value =
-                settings.variables.get(name).map(|found| format!("value from {}", found.origin));
-            format!("{}; {}", settings.origin(key), value.as_deref().unwrap_or("not set"))
+        let Self { spec, origins: known, .. } = *self;
+        let origins = |key: &str, name: &str| match known.values.get(name) {
+            Some(place) => format!("{}; value from {place}", known.of(key)),
+            None if known.base == UNRECORDED => UNRECORDED.to_owned(),
+            None => format!("{}; not set", known.of(key)),
         };
-        for name in &settings.spec.pass_env {
+        for name in &spec.pass_env {
             self.add_from("pass_env", name, &origins(&variable_key(name.as_str()), name.as_str()));
         }
-        for (name, hosts) in &settings.spec.secrets {
+        for (name, hosts) in &spec.secrets {
             let hosts = hosts.iter().map(Hostname::as_str).collect::<Vec<_>>().join(", ");
-            let headers = settings.spec.secret_headers.get(name).into_iter().flatten();
+            let headers = spec.secret_headers.get(name).into_iter().flatten();
             let headers: String = headers.map(|header| format!(", also in {header}")).collect();
             self.add_from(
                 "secret",

@@ -30,12 +30,12 @@ mod typed_tests;
 mod validation;
 mod version_1;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use model::record::{Base, FlagValue, FoundApp, Overrides, Record, SettingsSource};
-use model::spec::{Image, Service, ServiceName, Span, Spec};
+use model::record::{Base, FlagValue, FoundApp, Origins, Overrides, Record, SettingsSource};
+use model::spec::{Image, Service, ServiceName, Span, Spec, VariableName};
 use report::{Hint, events};
 
 pub use self::agent::AgentRequest;
@@ -75,9 +75,7 @@ pub struct MergedSettings {
     pub is_stored: bool,
     /// Whether a settings file is at hand, and so the folders that it builds from.
     pub has_file: bool,
-    /// Where each setting came from that did not come from `base_origin`. `None` is a default.
-    origins: BTreeMap<String, Option<String>>,
-    base_origin: String,
+    origins: Origins,
     is_stack: bool,
     changes: StackChanges,
     question: Option<ConsentNeeded>,
@@ -87,7 +85,6 @@ pub struct MergedSettings {
 
 const FILE_NAMES: [&str; 2] = ["sandbox.yaml", "sandbox.yml"];
 const STORED: &str = "stored settings";
-const DEFAULT: &str = "default";
 
 impl MergedSettings {
     /// For `start`. An existing instance reads the same files as at its last start.
@@ -152,18 +149,23 @@ impl MergedSettings {
     pub fn stored(spec: &Spec, variables: Variables) -> Self {
         Self {
             is_stored: true,
-            base_origin: STORED.to_owned(),
+            origins: Origins::all_from(STORED),
             ..Self::over(spec.clone(), variables)
         }
     }
 
-    pub fn origin(&self, key: &str) -> &str {
-        self.origins.get(key).map_or(&self.base_origin, |it| it.as_deref().unwrap_or(DEFAULT))
+    pub fn origins(&self) -> Origins {
+        let names = self.spec.pass_env.iter().chain(self.spec.secrets.keys());
+        let found = |name: &VariableName| {
+            let variable = self.spec.variable_of(name);
+            Some((name.to_string(), self.variables.get(variable.as_str())?.origin))
+        };
+        Origins { values: names.filter_map(found).collect(), ..self.origins.clone() }
     }
 
     /// Whether anything but a default gave the setting.
     pub fn is_stated(&self, key: &str) -> bool {
-        self.origins.get(key).is_some_and(Option::is_some)
+        self.origins.is_stated(key)
     }
 
     fn defaults() -> Spec {
@@ -177,8 +179,7 @@ impl MergedSettings {
             variables,
             is_stored: false,
             has_file: false,
-            origins: BTreeMap::new(),
-            base_origin: DEFAULT.to_owned(),
+            origins: Origins::all_from(Origins::DEFAULT),
             is_stack: false,
             changes: StackChanges::default(),
             question: None,
@@ -252,7 +253,7 @@ impl MergedSettings {
         let (app, app_origin) = App::of(&file, flags, found)?.unzip();
         let origin = file.source.path().map(|_| file.source.origin()).or(app_origin.clone());
         let Some(origin) = origin else { return Ok(()) };
-        (self.has_file, self.base_origin) = (true, origin);
+        (self.has_file, self.origins.base) = (true, origin);
         let (stated, spec) = (file.limits.unwrap_or_default(), &mut self.spec);
         let with_defaults = [
             ("ttl", file.ttl.map(|ttl| spec.ttl = ttl)),
@@ -264,9 +265,11 @@ impl MergedSettings {
             ("egress", file.egress.as_ref().map(drop)),
         ];
         for (key, stated) in with_defaults {
-            self.origins.insert(key.to_owned(), stated.map(|()| self.base_origin.clone()));
+            self.origins
+                .settings
+                .insert(key.to_owned(), stated.map(|()| self.origins.base.clone()));
         }
-        self.origins.insert("image".to_owned(), app_origin);
+        self.origins.settings.insert("image".to_owned(), app_origin);
         self.is_stack = matches!(app, Some(App::Stack(..)));
         match (stack.cloned(), app) {
             (Some(Spec { services, stack_env_files, policy_files, .. }), _) => {
@@ -292,7 +295,7 @@ impl MergedSettings {
             if !is_in {
                 given.change.clone().apply(&mut self.spec).with_context(|| given.described())?;
             }
-            self.origins.insert(key.clone(), Some(given.described()));
+            self.origins.settings.insert(key.clone(), Some(given.described()));
         }
         Ok(())
     }
@@ -318,7 +321,7 @@ impl MergedSettings {
             [only] if only.name == ServiceName::app() => {
                 let app = &mut self.spec.services[0];
                 (app.image, app.is_never_pulled) = (only.image.clone(), only.is_never_pulled);
-                self.origins.insert("image".to_owned(), Some(STORED.to_owned()));
+                self.origins.settings.insert("image".to_owned(), Some(STORED.to_owned()));
             }
             _ => {
                 return Err(anyhow!(

@@ -29,9 +29,9 @@ async fn flags_beat_the_env_file_which_beats_the_settings_file() {
     let settings =
         load(&files, StartRequest { port: Some(3000), ..StartRequest::default() }).await.unwrap();
     let spec = &settings.spec;
-    assert_eq!((spec.host_port, settings.origin("port")), (Some(3000), "--port"));
+    assert_eq!((spec.host_port, settings.origins.of("port")), (Some(3000), "--port"));
     assert_eq!(spec.ttl.seconds(), 120);
-    assert!(settings.origin("ttl").ends_with(".env:1"));
+    assert!(settings.origins.of("ttl").ends_with(".env:1"));
     assert!(spec.egress.is_empty(), "an empty list is a list");
     assert_eq!((spec.services[0].image.to_string().as_str(), spec.limits.pids), ("a", 99));
 }

@@ -224,7 +224,7 @@ pub(super) fn digest(settings: &MergedSettings) -> Result<String> {
         ("extra_ca", json(&spec.extra_ca)?),
         ("dns", json(&spec.dns)?),
     ]);
-    let stated = settings.origins.iter().filter(|(_, origin)| origin.is_some());
+    let stated = settings.origins.settings.iter().filter(|(_, origin)| origin.is_some());
     let stated = json(&Vec::from_iter(stated.map(|(key, _)| key)))?;
     Ok(format!("{:.32x}", Sha256::digest(format!("[{spec},{stated}]"))))
 }

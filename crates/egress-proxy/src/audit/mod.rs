@@ -4,6 +4,7 @@
 mod file;
 mod probes;
 mod queue;
+mod tail;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::io::{self, Write};
@@ -16,6 +17,7 @@ use wire::audit::{AuditEvent, AuditRecord, Subject, Verdict};
 pub use self::file::AuditFile;
 pub use self::probes::{Announcer, ExpectedProbes};
 use self::queue::{AuditOutput, Queue};
+pub(crate) use self::tail::AuditTail;
 use crate::refusal::Refusal;
 use crate::{lock, unix_time};
 

@@ -16,6 +16,7 @@ use tokio::net::{UnixListener, UnixStream};
 use wire::egress::{Reply, UNREADABLE};
 
 use super::Egress;
+use crate::audit::AuditTail;
 use crate::server::accepted;
 
 const STARTING_TIME: Duration = Duration::from_secs(10);
@@ -52,11 +53,12 @@ pub(super) async fn serve(listener: UnixListener, instance: &Arc<Egress>) -> Inf
 async fn converse(mut client: UnixStream, instance: Arc<Egress>) -> io::Result<()> {
     let (requests, mut replies) = client.split();
     let mut requests = BufReader::new(requests).lines();
-    let announcer = instance.audit.probes.announcer();
+    let (announcer, mut tail) = (instance.audit.probes.announcer(), AuditTail::default());
     while let Some(line) = requests.next_line().await? {
         let reply: Reply = match serde_json::from_str(&line) {
             Ok(request) => {
-                instance.handle(request, &announcer).await.map_err(|error| format!("{error:#}"))
+                let handled = instance.handle(request, &announcer, &mut tail).await;
+                handled.map_err(|error| format!("{error:#}"))
             }
             // serde's own words could quote a key.
             Err(error) => Err(format!("{UNREADABLE} at byte {}", error.column())),

@@ -17,13 +17,14 @@ use egress_intercept::{Interceptor, Keyring};
 use egress_policy::{Allowlist, Hostname, Rule};
 use tokio::sync::Mutex;
 use wire::Secret;
+use wire::audit::AUDIT_FILE;
 use wire::egress::{ControlRequest, Description, Ending, Provision};
 use wire::layout::{CONTROL_DIR, FORWARD_DIR, STATE_DIR};
 
 pub use self::borrowing::Borrower;
 use self::listeners::Listeners;
 use self::store::Store;
-use crate::audit::{Announcer, Audit};
+use crate::audit::{Announcer, Audit, AuditTail};
 use crate::deadline::{Alarm, DeadlineFile};
 use crate::dial::Avoiding;
 use crate::forward::Tokens;
@@ -100,11 +101,20 @@ struct Egress {
 }
 
 impl Egress {
-    async fn handle(&self, request: ControlRequest, announcer: &Announcer) -> Result<Description> {
-        let mut server = self.server.lock().await;
+    async fn handle(
+        &self,
+        request: ControlRequest,
+        announcer: &Announcer,
+        tail: &mut AuditTail,
+    ) -> Result<Description> {
+        let (mut server, mut audit) = (self.server.lock().await, None);
         match request {
             ControlRequest::Provision(provision) => self.provision(*provision, &mut server).await?,
             ControlRequest::Describe => {}
+            ControlRequest::Audit => {
+                let part = tail.next(&self.store.path(AUDIT_FILE));
+                audit = Some(part.context("cannot read the audit")?);
+            }
             ControlRequest::Expect { probes } => announcer.expect(probes),
             ControlRequest::Allow { hosts } => self.allow(parse(&hosts)?).await?,
             ControlRequest::Revoke { hosts } => self.revoke(parse(&hosts)?).await?,
@@ -129,6 +139,7 @@ impl Egress {
             rules: rules.collect(),
             asks: self.questions.is_on(),
             waiting: self.questions.waiting(),
+            audit,
         })
     }
 

@@ -14,7 +14,7 @@ use session::Session;
 use session_protocol::{Exit, Parting};
 
 use super::console::attached::{self, Left};
-use super::{lifecycle, ui};
+use super::{lifecycle, print};
 use crate::backends;
 use crate::coding_agent::{self, Assignment, Found};
 use crate::instance::Instance;
@@ -82,7 +82,8 @@ impl CodingAgentCommand {
         match self {
             Self::Agent(arguments) if arguments.show_preset => {
                 let preset = Preset::find(&arguments.preset)?;
-                ui::out(text::printable_lines(preset.text.trim_end())).map(|()| ExitCode::SUCCESS)
+                print::out(text::printable_lines(preset.text.trim_end()))
+                    .map(|()| ExitCode::SUCCESS)
             }
             Self::Agent(arguments) => arguments.run().await,
             Self::Attach { name } => {
@@ -114,7 +115,7 @@ impl AgentArguments {
             Found::AtWork(session) if !detach => attach(&instance, &session).await,
             Found::Ready(session, command) if !detach => {
                 if attached::has_terminal() {
-                    ui::note(format!("Ctrl-\\ leaves {name} at work."));
+                    print::note(format!("Ctrl-\\ leaves {name} at work."));
                 }
                 report(&name, &session, attached::begin(&session, &instance, command).await).await
             }
@@ -129,7 +130,7 @@ impl AgentArguments {
 }
 
 async fn leave(name: &InstanceName, session: &Session) -> Result<ExitCode> {
-    ui::out(name.as_str())?;
+    print::out(name.as_str())?;
     let exit = session.status().await?.job.and_then(|job| job.exit);
     report(name, session, Ok(exit.map_or(Left::Detached, |it| Left::Parted(Parting::Ended(it)))))
         .await
@@ -157,9 +158,9 @@ async fn report(name: &InstanceName, session: &Session, left: Result<Left>) -> R
     let (why, code) = match left {
         Left::Parted(Parting::Ended(Exit { code, out_of_memory, .. })) => {
             if out_of_memory {
-                ui::note("error: the sandbox ran out of memory; give it more with --memory");
+                print::note("error: the sandbox ran out of memory; give it more with --memory");
             }
-            ui::note(format!(
+            print::note(format!(
                 "The agent exited with {code}, and {name} stays for {time}.\n\
                  `manage pull {name}` brings its work, and `manage logs {name}` shows its output."
             ));
@@ -170,7 +171,7 @@ async fn report(name: &InstanceName, session: &Session, left: Result<Left>) -> R
         Left::Parted(Parting::Replaced) => ("Another terminal has attached. ", 1),
         Left::Parted(Parting::Stalled) => ("This terminal had stopped reading. ", 1),
     };
-    ui::note(format!(
+    print::note(format!(
         "{why}{name} is at work, and ends in {time} unless you `manage extend` it.\n\
          `manage attach {name}` returns to it, and `manage pull {name}` brings its work."
     ));

@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::Subcommand;
 use model::spec::{InstanceName, Size};
 
-use crate::cli::ui;
+use crate::cli::print;
 use crate::{backends, data};
 
 #[derive(Debug, Subcommand)]
@@ -44,12 +44,12 @@ impl DataCommand {
         match self {
             Self::Export { name, file } => {
                 data::export(&backend, &name, &file).await?;
-                ui::note(format!("Exported {name}."));
+                print::note(format!("Exported {name}."));
             }
             Self::Import { name, file, disk } => {
                 match &data::import(&backend, &name, &file, disk).await?[..] {
-                    [] => ui::note(format!("Imported {name}. `manage start {name}` starts it.")),
-                    withheld => ui::note(format!(
+                    [] => print::note(format!("Imported {name}. `manage start {name}` starts it.")),
+                    withheld => print::note(format!(
                         "Imported {name}, without the settings that would reach into this machine: {}.\n\
                      `manage start {name} -f sandbox.yaml` starts it with settings of your own.",
                         withheld.join(", ")
@@ -58,7 +58,7 @@ impl DataCommand {
             }
             Self::Fork { name, new } => {
                 data::fork(&backend, &name, &new).await?;
-                ui::note(format!("Copied {name} to {new}. `manage start {new}` starts it."));
+                print::note(format!("Copied {name} to {new}. `manage start {new}` starts it."));
             }
         }
         Ok(ExitCode::SUCCESS)

@@ -24,7 +24,7 @@ use wire::egress::Waiting;
 
 use self::prompt::Prompt;
 use crate::backends;
-use crate::cli::ui;
+use crate::cli::print;
 use crate::instance::{BUILD_AUDIT_FILE, HOST_FILES, HostAction, Instance, hosts_in};
 
 #[derive(clap::Subcommand)]
@@ -91,7 +91,7 @@ async fn follow(instance: &Instance, egress: &Container, json: bool) -> Result<E
         let mut lines = StreamReader::new(instance.backend.logs(egress, query)).split(b'\n');
         while let Some(line) = lines.next_segment().await? {
             let _screen = screen.lock().await;
-            print(&audit::parse_line(&line)?, json)?;
+            show(&audit::parse_line(&line)?, json)?;
         }
         Ok(ExitCode::SUCCESS)
     };
@@ -112,9 +112,9 @@ async fn follow(instance: &Instance, egress: &Container, json: bool) -> Result<E
 
 async fn show_records(instance: &Instance, json: bool) -> Result<()> {
     let (records, waiting) = tokio::join!(instance.read_state(AUDIT_FILE), waiting(instance));
-    audit::parse(&records?.unwrap_or_default())?.iter().try_for_each(|it| print(it, json))?;
+    audit::parse(&records?.unwrap_or_default())?.iter().try_for_each(|it| show(it, json))?;
     waiting.into_iter().try_for_each(|Waiting { host, since, connections }| {
-        ui::json_line(&json!({
+        print::json_line(&json!({
             "v": VERSION, "time": since, "count": connections, "event": "waiting", "host": host,
         }))
     })
@@ -133,9 +133,13 @@ async fn show_table(instance: &Instance) -> Result<()> {
         is_transparent: spec.is_some_and(|spec| spec.transparent),
         now: instance.backend.now().await?,
     };
-    ui::out(audit::report(&instance.name, audit::parse(&records.unwrap_or_default())?, &standing))?;
+    print::out(audit::report(
+        &instance.name,
+        audit::parse(&records.unwrap_or_default())?,
+        &standing,
+    ))?;
     if !audit::parse(&builds.unwrap_or_default())?.is_empty() {
-        ui::note(format!(
+        print::note(format!(
             "Its builds asked for hosts too: `manage egress {} --build`",
             instance.name
         ));
@@ -147,16 +151,16 @@ async fn waiting(instance: &Instance) -> Vec<Waiting> {
     instance.describe().await.map(|described| described.waiting).unwrap_or_default()
 }
 
-fn print(record: &AuditRecord, json: bool) -> Result<()> {
-    if json { ui::json_line(record) } else { ui::out(audit::line(record)) }
+fn show(record: &AuditRecord, json: bool) -> Result<()> {
+    if json { print::json_line(record) } else { print::out(audit::line(record)) }
 }
 
 async fn show_builds(instance: &Instance, json: bool) -> Result<()> {
     let records = instance.build_audit().await?;
     if json {
-        return records.iter().try_for_each(|record| ui::out(serde_json::to_string(record)?));
+        return records.iter().try_for_each(|record| print::out(serde_json::to_string(record)?));
     }
-    ui::out(audit::build_table(&records))
+    print::out(audit::build_table(&records))
 }
 
 impl HostArguments {

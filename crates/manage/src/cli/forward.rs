@@ -12,7 +12,7 @@ use report::Hint;
 use tokio::net::TcpListener;
 use tokio::task::LocalSet;
 
-use crate::cli::ui;
+use crate::cli::print;
 use crate::instance::Instance;
 use crate::{backends, ports};
 
@@ -36,13 +36,13 @@ impl ForwardCommand {
         let Self::Forward { name, port } = self;
         let instance = Instance::find(&backends::connect().await?, &name).await?;
         LocalSet::new().run_until(forward(&instance, port.map(|port| port.0))).await?;
-        ui::note(format!("{name} has ended"));
+        print::note(format!("{name} has ended"));
         Ok(ExitCode::SUCCESS)
     }
 }
 
 async fn forward(instance: &Instance, mut chosen: Option<u16>) -> Result<()> {
-    if !instance.apps().any(|app| app.running) {
+    if !instance.has_running_app() {
         return Err(instance.not_running());
     }
     let record = instance.record().await?;
@@ -58,8 +58,8 @@ async fn forward(instance: &Instance, mut chosen: Option<u16>) -> Result<()> {
                 Ok(listener) => listener,
             },
         };
-        ui::note(format!("{}:{} is at", port.service, port.app));
-        ui::out(format!("http://{}", listener.local_addr()?))?;
+        print::note(format!("{}:{} is at", port.service, port.app));
+        print::out(format!("http://{}", listener.local_addr()?))?;
         by_service.entry(&port.service).or_default().push((listener, port.app));
     }
     if by_service.is_empty() {

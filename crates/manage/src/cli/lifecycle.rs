@@ -11,8 +11,8 @@ use model::record::FlagValue;
 use model::spec::{InstanceName, Span};
 use report::{Hint, error, text};
 
-use crate::cli::ui;
-use crate::instance::{self, Instance, Stopped};
+use crate::cli::print;
+use crate::instance::{self, Instance};
 use crate::status::Summary;
 use crate::{backends, launch};
 
@@ -104,7 +104,7 @@ async fn start(backend: &SharedBackend, arguments: StartArguments) -> Result<()>
         }
     };
     let summary = Summary::of(&instance, backend.now().await?);
-    ui::note(match summary.seconds_left {
+    print::note(match summary.seconds_left {
         Some(left) => format!(
             "{name} runs for {}. `manage verify {name}` checks its isolation.",
             text::duration(left)
@@ -112,9 +112,9 @@ async fn start(backend: &SharedBackend, arguments: StartArguments) -> Result<()>
         None => format!("{name} has already finished; `manage logs {name}` shows its output"),
     });
     if summary.needs_forward {
-        ui::note(format!("`manage forward {name}` serves its ports on this machine."));
+        print::note(format!("`manage forward {name}` serves its ports on this machine."));
     }
-    if json { ui::json(&summary) } else { summary.urls.iter().try_for_each(ui::out) }
+    if json { print::json(&summary) } else { summary.urls.iter().try_for_each(print::out) }
 }
 
 pub(super) async fn interrupted() -> Error {
@@ -126,10 +126,10 @@ pub(super) async fn interrupted() -> Error {
 
 /// Gives the error back, unless it is a question that somebody at a terminal answers with yes.
 fn ask(error: Error) -> Result<Vec<FlagValue>> {
-    let question = error::find::<ConsentNeeded>(&error).filter(|_| ui::has_a_reader());
+    let question = error::find::<ConsentNeeded>(&error).filter(|_| print::has_a_reader());
     let Some(question) = question else { return Err(error) };
-    ui::note(format!("To run as under Compose, {question}"));
-    match ui::confirm("Give it these values, each only where it names them?")? {
+    print::note(format!("To run as under Compose, {question}"));
+    match print::confirm("Give it these values, each only where it names them?")? {
         Some(true) => Ok(question.answer.clone()),
         _ => Err(anyhow!("nothing was started")
             .hint("`--env NAME=VALUE` overrules a value, but is stored and reaches every service")),
@@ -137,33 +137,26 @@ fn ask(error: Error) -> Result<Vec<FlagValue>> {
 }
 
 async fn stop(backend: &SharedBackend, name: &InstanceName) -> Result<()> {
-    let keeps = format!("Its data stays until `manage rm {name}`.");
-    ui::note(match instance::stop(backend, name).await? {
-        Stopped::Now => format!("{name} is stopped. {keeps}"),
-        Stopped::Already => format!("{name} was already stopped. {keeps}"),
-        Stopped::Untidy => format!(
-            "{name} is stopped. Another command is at work on it, so its ended containers stay until the next `stop`, `start` or `gc`."
-        ),
-        Stopped::Gone => format!("{name} is stopped, and removed"),
-    });
+    print::note(instance::stop(backend, name).await?.words(name));
     Ok(())
 }
 
 async fn extend(backend: &SharedBackend, name: &InstanceName, by: Span) -> Result<()> {
-    let (instance, _lock) = Instance::lock_any(backend, name).await?;
-    let (deadline, record) = instance.existing()?.extend(by).await?;
+    let (left, record) = instance::extend(backend, name, by).await?;
     for token in record.iter().flat_map(|record| record.spec.tokens()) {
-        ui::note(format!("{} is renewed wherever its forward carries it unencrypted", token.env));
+        print::note(format!(
+            "{} is renewed wherever its forward carries it unencrypted",
+            token.env
+        ));
     }
-    let left = deadline.saturating_sub(backend.now().await?);
-    ui::note(format!("{name} now runs for {}", text::duration(left)));
+    print::note(format!("{name} now runs for {}", text::duration(left)));
     Ok(())
 }
 
 async fn remove(backend: &SharedBackend, name: &InstanceName, yes: bool) -> Result<()> {
     if !yes {
         Instance::find(backend, name).await?;
-        match ui::confirm(&format!("Delete {name} and all of its data?"))? {
+        match print::confirm(&format!("Delete {name} and all of its data?"))? {
             Some(true) => {}
             Some(false) => bail!("nothing was deleted"),
             None => {
@@ -173,6 +166,6 @@ async fn remove(backend: &SharedBackend, name: &InstanceName, yes: bool) -> Resu
         }
     }
     instance::delete(backend, name).await?;
-    ui::note(format!("{name} and its data are deleted"));
+    print::note(format!("{name} and its data are deleted"));
     Ok(())
 }

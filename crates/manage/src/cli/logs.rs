@@ -8,7 +8,7 @@ use futures_util::TryStreamExt;
 use model::spec::ServiceName;
 use report::text;
 
-use crate::cli::ui;
+use crate::cli::print;
 use crate::instance::Instance;
 
 pub(super) async fn show(
@@ -31,7 +31,7 @@ pub(super) async fn show(
     });
     let mut lines = futures_util::stream::select_all(streams);
     while let Some(line) = lines.try_next().await? {
-        print(&line)?;
+        write(&line)?;
     }
     Ok(())
 }
@@ -51,7 +51,7 @@ pub(super) async fn show_saved(instance: &Instance, service: Option<&ServiceName
         if services.len() > 1 && text.last().is_some_and(|last| *last != b'\n') {
             text.push(b'\n');
         }
-        print(&text)?;
+        write(&text)?;
     }
     Ok(())
 }
@@ -60,11 +60,11 @@ fn prefix(service: &str, among: usize) -> String {
     if among > 1 { format!("{service} | ") } else { String::new() }
 }
 
-fn print(text: &[u8]) -> Result<()> {
+fn write(text: &[u8]) -> Result<()> {
     if !std::io::stdout().is_terminal() {
-        return ui::bytes(text);
+        return print::bytes(text);
     }
-    ui::bytes(
+    print::bytes(
         text::printable_lines(&text::without_colours(&String::from_utf8_lossy(text))).as_bytes(),
     )
 }

@@ -8,9 +8,10 @@ mod egress;
 mod forward;
 mod lifecycle;
 mod logs;
+mod page;
+mod print;
 mod reports;
 mod tools;
-mod ui;
 mod upkeep;
 mod verify;
 mod workspace;
@@ -49,6 +50,8 @@ enum AnyCommand {
     #[command(flatten)]
     Reports(reports::ReportCommand),
     #[command(flatten)]
+    Page(page::PageCommand),
+    #[command(flatten)]
     Forward(forward::ForwardCommand),
     #[command(flatten)]
     Data(data::DataCommand),
@@ -69,7 +72,7 @@ enum AnyCommand {
 pub fn main() -> ExitCode {
     let Cli { backend, command } = Cli::parse();
     backend.apply();
-    report::events::listen(ui::show);
+    report::events::listen(print::show);
     host::scratch::choose_folder();
     let outcome =
         tokio::runtime::Builder::new_current_thread().enable_all().build().map(|runtime| {
@@ -82,7 +85,7 @@ pub fn main() -> ExitCode {
         let reader_left =
             error.downcast_ref().map(std::io::Error::kind) == Some(ErrorKind::BrokenPipe);
         if !(reader_left && error.chain().len() == 1) {
-            ui::note(error::render(&error));
+            print::note(error::render(&error));
         }
         ExitCode::FAILURE
     })
@@ -95,6 +98,7 @@ impl AnyCommand {
             Self::CodingAgent(command) => command.run().await,
             Self::Verify(command) => command.run().await,
             Self::Reports(command) => command.run().await,
+            Self::Page(command) => command.run().await,
             Self::Forward(command) => command.run().await,
             Self::Data(command) => command.run().await,
             Self::Tools(command) => command.run().await,

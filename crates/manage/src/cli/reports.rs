@@ -8,7 +8,7 @@ use config::settings::{MergedSettings, spec_json, spec_yaml};
 use model::spec::{InstanceName, ServiceName};
 use report::{Hint, text};
 
-use crate::cli::ui;
+use crate::cli::print;
 use crate::instance::Instance;
 use crate::{backends, status};
 
@@ -62,7 +62,7 @@ impl ReportCommand {
             Self::Ls { json } => list(&backend, json).await,
             Self::Status { name, json } => {
                 let report = status::of(&Instance::find(&backend, &name).await?).await?;
-                if json { ui::json(&report) } else { ui::out(report.text()) }
+                if json { print::json(&report) } else { print::out(report.text()) }
             }
             Self::Logs { name, previous: true, service, .. } => {
                 super::logs::show_saved(&Instance::find(&backend, &name).await?, service.as_ref())
@@ -83,7 +83,7 @@ impl ReportCommand {
 async fn list(backend: &SharedBackend, json: bool) -> Result<()> {
     let summaries = status::list(backend).await?;
     if json {
-        return ui::json(&summaries);
+        return print::json(&summaries);
     }
     let header = ["NAME", "STATE", "TIME LEFT", "URL", "IMAGE"].map(String::from);
     let rows = summaries.iter().map(|row| {
@@ -96,14 +96,14 @@ async fn list(backend: &SharedBackend, json: bool) -> Result<()> {
             row.images.join(", "),
         ]
     });
-    ui::out(text::table([header].into_iter().chain(rows)))
+    print::out(text::table([header].into_iter().chain(rows)))
 }
 
 async fn config(instance: &Instance, compose: bool, json: bool) -> Result<()> {
     if compose {
         let record = instance.clone().existing()?.record().await?;
         let launch = record.launch().hint(format!("manage start {}", instance.name))?;
-        return ui::out(instance.backend.render(launch)?);
+        return print::out(instance.backend.render(launch)?);
     }
     let spec = match instance.stored().await? {
         Some(stored) => model::spec::Spec { egress: stored.hosts, ..stored.record.spec },
@@ -114,8 +114,8 @@ async fn config(instance: &Instance, compose: bool, json: bool) -> Result<()> {
         }
     };
     if json {
-        ui::json(&spec_json::of(&spec))
+        print::json(&spec_json::of(&spec))
     } else {
-        ui::out(text::printable_lines(spec_yaml::of(&spec)?.trim_end()))
+        print::out(text::printable_lines(spec_yaml::of(&spec)?.trim_end()))
     }
 }

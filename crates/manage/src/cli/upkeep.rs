@@ -8,7 +8,7 @@ use report::text;
 use serde_json::json;
 
 use crate::backends;
-use crate::cli::ui;
+use crate::cli::print;
 use crate::upkeep::doctor::{self, Health};
 use crate::upkeep::gc;
 
@@ -37,14 +37,14 @@ impl UpkeepCommand {
     pub(super) async fn run(self) -> Result<ExitCode> {
         match self {
             Self::Doctor { manifest: true, .. } => {
-                ui::bytes(backends::manifest().await?.as_bytes())?
+                print::bytes(backends::manifest().await?.as_bytes())?
             }
             Self::Doctor { json, .. } => return examine(json).await,
             Self::Gc { json } => collect(json).await?,
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut super::Cli::command(), "manage", &mut script);
-                ui::bytes(&script)?;
+                print::bytes(&script)?;
             }
         }
         Ok(ExitCode::SUCCESS)
@@ -55,7 +55,7 @@ async fn examine(json: bool) -> Result<ExitCode> {
     let findings = doctor::examine().await;
     let ok = findings.iter().all(|finding| finding.status != Health::Fail);
     if json {
-        ui::json(&json!({"ok": ok, "checks": findings}))?;
+        print::json(&json!({"ok": ok, "checks": findings}))?;
     } else {
         let rows = findings.iter().flat_map(|finding| {
             let status = format!("{:?}", finding.status).to_lowercase();
@@ -65,12 +65,12 @@ async fn examine(json: bool) -> Result<ExitCode> {
                 .map(|remedy| [String::new(), String::new(), format!("hint: {remedy}")]);
             [[status, finding.check.to_owned(), finding.detail.clone()]].into_iter().chain(remedy)
         });
-        ui::out(text::table(rows))?;
+        print::out(text::table(rows))?;
         let is_lacking = |it: &doctor::Finding| {
             it.status == Health::Fail && ["rights", "namespace"].contains(&it.check)
         };
         if findings.iter().any(is_lacking) {
-            ui::out(format!("\n{}", backends::manifest().await?.trim_end()))?;
+            print::out(format!("\n{}", backends::manifest().await?.trim_end()))?;
         }
     }
     Ok(if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -79,7 +79,7 @@ async fn examine(json: bool) -> Result<ExitCode> {
 async fn collect(json: bool) -> Result<()> {
     let removed = gc::collect(&backends::connect().await?).await?;
     if json {
-        return ui::json(&removed);
+        return print::json(&removed);
     }
     let gc::Removed { containers, networks, volumes, images } = removed;
     let kinds =
@@ -89,8 +89,8 @@ async fn collect(json: bool) -> Result<()> {
     });
     let table = text::table(rows);
     if table.is_empty() {
-        ui::note("nothing was left over");
+        print::note("nothing was left over");
         return Ok(());
     }
-    ui::out(table)
+    print::out(table)
 }

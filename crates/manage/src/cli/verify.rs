@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use model::spec::InstanceName;
 
-use crate::cli::ui;
+use crate::cli::print;
 use crate::instance::Instance;
 use crate::{backends, verify};
 
@@ -29,7 +29,7 @@ impl VerifyCommand {
         let Self::Verify { name, online, json } = self;
         let instance = Instance::find(&backends::connect().await?, &name).await?;
         let report = verify::run(&instance, online).await?;
-        if json { ui::json(&report) } else { ui::out(report.text()) }?;
+        if json { print::json(&report) } else { print::out(report.text()) }?;
         Ok(if report.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 }

@@ -9,7 +9,7 @@ use report::text;
 use workspace::{Changes, Detail, History, Restoration};
 
 use crate::backends;
-use crate::cli::ui;
+use crate::cli::print;
 use crate::instance::Instance;
 
 #[derive(clap::Subcommand)]
@@ -82,7 +82,7 @@ impl WorkspaceCommand {
 async fn pull(options: PullOptions) -> Result<ExitCode> {
     let PullOptions { name, paths, dry_run, stat, service, json } = options;
     let detail = if stat { Some(Detail::Counts) } else { dry_run.then_some(Detail::Lines) };
-    let show = |text: &str| if json { Ok(()) } else { ui::bytes(text.as_bytes()) };
+    let show = |text: &str| if json { Ok(()) } else { print::bytes(text.as_bytes()) };
     let backend = backends::connect().await?;
     let found = Instance::look_up(&backend, &name).await?;
     let changes = if (!found.exists() || found.is_one_off())
@@ -102,15 +102,15 @@ async fn pull(options: PullOptions) -> Result<ExitCode> {
                 drop(lock);
                 opened.pull.preview(detail, show).await?
             }
-            None => instance.apply_pull(opened).await?,
+            None => instance.apply_pull(opened, None).await?,
         }
     };
     match detail {
         None => report(changes, json),
-        Some(_) if json => ui::json(&changes).map(|()| ExitCode::SUCCESS),
+        Some(_) if json => print::json(&changes).map(|()| ExitCode::SUCCESS),
         Some(_) if changes.lines().is_empty() => report(changes, json),
         Some(_) => {
-            changes.commits().iter().chain(&changes.problems()).for_each(ui::note);
+            changes.commits().iter().chain(&changes.problems()).for_each(print::note);
             Ok(ExitCode::SUCCESS)
         }
     }
@@ -120,18 +120,18 @@ async fn push(PushOptions { name, service, json }: PushOptions) -> Result<ExitCo
     let (instance, _lock) = Instance::lock(&backends::connect().await?, &name).await?;
     let pushed = instance.existing()?.push(service.as_ref()).await?;
     if json {
-        ui::json(&pushed)?;
+        print::json(&pushed)?;
     } else {
         print_lines(&pushed.lines())?;
     }
-    pushed.files.whereabouts().iter().for_each(ui::note);
+    pushed.files.whereabouts().iter().for_each(print::note);
     Ok(exit_code(&pushed.files))
 }
 
 async fn undo(options: &UndoOptions) -> Result<ExitCode> {
     let (transfer, changes) = History::of(&options.folder)?.undo().await?;
     let (source, folder) = (&transfer.source, transfer.folder.display());
-    ui::note(format!("Undoing the transfer of {} from {source} into {folder}.", transfer.time));
+    print::note(format!("Undoing the transfer of {} from {source} into {folder}.", transfer.time));
     report(changes, options.json)
 }
 
@@ -139,10 +139,10 @@ fn list(options: &UndoOptions) -> Result<()> {
     const NAMED: usize = 3;
     let records = History::of(&options.folder)?.summaries();
     if options.json {
-        return ui::json(&records);
+        return print::json(&records);
     }
     if records.is_empty() {
-        ui::note("Nothing is saved for this folder.");
+        print::note("Nothing is saved for this folder.");
         return Ok(());
     }
     let rows = records.into_iter().map(|mut record| {
@@ -153,7 +153,7 @@ fn list(options: &UndoOptions) -> Result<()> {
         [record.time, record.kind.to_owned(), record.source, record.paths.join(", "), saved]
     });
     let header = ["TIME", "KIND", "FROM", "PATHS", "SAVED IN"].map(String::from);
-    ui::out(text::table([header].into_iter().chain(rows)))
+    print::out(text::table([header].into_iter().chain(rows)))
 }
 
 /// The places in the store differ each time, so stdout stays the same as a preview's without them.
@@ -161,20 +161,20 @@ fn report(mut changes: Changes, json: bool) -> Result<ExitCode> {
     let (lines, whereabouts) = (changes.lines(), changes.whereabouts());
     changes.saved.clear();
     if json {
-        ui::json(&changes)?;
+        print::json(&changes)?;
     } else {
         print_lines(&lines)?;
     }
-    whereabouts.iter().for_each(ui::note);
+    whereabouts.iter().for_each(print::note);
     Ok(exit_code(&changes))
 }
 
 fn print_lines(lines: &[String]) -> Result<()> {
     if lines.is_empty() {
-        ui::note("Nothing has changed.");
+        print::note("Nothing has changed.");
         return Ok(());
     }
-    ui::out(lines.join("\n"))
+    print::out(lines.join("\n"))
 }
 
 fn exit_code(changes: &Changes) -> ExitCode {

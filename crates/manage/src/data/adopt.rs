@@ -115,7 +115,7 @@ fn adopt(
     check(record)?;
     let withheld;
     (record.spec, withheld) = without_grants(record.spec.clone());
-    record.source = SettingsSource::default();
+    (record.source, record.origins) = (SettingsSource::default(), None);
     record.placeholders.retain(|_, text| credentials::placeholder::is_one(text));
     record.needs_settings |= !withheld.is_empty();
     // What its maker allowed must go when its settings do.

@@ -3,14 +3,25 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use backend::VolumeInfo;
+use backend::{SharedBackend, VolumeInfo};
 use model::plan::VolumeKind;
 use model::record::Record;
-use model::spec::Span;
+use model::spec::{InstanceName, Span};
 use wire::egress::ControlRequest;
 
 use crate::credentials;
 use crate::instance::Instance;
+
+/// Returns the seconds that are left, and the record that the instance runs by.
+pub(crate) async fn extend(
+    backend: &SharedBackend,
+    name: &InstanceName,
+    by: Span,
+) -> Result<(u64, Option<Record>)> {
+    let (instance, _lock) = Instance::lock_any(backend, name).await?;
+    let (deadline, record) = instance.existing()?.extend(by).await?;
+    Ok((deadline.saturating_sub(backend.now().await?), record))
+}
 
 impl Instance {
     /// Returns the new deadline, and the record that the instance runs by.

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use backend::Lock;
 use egress_policy::{HostChanges, Hostname};
 use report::Hint;
@@ -31,6 +31,19 @@ pub(crate) struct HostsBefore {
     pub(crate) asks: bool,
 }
 
+impl HostsBefore {
+    /// What the change did to one host. An error is a warning that it did nothing.
+    pub(crate) fn words(&self, host: &Hostname, action: HostAction) -> Result<String, String> {
+        match (action, self.listed.contains(host)) {
+            (HostAction::Allow, false) => Ok(format!("Allowed {host}")),
+            (HostAction::Allow, true) => Ok(format!("{host} was allowed already")),
+            (HostAction::Revoke, true) => Ok(format!("Revoked {host}")),
+            (HostAction::Revoke, false) if self.asks => Ok(format!("Refused {host}")),
+            (HostAction::Revoke, false) => Err(format!("{host} was not on the allowlist")),
+        }
+    }
+}
+
 impl Instance {
     /// Allows or revokes hosts, whether or not it runs. `self` need hold only the containers.
     pub(crate) async fn change_hosts(
@@ -38,6 +51,11 @@ impl Instance {
         named: &HostSet,
         action: HostAction,
     ) -> Result<HostsBefore> {
+        let changed = self.change_either_way(named, action).await;
+        changed.with_context(|| format!("cannot change the hosts of {}", self.name))
+    }
+
+    async fn change_either_way(&self, named: &HostSet, action: HostAction) -> Result<HostsBefore> {
         let mut failure = None;
         if self.has_running_egress() {
             match self.change_running(named, action).await {

@@ -23,10 +23,13 @@ use session::Session;
 use wire::egress::{ControlRequest, Description};
 
 pub(crate) use self::build_audit::FILE as BUILD_AUDIT_FILE;
+pub(crate) use self::extend::extend;
 pub(crate) use self::hosts::HostAction;
 pub(crate) use self::logs::PREFIX as SAVED_LOG_PREFIX;
 pub(crate) use self::problems::{ContainerEnd, Examination};
-pub(crate) use self::stopping::{Stopped, delete, discard, stop};
+#[cfg(test)]
+pub(crate) use self::stopping::Stopped;
+pub(crate) use self::stopping::{delete, discard, stop};
 pub(crate) use self::stored::{HOST_FILES, Stored, host_changes, hosts_in};
 
 /// A [`Snapshot`] with the back end that it came from.
@@ -163,7 +166,11 @@ impl Instance {
         self.backend.remove(self).await
     }
 
-    fn has_running_egress(&self) -> bool {
+    pub(crate) fn has_running_app(&self) -> bool {
+        self.apps().any(|app| app.running)
+    }
+
+    pub(crate) fn has_running_egress(&self) -> bool {
         self.egress().is_some_and(|egress| egress.running)
     }
 

@@ -23,6 +23,20 @@ pub(crate) enum Stopped {
     Gone,
 }
 
+impl Stopped {
+    pub(crate) fn words(self, name: &InstanceName) -> String {
+        let keeps = format!("Its data stays until `manage rm {name}`.");
+        match self {
+            Self::Now => format!("{name} is stopped. {keeps}"),
+            Self::Already => format!("{name} was already stopped. {keeps}"),
+            Self::Untidy => format!(
+                "{name} is stopped. Another command is at work on it, so its ended containers stay until the next `stop`, `start` or `gc`."
+            ),
+            Self::Gone => format!("{name} is stopped, and removed"),
+        }
+    }
+}
+
 pub(crate) async fn stop(backend: &SharedBackend, name: &InstanceName) -> Result<Stopped> {
     let halt = async {
         let found = Instance::containers_of(backend, name).await?;

@@ -100,8 +100,9 @@ impl Instance {
     pub(crate) async fn apply_pull(
         &self,
         OpenPull { pull, state_file }: OpenPull,
+        reviewed: Option<&str>,
     ) -> Result<Changes> {
-        let (changes, saved) = pull.apply().await?;
+        let (changes, saved) = pull.apply(reviewed).await?;
         self.save_workspace(&state_file, &saved).await.map(|()| changes)
     }
 

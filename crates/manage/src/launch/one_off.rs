@@ -197,12 +197,13 @@ impl OneOff {
 async fn sequence<'a>(
     instance: &'a Instance,
     spec: &Spec,
-    MergedSettings { variables, .. }: &MergedSettings,
+    settings @ MergedSettings { variables, .. }: &MergedSettings,
     hosts: &'a BTreeSet<Hostname>,
     lifetime: Duration,
 ) -> Result<Sequence<'a>> {
     let deadline = instance.backend.now().await? + lifetime.as_secs() + 1;
     let mut record = Record::new(spec.clone());
+    record.origins = Some(settings.origins());
     record.placeholders = credentials::placeholders(spec, variables);
     let values = LaunchValues::gather(&record, &instance.name, deadline, variables)?;
     Ok(Sequence {

@@ -151,6 +151,7 @@ impl StartAttempt<'_> {
         earlier.tell_of_gaps(&plan);
 
         let mut record = Record::of(spec, source);
+        record.origins = Some(self.settings.origins());
         record.placeholders = credentials::placeholders(spec, variables);
         // Apps save their placeholders, in a git remote or a database, so these must not change.
         record.placeholders.extend(earlier.record.iter().flat_map(|it| it.placeholders.clone()));

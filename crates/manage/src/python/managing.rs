@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use config::hosts;
 use model::audit;
 use model::spec::Span;
@@ -62,9 +62,7 @@ impl ManagingCall {
             }
             Self::Extend { by } => {
                 served.sandbox.mark_deadline().await?;
-                let (instance, _lock) = Instance::lock_any(backend, name).await?;
-                let (deadline, _) = instance.existing()?.extend(by).await?;
-                Reply::of(deadline.saturating_sub(backend.now().await?))
+                Reply::of(instance::extend(backend, name, by).await?.0)
             }
             // Closing it does both, once its last changes have come back.
             Self::Stop {} | Self::Remove {} if !served.source.is_instance() => Ok(Reply::default()),
@@ -81,6 +79,6 @@ async fn change_hosts(served: &Served, named: &[String], action: HostAction) -> 
     let (backend, name) = (&served.place.backend, &served.place.name);
     let named: BTreeSet<_> = named.iter().map(|host| hosts::one(host)).collect::<Result<_>>()?;
     ensure!(!named.is_empty(), "no host was named");
-    let changed = Instance::containers_of(backend, name).await?.change_hosts(&named, action).await;
-    changed.with_context(|| format!("cannot change the hosts of {name}")).map(|_| Reply::default())
+    let instance = Instance::containers_of(backend, name).await?;
+    instance.change_hosts(&named, action).await.map(|_| Reply::default())
 }

@@ -53,5 +53,5 @@ pub(crate) async fn run_on(
 }
 
 fn require_running(instance: &Instance) -> Result<()> {
-    if instance.apps().any(|app| app.running) { Ok(()) } else { Err(instance.not_running()) }
+    if instance.has_running_app() { Ok(()) } else { Err(instance.not_running()) }
 }

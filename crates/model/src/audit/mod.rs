@@ -1,7 +1,10 @@
 //! Reads the audit that `egress` keeps. Its host names come from the app.
 
 mod builds;
+mod chart;
 mod summary;
+mod sums;
+mod traffic;
 mod words;
 
 use anyhow::Result;
@@ -9,7 +12,9 @@ use serde::de::IgnoredAny;
 use wire::audit::{AuditEvent, AuditRecord, VERSION};
 
 pub use self::builds::table as build_table;
+pub use self::chart::Chart;
 pub use self::summary::{Standing, report};
+pub use self::traffic::{HostLists, Traffic};
 pub use self::words::line;
 use crate::versioned;
 
@@ -21,10 +26,12 @@ pub fn parse(text: &[u8]) -> Result<Vec<AuditRecord>> {
 
 /// A line that a kill tore counts as one record dropped.
 pub fn parse_line(line: &[u8]) -> Result<AuditRecord> {
-    if serde_json::from_slice::<IgnoredAny>(line).is_err() {
-        return Ok(AuditRecord::new(0, 1, AuditEvent::Dropped));
-    }
-    let record: AuditRecord = versioned::parse("the audit", VERSION.into(), line)?;
+    let record = match versioned::parse("the audit", VERSION.into(), line) {
+        Err(_) if serde_json::from_slice::<IgnoredAny>(line).is_err() => {
+            AuditRecord::new(0, 1, AuditEvent::Dropped)
+        }
+        parsed => parsed?,
+    };
     // An imported audit may hold any number, and a later one cannot be printed.
     Ok(AuditRecord { time: record.time.min(wire::deadline::LATEST * 1000), ..record })
 }

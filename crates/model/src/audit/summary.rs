@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use egress_policy::Hostname;
 use report::text::{self, BinaryBytes};
-use wire::audit::{AuditEvent, AuditRecord, Reason, Subject, Totals, Verdict};
+use wire::audit::{AuditRecord, Reason, Subject, Verdict};
 use wire::egress::Waiting;
 
+use super::sums::{Row, Sums};
 use super::words::{host, verdict, why};
 use crate::spec::InstanceName;
 
@@ -21,18 +22,11 @@ pub struct Standing {
     pub now: u64,
 }
 
-#[derive(Default)]
-struct Row {
-    count: u64,
-    sent: u64,
-    received: u64,
-    /// Unix milliseconds.
-    last_seen: u64,
-}
-
 /// A table by host and what to do about its denials.
 pub fn report(name: &InstanceName, records: Vec<AuditRecord>, standing: &Standing) -> String {
-    let (rows, dropped) = sum(records);
+    let mut sums = Sums::default();
+    records.into_iter().for_each(|record| sums.add(record));
+    let Sums { rows, dropped } = sums;
     let mut parts = vec![table(&rows, standing)];
     if dropped > 0 {
         parts.push(format!("{dropped} more records were dropped to keep the audit bounded."));
@@ -59,26 +53,6 @@ pub fn report(name: &InstanceName, records: Vec<AuditRecord>, standing: &Standin
         ));
     }
     parts.join("\n\n")
-}
-
-/// Also returns how many records were dropped.
-fn sum(records: Vec<AuditRecord>) -> (BTreeMap<Subject, Row>, u64) {
-    let mut totals = Totals::default();
-    records.into_iter().for_each(|record| totals.add(record, usize::MAX));
-    let (mut rows, mut dropped) = (BTreeMap::<_, Row>::new(), 0);
-    for record in totals.into_records() {
-        let Some(subject) = record.subject() else {
-            dropped = record.count;
-            continue;
-        };
-        let row = rows.entry(subject.clone()).or_default();
-        row.last_seen = row.last_seen.max(record.time);
-        match record.event {
-            AuditEvent::Close { sent, received, .. } => (row.sent, row.received) = (sent, received),
-            _ => row.count = record.count,
-        }
-    }
-    (rows, dropped)
 }
 
 fn table(rows: &BTreeMap<Subject, Row>, standing: &Standing) -> String {
@@ -109,23 +83,33 @@ fn table(rows: &BTreeMap<Subject, Row>, standing: &Standing) -> String {
 
 /// Only a [`Hostname`] goes into a line that will be pasted into a shell.
 fn allow_lines(name: &InstanceName, subjects: &[&Subject], standing: &Standing) -> Option<String> {
-    let is_unlisted = |subject: &&&Subject| {
-        matches!(subject.reason, Reason::NotListed | Reason::DirectDns | Reason::Unanswered)
-    };
-    let denied = subjects.iter().filter(is_unlisted).map(|subject| &subject.host);
+    let denied = subjects.iter().filter_map(|subject| wanted_host(subject));
     let mut seen = standing.listed.clone();
-    let lines: String = (standing.waiting.iter().map(|waiting| &waiting.host).chain(denied))
-        .filter_map(|host| host.parse::<Hostname>().ok())
-        .filter(|host| host.as_str().contains('.') && seen.insert(host.clone()))
+    let waiting = standing.waiting.iter().filter_map(|waiting| allowable(&waiting.host));
+    let lines: String = (waiting.chain(denied))
+        .filter(|host| seen.insert(host.clone()))
         .take(MAX_ALLOW_LINES)
         .map(|host| format!("\n  manage allow {name} {host}"))
         .collect();
     (!lines.is_empty()).then(|| format!("To allow a host that you trust:{lines}"))
 }
 
+/// The host of a denial that `allow` would have spared.
+pub(super) fn wanted_host(subject: &Subject) -> Option<Hostname> {
+    allowable(&subject.host).filter(|_| is_unlisted(subject) && subject.names_a_host())
+}
+
+pub(super) fn is_unlisted(subject: &Subject) -> bool {
+    matches!(subject.reason, Reason::NotListed | Reason::DirectDns | Reason::Unanswered)
+}
+
+fn allowable(host: &str) -> Option<Hostname> {
+    host.parse().ok().filter(|_| host.contains('.'))
+}
+
 #[cfg(test)]
 mod tests {
-    use wire::audit::TunnelEnd;
+    use wire::audit::{AuditEvent, TunnelEnd};
 
     use super::*;
 

@@ -14,6 +14,7 @@ mod storage;
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -36,6 +37,10 @@ use crate::spec::{
 pub const EGRESS: &str = wire::layout::PROXY_HOST;
 /// The service name of the sidecar that reaches the host's own ports.
 pub const HOST_FORWARD: &str = "host-forward";
+/// The host's ports for `manage ui`, which no app gets unless the user names one. A page that was once
+/// served on a port can leave a service worker in the browser, which sees all that is served there later.
+/// They lie above the kernel's ephemeral range.
+pub const PAGE_PORTS: Range<u16> = 61_700..61_800;
 const MAX_PORTS: usize = 256;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

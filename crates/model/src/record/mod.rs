@@ -1,5 +1,6 @@
 //! The instance record: a stored format, kept in the state volume. It holds no secret value.
 
+mod origins;
 mod overrides;
 mod source;
 
@@ -9,6 +10,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::origins::Origins;
 pub use self::overrides::{
     DotenvConsent, FlagValue, HostList, NamedStack, Override, Overrides, secret_key, variable_key,
 };
@@ -29,6 +31,9 @@ pub struct Record {
     version: u64,
     pub spec: Spec,
     pub source: SettingsSource,
+    /// As of the last start. `None` after an import, and if that start did not note them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origins: Option<Origins>,
     /// The volumes that have had their first content, by their names less the instance's.
     pub filled: BTreeSet<String>,
     /// Where each service's data was last mounted.
@@ -58,6 +63,7 @@ impl Record {
             version: VERSION,
             spec,
             source: SettingsSource::default(),
+            origins: None,
             filled: BTreeSet::new(),
             layouts: BTreeMap::new(),
             placeholders: BTreeMap::new(),

@@ -10,8 +10,9 @@ use std::time::Duration;
 use rustix::time::{ClockId, clock_gettime};
 use wire::disk::Amount;
 
-use super::processes::{Counters, TICK};
+use super::processes::Counters;
 use crate::cgroup::{number, number_in, open, read};
+use crate::cpu_time::TICK;
 use crate::sys;
 
 /// What the kernel can take for the app in a second of its time.

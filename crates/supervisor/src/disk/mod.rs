@@ -6,6 +6,7 @@
 mod account;
 mod effort;
 mod fallocate;
+mod gauge;
 mod processes;
 mod walk;
 mod watch;
@@ -22,6 +23,7 @@ use session_protocol::{Failure, FailureKind};
 use wire::disk::{Disk, EXIT_DISK, Excess, Quota, Usage, VARIABLE};
 use wire::layout::EXIT_OUR_FAULT;
 
+pub use self::gauge::Gauge;
 use self::walk::Tally;
 use self::watch::Watch;
 use crate::{priority, sys};
@@ -31,7 +33,10 @@ const AFTERMATH: Duration = Duration::from_millis(100);
 
 /// What the rest of PID 1 learns from the watching thread.
 #[derive(Default)]
-pub struct DiskGuard(Mutex<Strikes>);
+pub struct DiskGuard {
+    pub gauge: Arc<Gauge>,
+    strikes: Mutex<Strikes>,
+}
 
 #[derive(Default)]
 struct Strikes {
@@ -61,7 +66,7 @@ impl DiskGuard {
         if quota.volumes.is_empty() {
             return Ok(guard);
         }
-        let watch = Watch::new(quota)?;
+        let watch = Watch::new(quota, guard.gauge.clone())?;
         let (started, thread_id) = mpsc::channel();
         let shared = guard.clone();
         thread::Builder::new().spawn(move || {
@@ -106,7 +111,7 @@ impl DiskGuard {
     }
 
     fn strikes(&self) -> MutexGuard<'_, Strikes> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.strikes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -12,9 +12,8 @@ use rustix::fs::{FileType, Stat};
 use rustix::io::Errno;
 
 use super::walk::Tally;
+use crate::cpu_time::CpuTime;
 
-/// The step in which the kernel may count its time.
-pub const TICK: Duration = Duration::from_millis(10);
 const DELETED: &[u8] = b" (deleted)";
 
 /// What the processes' own counters say, since each began.
@@ -62,7 +61,7 @@ impl Scan<'_> {
             }
             self.tally.add_unmeasured(closed_slots);
             if closed_slots > 0 {
-                closed_time += time_in_kernel(&process).unwrap_or_default();
+                closed_time += CpuTime::of(&process).map(|it| it.kernel).unwrap_or_default();
             }
             written += field(&process.join("io"), "write_bytes:").unwrap_or(0);
         }
@@ -120,17 +119,6 @@ fn numbered(folder: &Path) -> io::Result<Vec<PathBuf>> {
 /// It has no memory left. Its folder then looks like that of one that hides.
 fn has_ended(thread: &Path) -> bool {
     fs::read(thread.join("statm")).is_ok_and(|sizes| sizes.starts_with(b"0 "))
-}
-
-/// With that of the children that it has reaped. No process can keep this from us.
-fn time_in_kernel(process: &Path) -> Option<Duration> {
-    let stat = fs::read(process.join("stat")).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
-    // The process's name comes before, and may hold anything.
-    let (_, fields) = stat.rsplit_once(") ")?;
-    let ticks = |index| fields.split(' ').nth(index)?.parse::<u32>().ok();
-    let (stime, cstime) = (ticks(12)?, ticks(14)?);
-    Some(TICK * stime + TICK * cstime)
 }
 
 fn field(file: &Path, name: &str) -> Option<u64> {

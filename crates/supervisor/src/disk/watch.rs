@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -12,6 +13,7 @@ use wire::disk::{Amount, Disk, Excess, LAYER, Quota};
 use super::account::{Account, Breach, Reading};
 use super::effort::Effort;
 use super::fallocate::{BYTES_PER_SECOND, FallocateGate};
+use super::gauge::Gauge;
 use super::processes::Scan;
 use super::walk::{Layer, Scope, Tally, handle};
 use crate::gvisor;
@@ -29,6 +31,7 @@ pub struct Watch {
     devices: Vec<u64>,
     layer: Option<Layer>,
     books: WatchState,
+    gauge: Arc<Gauge>,
 }
 
 /// All that a look needs. It takes neither memory nor a descriptor.
@@ -45,7 +48,7 @@ struct WatchState {
 }
 
 impl Watch {
-    pub fn new(quota: Quota) -> Result<Self> {
+    pub fn new(quota: Quota, gauge: Arc<Gauge>) -> Result<Self> {
         // One may lie in a folder of another that the app has closed.
         let volumes = Vec::from_iter(quota.volumes.iter().flat_map(|path| handle(CWD, path)));
         volumes.iter().try_for_each(gvisor::require_on_disk)?;
@@ -69,7 +72,7 @@ impl Watch {
             bytes: Account::new(0, Reading::default()),
             files: Account::new(0, Reading::default()),
         };
-        Ok(Self { quota, devices, layer, books })
+        Ok(Self { quota, devices, layer, books, gauge })
     }
 
     /// Opens new accounts, and returns when the app must be ended.
@@ -95,9 +98,10 @@ impl Watch {
         loop {
             self.books.look(self.books.pause());
             let accounts = [&self.books.bytes, &self.books.files];
-            if accounts.iter().any(|account| {
+            let is_due = accounts.iter().any(|account| {
                 account.needs_measuring() || account.wants_measuring() && Instant::now() >= rested
-            }) {
+            });
+            if is_due || self.gauge.wants_measuring() {
                 let began = Instant::now();
                 let Tally { found, has_gaps, lacks_sizes, .. } = self.measure()?;
                 rested = Instant::now() + began.elapsed() * REST;
@@ -113,7 +117,7 @@ impl Watch {
     }
 
     fn measure(&mut self) -> ControlFlow<Excess, Tally> {
-        let Self { quota, devices, layer, books } = self;
+        let (Self { quota, devices, layer, books, gauge }, began) = (self, Instant::now());
         books.bytes.start_measuring();
         books.files.start_measuring();
         let (mut tally, mut breaks) = (Tally::default(), 0);
@@ -140,6 +144,7 @@ impl Watch {
         }
         books.effort.note_scan(counters);
         books.look(Duration::ZERO);
+        gauge.set(tally.found.bytes, quota.bytes, began.elapsed());
         Continue(tally)
     }
 }

@@ -3,43 +3,32 @@
 use std::collections::HashSet;
 
 use anyhow::Result;
-use report::text;
 
 use super::landing::Arrival;
 use super::places::Sides;
 use super::survey::Survey;
+use super::touch::{ABSENT, LINK, Touch, parse};
 use crate::branches::{Commit, Flag};
 use crate::git::graph::{SUBMODULE, ensure_bounded};
 use crate::git::host_git::HostGit;
 use crate::git::runner::{Git, as_text, object_id};
 use crate::guard::{Guard, Protection};
 use crate::mirror::Mirror;
-use crate::receive::diff::Detail;
+use crate::receive::diff::{Detail, escaped};
 use crate::receive::incoming::{A_LOGIN, IncomingChanges, LEADS_OUT, RUN_UNASKED, UNIGNORES};
 use crate::scan::ignore_rules::RulesCache;
 use crate::tree::buffer::FileBuffer;
 use crate::tree::listing::{Node, TreeListing, last_name, parents};
 use crate::tree::selection::Selection;
 
-const LINK: &str = "120000";
-const ABSENT: &str = "000000";
 /// Of the links and ignore files, whose contents decide.
 const MAX_READ: usize = 500;
 /// Exit codes of `merge-tree`.
 const CONFLICTS: i32 = 1;
 const UNKNOWN_OPTION: i32 = 129;
 
-/// One path in one commit.
-struct Touch {
-    commit: String,
-    path: String,
-    mode: String,
-    blob: String,
-    content: Option<Vec<u8>>,
-}
-
 impl Arrival {
-    /// Fills in the report's commits and flags.
+    /// Fills in what it touches, and the report's commits and flags.
     pub(super) async fn review(
         &mut self,
         (survey, sides): (&Survey, &Sides),
@@ -55,10 +44,10 @@ impl Arrival {
         let merge = self.trial_merge(survey).await?;
         let mut with_placeholder = HashSet::new();
         for placeholder in placeholders {
-            let found = self.touches(survey, &merge, &[&format!("-S{placeholder}")]).await?;
+            let found = self.find_touches(survey, &merge, &[&format!("-S{placeholder}")]).await?;
             with_placeholder.extend(found.into_iter().map(|it| (it.commit, it.path)));
         }
-        let mut touches = self.touches(survey, &merge, &[]).await?;
+        let mut touches = self.find_touches(survey, &merge, &[]).await?;
         let mut room = MAX_READ;
         for touch in &mut touches {
             if touch.mode == ABSENT {
@@ -78,17 +67,19 @@ impl Arrival {
         let has_links = touches.iter().any(|it| it.mode == LINK);
         let guard = mirror.host().guard(&sides.scan, &listing, has_links);
         let mut flagged = HashSet::new();
-        for touch in touches {
+        for touch in &touches {
             let key = (touch.commit.clone(), touch.path.clone());
             let placeholder = with_placeholder.contains(&key).then_some("a secret's placeholder");
             let Some(reason) = touch.objection(sides, &guard)?.or(placeholder) else { continue };
             // The tip comes once more, for the whole difference, and then adds only what is new.
             let is_new = flagged.insert(touch.path.clone());
             if is_new || !touch.commit.is_empty() {
-                let commit = if touch.commit.is_empty() { self.tip.clone() } else { touch.commit };
-                self.report.flagged.push(Flag { commit, path: touch.path, reason });
+                let commit = if touch.commit.is_empty() { &self.tip } else { &touch.commit };
+                let (commit, path) = (commit.clone(), touch.path.clone());
+                self.report.flagged.push(Flag { commit, path, reason });
             }
         }
+        self.touches = touches;
         Ok(())
     }
 
@@ -96,11 +87,11 @@ impl Arrival {
     pub(super) async fn show(&self, survey: &Survey, detail: Detail) -> Result<String> {
         let detail = if detail == Detail::Lines { "--patch" } else { "--stat" };
         let shown = self.log(survey, &[detail, "--cc", "--no-decorate"]).await?;
-        let shown = text::printable_lines(&shown.replace('\r', "\\r"));
+        let shown = escaped(&shown);
         Ok(if shown.is_empty() { shown } else { format!("{shown}\n\n") })
     }
 
-    async fn log(&self, survey: &Survey, options: &[&str]) -> Result<String> {
+    pub(super) async fn log(&self, survey: &Survey, options: &[&str]) -> Result<String> {
         let order = ["log", "--reverse", "--topo-order", "--no-mailmap", "--no-notes"];
         let range = [&self.tip, "--not", "--exclude=paddock/*", "--branches", "--remotes"];
         let known = Vec::from_iter(self.known.iter().map(String::as_str));
@@ -130,7 +121,7 @@ impl Arrival {
 
     /// What each commit changes. Last, with no commit, comes all that a merge would bring: that can
     /// be more, if a merge inside chose an old version, or took in a branch of the host's.
-    async fn touches(
+    async fn find_touches(
         &self,
         survey: &Survey,
         merge: &[[String; 2]],
@@ -216,25 +207,4 @@ fn has_ignored_below(path: &str, sides: &Sides) -> bool {
 
 fn is_ignore_file(path: &str) -> bool {
     last_name(path).eq_ignore_ascii_case(".gitignore")
-}
-
-/// See "raw output format" in git-diff-tree(1): a colon, a mode and an object for each parent.
-fn parse(listed: &str, prefix: &str) -> Vec<Touch> {
-    let (mut words, mut commit, mut touches) = (listed.split('\0'), "", Vec::new());
-    while let Some(word) = words.next() {
-        let about = word.trim_start_matches(':');
-        let (parents, fields) = (word.len() - about.len(), Vec::from_iter(about.split(' ')));
-        if parents == 0 {
-            commit = word;
-        } else if let (Some(path), Some(blob)) = (words.next(), fields.get(2 * parents + 1)) {
-            touches.push(Touch {
-                commit: commit.to_owned(),
-                path: format!("{prefix}{path}"),
-                mode: fields[parents].to_owned(),
-                blob: blob.to_string(),
-                content: None,
-            });
-        }
-    }
-    touches
 }

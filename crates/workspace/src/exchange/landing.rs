@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use anyhow::{Result, ensure};
 
 use super::survey::Survey;
+use super::touch::Touch;
 use crate::branches::{Branch, abbreviated, git_command};
 use crate::git::refs::{RefMove, short_name};
 use crate::git::runner::Git;
@@ -39,6 +40,13 @@ pub(super) struct Arrival {
     pub(super) known: Vec<String>,
     /// The commit from which a merge would bring its changes.
     pub(super) since: Option<String>,
+    pub(super) touches: Vec<Touch>,
+}
+
+impl Arrival {
+    fn new(report: Branch, tip: &str, known: Vec<String>, since: Option<String>) -> Self {
+        Self { report, tip: tip.to_owned(), known, since, touches: Vec::new() }
+    }
 }
 
 impl Landing {
@@ -101,7 +109,7 @@ impl Landing {
                 let earlier = this.set(survey, &target, tip).await?;
                 let report = Branch { earlier, ..report(survey, &target, tip) };
                 let (known, since) = (covered.clone(), git.merge_base(tip, head).await?);
-                this.arrivals.push(Arrival { report, tip: tip.clone(), known, since });
+                this.arrivals.push(Arrival::new(report, tip, known, since));
             }
             covered.push(tip.clone());
             ensure!(covered.len() <= MAX_ARRIVALS, "over {MAX_ARRIVALS} refs have new commits");
@@ -150,7 +158,7 @@ impl Landing {
         let command = self.landed.as_ref().map(|_| git_command(&survey.place.folder, &words));
         let report = Branch { earlier, command, ..report(survey, target, tip) };
         let known = taken.into_iter().chain(survey.host_commit().map(String::from)).collect();
-        self.arrivals.push(Arrival { report, tip: tip.to_owned(), known, since });
+        self.arrivals.push(Arrival::new(report, tip, known, since));
         Ok(())
     }
 

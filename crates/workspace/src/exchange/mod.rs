@@ -5,11 +5,12 @@
 //!
 //! | For | Look in |
 //! |---|---|
-//! | `pull`; begin here | `pull`, then `landing` for the refs, `flags`, and `uncommitted` for the files |
+//! | `pull`; begin here | `pull`, then `landing` for the refs, `flags` and `commit_review` for what they bring, and `uncommitted` for the files |
 //! | `push`, and a later `start` | `push`, then `following` for the branch, and `unsent`, `settle` and `masked` for the files |
 //! | The repositories, and what lasts between two commands | `places`, `memory` |
 //! | git in the sandbox, and its connection to the host's | `inside`, `transport` |
 
+mod commit_review;
 mod flags;
 mod following;
 mod inside;
@@ -21,6 +22,7 @@ mod pull;
 mod push;
 mod settle;
 mod survey;
+mod touch;
 mod transport;
 mod uncommitted;
 mod unsent;

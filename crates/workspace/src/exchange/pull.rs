@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::{Error, Result};
+use anyhow::{Error, Result, ensure};
 use report::error;
 
 use super::Exchange;
@@ -17,6 +17,9 @@ use crate::guard::Protection;
 use crate::host_side::{GitShare, PendingChanges};
 use crate::mirror;
 use crate::receive::diff::{self, Detail};
+use crate::receive::plan::ApplyPlan;
+use crate::review::files::Holds;
+use crate::review::{self, Budget, Outdated, Review, Work};
 use crate::store::{MovedRef, RecordKind};
 use crate::tree::baseline::TransferSide;
 use crate::tree::folder::HostFolder;
@@ -42,8 +45,14 @@ struct GitPull {
 }
 
 impl Exchange<'_> {
-    pub(crate) async fn pull(mut self, selection: Selection) -> Result<Changes> {
+    /// With the digest of a review, it changes nothing unless the work is still what that showed.
+    pub(crate) async fn pull(
+        mut self,
+        selection: Selection,
+        reviewed: Option<&str>,
+    ) -> Result<Changes> {
         let (mut git, pending) = self.prepare_pull(selection).await?;
+        ensure!(reviewed.is_none_or(|it| it == self.work(&git, &pending).digest("")), Outdated);
         for mut repository in std::mem::take(&mut git.repositories) {
             match self.land(&mut repository).await {
                 Ok(()) => git.repositories.push(repository),
@@ -84,21 +93,58 @@ impl Exchange<'_> {
         mut show: impl FnMut(&str) -> Result<()>,
     ) -> Result<Changes> {
         let (mut git, pending) = self.prepare_pull(selection).await?;
-        for RepositoryPull { survey, landing, uncommitted } in &mut git.repositories {
-            self.mirror.host().git_share.withdrawals.append(&mut uncommitted.withdrawals);
+        for RepositoryPull { survey, landing, .. } in &git.repositories {
             for arrival in &landing.arrivals {
                 show(&arrival.show(survey, detail).await?)?;
             }
+        }
+        let (plan, folder) = self.plan_only(&mut git, pending).await?;
+        diff::show_each(&plan, &folder, detail, show)?;
+        let mut changes = plan.forecast();
+        git.report(&mut changes);
+        Ok(changes)
+    }
+
+    /// The same as data, with the files that would stay behind.
+    pub(crate) async fn review(mut self) -> Result<Review> {
+        let (mut git, pending) = self.prepare_pull(Selection::default()).await?;
+        let (work, holds) = (self.work(&git, &pending), Holds::of(&pending.incoming));
+        let digest = work.digest("");
+        let (mut plan, folder) = self.plan_only(&mut git, pending).await?;
+        let files = tokio::task::spawn_blocking(move || {
+            let mut budget = Budget::new();
+            let files = review::files::list(&mut plan, &folder, &holds, &work, &mut budget);
+            (files, plan.forecast(), budget)
+        });
+        let (files, mut changes, mut budget) = files.await?;
+        let mut branches = Vec::new();
+        for RepositoryPull { survey, landing, .. } in &git.repositories {
+            for arrival in &landing.arrivals {
+                branches.push(arrival.for_review(survey, &mut budget).await?);
+            }
+        }
+        git.report(&mut changes);
+        Ok(Review::new(digest, branches, files, &changes))
+    }
+
+    fn work(&self, git: &GitPull, pending: &PendingChanges) -> Work {
+        let arrivals = git.repositories.iter().flat_map(|it| &it.landing.arrivals);
+        Work::of(arrivals.map(|it| &it.report), pending, &self.mirror.host().baseline)
+    }
+
+    async fn plan_only(
+        &self,
+        git: &mut GitPull,
+        pending: PendingChanges,
+    ) -> Result<(ApplyPlan, HostFolder)> {
+        for RepositoryPull { uncommitted, .. } in &mut git.repositories {
+            self.mirror.host().git_share.withdrawals.append(&mut uncommitted.withdrawals);
         }
         let plan = self.mirror.blocking(|host| {
             let folder = HostFolder::open(&host.root)?;
             Ok((host.plan(pending, &folder)?, folder))
         });
-        let (plan, folder) = plan.await?;
-        diff::show_each(&plan, &folder, detail, show)?;
-        let mut changes = plan.forecast();
-        git.report(&mut changes);
-        Ok(changes)
+        plan.await
     }
 
     async fn prepare_pull(&mut self, selection: Selection) -> Result<(GitPull, PendingChanges)> {

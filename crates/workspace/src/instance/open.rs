@@ -7,7 +7,7 @@ use super::saved::{BaselineContext, SavedWorkspace, VERSION};
 use crate::exchange::{Exchange, LazySession, SandboxFacts};
 use crate::receive::diff::Detail;
 use crate::tree::selection::Selection;
-use crate::{Changes, Mirror};
+use crate::{Changes, Mirror, Review};
 
 /// A pull that has not been made yet.
 pub struct Pull {
@@ -25,8 +25,10 @@ pub(super) struct OpenWorkspace {
 }
 
 impl Pull {
-    pub async fn apply(mut self) -> Result<(Changes, SavedWorkspace)> {
-        let pulled = self.open.exchange().pull(self.selection).await;
+    /// With a digest from a [`Review`], it fails as [`Outdated`](crate::Outdated) unless the work is
+    /// still what that showed.
+    pub async fn apply(mut self, reviewed: Option<&str>) -> Result<(Changes, SavedWorkspace)> {
+        let pulled = self.open.exchange().pull(self.selection, reviewed).await;
         Ok((pulled.context("cannot pull the workspace")?, self.open.close().1))
     }
 
@@ -37,6 +39,11 @@ impl Pull {
         show: impl FnMut(&str) -> Result<()>,
     ) -> Result<Changes> {
         self.open.exchange().preview(self.selection, detail, show).await
+    }
+
+    /// Changes nothing. It covers the whole workspace.
+    pub async fn review(mut self) -> Result<Review> {
+        self.open.exchange().review().await
     }
 }
 

@@ -13,7 +13,7 @@ use crate::tree::baseline::Content;
 use crate::tree::folder::HostFolder;
 
 /// A larger file is treated as binary.
-const MAX_TEXT: u64 = 1 << 20;
+pub(crate) const MAX_TEXT: u64 = 1 << 20;
 /// After this time a diff is still correct, but may not be the shortest.
 const PATIENCE: Duration = Duration::from_secs(1);
 
@@ -45,13 +45,7 @@ pub(crate) fn show_each(
         }
         let counts = before.zip(after).map(|(before, after)| count_lines(&before, &after));
         let counted = counts.map_or("binary".into(), |[plus, minus]| format!("+{plus} -{minus}"));
-        let verb = if old.is_none() {
-            "created"
-        } else if new.is_none() {
-            "deleted"
-        } else {
-            "changed"
-        };
+        let verb = verb([old, new].map(|it| it.is_some()));
         show(&format!("{counted:>15}  {verb} {}\n", text::printable(path)))?;
         let [plus, minus] = counts.unwrap_or_default();
         (files, added, removed) = (files + 1, added + plus, removed + minus);
@@ -88,16 +82,14 @@ fn of_file(
     let Some((before, after)) = texts else {
         return Ok(format!("{out}Binary files {from} and {to} differ\n"));
     };
-    // Escaped first, so that a change of line endings shows too.
-    let [before, after] =
-        [before, after].map(|text| text::printable_lines(&text.replace('\r', "\\r")));
+    let [before, after] = [before, after].map(|text| escaped(&text));
     let diff = TextDiff::configure().timeout(PATIENCE).diff_lines(&before, &after);
     write!(out, "{}", diff.unified_diff().header(&from, &to))?;
     Ok(out)
 }
 
 /// `None` if it is not text.
-fn text<R: Read>(
+pub(crate) fn text<R: Read>(
     content: Option<&Content>,
     open: impl FnOnce() -> io::Result<R>,
 ) -> io::Result<Option<String>> {
@@ -107,11 +99,29 @@ fn text<R: Read>(
         Some(Content::Link(target)) => bytes.extend(target.bytes()),
         _ => {}
     }
-    let is_text = |text: &String| text.len() as u64 <= MAX_TEXT && !text.contains('\0');
-    Ok(String::from_utf8(bytes).ok().filter(is_text))
+    Ok(only_text(bytes))
 }
 
-fn git_mode(content: &Content) -> &'static str {
+pub(crate) fn only_text(bytes: Vec<u8>) -> Option<String> {
+    let is_text = |text: &String| text.len() as u64 <= MAX_TEXT && !text.contains('\0');
+    String::from_utf8(bytes).ok().filter(is_text)
+}
+
+/// For before a comparison, so that a change of line endings shows too.
+pub(crate) fn escaped(text: &str) -> String {
+    text::printable_lines(&text.replace('\r', "\\r"))
+}
+
+/// By whether the path exists before, and after.
+pub(crate) fn verb(exists: [bool; 2]) -> &'static str {
+    match exists {
+        [false, _] => "created",
+        [_, false] => "deleted",
+        _ => "changed",
+    }
+}
+
+pub(crate) fn git_mode(content: &Content) -> &'static str {
     match content {
         Content::File { executable: true, .. } => "100755",
         Content::File { executable: false, .. } => "100644",

@@ -91,7 +91,7 @@ impl Pair {
             self.mirror.stop_watching();
         }
         let outcome = match is_pull {
-            true => self.exchange(&session).pull(Selection::default()).await.map(drop),
+            true => self.exchange(&session).pull(Selection::default(), None).await.map(drop),
             false => self.mirror.send(&session).await.map(drop),
         };
         match kill {

@@ -14,6 +14,7 @@ mod losing;
 mod merging;
 mod packing;
 mod repositories;
+mod reviewing;
 mod timing;
 mod undoing;
 mod watching;
@@ -116,7 +117,7 @@ impl Pair {
 
     async fn pulled(&mut self, paths: &[&str]) -> Changes {
         let selection = Selection(paths.iter().map(ToString::to_string).collect());
-        self.exchange(&self.session.clone()).pull(selection).await.unwrap()
+        self.exchange(&self.session.clone()).pull(selection, None).await.unwrap()
     }
 
     async fn push(&mut self) -> Vec<String> {

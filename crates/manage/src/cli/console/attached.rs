@@ -16,7 +16,7 @@ use super::foreground;
 use super::lent::LentTerminal;
 use super::screen::Screen;
 use super::terminal::{self, RawMode};
-use crate::cli::ui;
+use crate::cli::print;
 use crate::instance::Instance;
 use crate::launch;
 
@@ -140,7 +140,7 @@ async fn on_pipes(session: &Session, instance: &Instance, mut job: Attachment) -
     tokio::select! {
         left = print => left,
         left = stopped => left,
-        never = keep_warning(session, instance, ui::warn) => never,
+        never = keep_warning(session, instance, print::warn) => never,
     }
 }
 

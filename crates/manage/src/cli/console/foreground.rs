@@ -12,7 +12,7 @@ use wire::Secret;
 
 use super::screen::Screen;
 use super::terminal::{self, RawMode};
-use crate::cli::ui;
+use crate::cli::print;
 use crate::complaints::Complaints;
 
 #[derive(Clone, Copy)]
@@ -60,13 +60,13 @@ pub(crate) async fn run(
     let finish = async {
         match wiring.capture {
             Some(limit) => output.capture(&mut captured, limit).await.map_err(Cut::from),
-            None => print(output, wiring.terminal, &mut complaints).await,
+            None => pass_on(output, wiring.terminal, &mut complaints).await,
         }
     };
     let attend = async {
         if wiring.terminal {
             let tell =
-                |left| ui::verbatim(&format!("\r\nwarning: this sandbox ends in {left}\r\n"));
+                |left| print::verbatim(&format!("\r\nwarning: this sandbox ends in {left}\r\n"));
             let warn = terminal::warn_before_the_end(session, timeout, cutoff, tell);
             // If the session fails, the command's own ending says how.
             let _ = tokio::join!(terminal::pass_on_resizes(resized, &input), warn);
@@ -89,7 +89,7 @@ pub(crate) async fn run(
     drop(raw);
     // Some programs swallow a missing namespace, and exit with 0.
     complaints.of_space &= outcome.as_ref().is_ok_and(|exit| exit.code != 0);
-    complaints.hints().for_each(|hint| ui::note(format!("hint: {hint}")));
+    complaints.hints().for_each(|hint| print::note(format!("hint: {hint}")));
     match outcome {
         Ok(exit) | Err(Cut::CountsAs(exit)) => Ok(captured.ended(exit)),
         Err(Cut::Failure(error)) => Err(error),
@@ -109,7 +109,7 @@ pub(super) async fn feed(command: &Sender, is_interactive: bool) -> io::Result<(
     Ok(())
 }
 
-async fn print(
+async fn pass_on(
     mut output: ProcessOutput,
     has_terminal: bool,
     complaints: &mut Complaints,

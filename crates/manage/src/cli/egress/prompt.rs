@@ -15,7 +15,7 @@ use wire::egress::{ControlRequest, Description};
 
 use super::change::{change, save};
 use super::keyboard::{self, Guard, Heard, Keyboard, TICK};
-use crate::cli::ui;
+use crate::cli::print;
 use crate::instance::{HostAction, Instance};
 
 const LOOK_TICKS: u32 = 5;
@@ -39,7 +39,7 @@ enum Choice {
 impl<'a> Prompt<'a> {
     /// `None` where nobody could answer, or the instance does not ask.
     pub(super) async fn open(instance: &'a Instance) -> Option<Self> {
-        if !ui::has_a_reader() {
+        if !print::has_a_reader() {
             return None;
         }
         let control = instance.control().await.ok()?;
@@ -72,7 +72,7 @@ impl<'a> Prompt<'a> {
             Choice::Refuse => change(self.instance, &named, HostAction::Revoke).await?,
             Choice::Save => match save(self.instance, &named).await {
                 Ok(()) => change(self.instance, &named, HostAction::Allow).await?,
-                Err(error) => ui::warn(format!("{error:#}")),
+                Err(error) => print::warn(format!("{error:#}")),
             },
             Choice::Ignore => self.ignored.extend(named),
             Choice::Moot => {}
@@ -82,12 +82,12 @@ impl<'a> Prompt<'a> {
 
     async fn ask(&mut self, host: &Hostname) -> Result<Choice> {
         let (keyboard, mut guard, mut ticks) = (Keyboard::take()?, Guard::default(), 0);
-        ui::verbatim(&format!("\n{} asks for {host}\n", self.instance.name));
+        print::verbatim(&format!("\n{} asks for {host}\n", self.instance.name));
         let (choice, echo) = loop {
             sleep(TICK).await;
             match guard.hear(&keyboard.typed()?) {
                 Heard::Stillness => {
-                    ui::verbatim("\rAllow it? [y]es, yes and [s]ave, [n]o, [i]gnore: ")
+                    print::verbatim("\rAllow it? [y]es, yes and [s]ave, [n]o, [i]gnore: ")
                 }
                 Heard::Key(b'y') => break (Choice::Allow, "yes"),
                 Heard::Key(b's') => break (Choice::Save, "save"),
@@ -106,7 +106,7 @@ impl<'a> Prompt<'a> {
                 }
             }
         };
-        ui::verbatim(&format!("{echo}\n"));
+        print::verbatim(&format!("{echo}\n"));
         Ok(choice)
     }
 

@@ -17,7 +17,7 @@ use super::ServiceArguments;
 use crate::agent::{AgentSandbox, LOST, SandboxSource};
 use crate::backends;
 use crate::cli::console::foreground::{self, Wiring};
-use crate::cli::ui;
+use crate::cli::print;
 
 /// How much longer than its command the container of `run` may live, for the workspace's copies.
 const TIME_TO_COPY: Duration = Duration::from_secs(10 * 60);
@@ -121,7 +121,7 @@ impl RunArguments {
         };
         // The command has run and the workspace has changed, so its result must get out.
         let hosts = sandbox.egress().await.unwrap_or_else(|error| {
-            ui::warn(format!("cannot list the hosts that the command asked for: {error:#}"));
+            print::warn(format!("cannot list the hosts that the command asked for: {error:#}"));
             None
         });
         let hosts = hosts.map(|it| HostsAsked { allowed: it.reached, denied: it.denied });
@@ -157,22 +157,22 @@ impl Invocation {
     fn report(&self, report: &CommandReport) -> Result<ExitCode> {
         let code = ExitCode::from(report.command.exit_code as u8);
         if self.json {
-            return ui::json(report).map(|()| code);
+            return print::json(report).map(|()| code);
         }
         if report.command.timed_out {
             let when =
                 self.timeout.map_or("at the end of its ttl".into(), |it| format!("after {it}"));
-            ui::note(format!("error: the command timed out {when}"));
+            print::note(format!("error: the command timed out {when}"));
         }
         if report.command.out_of_memory {
-            ui::note("error: the sandbox ran out of memory, and a process was killed");
-            ui::note("hint: give it more with --memory");
+            print::note("error: the sandbox ran out of memory, and a process was killed");
+            print::note("hint: give it more with --memory");
         }
         report.workspace.into_iter().for_each(Changes::note);
         if let Some(HostsAsked { allowed, denied }) = &report.hosts {
             for (verdict, hosts) in [("allowed", allowed), ("denied", denied)] {
                 if !hosts.is_empty() {
-                    ui::note(format!("{verdict}: {}", text::printable(&hosts.join(", "))));
+                    print::note(format!("{verdict}: {}", text::printable(&hosts.join(", "))));
                 }
             }
         }

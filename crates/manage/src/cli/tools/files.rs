@@ -18,7 +18,7 @@ use workspace::copy;
 use super::ServiceArguments;
 use crate::backends;
 use crate::cli::console::screen;
-use crate::cli::ui;
+use crate::cli::print;
 use crate::instance::Instance;
 
 #[derive(clap::Subcommand)]
@@ -121,14 +121,14 @@ impl Fs {
     async fn perform(&self, session: &Session, path: &str, as_json: bool) -> Result<()> {
         let show = |report: serde_json::Value, lines: Vec<String>| {
             if as_json {
-                return ui::json(&report);
+                return print::json(&report);
             }
             if report["truncated"] == true {
-                ui::warn(format!(
+                print::warn(format!(
                     "there may be more: a search stops at {MAX_FOUND} results or a huge line"
                 ));
             }
-            if lines.is_empty() { Ok(()) } else { ui::out(lines.join("\n")) }
+            if lines.is_empty() { Ok(()) } else { print::out(lines.join("\n")) }
         };
         match self {
             Self::Read(_) => screen::print_file(session, path).await,
@@ -194,13 +194,13 @@ impl Cp {
         };
         let skipped = typed(copied, self.json)?;
         if self.json {
-            return ui::json(&json!({ "skipped": skipped }));
+            return print::json(&json!({ "skipped": skipped }));
         }
         for line in &skipped.first {
-            ui::warn(format!("skipped {}", text::printable(line)));
+            print::warn(format!("skipped {}", text::printable(line)));
         }
         if let more @ 1.. = skipped.count.saturating_sub(skipped.first.len() as u64) {
-            ui::warn(format!("skipped {more} more"));
+            print::warn(format!("skipped {more} more"));
         }
         Ok(())
     }
@@ -224,7 +224,7 @@ async fn open_with_keys(
 fn typed<T>(outcome: Result<T>, as_json: bool) -> Result<T> {
     let failure = outcome.as_ref().err().and_then(|error| error.downcast_ref::<Failure>());
     if let Some(failure) = failure.filter(|_| as_json) {
-        ui::json(&json!({ "error": failure }))?;
+        print::json(&json!({ "error": failure }))?;
     }
     outcome
 }

@@ -12,7 +12,7 @@ use report::error;
 use wire::layout::EXIT_OUR_FAULT;
 
 use crate::backends;
-use crate::cli::ui;
+use crate::cli::print;
 use crate::tools::Sandbox;
 
 #[derive(clap::Subcommand)]
@@ -61,6 +61,6 @@ impl ToolCommand {
 
 /// Exit code 1 belongs to the command.
 fn our_fault(error: anyhow::Error) -> ExitCode {
-    ui::note(error::render(&error));
+    print::note(error::render(&error));
     ExitCode::from(EXIT_OUR_FAULT)
 }

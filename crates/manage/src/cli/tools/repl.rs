@@ -8,7 +8,7 @@ use report::text;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::ServiceArguments;
-use crate::cli::ui;
+use crate::cli::print;
 use crate::tools::{Evaluation, Repl};
 
 #[derive(clap::Args)]
@@ -32,12 +32,12 @@ impl Prompt {
         let on_terminal = io::stdin().is_terminal();
         loop {
             if on_terminal {
-                ui::verbatim(if pending.is_empty() { ">>> " } else { "... " });
+                print::verbatim(if pending.is_empty() { ">>> " } else { "... " });
             }
             let line = tokio::select! {
                 line = lines.next_line() => line.context("cannot read stdin")?,
                 _ = tokio::signal::ctrl_c(), if on_terminal => {
-                    ui::note("");
+                    print::note("");
                     pending.clear();
                     continue;
                 }
@@ -73,32 +73,32 @@ impl Prompt {
         };
         let mut evaluation = python.run_until(&code, stop, None).await?;
         evaluation.timed_out &= !by_user;
-        if self.json { ui::json_line(&evaluation) } else { self.show(&evaluation) }
+        if self.json { print::json_line(&evaluation) } else { self.show(&evaluation) }
     }
 
     fn show(&self, evaluation: &Evaluation) -> Result<()> {
-        ui::bytes(text::printable_lines(&evaluation.stdout).as_bytes())?;
+        print::bytes(text::printable_lines(&evaluation.stdout).as_bytes())?;
         for display in &evaluation.displays {
             let rich: Vec<_> = display.keys().filter(|it| *it != "text/plain").collect();
             if let Some(plain) = display.get("text/plain")
                 && (rich.is_empty() || Some(plain) != evaluation.value.as_ref())
             {
-                ui::out(text::printable_lines(plain))?;
+                print::out(text::printable_lines(plain))?;
             }
             if !rich.is_empty() {
-                ui::note(format!("[shown as {}; --json has the data]", text::listed(rich)));
+                print::note(format!("[shown as {}; --json has the data]", text::listed(rich)));
             }
         }
         if let Some(value) = &evaluation.value {
-            ui::out(text::printable_lines(value))?;
+            print::out(text::printable_lines(value))?;
         }
         let problems = [&evaluation.stderr].into_iter().chain(&evaluation.error);
-        problems.filter(|text| !text.is_empty()).for_each(|text| ui::note(text.trim_end()));
+        problems.filter(|text| !text.is_empty()).for_each(|text| print::note(text.trim_end()));
         if evaluation.timed_out {
-            ui::warn(format!("timed out after {}", self.timeout));
+            print::warn(format!("timed out after {}", self.timeout));
         }
         if evaluation.truncated {
-            ui::warn("the output was cut: a text at 1 MiB, or the displays at 100 or 16 MiB");
+            print::warn("the output was cut: a text at 1 MiB, or the displays at 100 or 16 MiB");
         }
         Ok(())
     }

@@ -1,0 +1,209 @@
+// The tab of the workspace: what a pull would bring, and the pull.
+
+import { action, onceSettled } from "./actions.js";
+import { asCallError, call, poll } from "./api.js";
+import { expandable, fileList } from "./diff.js";
+import { fill, h, select, withCode } from "./dom.js";
+import { outcome } from "./notices.js";
+import { counted } from "./words.js";
+
+const PAUSE = 3000;
+
+/** @param {Subject} subject */
+export function changes({ row, of, signal }) {
+  const { name } = row;
+  const [status, body] = [
+    outcome("Comparing the workspace with your folder…"),
+    h("div", { class: "stack" }),
+  ];
+  const result = h("div", { hidden: "", tabindex: "-1" });
+  const newer = h("button", { hidden: "" }, "Show newer work");
+  /** @type {string | null} */
+  let service = null;
+  /** A review is replaced only by the user's word, so that no text changes while it is read. */
+  let [shown, isReplaceable] = ["", true];
+
+  /** @type {(work: Work, key: PullKey) => Promise<undefined>} */
+  const pull = async (work, key) => {
+    try {
+      const { is_complete, lines } = await call("pull", { name, service: work.service, ...key });
+      const title = is_complete
+        ? "Pulled. `manage undo` in your folder takes it back."
+        : "Not all of it came.";
+      showResult(
+        is_complete ? "good" : "bad",
+        lines.length ? title : "Nothing has changed.",
+        lines,
+      );
+    } catch (error) {
+      if (asCallError(error).kind !== "outdated") throw error;
+      showResult(
+        "warn",
+        "Nothing was pulled, since the work has changed. Here is what it is now.",
+        [],
+      );
+    }
+    replace();
+    return undefined;
+  };
+  /** @type {(kind: string, title: string, lines: string[]) => void} */
+  const showResult = (kind, title, lines) => {
+    [result.className, result.hidden] = [`box ${kind}`, false];
+    fill(
+      result,
+      h("p", {}, ...withCode(title)),
+      lines.length > 0 && h("pre", {}, lines.join("\n")),
+    );
+    result.focus();
+  };
+  const replace = () => {
+    isReplaceable = true;
+    refresh();
+  };
+  newer.onclick = replace;
+
+  /** @param {Work | null} work */
+  const show = (work) => {
+    const json = JSON.stringify(work);
+    newer.hidden = isReplaceable || json === shown;
+    if (isReplaceable && json !== shown) {
+      shown = json;
+      /** @param {string} chosen */
+      const choose = (chosen) => {
+        service = chosen;
+        replace();
+      };
+      fill(
+        body,
+        ...(work ? review(work, newer, choose, (key) => pull(work, key)) : [noWorkspace(row)]),
+      );
+    }
+    isReplaceable &&= !work || isEmpty(work.review);
+  };
+  // Each look at a service that does not run costs a container.
+  const isLive = !row.one_off && row.services.length > 0 && row.services.every((it) => it.running);
+  const refresh = poll({
+    ask: () => call("review", { of, service }),
+    show,
+    onOutcome: status.show,
+    pause: isLive ? PAUSE : Infinity,
+    signal,
+  });
+  return h("div", { class: "stack" }, status.node, result, body);
+}
+
+/**
+ * @param {Work} work
+ * @param {HTMLElement} newer
+ * @param {(service: string) => void} choose
+ * @param {(key: PullKey) => Promise<undefined>} pull
+ * @returns {Child[]}
+ */
+function review({ folder, service, services, review }, newer, choose, pull) {
+  const { digest, branches, files, notes } = review;
+  const left = files.shown.filter((file) => file.caution);
+  const applied = { shown: files.shown.filter((file) => !file.caution), more: files.more };
+  const [commits, changed] = [
+    branches.reduce((all, it) => all + commitsOf(it), 0),
+    applied.shown.length + applied.more,
+  ];
+  const amounts = [
+    commits && counted(commits, "commit"),
+    changed && counted(changed, "uncommitted file"),
+  ];
+  const brings = amounts.filter(Boolean).join(" and ");
+  const chooser = select(
+    "Service",
+    services.map((it) => [it, it]),
+    choose,
+  );
+  chooser.value = service;
+  const canPull = branches.length > 0 || changed > 0;
+  const all = canPull && action("Pull", { class: "primary" }, () => pull({ digest }));
+
+  /** @param {FileReview} file */
+  const byName = ({ path, by_name }) => {
+    if (!by_name) return null;
+    const button = action("Pull this file", { "aria-label": `Pull ${path}` }, () => pull(by_name));
+    return h("p", {}, onceSettled(button));
+  };
+  return [
+    h(
+      "div",
+      { class: "card heading" },
+      h(
+        "div",
+        {},
+        h("h2", {}, canPull ? `${brings || "A branch"} to pull` : "Nothing to pull"),
+        h("small", {}, `into ${folder}`),
+      ),
+      h("div", { class: "actions" }, newer, services.length > 1 && chooser, all),
+    ),
+    left.length > 0 &&
+      section(
+        "Left behind by a pull",
+        "A held file comes only by its own button or name.",
+        fileList({ shown: left, more: 0 }, byName),
+      ),
+    ...branches.map(branch),
+    changed > 0 &&
+      section("Not committed", "A pull writes these into your folder.", fileList(applied)),
+    notes.length > 0 && section("Also", "", h("pre", { class: "card" }, notes.join("\n"))),
+  ];
+}
+
+/** @param {BranchReview} branch */
+function branch(branch) {
+  const { name, repository, files, commits, older_commits } = branch;
+  const place = repository ? `${name} in ${repository}` : name;
+  const items = commits.map(({ id, author, message, is_flagged, files }) => {
+    const [subject, ...more] = message.split("\n");
+    const summary = [
+      is_flagged && h("span", { class: "tag warn" }, "flagged"),
+      h("span", { class: "subject" }, subject),
+      h("small", {}, `${id.slice(0, 7)} · ${author}`),
+    ];
+    const rest = more.join("\n").trim();
+    return expandable("commit", summary, false, () => [
+      rest && h("pre", {}, rest),
+      fileList(files),
+    ]);
+  });
+  return section(
+    `${counted(commitsOf(branch), "commit")} for ${place}`,
+    "A pull only moves that ref. Merging is up to you, and holds nothing back.",
+    h("div", { class: "files" }, h("div", {}, ...items)),
+    older_commits > 0 &&
+      h("p", { class: "quiet" }, `${counted(older_commits, "older commit")} not listed.`),
+    h("h3", {}, "All that they change"),
+    fileList(files),
+  );
+}
+
+/**
+ * @param {string} title
+ * @param {string} explanation
+ * @param {Child[]} content
+ */
+function section(title, explanation, ...content) {
+  const heading = h("div", { class: "heading" }, h("h2", {}, title), h("small", {}, explanation));
+  return h("section", { "aria-label": title }, heading, ...content);
+}
+
+/** @param {Row} row */
+function noWorkspace({ name, one_off }) {
+  const words = one_off
+    ? "A sandbox of `run`, `mcp` or Python brings its changes back by itself."
+    : `It has no workspace. Stop it, and \`manage start ${name} --workspace .\` gives it a copy of a folder.`;
+  return h("p", { class: "card quiet" }, ...withCode(words));
+}
+
+/** @param {BranchReview} branch */
+function commitsOf({ commits, older_commits }) {
+  return commits.length + older_commits;
+}
+
+/** @param {Review} review */
+function isEmpty({ branches, files }) {
+  return !branches.length && !files.shown.length;
+}

@@ -1,0 +1,126 @@
+//! What a pull would bring, as data for a page. All of its text is printable, and its size is bounded.
+
+pub(crate) mod files;
+mod lines;
+mod work;
+
+use report::text;
+use serde::Serialize;
+
+pub(crate) use self::lines::{Budget, Diff};
+pub use self::work::Outdated;
+pub(crate) use self::work::Work;
+use crate::changes::Changes;
+use crate::receive::diff::verb;
+
+const MAX_NOTES: usize = 100;
+
+#[derive(Serialize)]
+pub struct Review {
+    /// Stands for all of this work, in [`Pull::apply`](crate::Pull::apply).
+    digest: String,
+    branches: Vec<BranchReview>,
+    /// What is not committed.
+    files: FileList,
+    /// Of whatever else would stay behind.
+    notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct BranchReview {
+    pub(crate) name: String,
+    pub(crate) repository: String,
+    /// All that a merge would bring.
+    pub(crate) files: FileList,
+    /// The newest first.
+    pub(crate) commits: Vec<CommitReview>,
+    pub(crate) older_commits: usize,
+}
+
+#[derive(Serialize)]
+pub(crate) struct CommitReview {
+    pub(crate) id: String,
+    pub(crate) author: String,
+    pub(crate) message: String,
+    pub(crate) is_flagged: bool,
+    pub(crate) files: FileList,
+}
+
+/// Those with a caution come first.
+#[derive(Default, Serialize)]
+pub(crate) struct FileList {
+    pub(crate) shown: Vec<FileReview>,
+    pub(crate) more: usize,
+}
+
+#[derive(Serialize)]
+pub(crate) struct FileReview {
+    path: String,
+    change: &'static str,
+    /// What it becomes, if that is more than new content.
+    becomes: Option<&'static str>,
+    pub(crate) caution: Option<Caution>,
+    diff: Diff,
+    /// Only a held file whose whole change is shown has this.
+    by_name: Option<ByName>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Caution {
+    kind: CautionKind,
+    reason: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum CautionKind {
+    Held,
+    Conflict,
+    Skipped,
+    /// It is in a commit, and as a file it would be held or skipped.
+    Flagged,
+}
+
+/// What pulls one held file.
+#[derive(Serialize)]
+struct ByName {
+    /// As it is, and so not for showing.
+    path: String,
+    digest: String,
+}
+
+impl Review {
+    pub(crate) fn new(
+        digest: String,
+        branches: Vec<BranchReview>,
+        files: FileList,
+        changes: &Changes,
+    ) -> Self {
+        let mut notes = changes.problems();
+        let more = notes.split_off(notes.len().min(MAX_NOTES)).len();
+        notes.extend((more > 0).then(|| format!("and {more} more")));
+        Self { digest, branches, files, notes }
+    }
+}
+
+impl FileReview {
+    /// `modes` are git's, before and after.
+    pub(crate) fn new(path: &str, modes: [Option<&str>; 2], diff: Diff) -> Self {
+        let becomes = match modes {
+            [old, new] if old == new => None,
+            [_, Some("100755")] => Some("executable"),
+            [_, Some("120000")] => Some("a link"),
+            [_, Some("160000")] => Some("a submodule"),
+            [Some(_), Some(_)] => Some("a plain file"),
+            _ => None,
+        };
+        let (path, change) = (text::printable(path), verb(modes.map(|it| it.is_some())));
+        Self { path, change, becomes, caution: None, diff, by_name: None }
+    }
+}
+
+impl Caution {
+    pub(crate) fn new(kind: CautionKind, reason: &str) -> Self {
+        Self { kind, reason: text::printable(reason) }
+    }
+}

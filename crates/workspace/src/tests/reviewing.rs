@@ -1,0 +1,147 @@
+//! What a review shows, and that a pull brings only that.
+
+use serde_json::{Value, json};
+
+use super::{Pair, REPOSITORY, STATUS, without_reasons};
+use crate::Outdated;
+use crate::tree::selection::Selection;
+
+impl Pair {
+    /// As a command of its own, which stores nothing.
+    async fn review(&mut self) -> Value {
+        let stored = json!((&self.mirror.host().baseline, &self.memory));
+        let review = json!(self.exchange(&self.session.clone()).review().await.unwrap());
+        self.restore(stored);
+        review
+    }
+
+    /// `None` if it was refused as outdated.
+    async fn pull_reviewed(&mut self, paths: &[&str], digest: &Value) -> Option<Vec<String>> {
+        let stored = json!((&self.mirror.host().baseline, &self.memory));
+        let selection = Selection(paths.iter().map(ToString::to_string).collect());
+        match self.exchange(&self.session.clone()).pull(selection, digest.as_str()).await {
+            Ok(changes) => return Some(without_reasons(changes.lines())),
+            Err(error) => assert!(error.is::<Outdated>(), "{error:#}"),
+        }
+        self.restore(stored);
+        None
+    }
+
+    fn restore(&mut self, stored: Value) {
+        (self.mirror.host().baseline, self.memory) = serde_json::from_value(stored).unwrap();
+    }
+}
+
+/// A line for each file: its path, its change, its caution and its lines.
+fn outline(list: &Value) -> Vec<String> {
+    let line = |file: &Value| {
+        let hunks = file["diff"]["hunks"].as_array().into_iter().flatten();
+        let lines = hunks.flat_map(|hunk| hunk["lines"].as_array().unwrap());
+        let kind = Some(&file["diff"]["kind"]).filter(|kind| *kind != "lines");
+        let about = [&file["path"], &file["change"], &file["becomes"], &file["caution"]["kind"]];
+        let words = about.into_iter().chain(kind).chain(lines).filter_map(Value::as_str);
+        Vec::from_iter(words).join(" ")
+    };
+    list["shown"].as_array().unwrap().iter().map(line).collect()
+}
+
+#[tokio::test]
+async fn files_that_stay_behind_are_marked_and_no_secret_of_the_hosts_is_shown() {
+    let host =
+        "echo 0 | tee a both gone; echo KEY=hunter22 >.env; echo _authToken=hunter22 >.npmrc";
+    let mut pair = Pair::new(host).await;
+    pair.host("echo mine >both");
+    pair.sandbox(
+        r"printf '1\033[2J\r\n' >a; echo theirs >both; rm gone; printf '\0' >binary; printf x >run
+        chmod +x run; echo evil | tee .envrc .env .npmrc; seq 20000 >long",
+    );
+    let review = pair.review().await;
+    assert_eq!(
+        outline(&review["files"]),
+        [
+            ".env changed skipped withheld",
+            ".envrc created held +evil",
+            ".npmrc changed held withheld",
+            "both changed conflict -mine +theirs",
+            r"a changed -0 +1\u{1b}[2J\r",
+            "binary created binary",
+            "gone deleted -0",
+            "long created too_long",
+            r"run created executable +x \no line break at the end",
+        ]
+    );
+    assert!(!review.to_string().contains("hunter22"));
+    let files = review["files"]["shown"].as_array().unwrap();
+    assert_eq!(
+        Vec::from_iter(files.iter().filter_map(|it| it["by_name"]["path"].as_str())),
+        [".envrc"]
+    );
+    assert_eq!((&review["notes"], pair.host("cat a gone | xargs")), (&json!([]), "0 0".into()));
+}
+
+#[tokio::test]
+async fn commits_are_shown_one_by_one_and_as_a_whole_whatever_their_attributes_say() {
+    let mut pair = Pair::new(&format!("echo '* -diff' >.gitattributes; {REPOSITORY}")).await;
+    pair.sandbox(
+        "echo 1 >a; git commit -qam one -m why; echo 2 >a; echo evil >.envrc; ln -s a link; git add .
+        git commit -qm two; echo draft >b",
+    );
+    let review = pair.review().await;
+    let branch = &review["branches"][0];
+    let added =
+        [".envrc created flagged +evil", "link created a link +a \\no line break at the end"];
+    assert_eq!(outline(&branch["files"]), [added[0], "a changed -0 +2", added[1]]);
+    let [two, one] = [0, 1].map(|index| &branch["commits"][index]);
+    assert_eq!(outline(&two["files"]), [added[0], "a changed -1 +2", added[1]]);
+    assert_eq!(outline(&one["files"]), ["a changed -0 +1"]);
+    assert_eq!(
+        json!([one["message"], one["is_flagged"], two["is_flagged"]]),
+        json!(["one\n\nwhy", false, true])
+    );
+    assert_eq!(outline(&review["files"]), ["b changed -0 +draft"]);
+    assert_eq!(pair.host(&format!("git branch | xargs; {STATUS}")), "* main");
+}
+
+#[tokio::test]
+async fn a_pull_brings_what_was_reviewed_or_nothing() {
+    let mut pair = Pair::new(REPOSITORY).await;
+    pair.sandbox("echo 1 >a; git commit -qam one; echo 1 >b");
+    for swap in ["echo 2 >b", "chmod +x b", "touch new", "rm d/c", "git commit -q --amend -m other"]
+    {
+        let review = pair.review().await;
+        pair.sandbox(swap);
+        assert_eq!(pair.pull_reviewed(&[], &review["digest"]).await, None, "{swap}");
+        assert_eq!(pair.host(&format!("git branch | xargs; {STATUS}")), "* main");
+    }
+    let review = pair.review().await;
+    pair.sandbox("touch b .git/HEAD");
+    let pulled = pair.pull_reviewed(&[], &review["digest"]).await.unwrap();
+    assert_eq!(pulled, ["branch paddock/box", "created new", "changed b", "deleted d/c"]);
+}
+
+#[tokio::test]
+async fn a_held_file_comes_as_it_was_shown_whatever_else_changes() {
+    const HOOK: &str = ".husky/pre-commit";
+    let mut pair = Pair::new(REPOSITORY).await;
+    let digest = |review: Value| review["files"]["shown"][0]["by_name"]["digest"].clone();
+    pair.sandbox(&format!("mkdir .husky; echo fine | tee {HOOK} .husky/pre-push"));
+    let shown = digest(pair.review().await);
+    pair.sandbox(&format!("echo evil >{HOOK}"));
+    assert_eq!(pair.pull_reviewed(&[HOOK], &shown).await, None);
+    pair.sandbox(&format!("rm {HOOK}; mkdir {HOOK}; echo evil >{HOOK}/x"));
+    assert_eq!(pair.pull_reviewed(&[HOOK], &shown).await, None);
+    pair.sandbox(&format!("rm -r {HOOK}; echo fine >{HOOK}; echo 1 >a"));
+    assert_eq!(pair.pull_reviewed(&[HOOK], &shown).await.unwrap(), [format!("created {HOOK}")]);
+    assert_eq!(pair.host("cat .husky/* a | xargs"), "fine 0");
+}
+
+#[tokio::test]
+async fn a_held_file_is_shown_however_many_others_there_are() {
+    let mut pair = Pair::new("mkdir zz").await;
+    pair.sandbox("seq 1600 | xargs touch; echo evil >zz/.envrc");
+    let files = &pair.review().await["files"];
+    assert_eq!(
+        (&*outline(files)[0], &files["more"]),
+        ("zz/.envrc created held +evil", &json!(101))
+    );
+}
