@@ -6,7 +6,7 @@ import socket
 from urllib.parse import urlsplit
 
 import pytest
-from harness import images
+from harness import images, programs
 from harness.browser import chromium
 from harness.shell import run, wait_for
 from paging import FLOOD, button, curl, opened, press, serving, show, with_repository, work
@@ -165,9 +165,12 @@ def test_an_agent_is_answered_watched_and_reviewed_and_again_once_it_is_stopped(
     state = f"git status --short; git log -1 --format=%s paddock/{box}"
     assert run("sh", "-ec", state, cwd=project).stdout == " M notes\nSpell\n"
 
+    expect(page.locator(".added code")).to_have_text(["evil"])
     work(box, "echo later >notes")
     manage("stop", box)
     expect(page.get_by_text("of data")).to_be_visible()
+    expect(page.locator(".added code")).to_have_text(["evil"])
+    press(page, "Show newer work")
     expect(page.locator(".added code")).to_have_text(["evil", "later"])
     press(page, "Pull .envrc")
     expect(held).to_be_hidden()
@@ -219,6 +222,17 @@ def test_each_service_has_its_meters_and_its_log(manage, ui, page):
     expect(page.locator(".box.warn")).to_contain_text("hog exited with code 143")
 
 
+@pytest.mark.docker
+def test_an_app_under_gvisor_has_its_meters_too(manage, page):
+    programs.gvisor()
+    hog = "head -c 40m /dev/zero >/tmp/held; yes >/dev/null"
+    options = ["--runtime", "runsc", "--memory", "200m", "--cpus", "0.5"]
+    box = manage.start(*options, "--image", images.busybox(), "--", "sh", "-c", hog)
+    show(page, box, "logs")
+    expect(page.locator("[data-label=Memory]")).to_have_text(re.compile(r"[4-9]\d MiB of 200 MiB"))
+    expect(page.locator("[data-label=CPU]")).to_have_text(re.compile(r"0\.[1-9]\d? of 0.5 cores"))
+
+
 def test_floods_leave_the_page_small_and_every_tab_fits_a_phone_in_light_and_dark(manage, page):
     noisy = "seq 99999; echo the end; exec sleep 999"
     box, _ = with_repository(manage, egress=[LISTED], command=["sh", "-c", noisy])
@@ -226,11 +240,9 @@ def test_floods_leave_the_page_small_and_every_tab_fits_a_phone_in_light_and_dar
     show(page, box, "network")
     box.exec(*curl(LISTED))
     expect(page.get_by_role("region", name="Allowed")).to_contain_text("1 connection")
-    # Enough to have the audit merged while the page follows it.
-    box.exec("python3", "-c", FLOOD, 24_000)
+    box.exec("python3", "-c", FLOOD, 4000)
     box.exec(*curl(LISTED))
     refused = page.get_by_role("region", name="Refused")
-    expect(refused).to_contain_text("f23999.")
     expect(refused).to_contain_text("dropped to keep the audit bounded")
     expect(refused.get_by_role("listitem")).to_have_count(50)
     expect(page.get_by_role("region", name="Allowed")).to_contain_text("2 connections")

@@ -145,7 +145,7 @@ def test_an_apps_page_can_neither_frame_nor_open_nor_rename_ours(box, ui, page, 
 
 def test_an_apps_cookies_do_not_lock_the_user_out(box, page, app):
     app.evaluate("for (let n = 0; n < 50; n++) document.cookie = `c${n}=${'x'.repeat(4000)}`")
-    assert len(page.context.cookies()) == 50
+    wait_for(lambda: len(page.context.cookies()) == 50, "the cookies")
     page.reload()
     expect(page.get_by_role("link", name=box.name)).to_be_visible()
 
@@ -176,13 +176,16 @@ def test_the_policy_stops_markup_scripts_and_other_origins(ui, box, app):
 def test_the_apps_text_stays_text(box, page):
     quoted = shlex.quote(MARKUP)
     commit = f"git add .; git -c user.name={quoted} commit -qm {quoted}"
-    work(box, f"echo {quoted} >{quoted}; {commit}; printf 'a\\342\\200\\256b\\n' >notes")
+    work(
+        box,
+        f"echo {quoted} >{quoted}; {commit}; printf 'a\\342\\200\\256b\\rc\\357\\270\\201\\n' >notes",
+    )
     request = b"CONNECT <b>x</b>.lab.example:443 HTTP/1.1\r\n\r\n"
     ask = f"import socket; s = socket.create_connection(('egress', 3128)); s.send({request!r})"
     box.exec("python3", "-c", f"{ask}; s.recv(9)")
     signs = {
-        "logs": [MARKUP, r"\u{202e}\u{200b}"],
-        "changes": [f"{MARKUP}created", f"+{MARKUP}", r"a\u{202e}b"],
+        "logs": [MARKUP, r"\u{202e}⟨U+200B⟩"],
+        "changes": [f"{MARKUP}created", f"+{MARKUP}", "a⟨U+202E⟩b⟨CR⟩c⟨U+FE01⟩"],
         "network": ["bad request"],
     }
     for tab, texts in signs.items():

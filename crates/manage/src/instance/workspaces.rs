@@ -186,7 +186,7 @@ impl Instance {
         written.context("cannot store the workspace's baseline")
     }
 
-    fn is_running(&self, service: Option<&ServiceName>) -> bool {
+    pub(crate) fn is_running(&self, service: Option<&ServiceName>) -> bool {
         self.app(service).is_ok_and(|app| app.running)
     }
 }

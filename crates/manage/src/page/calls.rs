@@ -1,19 +1,18 @@
 //! All that the page can ask. Each call does what a command does, by the same functions.
 
-use std::path::PathBuf;
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use backend::SharedBackend;
 use config::hosts;
 use config::settings::grants;
-use model::spec::{InstanceName, ServiceName, Span};
+use model::spec::{InstanceName, Span};
 use report::text;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use tokio_util::sync::CancellationToken;
 
 use super::logs::{Logs, LogsQuery};
 use super::looks::Seen;
 use super::overview::Overview;
+use super::review::{self, PullRequest, ReviewQuery};
 use super::traffic::{TrafficFeeds, TrafficQuery};
 use crate::instance::{self, HostAction, Instance};
 use crate::{status, verify};
@@ -22,43 +21,17 @@ use crate::{status, verify};
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub(super) enum Call {
     Instances {},
-    Condition {
-        of: Seen,
-    },
-    Grants {
-        of: Seen,
-    },
+    Condition { of: Seen },
+    Grants { of: Seen },
     Traffic(TrafficQuery),
     Logs(LogsQuery),
-    Review {
-        of: Seen,
-        service: Option<ServiceName>,
-    },
-    Verify {
-        name: InstanceName,
-    },
-    Allow {
-        name: InstanceName,
-        host: String,
-    },
-    Revoke {
-        name: InstanceName,
-        host: String,
-    },
-    Extend {
-        name: InstanceName,
-        by: Span,
-    },
-    Stop {
-        name: InstanceName,
-    },
-    /// All that a review showed, or with a path one held file.
-    Pull {
-        name: InstanceName,
-        service: Option<ServiceName>,
-        path: Option<PathBuf>,
-        digest: String,
-    },
+    Review(ReviewQuery),
+    Verify { name: InstanceName },
+    Allow { name: InstanceName, host: String },
+    Revoke { name: InstanceName, host: String },
+    Extend { name: InstanceName, by: Span },
+    Stop { name: InstanceName },
+    Pull(PullRequest),
 }
 
 pub(super) struct Calls {
@@ -74,8 +47,8 @@ impl Calls {
         Self { backend, overview, traffic, logs }
     }
 
-    /// Returns JSON.
-    pub(super) async fn perform(&self, call: Call) -> Result<String> {
+    /// Returns JSON. `left` is cancelled when nobody waits for that any more.
+    pub(super) async fn perform(&self, call: Call, left: &CancellationToken) -> Result<String> {
         let backend = &self.backend;
         match call {
             Call::Instances {} => reply(self.overview.list(backend).await?),
@@ -86,7 +59,7 @@ impl Calls {
             }
             Call::Traffic(query) => reply(self.traffic.answer(backend, query).await?),
             Call::Logs(query) => reply(self.logs.answer(backend, query).await?),
-            Call::Review { of, service } => review(&*of.look(backend).await?, service).await,
+            Call::Review(query) => reply(review::of(backend, query, left).await?),
             Call::Verify { name } => {
                 reply(verify::run(&Instance::find(backend, &name).await?, false).await?)
             }
@@ -97,14 +70,7 @@ impl Calls {
                 reply(format!("{name} now runs for {}", text::duration(left)))
             }
             Call::Stop { name } => reply(instance::stop(backend, &name).await?.words(&name)),
-            Call::Pull { name, service, path, digest } => {
-                let (instance, _lock) = Instance::lock(backend, &name).await?;
-                let instance = instance.existing()?;
-                let opened = instance.open_pull(service.as_ref(), path.as_slice()).await?;
-                let changes = instance.apply_pull(opened, Some(&digest)).await?;
-                let lines = [changes.lines(), changes.whereabouts()].concat();
-                reply(json!({"is_complete": changes.is_complete(), "lines": lines}))
-            }
+            Call::Pull(request) => reply(review::pull(backend, request).await?),
         }
     }
 
@@ -121,19 +87,6 @@ impl Calls {
         let before = instance.change_hosts(&[host.clone()].into(), action).await?;
         reply(before.words(&host, action).unwrap_or_else(|warning| warning))
     }
-}
-
-/// `null` where there is no workspace to pull from.
-async fn review(instance: &Instance, service: Option<ServiceName>) -> Result<String> {
-    let record = if instance.is_one_off() { None } else { Some(instance.record().await?) };
-    let Some((folder, layouts)) = record.and_then(|it| Some((it.spec.workspace?, it.layouts)))
-    else {
-        return reply(());
-    };
-    let service = service.or(layouts.keys().next().cloned()).context("it has no service")?;
-    let review = instance.open_pull(Some(&service), &[]).await?.pull.review().await?;
-    let (folder, services) = (folder.display().to_string(), Vec::from_iter(layouts.keys()));
-    reply(json!({"folder": folder, "service": service, "services": services, "review": review}))
 }
 
 fn reply(value: impl Serialize) -> Result<String> {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use backend::{Lock, SharedBackend};
-use model::spec::InstanceName;
+use model::spec::{InstanceName, ServiceName};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
@@ -37,11 +37,21 @@ pub(super) struct Busy;
 impl Seen {
     /// It is [`Busy`] if it has changed since.
     pub(super) async fn look(&self, backend: &SharedBackend) -> Result<Look> {
+        self.look_into(backend, None).await
+    }
+
+    /// The same for the files of one service, or of any that runs.
+    pub(super) async fn look_into(
+        &self,
+        backend: &SharedBackend,
+        service: Option<&ServiceName>,
+    ) -> Result<Look> {
         let (began, mut turn) = (Instant::now(), None);
         loop {
             let instance = Instance::find(backend, &self.name).await?;
             ensure!(revision(&instance) == self.revision, Busy);
-            if instance.has_running_app() || turn.is_some() {
+            let runs = service.map_or(instance.has_running_app(), |_| instance.is_running(service));
+            if runs || turn.is_some() {
                 return Ok(Look { instance, _turn: turn });
             }
             turn = backend.try_lock(&self.name.project()).await?;

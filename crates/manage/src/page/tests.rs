@@ -8,8 +8,11 @@ use config::settings::StartRequest;
 use report::error;
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tokio::task::LocalSet;
 
+use super::Server;
 use super::calls::Calls;
 use super::looks::Busy;
 use crate::launch;
@@ -31,7 +34,7 @@ impl Page {
     }
 
     async fn attempt(&self, call: Value) -> anyhow::Result<Value> {
-        Ok(self.calls.perform(serde_json::from_value(call)?).await?.parse()?)
+        Ok(self.calls.perform(serde_json::from_value(call)?, &Default::default()).await?.parse()?)
     }
 
     async fn ask(&self, call: Value) -> Value {
@@ -103,4 +106,34 @@ async fn no_helper_is_made_for_an_instance_that_a_command_is_changing() {
         assert!(page.is_busy(&stopped).await);
     };
     LocalSet::new().run_until(test).await;
+}
+
+#[tokio::test]
+async fn strangers_who_hold_connections_open_push_out_only_each_other() {
+    let server = Server::bind(Fake::default().shared(), None).await.unwrap();
+    let (address, url) = (server.listener.local_addr().unwrap(), server.url());
+    let body = r#"{"instances": {}}"#;
+    let request = format!(
+        "POST /call HTTP/1.1\r\nHost: {address}\r\nOrigin: http://{address}\r\n\
+         Authorization: Bearer {}\r\nContent-Length: {}\r\n\r\n{body}",
+        url.split_once("#token=").unwrap().1,
+        body.len(),
+    );
+    let is_answered = async |client: &mut TcpStream| {
+        let mut answer = Vec::new();
+        client.write_all(request.as_bytes()).await.unwrap();
+        while !answer.ends_with(b"[]") && client.read_buf(&mut answer).await.unwrap() > 0 {}
+        answer.starts_with(b"HTTP/1.1 200")
+    };
+    let test = async {
+        let connect = async || TcpStream::connect(address).await.unwrap();
+        let (mut ours, mut strangers) = (connect().await, Vec::new());
+        assert!(is_answered(&mut ours).await);
+        for _ in 0..100 {
+            strangers.push(connect().await);
+        }
+        assert!(is_answered(&mut connect().await).await && is_answered(&mut ours).await);
+        assert_eq!(strangers[0].read(&mut [0]).await.unwrap(), 0);
+    };
+    LocalSet::new().run_until(server.serve_until(test)).await;
 }

@@ -17,8 +17,9 @@ use crate::review::{
 };
 
 const MAX_COMMITS: usize = 200;
+const MAX_READ: usize = 64 << 20;
 
-/// By object, those that the budget let be read. `None` is not text.
+/// By object, those that there was room for. `None` is not text.
 type Texts = HashMap<String, Option<String>>;
 
 impl Arrival {
@@ -48,7 +49,7 @@ impl Arrival {
         };
         let (whole, each) = (shown(""), Vec::from_iter(log.iter().map(|[id, ..]| shown(id))));
         let all = [&whole].into_iter().chain(&each).flat_map(|(touches, _)| touches).copied();
-        let texts = read(survey, all, budget).await?;
+        let texts = read(survey, all).await?;
 
         let mut list = async |(touches, more): (Vec<&Touch>, usize)| {
             let mut shown = Vec::new();
@@ -102,11 +103,7 @@ impl Touch {
     }
 }
 
-async fn read<'a>(
-    survey: &Survey,
-    touches: impl Iterator<Item = &'a Touch>,
-    budget: &mut Budget,
-) -> Result<Texts> {
+async fn read<'a>(survey: &Survey, touches: impl Iterator<Item = &'a Touch>) -> Result<Texts> {
     let (mut texts, mut wanted, mut seen) = (Texts::new(), Vec::new(), BTreeSet::new());
     let blobs = touches.flat_map(Touch::versions).filter(|it| ![ABSENT, SUBMODULE].contains(&it.0));
     let blobs = Vec::from_iter(blobs.map(|it| it.1).filter(|blob| seen.insert(*blob)));
@@ -115,11 +112,13 @@ async fn read<'a>(
     };
     let names = lines(&mut blobs.iter().copied());
     let sizes = survey.git.feed(&["cat-file", "--batch-check=%(objectsize)"], names.as_bytes());
+    let mut room = MAX_READ;
     for (blob, size) in blobs.into_iter().zip(as_text(&sizes.await?).lines()) {
         let size: usize = size.parse().context("a commit's file is missing")?;
         if size as u64 > MAX_TEXT {
             texts.insert(blob.to_owned(), None);
-        } else if budget.read(size) {
+        } else if size <= room {
+            room -= size;
             wanted.push((blob, size));
         }
     }

@@ -1,6 +1,6 @@
 //! `pull`: the commits to their refs, and the uncommitted work to the working tree.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::{Error, Result, ensure};
@@ -14,12 +14,12 @@ use super::uncommitted::Uncommitted;
 use crate::changes::Changes;
 use crate::git::runner::NoGit;
 use crate::guard::Protection;
-use crate::host_side::{GitShare, PendingChanges};
+use crate::host_side::{GitShare, HostSide, PendingChanges};
 use crate::mirror;
 use crate::receive::diff::{self, Detail};
 use crate::receive::plan::ApplyPlan;
-use crate::review::files::Holds;
-use crate::review::{self, Budget, Outdated, Review, Work};
+use crate::review::files::{Holds, Lister};
+use crate::review::{Budget, Outdated, Review, Tips};
 use crate::store::{MovedRef, RecordKind};
 use crate::tree::baseline::TransferSide;
 use crate::tree::folder::HostFolder;
@@ -33,6 +33,8 @@ struct RepositoryPull {
     survey: Survey,
     landing: Landing,
     uncommitted: Uncommitted,
+    /// The paths of its withdrawals.
+    withdrawn: HashSet<String>,
 }
 
 /// All that git has to say in one pull.
@@ -52,20 +54,27 @@ impl Exchange<'_> {
         reviewed: Option<&str>,
     ) -> Result<Changes> {
         let (mut git, pending) = self.prepare_pull(selection).await?;
-        ensure!(reviewed.is_none_or(|it| it == self.work(&git, &pending).digest("")), Outdated);
-        for mut repository in std::mem::take(&mut git.repositories) {
-            match self.land(&mut repository).await {
-                Ok(()) => git.repositories.push(repository),
-                Err(why) => git.fail(&repository.survey.place.git_folder, &why),
-            }
-        }
         let before = {
             let baseline = &self.mirror.host().baseline;
             let admitted = pending.incoming.admitted.iter();
             Vec::from_iter(admitted.map(|path| (path.clone(), baseline.content(path).cloned())))
         };
-        let apply = self.mirror.blocking(|host| host.apply(pending, RecordKind::Transfer));
-        let mut changes = apply.await?;
+        git.share_withdrawals(&mut self.mirror.host().git_share);
+        let (mut plan, folder) = self.mirror.blocking(|host| host.plan_to_apply(pending)).await?;
+        ensure!(reviewed.is_none_or(|it| it == git.tips().digest_of_plan(&plan)), Outdated);
+        for mut repository in std::mem::take(&mut git.repositories) {
+            if let Err(why) = self.land(&mut repository).await {
+                git.fail(&repository.survey.place.git_folder, &why);
+                // No branch has these files.
+                let kept = &repository.withdrawn;
+                plan.steps.retain(|path, step| !(step.is_withdrawal && kept.contains(path)));
+            } else {
+                git.repositories.push(repository);
+            }
+        }
+        let apply =
+            move |host: &mut HostSide| Ok(host.carry_out(plan, &folder, RecordKind::Transfer));
+        let mut changes = self.mirror.blocking(apply).await?;
         {
             let host = &mut *self.mirror.host();
             host.git_share = GitShare::default();
@@ -108,15 +117,14 @@ impl Exchange<'_> {
     /// The same as data, with the files that would stay behind.
     pub(crate) async fn review(mut self) -> Result<Review> {
         let (mut git, pending) = self.prepare_pull(Selection::default()).await?;
-        let (work, holds) = (self.work(&git, &pending), Holds::of(&pending.incoming));
-        let digest = work.digest("");
-        let (mut plan, folder) = self.plan_only(&mut git, pending).await?;
+        let (tips, holds) = (git.tips(), Holds::of(&pending.incoming));
+        let (plan, folder) = self.plan_only(&mut git, pending).await?;
         let files = tokio::task::spawn_blocking(move || {
-            let mut budget = Budget::new();
-            let files = review::files::list(&mut plan, &folder, &holds, &work, &mut budget);
-            (files, plan.forecast(), budget)
+            let (digest, mut budget) = (tips.digest_of_plan(&plan), Budget::new());
+            let files = Lister { plan, folder, holds, tips }.list(&mut budget);
+            (digest, files, budget)
         });
-        let (files, mut changes, mut budget) = files.await?;
+        let (digest, (files, mut changes), mut budget) = files.await?;
         let mut branches = Vec::new();
         for RepositoryPull { survey, landing, .. } in &git.repositories {
             for arrival in &landing.arrivals {
@@ -127,19 +135,12 @@ impl Exchange<'_> {
         Ok(Review::new(digest, branches, files, &changes))
     }
 
-    fn work(&self, git: &GitPull, pending: &PendingChanges) -> Work {
-        let arrivals = git.repositories.iter().flat_map(|it| &it.landing.arrivals);
-        Work::of(arrivals.map(|it| &it.report), pending, &self.mirror.host().baseline)
-    }
-
     async fn plan_only(
         &self,
         git: &mut GitPull,
         pending: PendingChanges,
     ) -> Result<(ApplyPlan, HostFolder)> {
-        for RepositoryPull { uncommitted, .. } in &mut git.repositories {
-            self.mirror.host().git_share.withdrawals.append(&mut uncommitted.withdrawals);
-        }
+        git.share_withdrawals(&mut self.mirror.host().git_share);
         let plan = self.mirror.blocking(|host| {
             let folder = HostFolder::open(&host.root)?;
             Ok((host.plan(pending, &folder)?, folder))
@@ -182,7 +183,7 @@ impl Exchange<'_> {
         let large_files = place.git_file("lfs/objects");
         match self.plan_repository(place, sides, selection).await {
             Ok(repository) => {
-                let RepositoryPull { survey, landing, uncommitted } = &repository;
+                let RepositoryPull { survey, landing, uncommitted, .. } = &repository;
                 uncommitted.divide((survey, sides), landing, selection, share);
                 let (baseline, memory) =
                     (&mut self.mirror.host().baseline, self.memory.of(&folder));
@@ -222,11 +223,12 @@ impl Exchange<'_> {
         }
         let uncommitted =
             Uncommitted::plan((&survey, sides), &landing, self.memory, selection).await?;
-        Ok(RepositoryPull { survey, landing, uncommitted })
+        let withdrawn = uncommitted.withdrawals.iter().map(|it| it.path.clone()).collect();
+        Ok(RepositoryPull { survey, landing, uncommitted, withdrawn })
     }
 
     async fn land(&mut self, repository: &mut RepositoryPull) -> Result<()> {
-        let RepositoryPull { survey, landing, uncommitted } = repository;
+        let RepositoryPull { survey, landing, .. } = repository;
         if !landing.moves.is_empty() {
             survey.git.keep_objects().await?;
             survey.git.move_refs(&landing.moves, "manage pull").await?;
@@ -234,7 +236,6 @@ impl Exchange<'_> {
         let folder = &survey.place.folder;
         landing.landed.iter().for_each(|tip| self.memory.of(folder).add_landed(tip));
         let share = &mut self.mirror.host().git_share;
-        share.withdrawals.append(&mut uncommitted.withdrawals);
         let moves = landing.moves.drain(..);
         share.moved_refs.extend(moves.map(|step| MovedRef { repository: folder.clone(), step }));
         Ok(())
@@ -242,6 +243,16 @@ impl Exchange<'_> {
 }
 
 impl GitPull {
+    fn tips(&self) -> Tips {
+        Tips::of(self.repositories.iter().flat_map(|it| &it.landing.arrivals).map(|it| &it.report))
+    }
+
+    fn share_withdrawals(&mut self, share: &mut GitShare) {
+        for RepositoryPull { uncommitted, .. } in &mut self.repositories {
+            share.withdrawals.append(&mut uncommitted.withdrawals);
+        }
+    }
+
     fn fail(&mut self, git_folder: &str, why: &Error) {
         let why = error::describe(why).replace('\n', "; ");
         self.failures.insert(git_folder.to_owned(), format!("its commits did not come: {why}"));

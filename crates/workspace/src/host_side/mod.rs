@@ -164,11 +164,19 @@ impl HostSide {
     }
 
     pub(super) fn apply(&mut self, pending: PendingChanges, kind: RecordKind) -> Result<Changes> {
+        let (plan, folder) = self.plan_to_apply(pending)?;
+        Ok(self.carry_out(plan, &folder, kind))
+    }
+
+    /// No other transfer writes to the folder until that is dropped.
+    pub(super) fn plan_to_apply(
+        &mut self,
+        pending: PendingChanges,
+    ) -> Result<(ApplyPlan, HostFolder)> {
         let folder = HostFolder::open(&self.root)?;
         folder.lock();
         pending.scan.leftovers.iter().for_each(|path| folder.discard(path));
-        let plan = self.plan(pending, &folder)?;
-        Ok(self.carry_out(plan, &folder, kind))
+        Ok((self.plan(pending, &folder)?, folder))
     }
 
     pub(super) fn carry_out(

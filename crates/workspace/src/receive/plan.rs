@@ -10,7 +10,7 @@ use crate::store::{UndoEntry, Version};
 use crate::tree::baseline::{Baseline, Content, TransferSide};
 use crate::tree::buffer::FileBuffer;
 use crate::tree::folder::HostFolder;
-use crate::tree::listing::{Stamp, TreeListing, parents};
+use crate::tree::listing::{NodeKind, Stamp, TreeListing, parents};
 
 /// What to do on the host.
 pub(crate) struct ApplyPlan {
@@ -45,7 +45,14 @@ impl ApplyPlan {
             let node = sandbox.get(&path);
             let (mode, stamp) = (node.map_or(0, |node| node.mode), sandbox.stamp(&path));
             let modified = stamp.map_or(0, |stamp| stamp.1);
-            let Some(new) = plan.buffer.version_of(&path, sandbox) else { continue };
+            let new = match (node.map(|node| &node.kind), plan.buffer.get(&path)) {
+                (None, _) => None,
+                (Some(NodeKind::Folder), _) => Some(Content::Folder),
+                (Some(NodeKind::Link(target)), _) => Some(Content::Link(target.clone())),
+                (Some(_), Some(piece)) => Some(piece.content.clone()),
+                // It vanished after it was listed.
+                (Some(_), None) => continue,
+            };
             if mode & 0o6000 != 0 && new != Some(Content::Folder) {
                 plan.problems.skip(&path, "only its setuid or setgid bit, which never comes back");
             }
@@ -110,6 +117,12 @@ impl ApplyPlan {
             plan.spare_occupied_folders(baseline, host);
         }
         plan
+    }
+
+    /// The files and links that it changes, each with its old and its new version.
+    pub(crate) fn written(&self) -> impl Iterator<Item = (&str, [Option<&Content>; 2])> {
+        let steps = self.steps.iter().map(|(path, step)| (path.as_str(), step.files_or_links()));
+        steps.filter(|(_, versions)| *versions != [None, None])
     }
 
     /// The report as it will be if every step succeeds.

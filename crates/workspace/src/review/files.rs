@@ -1,14 +1,22 @@
 //! The uncommitted changes of a review: those that a pull applies, and those that it leaves.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::io;
 
-use super::{Budget, ByName, Caution, CautionKind, Diff, FileList, FileReview, Work};
+use super::{Budget, ByName, Caution, CautionKind, Diff, FileList, FileReview, Tips};
+use crate::changes::Changes;
 use crate::receive::diff::{git_mode, text};
 use crate::receive::incoming::{A_LOGIN, IncomingChanges};
 use crate::receive::plan::ApplyPlan;
 use crate::tree::baseline::Content;
 use crate::tree::folder::HostFolder;
+
+pub(crate) struct Lister {
+    pub(crate) plan: ApplyPlan,
+    pub(crate) folder: HostFolder,
+    pub(crate) holds: Holds,
+    pub(crate) tips: Tips,
+}
 
 /// What the guard found, which a plan keeps only in the words of a command line.
 pub(crate) struct Holds {
@@ -33,92 +41,87 @@ impl Holds {
     }
 }
 
-/// Takes out of the plan's problems those that the list now tells.
-pub(crate) fn list(
-    plan: &mut ApplyPlan,
-    folder: &HostFolder,
-    holds: &Holds,
-    work: &Work,
-    budget: &mut Budget,
-) -> FileList {
-    let left = plan.unapplied.iter().filter(|(path, _)| !plan.steps.contains_key(*path));
-    let left = left.filter(|(_, entry)| entry.has_file_or_link()).map(|(path, _)| path);
-    let applied = plan.steps.iter().filter(|(_, step)| step.files_or_links() != [None, None]);
-    let mut paths = Vec::from_iter(left.chain(applied.map(|(path, _)| path)).cloned());
-    let more = budget.cut(&mut paths);
+impl Lister {
+    /// The files that would be written, and those that would not. The report has the other problems.
+    pub(crate) fn list(self, budget: &mut Budget) -> ([FileList; 2], Changes) {
+        let plan = &self.plan;
+        let left = plan.unapplied.iter().filter(|(path, _)| !plan.steps.contains_key(*path));
+        let left = left.filter(|(_, entry)| entry.has_file_or_link());
+        let mut left = Vec::from_iter(left.map(|(path, _)| path.clone()));
+        let mut written = Vec::from_iter(plan.written());
+        let more = [budget.cut(&mut written), budget.cut(&mut left)];
 
-    let file = |path: &String| match plan.steps.get(path) {
-        Some(step) => {
-            let versions = step.files_or_links();
+        let behind = left.iter().map(|path| self.left_behind(path, budget)).collect();
+        let written = written.into_iter().map(|(path, versions)| {
+            let step = &plan.steps[path];
             let after = || text(versions[1], || step.read(path, &plan.buffer));
-            let diff = compare(path, versions[0], after, folder, budget);
-            let mut file = FileReview::new(path, versions.map(|it| it.map(git_mode)), diff);
-            if step.is_withdrawal {
-                file.change = "withdrawn";
+            let diff = self.compare(path, versions[0], after, budget);
+            let file = FileReview::new(path, versions.map(|it| it.map(git_mode)), diff);
+            FileReview {
+                change: if step.is_withdrawal { "withdrawn" } else { file.change },
+                ..file
             }
-            file
-        }
-        None => left_behind(path, plan, folder, holds, work, budget),
-    };
-    let shown = paths.iter().map(file).collect();
-    let told = BTreeSet::from_iter(paths.iter().filter(|path| !plan.steps.contains_key(*path)));
-    plan.problems.skipped.retain(|it| !told.contains(&it.path));
-    plan.problems.conflicts.retain(|path| !told.contains(path));
-    FileList { shown, more }
-}
+        });
+        let lists = [(written.collect(), more[0]), (behind, more[1])];
 
-/// It is compared with what the host has now, since that is what it would replace.
-fn left_behind(
-    path: &str,
-    plan: &ApplyPlan,
-    folder: &HostFolder,
-    holds: &Holds,
-    work: &Work,
-    budget: &mut Budget,
-) -> FileReview {
-    let found = folder.look(path).map(|found| found.and_then(|it| it.content));
-    let versions = [found.as_ref().ok().and_then(Option::as_ref), plan.unapplied[path].content()];
-    let [old, new] = versions.map(|it| it.filter(|content| **content != Content::Folder));
-    let diff = if holds.secret.contains(path) || found.is_err() {
-        Diff::Withheld
-    } else {
-        compare(path, old, || text(new, || plan.buffer.read(path)), folder, budget)
-    };
-    let reasons = holds.reasons.get(path).map(|all| all.join("; "));
-    let caution = if plan.problems.conflicts.contains(path) {
-        Caution::new(CautionKind::Conflict, "also changed on the host, whose version stays")
-    } else if plan.problems.held.contains(path) {
-        Caution::new(CautionKind::Held, &reasons.unwrap_or_default())
-    } else {
-        let skipped = plan.problems.skipped.iter().find(|it| it.path == path);
-        let reason = skipped.map(|it| it.reason.clone()).or(reasons);
-        Caution::new(CautionKind::Skipped, &reason.unwrap_or_default())
-    };
-    // A folder's name would bring the held files in it too.
-    let is_offered = caution.kind == CautionKind::Held
-        && matches!(diff, Diff::Lines { .. })
-        && versions[1] != Some(&Content::Folder);
-    FileReview {
-        caution: Some(caution),
-        by_name: is_offered.then(|| ByName { path: path.to_owned(), digest: work.digest(path) }),
-        ..FileReview::new(path, [old, new].map(|it| it.map(git_mode)), diff)
+        let (told, mut changes) = (HashSet::<_>::from_iter(left), self.plan.forecast());
+        changes.skipped.retain(|it| !told.contains(&it.path));
+        changes.conflicts.retain(|path| !told.contains(path));
+        (lists.map(|(shown, more)| FileList { shown, more }), changes)
     }
-}
 
-fn compare(
-    path: &str,
-    old: Option<&Content>,
-    after: impl FnOnce() -> io::Result<Option<String>>,
-    folder: &HostFolder,
-    budget: &mut Budget,
-) -> Diff {
-    let (Ok(before), Ok(after)) = (text(old, || Ok(folder.read(path)?.0)), after()) else {
-        return Diff::Withheld;
-    };
-    let versions = [before.as_deref(), after.as_deref()];
-    if budget.read(versions.iter().flatten().map(|it| it.len()).sum()) {
-        budget.diff(versions)
-    } else {
-        Diff::TooLong
+    /// It is compared with what the host has now, since that is what it would replace.
+    fn left_behind(&self, path: &str, budget: &mut Budget) -> FileReview {
+        let (entry, found) = (&self.plan.unapplied[path], self.folder.look(path));
+        let on_host = found.as_ref().ok().and_then(|found| found.as_ref()?.content.as_ref());
+        let [old, new] =
+            [on_host, entry.content()].map(|it| it.filter(|it| **it != Content::Folder));
+        let diff = if self.holds.secret.contains(path) || found.is_err() {
+            Diff::Withheld
+        } else {
+            self.compare(path, old, || text(new, || self.plan.buffer.read(path)), budget)
+        };
+        let caution = self.caution(path);
+        // A folder's name would also bring what is held in it, and a conflict would not come.
+        let is_offered = caution.kind == CautionKind::Held
+            && matches!(diff, Diff::Lines { .. })
+            && [old, new] == [on_host, entry.content()]
+            && on_host == entry.instead.as_ref();
+        let digest = || self.tips.digest(vec![(path, [old, new])]);
+        FileReview {
+            caution: Some(caution),
+            by_name: is_offered.then(|| ByName { path: path.to_owned(), digest: digest() }),
+            ..FileReview::new(path, [old, new].map(|it| it.map(git_mode)), diff)
+        }
+    }
+
+    fn caution(&self, path: &str) -> Caution {
+        let problems = &self.plan.problems;
+        let reasons = self.holds.reasons.get(path).map(|all| all.join("; "));
+        if problems.conflicts.contains(path) {
+            Caution::new(CautionKind::Conflict, "also changed on the host, whose version stays")
+        } else if problems.held.contains(path) {
+            Caution::new(CautionKind::Held, &reasons.unwrap_or_default())
+        } else {
+            let skipped = problems.skipped.iter().find(|it| it.path == path);
+            let reason = skipped.map(|it| it.reason.clone()).or(reasons);
+            Caution::new(CautionKind::Skipped, &reason.unwrap_or_default())
+        }
+    }
+
+    fn compare(
+        &self,
+        path: &str,
+        old: Option<&Content>,
+        after: impl FnOnce() -> io::Result<Option<String>>,
+        budget: &mut Budget,
+    ) -> Diff {
+        if budget.is_spent() {
+            return Diff::TooLong;
+        }
+        match (text(old, || Ok(self.folder.read(path)?.0)), after()) {
+            (Ok(before), Ok(after)) => budget.diff([before.as_deref(), after.as_deref()]),
+            _ => Diff::Withheld,
+        }
     }
 }

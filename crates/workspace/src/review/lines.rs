@@ -5,12 +5,10 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use similar::{ChangeTag, TextDiff};
 
-use crate::receive::diff::escaped;
-
 const MAX_FILES: usize = 3000;
-const MAX_BYTES: usize = 6 << 20;
-/// Of the versions that are compared.
-const MAX_READ: usize = 64 << 20;
+const MAX_BYTES: usize = 8 << 20;
+/// What a line costs beside its text.
+const LINE_BYTES: usize = 32;
 const MAX_LINES_OF_A_FILE: usize = 10_000;
 const CONTEXT: usize = 3;
 /// After this time a diff is still correct, but may not be the shortest.
@@ -37,7 +35,8 @@ pub(crate) struct Hunk {
     /// Counted from 1.
     old_start: usize,
     new_start: usize,
-    /// Each begins as in a unified diff.
+    /// Each begins as in a unified diff. Control characters are as they are: the page must spell them
+    /// out in a way that no source text has.
     lines: Vec<String>,
 }
 
@@ -46,13 +45,12 @@ pub(crate) struct Hunk {
 pub(crate) struct Budget {
     files: usize,
     bytes: usize,
-    reading: usize,
     time: Duration,
 }
 
 impl Budget {
     pub(crate) fn new() -> Self {
-        Self { files: MAX_FILES, bytes: MAX_BYTES, reading: MAX_READ, time: PATIENCE_FOR_ALL }
+        Self { files: MAX_FILES, bytes: MAX_BYTES, time: PATIENCE_FOR_ALL }
     }
 
     /// Cuts the list to what may still be shown, and returns how many went. Half is kept for later lists.
@@ -62,34 +60,39 @@ impl Budget {
         more
     }
 
-    /// Whether so many more bytes may be read.
-    pub(crate) fn read(&mut self, bytes: usize) -> bool {
-        self.reading.checked_sub(bytes).map(|left| self.reading = left).is_some()
+    /// Whether there is no time for another diff.
+    pub(crate) fn is_spent(&self) -> bool {
+        self.time.is_zero()
     }
 
     /// `None` is a version that is not text.
     pub(crate) fn diff(&mut self, versions: [Option<&str>; 2]) -> Diff {
-        let [Some(before), Some(after)] = versions.map(|it| it.map(escaped)) else {
-            return Diff::Binary;
-        };
+        let [Some(before), Some(after)] = versions else { return Diff::Binary };
+        if self.is_spent() {
+            return Diff::TooLong;
+        }
         let began = Instant::now();
-        let diff =
-            TextDiff::configure().timeout(PATIENCE.min(self.time)).diff_lines(&before, &after);
+        let diff = self.lines([before, after].map(|it| Vec::from_iter(it.split_inclusive('\n'))));
         self.time = self.time.saturating_sub(began.elapsed());
+        diff
+    }
 
+    fn lines(&mut self, [before, after]: [Vec<&str>; 2]) -> Diff {
+        let diff = TextDiff::configure().timeout(PATIENCE).diff_slices(&before, &after);
         let (mut hunks, mut added, mut removed) = (Vec::new(), 0, 0);
         let (mut length, mut bytes) = (0, 0);
         for group in diff.grouped_ops(CONTEXT) {
             let mut lines = Vec::new();
             for change in group.iter().flat_map(|step| diff.iter_changes(step)) {
-                added += usize::from(change.tag() == ChangeTag::Insert);
-                removed += usize::from(change.tag() == ChangeTag::Delete);
-                (length, bytes) = (length + 1, bytes + change.value().len());
+                let (tag, line) = (change.tag(), change.value());
+                added += usize::from(tag == ChangeTag::Insert);
+                removed += usize::from(tag == ChangeTag::Delete);
+                (length, bytes) = (length + 1, bytes + line.len() + LINE_BYTES);
                 if length > MAX_LINES_OF_A_FILE || bytes > self.bytes {
                     return Diff::TooLong;
                 }
-                lines.push(format!("{}{}", change.tag(), change.value().trim_end_matches('\n')));
-                lines.extend(change.missing_newline().then(|| "\\no line break at the end".into()));
+                lines.push(format!("{tag}{}", line.trim_end_matches('\n')));
+                lines.extend((!line.ends_with('\n')).then(|| "\\no line break at the end".into()));
             }
             let [old_start, new_start] =
                 [group[0].old_range(), group[0].new_range()].map(|range| range.start + 1);

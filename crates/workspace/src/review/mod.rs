@@ -1,15 +1,15 @@
-//! What a pull would bring, as data for a page. All of its text is printable, and its size is bounded.
+//! What a pull would bring, as data for a page. Its size is bounded.
 
+mod digest;
 pub(crate) mod files;
 mod lines;
-mod work;
 
 use report::text;
 use serde::Serialize;
 
+pub use self::digest::Outdated;
+pub(crate) use self::digest::Tips;
 pub(crate) use self::lines::{Budget, Diff};
-pub use self::work::Outdated;
-pub(crate) use self::work::Work;
 use crate::changes::Changes;
 use crate::receive::diff::verb;
 
@@ -17,11 +17,13 @@ const MAX_NOTES: usize = 100;
 
 #[derive(Serialize)]
 pub struct Review {
-    /// Stands for all of this work, in [`Pull::apply`](crate::Pull::apply).
+    /// Stands for these refs and files, in [`Pull::apply`](crate::Pull::apply).
     digest: String,
     branches: Vec<BranchReview>,
-    /// What is not committed.
+    /// What is not committed, and would be written.
     files: FileList,
+    /// What would not, each with its caution.
+    left: FileList,
     /// Of whatever else would stay behind.
     notes: Vec<String>,
 }
@@ -46,7 +48,6 @@ pub(crate) struct CommitReview {
     pub(crate) files: FileList,
 }
 
-/// Those with a caution come first.
 #[derive(Default, Serialize)]
 pub(crate) struct FileList {
     pub(crate) shown: Vec<FileReview>,
@@ -93,13 +94,13 @@ impl Review {
     pub(crate) fn new(
         digest: String,
         branches: Vec<BranchReview>,
-        files: FileList,
+        [files, left]: [FileList; 2],
         changes: &Changes,
     ) -> Self {
         let mut notes = changes.problems();
         let more = notes.split_off(notes.len().min(MAX_NOTES)).len();
         notes.extend((more > 0).then(|| format!("and {more} more")));
-        Self { digest, branches, files, notes }
+        Self { digest, branches, files, left, notes }
     }
 }
 

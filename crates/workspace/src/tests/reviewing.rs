@@ -52,26 +52,29 @@ async fn files_that_stay_behind_are_marked_and_no_secret_of_the_hosts_is_shown()
     let mut pair = Pair::new(host).await;
     pair.host("echo mine >both");
     pair.sandbox(
-        r"printf '1\033[2J\r\n' >a; echo theirs >both; rm gone; printf '\0' >binary; printf x >run
+        r"printf '1\033[2J\r2\n' >a; echo theirs >both; rm gone; printf '\0' >binary; printf x >run
         chmod +x run; echo evil | tee .envrc .env .npmrc; seq 20000 >long",
     );
     let review = pair.review().await;
+    let left = [
+        ".env changed skipped withheld",
+        ".envrc created held +evil",
+        ".npmrc changed held withheld",
+        "both changed conflict -mine +theirs",
+    ];
+    let written = [
+        "a changed -0 +1\x1b[2J\r2",
+        "binary created binary",
+        "gone deleted -0",
+        "long created too_long",
+        r"run created executable +x \no line break at the end",
+    ];
     assert_eq!(
-        outline(&review["files"]),
-        [
-            ".env changed skipped withheld",
-            ".envrc created held +evil",
-            ".npmrc changed held withheld",
-            "both changed conflict -mine +theirs",
-            r"a changed -0 +1\u{1b}[2J\r",
-            "binary created binary",
-            "gone deleted -0",
-            "long created too_long",
-            r"run created executable +x \no line break at the end",
-        ]
+        (outline(&review["left"]), outline(&review["files"])),
+        (left.map(Into::into).into(), written.map(Into::into).into())
     );
     assert!(!review.to_string().contains("hunter22"));
-    let files = review["files"]["shown"].as_array().unwrap();
+    let files = review["left"]["shown"].as_array().unwrap();
     assert_eq!(
         Vec::from_iter(files.iter().filter_map(|it| it["by_name"]["path"].as_str())),
         [".envrc"]
@@ -123,7 +126,7 @@ async fn a_pull_brings_what_was_reviewed_or_nothing() {
 async fn a_held_file_comes_as_it_was_shown_whatever_else_changes() {
     const HOOK: &str = ".husky/pre-commit";
     let mut pair = Pair::new(REPOSITORY).await;
-    let digest = |review: Value| review["files"]["shown"][0]["by_name"]["digest"].clone();
+    let digest = |review: Value| review["left"]["shown"][0]["by_name"]["digest"].clone();
     pair.sandbox(&format!("mkdir .husky; echo fine | tee {HOOK} .husky/pre-push"));
     let shown = digest(pair.review().await);
     pair.sandbox(&format!("echo evil >{HOOK}"));
@@ -136,12 +139,40 @@ async fn a_held_file_comes_as_it_was_shown_whatever_else_changes() {
 }
 
 #[tokio::test]
-async fn a_held_file_is_shown_however_many_others_there_are() {
-    let mut pair = Pair::new("mkdir zz").await;
-    pair.sandbox("seq 1600 | xargs touch; echo evil >zz/.envrc");
-    let files = &pair.review().await["files"];
-    assert_eq!(
-        (&*outline(files)[0], &files["more"]),
-        ("zz/.envrc created held +evil", &json!(101))
-    );
+async fn what_was_shown_as_left_behind_does_not_come_when_its_obstacle_goes() {
+    let obstacles = [
+        ("rm a b; truncate -s 3G big", "rm big"),
+        (
+            "echo 1 | tee a b; git commit -qm one --allow-empty; git rev-parse @ >.git/MERGE_HEAD",
+            "rm .git/MERGE_HEAD",
+        ),
+    ];
+    for (work, clear) in obstacles {
+        let mut pair = Pair::new(REPOSITORY).await;
+        pair.sandbox(work);
+        let review = pair.review().await;
+        assert_eq!((outline(&review["left"]).len(), outline(&review["files"]).len()), (2, 0));
+        pair.sandbox(clear);
+        assert_eq!(pair.pull_reviewed(&[], &review["digest"]).await, None, "{work}");
+        assert_eq!(pair.host(STATUS), "");
+    }
+}
+
+#[tokio::test]
+async fn a_file_in_a_held_folders_place_is_not_offered() {
+    let mut pair = Pair::new("mkdir .husky; echo mine >.husky/pre-commit").await;
+    pair.sandbox("rm -r .husky; echo x >.husky");
+    let left = pair.review().await["left"].take();
+    assert_eq!(outline(&left), [".husky created held +x", ".husky/pre-commit deleted held -mine"]);
+    assert_eq!(left["shown"][0]["by_name"], Value::Null);
+}
+
+#[tokio::test]
+async fn neither_list_crowds_out_the_other() {
+    let mut pair = Pair::new("mkdir .husky").await;
+    pair.sandbox("seq 1600 | xargs touch; cd .husky; seq 800 | xargs touch");
+    let review = pair.review().await;
+    let counts =
+        ["files", "left"].map(|it| json!([outline(&review[it]).len(), review[it]["more"]]));
+    assert_eq!(counts, [json!([1500, 100]), json!([750, 50])]);
 }

@@ -11,7 +11,6 @@ use io_tee::TeeReader;
 use sha2::Sha256;
 
 use super::baseline::Content;
-use super::listing::{NodeKind, TreeListing};
 
 /// The most that comes back at once. A sandbox can make a sparse file of any size for free.
 pub(crate) const MAX_BYTES: u64 = 2 << 30;
@@ -91,16 +90,6 @@ impl FileBuffer {
 
     pub(crate) fn get(&self, path: &str) -> Option<&BufferedFile> {
         self.pieces.get(path)
-    }
-
-    /// What the listed side has there, which may be nothing. `None` if it vanished after it was listed.
-    pub(crate) fn version_of(&self, path: &str, listing: &TreeListing) -> Option<Option<Content>> {
-        Some(match listing.get(path).map(|node| &node.kind) {
-            None => None,
-            Some(NodeKind::Folder) => Some(Content::Folder),
-            Some(NodeKind::Link(target)) => Some(Content::Link(target.clone())),
-            Some(_) => Some(self.get(path)?.content.clone()),
-        })
     }
 
     pub(crate) fn read(&self, path: &str) -> io::Result<io::Take<&File>> {

@@ -1,7 +1,7 @@
 // Calls to `manage ui`. The token is kept for this origin and tab alone, and sent only in a header.
 
 const TOKEN = "token";
-/** However slow the answers, asking takes at most a fifth of the time. */
+/** A slow answer is followed by a longer pause: by its own time, or the usual pause, times this. */
 const REST = 4;
 const RETRY = 2000;
 /** Only this origin's tabs hear it. One that was opened from a link has no token of its own. */
@@ -50,12 +50,14 @@ export function shareToken(isValid, onNew) {
  * @template {keyof Calls} Name
  * @param {Name} name
  * @param {Calls[Name][0]} request
+ * @param {AbortSignal} [signal]
  * @returns {Promise<Calls[Name][1]>}
  */
-export async function call(name, request) {
+export async function call(name, request, signal) {
   const response = await fetch("/call", {
     method: "POST",
     credentials: "omit",
+    signal,
     headers: { Authorization: `Bearer ${sessionStorage.getItem(TOKEN)}` },
     body: JSON.stringify({ [name]: request }),
   }).catch(() => {
@@ -77,7 +79,7 @@ export async function call(name, request) {
  * @param {(afresh: boolean) => Promise<T>} how.ask Afresh, unless it is merely time again.
  * @param {(answer: T) => void} how.show
  * @param {(error: CallError | null) => void} how.onOutcome
- * @param {number} how.pause Milliseconds, or `Infinity`.
+ * @param {() => number} how.pause Milliseconds, or `Infinity`.
  * @param {number} [how.hiddenPause]
  * @param {AbortSignal} [how.signal]
  * @returns {(afresh?: boolean) => void} Asks at once, and drops an answer that is on its way.
@@ -89,7 +91,7 @@ export function poll({ ask, show, onOutcome, pause, hiddenPause = Infinity, sign
     if (isAsking || signal?.aborted) return;
     const [began, mine, afresh] = [performance.now(), round, isAfresh];
     const isCurrent = () => mine === round && !signal?.aborted;
-    let next = document.hidden ? hiddenPause : pause;
+    let failure = null;
     [isAsking, isAfresh] = [true, false];
     try {
       const answer = await ask(afresh);
@@ -98,16 +100,17 @@ export function poll({ ask, show, onOutcome, pause, hiddenPause = Infinity, sign
         show(answer);
       }
     } catch (thrown) {
-      const error = asCallError(thrown);
-      if (isCurrent()) onOutcome(error);
+      failure = asCallError(thrown);
+      if (isCurrent()) onOutcome(failure);
       isAfresh ||= afresh;
-      next = error.kind === "failed" ? Math.max(next, RETRY) : RETRY;
     }
     isAsking = false;
     dispatchEvent(new Event("shown"));
+    let next = document.hidden ? hiddenPause : pause();
+    if (failure) next = failure.kind === "failed" ? Math.max(next, RETRY) : RETRY;
+    const rest = REST * Math.min(performance.now() - began, next);
     if (mine !== round) run();
-    else if (next < Infinity)
-      timer = setTimeout(run, Math.max(next, REST * (performance.now() - began)));
+    else if (next < Infinity) timer = setTimeout(run, Math.max(next, rest));
   };
   const now = (afresh = true) => {
     round += 1;

@@ -9,9 +9,13 @@ import { counted } from "./words.js";
 
 const PAUSE = 3000;
 
-/** @param {Subject} subject */
-export function changes({ row, of, signal }) {
-  const { name } = row;
+/**
+ * @param {Subject} subject
+ * @param {AbortSignal} signal
+ * @returns {View}
+ */
+export function changes(subject, signal) {
+  const { name } = subject.row;
   const [status, body] = [
     outcome("Comparing the workspace with your folder…"),
     h("div", { class: "stack" }),
@@ -65,6 +69,7 @@ export function changes({ row, of, signal }) {
   /** @param {Work | null} work */
   const show = (work) => {
     const json = JSON.stringify(work);
+    service = work?.service ?? null;
     newer.hidden = isReplaceable || json === shown;
     if (isReplaceable && json !== shown) {
       shown = json;
@@ -75,21 +80,23 @@ export function changes({ row, of, signal }) {
       };
       fill(
         body,
-        ...(work ? review(work, newer, choose, (key) => pull(work, key)) : [noWorkspace(row)]),
+        ...(work
+          ? review(work, newer, choose, (key) => pull(work, key))
+          : [noWorkspace(subject.row)]),
       );
     }
     isReplaceable &&= !work || isEmpty(work.review);
   };
   // Each look at a service that does not run costs a container.
-  const isLive = !row.one_off && row.services.length > 0 && row.services.every((it) => it.running);
+  const isLive = () => subject.row.services.some((it) => it.running && it.name === service);
   const refresh = poll({
-    ask: () => call("review", { of, service }),
+    ask: () => call("review", { of: subject.of, service }, signal),
     show,
     onOutcome: status.show,
-    pause: isLive ? PAUSE : Infinity,
+    pause: () => (isLive() ? PAUSE : Infinity),
     signal,
   });
-  return h("div", { class: "stack" }, status.node, result, body);
+  return { node: h("div", { class: "stack" }, status.node, result, body), refresh };
 }
 
 /**
@@ -100,13 +107,9 @@ export function changes({ row, of, signal }) {
  * @returns {Child[]}
  */
 function review({ folder, service, services, review }, newer, choose, pull) {
-  const { digest, branches, files, notes } = review;
-  const left = files.shown.filter((file) => file.caution);
-  const applied = { shown: files.shown.filter((file) => !file.caution), more: files.more };
-  const [commits, changed] = [
-    branches.reduce((all, it) => all + commitsOf(it), 0),
-    applied.shown.length + applied.more,
-  ];
+  const { digest, branches, files, left, notes } = review;
+  const commits = branches.reduce((all, it) => all + commitsOf(it), 0);
+  const changed = files.shown.length + files.more;
   const amounts = [
     commits && counted(commits, "commit"),
     changed && counted(changed, "uncommitted file"),
@@ -119,7 +122,9 @@ function review({ folder, service, services, review }, newer, choose, pull) {
   );
   chooser.value = service;
   const canPull = branches.length > 0 || changed > 0;
-  const all = canPull && action("Pull", { class: "primary" }, () => pull({ digest }));
+  const all = canPull && onceSettled(action("Pull", { class: "primary" }, () => pull({ digest })));
+  const unseen = files.more + files.shown.filter((file) => file.diff.kind !== "lines").length;
+  const place = `into ${folder}${unseen ? `. The lines of ${counted(unseen, "file")} are not shown.` : ""}`;
 
   /** @param {FileReview} file */
   const byName = ({ path, by_name }) => {
@@ -135,19 +140,19 @@ function review({ folder, service, services, review }, newer, choose, pull) {
         "div",
         {},
         h("h2", {}, canPull ? `${brings || "A branch"} to pull` : "Nothing to pull"),
-        h("small", {}, `into ${folder}`),
+        h("small", {}, place),
       ),
       h("div", { class: "actions" }, newer, services.length > 1 && chooser, all),
     ),
-    left.length > 0 &&
+    left.shown.length > 0 &&
       section(
         "Left behind by a pull",
         "A held file comes only by its own button or name.",
-        fileList({ shown: left, more: 0 }, byName),
+        fileList(left, byName),
       ),
     ...branches.map(branch),
     changed > 0 &&
-      section("Not committed", "A pull writes these into your folder.", fileList(applied)),
+      section("Not committed", "A pull writes these into your folder.", fileList(files)),
     notes.length > 0 && section("Also", "", h("pre", { class: "card" }, notes.join("\n"))),
   ];
 }
@@ -204,6 +209,6 @@ function commitsOf({ commits, older_commits }) {
 }
 
 /** @param {Review} review */
-function isEmpty({ branches, files }) {
-  return !branches.length && !files.shown.length;
+function isEmpty({ branches, files, left }) {
+  return !branches.length && !files.shown.length && !left.shown.length;
 }

@@ -1,6 +1,7 @@
 // Makes elements. Every string becomes a text node here, and never markup.
 
-const UNSEEN = /[^\P{Cc}\n\t]|[\p{Cf}\p{Zl}\p{Zp}]/gu;
+/** All that has no glyph, but for the one mark that makes a symbol an emoji. */
+const UNSEEN = /(?![\n\t]|(?<=\p{Extended_Pictographic})\uFE0F)[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{DI}]/gu;
 
 /**
  * @template {keyof HTMLElementTagNameMap} Tag
@@ -109,9 +110,13 @@ export function keyed(node, keyOf, make, keepsOrder = false) {
 }
 
 /**
- * Spells out what would be invisible, or would reorder the text around it.
+ * Spells out what would be invisible, or would reorder the text around it. An escape such as `\r` would
+ * pass for source text.
  * @param {string} text
  */
 function visible(text) {
-  return text.replace(UNSEEN, (found) => `\\u{${found.codePointAt(0)?.toString(16)}}`);
+  return text.replace(UNSEEN, (found) => {
+    const number = found.codePointAt(0)?.toString(16).toUpperCase().padStart(4, "0");
+    return found === "\r" ? "⟨CR⟩" : `⟨U+${number}⟩`;
+  });
 }

@@ -4,18 +4,22 @@ import { call, poll } from "./api.js";
 import { fill, h, table } from "./dom.js";
 import { outcome } from "./notices.js";
 
-/** @param {Subject} subject */
-export function grants({ row, of, signal }) {
+/**
+ * @param {Subject} subject
+ * @param {AbortSignal} signal
+ * @returns {View}
+ */
+export function grants(subject, signal) {
   const [status, body] = [
     outcome("Reading its settings…"),
     h("div", { class: "card", hidden: "" }),
   ];
-  const unknown = row.one_off
+  const unknown = subject.row.one_off
     ? "It has no proxy to keep its settings, so only the program that opened it knows them."
     : "It has never finished starting.";
   let shown = "";
-  poll({
-    ask: () => call("grants", { of }),
+  const refresh = poll({
+    ask: () => call("grants", { of: subject.of }, signal),
     show(all) {
       if (shown === JSON.stringify(all)) return;
       [shown, body.hidden] = [JSON.stringify(all), false];
@@ -32,8 +36,8 @@ export function grants({ row, of, signal }) {
       fill(body, table(["Setting", "Granted", "From"], h("tbody", {}, ...rows), "facts"));
     },
     onOutcome: status.show,
-    pause: row.seconds_left === null ? Infinity : 3000,
+    pause: () => (subject.row.seconds_left === null ? Infinity : 3000),
     signal,
   });
-  return h("div", {}, status.node, body);
+  return { node: h("div", {}, status.node, body), refresh };
 }

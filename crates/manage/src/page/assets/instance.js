@@ -11,7 +11,7 @@ import { network } from "./network.js";
 import { verify } from "./verify.js";
 import { bytes, sentence } from "./words.js";
 
-/** @type {Map<string, (subject: Subject) => HTMLElement>} */
+/** @type {Map<string, (subject: Subject, signal: AbortSignal) => View>} */
 const TABS = new Map(Object.entries({ network, changes, logs, grants, verify }));
 /** An instance that has only just changed is most likely about to change again. */
 const SETTLING = 900;
@@ -22,45 +22,47 @@ const SETTLING = 900;
  * @returns {Part<[Row, string]>} It takes the tab's name too.
  */
 export function instance(first, signal) {
-  const [top, panel] = [head(first), h("div", { class: "panel" })];
+  const subject = { row: first, of: { name: first.name, revision: first.revision } };
+  const [top, panel] = [head(subject, signal), h("div", { class: "panel" })];
   const links = [...TABS.keys()].map((tab) =>
     h("a", { href: `#/${first.name}/${tab}` }, sentence(tab)),
   );
   const waiting = links[0].appendChild(h("span", { class: "tag warn" }));
   const tabs = h("nav", { class: "tabs", "aria-label": "Views" }, ...links);
-  let [ofRevision, ofTab] = [new AbortController(), new AbortController()];
-  let [shown, shownTab, latest, since] = ["", "", first.revision, -Infinity];
-  signal.addEventListener("abort", () => [ofRevision.abort(), ofTab.abort()]);
+  /** @type {{name: string, left: AbortController, view: View} | null} */
+  let tab = null;
+  let [latest, since] = [first.revision, 0];
+  signal.addEventListener("abort", () => tab?.left.abort());
   return {
     node: h("div", {}, top.node, tabs, panel),
     show([row, wanted]) {
+      subject.row = row;
+      if (row.revision !== latest) [latest, since] = [row.revision, performance.now()];
+      if (latest !== subject.of.revision && performance.now() - since > SETTLING) {
+        subject.of = { name: row.name, revision: latest };
+        top.refresh();
+        tab?.view.refresh();
+      }
       top.show(row);
       write(waiting, row.waiting ? `${row.waiting} waiting` : "");
-      if (row.revision !== latest) [latest, since] = [row.revision, performance.now()];
-      const isNew = row.revision !== shown && performance.now() - since > SETTLING;
-      if (isNew) {
-        shown = row.revision;
-        ofRevision.abort();
-        ofRevision = new AbortController();
-        top.follow({ row, of: { name: row.name, revision: shown }, signal: ofRevision.signal });
-      }
-      const tab = TABS.has(wanted) ? wanted : "network";
-      if (!isNew && tab === shownTab) return;
-      shownTab = tab;
-      ofTab.abort();
-      ofTab = new AbortController();
-      for (const link of links) link.ariaCurrent = link.hash.endsWith(`/${tab}`) ? "page" : null;
-      const of = { name: row.name, revision: shown };
-      fill(panel, TABS.get(tab)?.({ row, of, signal: ofTab.signal }) ?? null);
+      const name = TABS.has(wanted) ? wanted : "network";
+      if (name === tab?.name) return;
+      tab?.left.abort();
+      const left = new AbortController();
+      tab = { name, left, view: (TABS.get(name) ?? network)(subject, left.signal) };
+      for (const link of links) link.ariaCurrent = link.hash.endsWith(`/${name}`) ? "page" : null;
+      fill(panel, tab.view.node);
     },
   };
 }
 
 /**
- * @param {Row} first
- * @returns {Part<Row> & {follow: (subject: Subject) => void}}
+ * @param {Subject} subject
+ * @param {AbortSignal} signal
+ * @returns {Part<Row> & View}
  */
-function head(first) {
+function head(subject, signal) {
+  const first = subject.row;
   const [state, time, actions] = [stateTag(), timeLeft(" left"), lifeActions(first, ["30m", "2h"])];
   const services = keyed(h("div", { class: "card services" }), (it) => it.name, serviceMeters);
   const [about, stored, trouble] = [h("span"), h("span"), h("div", { class: "box warn" })];
@@ -79,6 +81,16 @@ function head(first) {
     said = lines.join();
   };
   const nothing = { state: null, problems: [], remedies: [], disk_bytes: null };
+  showCondition(nothing);
+  const examine = poll({
+    ask: () => call("condition", { of: subject.of }, signal),
+    show: showCondition,
+    onOutcome(error) {
+      if (error?.kind === "failed") showCondition({ ...nothing, problems: [error.message] });
+    },
+    pause: () => (subject.row.seconds_left === null ? Infinity : 10000),
+    signal,
+  });
   let advice = "";
   const next = h("span");
   return {
@@ -91,7 +103,7 @@ function head(first) {
       trouble,
     ),
     show(row) {
-      state.show(examined ?? row.state);
+      state.show((row.revision === subject.of.revision && examined) || row.state);
       time.show(row);
       actions.show(row);
       write(about, row.images.join(", "));
@@ -102,16 +114,9 @@ function head(first) {
       if (advice !== adviceFor(row)) fill(next, ...withCode(adviceFor(row)));
       advice = adviceFor(row);
     },
-    follow({ row, of, signal }) {
+    refresh() {
       showCondition(nothing);
-      poll({
-        ask: () => call("condition", { of }),
-        show: showCondition,
-        onOutcome: (error) =>
-          error?.kind === "failed" && showCondition({ ...nothing, problems: [error.message] }),
-        pause: row.seconds_left === null ? Infinity : 10000,
-        signal,
-      });
+      examine();
     },
   };
 }

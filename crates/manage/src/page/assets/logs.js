@@ -7,8 +7,12 @@ import { outcome } from "./notices.js";
 const MAX_LINES = 2000;
 const NEAR_THE_END = 24;
 
-/** @param {Subject} subject */
-export function logs({ row, of, signal }) {
+/**
+ * @param {Subject} subject
+ * @param {AbortSignal} signal
+ * @returns {View}
+ */
+export function logs(subject, signal) {
   const status = outcome("Reading the log…");
   const screen = h("div", {
     class: "card log",
@@ -30,7 +34,7 @@ export function logs({ row, of, signal }) {
 
   /** @param {string} chosen */
   const choose = (chosen) => {
-    [service, after] = [chosen || null, null];
+    [service, after, resume.hidden] = [chosen || null, null, true];
     fill(screen);
     refresh();
   };
@@ -51,18 +55,20 @@ export function logs({ row, of, signal }) {
     if (lines.length) toEnd();
   };
   const refresh = poll({
-    ask: async () => (resume.hidden ? call("logs", { of, service, after }) : null),
+    ask: async () => resume.hidden && call("logs", { of: subject.of, service, after }, signal),
     show: (logs) => logs && resume.hidden && show(logs),
     onOutcome: status.show,
-    pause: row.state === "stopped" ? Infinity : 400,
+    pause: () => (subject.row.state === "stopped" ? Infinity : 400),
     signal,
   });
   screen.onscroll = () => {
+    const wasHeld = !resume.hidden;
     resume.hidden = isAtEnd();
+    if (wasHeld && resume.hidden) refresh();
   };
   resume.onclick = () => {
     toEnd();
     screen.focus();
   };
-  return h("div", { class: "stack logs" }, status.node, chooser, screen, resume);
+  return { node: h("div", { class: "stack logs" }, status.node, chooser, screen, resume), refresh };
 }

@@ -93,7 +93,7 @@ const refresh = poll({
     show();
   },
   onOutcome: showConnection,
-  pause: 1000,
+  pause: () => 1000,
   hiddenPause: 10000,
 });
 shareToken(() => hasToken, refresh);

@@ -16,9 +16,13 @@ const SPANS = [
   ["86400", "24 hours"],
 ];
 
-/** @param {Subject} subject */
-export function network({ row, of, signal }) {
-  const { name } = row;
+/**
+ * @param {Subject} subject
+ * @param {AbortSignal} signal
+ * @returns {View}
+ */
+export function network(subject, signal) {
+  const { name } = subject.row;
   const [waiting, reached, refused] = [waitingHosts(name), reachedHosts(name), refusedHosts(name)];
   const span = select("Time shown", SPANS, () => refresh(false));
   const [bars, status, cut] = [
@@ -56,8 +60,10 @@ export function network({ row, of, signal }) {
     "It was started with no hosts, so it has no network at all.",
   );
   const refresh = poll({
-    ask: (afresh) =>
-      call("traffic", { of, span: Number(span.value) || null, search: search.value, afresh }),
+    ask(afresh) {
+      const shown = { span: Number(span.value) || null, search: search.value };
+      return call("traffic", { of: subject.of, afresh, ...shown }, signal);
+    },
     show(traffic) {
       [body.hidden, offline.hidden] = [!traffic.has_proxy, traffic.has_proxy];
       for (const part of [waiting, reached, refused]) part.show(traffic);
@@ -71,11 +77,11 @@ export function network({ row, of, signal }) {
       write(cut, notes.join(" ").trim());
     },
     onOutcome: status.show,
-    pause: row.state === "stopped" ? Infinity : 1000,
+    pause: () => (subject.row.state === "stopped" ? Infinity : 1000),
     signal,
   });
   addEventListener("acted", () => refresh(), { signal });
-  return h("div", {}, status.node, offline, body);
+  return { node: h("div", {}, status.node, offline, body), refresh };
 }
 
 /**

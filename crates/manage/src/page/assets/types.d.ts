@@ -87,7 +87,13 @@ type BranchReview = {
   commits: CommitReview[];
   older_commits: number;
 };
-type Review = { digest: string; branches: BranchReview[]; files: ReviewedFiles; notes: string[] };
+type Review = {
+  digest: string;
+  branches: BranchReview[];
+  files: ReviewedFiles;
+  left: ReviewedFiles;
+  notes: string[];
+};
 type Work = { folder: string; service: string; services: string[]; review: Review };
 
 type Grade = "fail" | "warn" | "pass" | "skipped";
@@ -113,5 +119,7 @@ type Calls = {
 type Child = Node | string | null | false;
 /** A piece of the page that is made once and then kept up to date, so that it keeps the focus. */
 type Part<T> = { node: HTMLElement; show: (value: T) => void };
-/** What a tab shows. The signal ends when the tab is left, or the instance has changed. */
-type Subject = { row: Row; of: Seen; signal: AbortSignal };
+/** The instance that is shown. Both fields are kept up to date. */
+type Subject = { row: Row; of: Seen };
+/** It is refreshed when the instance has changed. */
+type View = { node: HTMLElement; refresh: () => void };

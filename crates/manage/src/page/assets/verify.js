@@ -13,36 +13,44 @@ const GRADES = new Map([
   ["skipped", "tag"],
 ]);
 
-/** @type {Map<string, Promise<Child[]>>} The last report of each revision, since one costs containers. */
-const reports = new Map();
-
-/** @param {Subject} subject */
-export function verify({ row, of }) {
-  if (row.seconds_left === null) {
-    return h("p", { class: "card quiet" }, "Only an instance that runs can be verified.");
-  }
+/**
+ * Only opening the tab, or its button, runs the checks: they take containers.
+ * @param {Subject} subject
+ * @returns {View}
+ */
+export function verify(subject) {
   const [verdict, body] = [h("div"), h("div")];
-  /** @param {boolean} isAfresh */
-  const run = async (isAfresh) => {
-    fill(verdict, h("h2", {}, "Checking its isolation…"));
+  let round = 0;
+  /** @param {string} words */
+  const say = (words) => {
+    round += 1;
+    again.hidden = subject.row.seconds_left === null;
+    fill(
+      verdict,
+      h(
+        "p",
+        { class: "quiet" },
+        again.hidden ? "Only an instance that runs can be verified." : words,
+      ),
+    );
     fill(body);
-    const report = (!isAfresh && reports.get(of.revision)) || check(row.name);
-    reports.set(of.revision, report);
-    const [summary, checks] = await report;
-    // A newer run, or this tab opened anew, has taken its place.
-    if (reports.get(of.revision) !== report || !body.isConnected) return undefined;
+  };
+  const run = async () => {
+    say("Checking its isolation…");
+    const mine = round;
+    const [summary, checks] = again.hidden ? [] : await check(subject.row.name);
+    if (!summary || mine !== round) return undefined;
     fill(verdict, summary);
     fill(body, checks);
     return undefined;
   };
-  run(false);
-  const again = action("Check again", {}, () => run(true));
-  return h(
-    "div",
-    { class: "card" },
-    h("div", { class: "heading" }, verdict, h("div", { class: "actions" }, again)),
-    body,
-  );
+  const again = action("Check again", {}, run);
+  run();
+  const heading = h("div", { class: "heading" }, verdict, h("div", { class: "actions" }, again));
+  return {
+    node: h("div", { class: "card" }, heading, body),
+    refresh: () => say("Its containers have changed since the last check."),
+  };
 }
 
 /**

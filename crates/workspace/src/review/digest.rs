@@ -1,0 +1,34 @@
+//! Ties a pull to the review before it. The app goes on writing, and could swap a file after a look.
+//!
+//! The digest is of what the host would get, and not of what the sandbox has: the app also has a say in
+//! which of its files are held back.
+
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use crate::branches::Branch;
+use crate::receive::plan::ApplyPlan;
+use crate::tree::baseline::Content;
+
+#[derive(Debug, thiserror::Error)]
+#[error("the work has changed since it was reviewed, so nothing was pulled")]
+pub struct Outdated;
+
+/// The refs that a pull would move, and where to.
+pub(crate) struct Tips(String);
+
+impl Tips {
+    pub(crate) fn of<'a>(branches: impl Iterator<Item = &'a Branch>) -> Self {
+        let tips = Vec::from_iter(branches.map(|it| (&it.repository, &it.name, &it.tip)));
+        Self(json!(tips).to_string())
+    }
+
+    pub(crate) fn digest_of_plan(&self, plan: &ApplyPlan) -> String {
+        self.digest(Vec::from_iter(plan.written()))
+    }
+
+    /// For a pull that writes just these paths, each from one version to another.
+    pub(super) fn digest(&self, written: Vec<(&str, [Option<&Content>; 2])>) -> String {
+        format!("{:x}", Sha256::digest(json!((&self.0, written)).to_string()))
+    }
+}
