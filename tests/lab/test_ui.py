@@ -103,7 +103,7 @@ def test_from_an_empty_page_to_a_stop_by_keyboard_and_the_page_ends_with_the_com
         expect(page.get_by_role("dialog")).to_contain_text(f"Stop {box}?")
         for key in keys:
             page.keyboard.press(key)
-        expect(page.get_by_role("dialog")).to_be_hidden()
+        expect(page.locator("dialog")).to_have_count(0)
         expect(page.locator(".state")).to_have_text(state)
     assert status(box)["state"] == "stopped"
 

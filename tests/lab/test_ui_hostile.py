@@ -176,10 +176,7 @@ def test_the_policy_stops_markup_scripts_and_other_origins(ui, box, app):
 def test_the_apps_text_stays_text(box, page):
     quoted = shlex.quote(MARKUP)
     commit = f"git add .; git -c user.name={quoted} commit -qm {quoted}"
-    work(
-        box,
-        f"echo {quoted} >{quoted}; {commit}; printf 'a\\342\\200\\256b\\rc\\357\\270\\201\\n' >notes",
-    )
+    work(box, f"echo {quoted} >{quoted}; {commit}; echo 'a\u202eb\rc\ufe01' >notes")
     request = b"CONNECT <b>x</b>.lab.example:443 HTTP/1.1\r\n\r\n"
     ask = f"import socket; s = socket.create_connection(('egress', 3128)); s.send({request!r})"
     box.exec("python3", "-c", f"{ask}; s.recv(9)")

@@ -219,9 +219,6 @@ async fn gather(instance: &Instance) -> Result<StatusReport> {
     let asks = spec.is_some_and(|spec| spec.ask);
     let described = if asks { instance.describe().await } else { None };
     let waiting = described.map(|it| it.waiting).unwrap_or_default();
-    if !waiting.is_empty() {
-        remedies.insert(format!("`manage egress {} --follow` asks about each host", instance.name));
-    }
     let egress = stored.map(|stored| stored.hosts).unwrap_or_default();
     Ok(StatusReport {
         summary,
@@ -266,6 +263,8 @@ impl StatusReport {
         let mut rows = vec![("name", name.to_string()), ("state", state.to_string())];
         rows.extend(self.problems.iter().map(|problem| ("problem", problem.clone())));
         rows.extend(self.remedies.iter().map(|remedy| ("remedy", remedy.clone())));
+        let asking = format!("`manage egress {name} --follow` asks about each host");
+        rows.extend((!self.waiting.is_empty()).then_some(("remedy", asking)));
         let left = seconds_left
             .map(|left| format!(" ({} left)", text::duration(left)))
             .unwrap_or_default();

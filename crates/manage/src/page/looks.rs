@@ -11,6 +11,9 @@ use backend::{Lock, SharedBackend};
 use model::spec::{InstanceName, ServiceName};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
+use tokio::task::spawn_local;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::instance::Instance;
 
@@ -27,7 +30,7 @@ pub(super) struct Seen {
 
 pub(super) struct Look {
     instance: Instance,
-    _turn: Option<Box<dyn Lock>>,
+    _turn: Option<AbortOnDropHandle<()>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -52,7 +55,7 @@ impl Seen {
             ensure!(revision(&instance) == self.revision, Busy);
             let runs = service.map_or(instance.has_running_app(), |_| instance.is_running(service));
             if runs || turn.is_some() {
-                return Ok(Look { instance, _turn: turn });
+                return Ok(Look { instance, _turn: turn.map(keep) });
             }
             turn = backend.try_lock(&self.name.project()).await?;
             if turn.is_none() {
@@ -69,6 +72,14 @@ impl Deref for Look {
     fn deref(&self) -> &Instance {
         &self.instance
     }
+}
+
+/// A look ends soon by itself. `stop` is told so, or it would leave its containers behind.
+fn keep(lock: Box<dyn Lock>) -> AbortOnDropHandle<()> {
+    AbortOnDropHandle::new(spawn_local(async move {
+        let _cannot_listen = lock.give_way_when_asked(&CancellationToken::new()).await;
+        std::future::pending().await
+    }))
 }
 
 /// It changes when a container is made, starts, ends or goes.

@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use backend::SharedBackend;
 use model::spec::{InstanceName, ServiceName};
 use report::Hint;
 use serde::{Deserialize, Serialize};
-use tokio::time::timeout;
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use workspace::Review;
 
@@ -17,6 +17,8 @@ use crate::instance::Instance;
 
 /// The app can make its git wait without end, and other commands may be waiting for us.
 const PATIENCE: Duration = Duration::from_secs(120);
+/// A helper that is given up between its creation and its start would stay.
+const HELPER_TIME: Duration = Duration::from_secs(15);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -67,12 +69,16 @@ pub(super) async fn of(
     let service = service.or(usual.cloned()).context("it has no service")?;
 
     let review = instance.open_pull(Some(&service), &[]).await?.pull.review();
-    let review = left.run_until_cancelled(timeout(PATIENCE, review)).await;
-    let review = review.context("the page has left")?.map_err(|_| {
-        let waits = format!("`manage pull {} --dry-run` waits longer", instance.name);
-        anyhow!("the comparison took over {} s", PATIENCE.as_secs()).hint(waits)
-    });
-    Ok(Some(Work { folder: folder.display().to_string(), service, services, review: review?? }))
+    let grace = if instance.is_running(Some(&service)) { Duration::ZERO } else { HELPER_TIME };
+    let review = tokio::select! {
+        review = review => review?,
+        () = async { left.cancelled().await; sleep(grace).await } => bail!("the page has left"),
+        () = sleep(PATIENCE) => {
+            let waits = format!("`manage pull {} --dry-run` waits longer", instance.name);
+            return Err(anyhow!("the comparison took over {} s", PATIENCE.as_secs()).hint(waits));
+        }
+    };
+    Ok(Some(Work { folder: folder.display().to_string(), service, services, review }))
 }
 
 pub(super) async fn pull(backend: &SharedBackend, request: PullRequest) -> Result<Pulled> {

@@ -118,10 +118,11 @@ impl Exchange<'_> {
     pub(crate) async fn review(mut self) -> Result<Review> {
         let (mut git, pending) = self.prepare_pull(Selection::default()).await?;
         let (tips, holds) = (git.tips(), Holds::of(&pending.incoming));
+        let guard = self.mirror.host().guard(&pending.scan, &pending.sandbox, false);
         let (plan, folder) = self.plan_only(&mut git, pending).await?;
         let files = tokio::task::spawn_blocking(move || {
             let (digest, mut budget) = (tips.digest_of_plan(&plan), Budget::new());
-            let files = Lister { plan, folder, holds, tips }.list(&mut budget);
+            let files = Lister { plan, folder, guard, holds, tips }.list(&mut budget);
             (digest, files, budget)
         });
         let (digest, (files, mut changes), mut budget) = files.await?;
@@ -244,7 +245,8 @@ impl Exchange<'_> {
 
 impl GitPull {
     fn tips(&self) -> Tips {
-        Tips::of(self.repositories.iter().flat_map(|it| &it.landing.arrivals).map(|it| &it.report))
+        let all = self.repositories.iter();
+        Tips::of(all.map(|it| (it.survey.place.folder.as_str(), &it.landing.moves[..])))
     }
 
     fn share_withdrawals(&mut self, share: &mut GitShare) {

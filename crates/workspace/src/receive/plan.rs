@@ -119,12 +119,6 @@ impl ApplyPlan {
         plan
     }
 
-    /// The files and links that it changes, each with its old and its new version.
-    pub(crate) fn written(&self) -> impl Iterator<Item = (&str, [Option<&Content>; 2])> {
-        let steps = self.steps.iter().map(|(path, step)| (path.as_str(), step.files_or_links()));
-        steps.filter(|(_, versions)| *versions != [None, None])
-    }
-
     /// The report as it will be if every step succeeds.
     pub(crate) fn forecast(self) -> Changes {
         let mut changes = self.problems;

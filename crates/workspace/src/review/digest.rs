@@ -6,7 +6,7 @@
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::branches::Branch;
+use crate::git::refs::RefMove;
 use crate::receive::plan::ApplyPlan;
 use crate::tree::baseline::Content;
 
@@ -18,13 +18,16 @@ pub struct Outdated;
 pub(crate) struct Tips(String);
 
 impl Tips {
-    pub(crate) fn of<'a>(branches: impl Iterator<Item = &'a Branch>) -> Self {
-        let tips = Vec::from_iter(branches.map(|it| (&it.repository, &it.name, &it.tip)));
-        Self(json!(tips).to_string())
+    /// Each repository's, with its folder.
+    pub(crate) fn of<'a>(moves: impl Iterator<Item = (&'a str, &'a [RefMove])>) -> Self {
+        Self(json!(Vec::from_iter(moves.filter(|(_, moves)| !moves.is_empty()))).to_string())
     }
 
     pub(crate) fn digest_of_plan(&self, plan: &ApplyPlan) -> String {
-        self.digest(Vec::from_iter(plan.written()))
+        let steps = plan.steps.iter().map(|(path, step)| {
+            (path.as_str(), [step.old.as_ref().map(|(old, _)| old), step.new.as_ref()])
+        });
+        self.digest(steps.collect())
     }
 
     /// For a pull that writes just these paths, each from one version to another.

@@ -5,39 +5,36 @@ use std::io;
 
 use super::{Budget, ByName, Caution, CautionKind, Diff, FileList, FileReview, Tips};
 use crate::changes::Changes;
+use crate::guard::Guard;
 use crate::receive::diff::{git_mode, text};
-use crate::receive::incoming::{A_LOGIN, IncomingChanges};
+use crate::receive::incoming::IncomingChanges;
 use crate::receive::plan::ApplyPlan;
 use crate::tree::baseline::Content;
 use crate::tree::folder::HostFolder;
+use crate::tree::listing::parents;
 
 pub(crate) struct Lister {
     pub(crate) plan: ApplyPlan,
     pub(crate) folder: HostFolder,
+    pub(crate) guard: Guard,
     pub(crate) holds: Holds,
     pub(crate) tips: Tips,
 }
 
-/// What the guard found, which a plan keeps only in the words of a command line.
+/// Why paths stay behind, which a plan keeps only in the words of a command line.
 pub(crate) struct Holds {
     reasons: HashMap<String, Vec<&'static str>>,
-    /// The host's version of these is for nobody's screen.
-    secret: HashSet<String>,
+    barred: HashSet<String>,
 }
 
 impl Holds {
-    pub(crate) fn of(incoming: &IncomingChanges) -> Self {
-        let IncomingChanges { held, waiting, barred, unseen, .. } = incoming;
+    pub(crate) fn of(IncomingChanges { held, waiting, barred, .. }: &IncomingChanges) -> Self {
         let mut reasons = HashMap::<_, Vec<_>>::new();
         let barring = barred.iter().map(|(path, (_, why))| (path, why));
         for (path, why) in barring.chain(held).chain(waiting) {
             reasons.entry(path.clone()).or_default().push(*why);
         }
-        let logins = held.iter().filter(|(_, why)| **why == A_LOGIN).map(|(path, _)| path);
-        Self {
-            reasons,
-            secret: logins.chain(barred.keys()).chain(unseen.keys()).cloned().collect(),
-        }
+        Self { reasons, barred: barred.keys().cloned().collect() }
     }
 }
 
@@ -48,7 +45,8 @@ impl Lister {
         let left = plan.unapplied.iter().filter(|(path, _)| !plan.steps.contains_key(*path));
         let left = left.filter(|(_, entry)| entry.has_file_or_link());
         let mut left = Vec::from_iter(left.map(|(path, _)| path.clone()));
-        let mut written = Vec::from_iter(plan.written());
+        let written = plan.steps.iter().map(|(path, step)| (path, step.files_or_links()));
+        let mut written = Vec::from_iter(written.filter(|(_, it)| *it != [None, None]));
         let more = [budget.cut(&mut written), budget.cut(&mut left)];
 
         let behind = left.iter().map(|path| self.left_behind(path, budget)).collect();
@@ -76,17 +74,19 @@ impl Lister {
         let on_host = found.as_ref().ok().and_then(|found| found.as_ref()?.content.as_ref());
         let [old, new] =
             [on_host, entry.content()].map(|it| it.filter(|it| **it != Content::Folder));
-        let diff = if self.holds.secret.contains(path) || found.is_err() {
+        let diff = if self.holds.barred.contains(path) || found.is_err() {
             Diff::Withheld
         } else {
             self.compare(path, old, || text(new, || self.plan.buffer.read(path)), budget)
         };
         let caution = self.caution(path);
-        // A folder's name would also bring what is held in it, and a conflict would not come.
+        // A folder's name would also bring what is held in it. A conflict, or a file in the way of
+        // its folder, would keep it from coming alone.
         let is_offered = caution.kind == CautionKind::Held
             && matches!(diff, Diff::Lines { .. })
             && [old, new] == [on_host, entry.content()]
-            && on_host == entry.instead.as_ref();
+            && on_host == entry.instead.as_ref()
+            && !parents(path).filter_map(|it| self.plan.steps.get(it)).any(|it| it.old.is_some());
         let digest = || self.tips.digest(vec![(path, [old, new])]);
         FileReview {
             caution: Some(caution),
@@ -118,6 +118,10 @@ impl Lister {
     ) -> Diff {
         if budget.is_spent() {
             return Diff::TooLong;
+        }
+        // The host's logins are for nobody's screen.
+        if self.guard.concealed(&self.folder, path).is_some() {
+            return Diff::Withheld;
         }
         match (text(old, || Ok(self.folder.read(path)?.0)), after()) {
             (Ok(before), Ok(after)) => budget.diff([before.as_deref(), after.as_deref()]),

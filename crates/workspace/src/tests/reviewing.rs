@@ -109,8 +109,14 @@ async fn commits_are_shown_one_by_one_and_as_a_whole_whatever_their_attributes_s
 async fn a_pull_brings_what_was_reviewed_or_nothing() {
     let mut pair = Pair::new(REPOSITORY).await;
     pair.sandbox("echo 1 >a; git commit -qam one; echo 1 >b");
-    for swap in ["echo 2 >b", "chmod +x b", "touch new", "rm d/c", "git commit -q --amend -m other"]
-    {
+    for swap in [
+        "echo 2 >b",
+        "chmod +x b",
+        "touch new",
+        "mkdir folder",
+        "rm d/c",
+        "git commit -q --amend -m other",
+    ] {
         let review = pair.review().await;
         pair.sandbox(swap);
         assert_eq!(pair.pull_reviewed(&[], &review["digest"]).await, None, "{swap}");
@@ -175,4 +181,21 @@ async fn neither_list_crowds_out_the_other() {
     let counts =
         ["files", "left"].map(|it| json!([outline(&review[it]).len(), review[it]["more"]]));
     assert_eq!(counts, [json!([1500, 100]), json!([750, 50])]);
+}
+
+#[tokio::test]
+async fn a_login_that_the_host_has_gained_since_is_not_shown() {
+    let mut pair = Pair::new("echo registry=https://example.com >.npmrc").await;
+    pair.host("echo _authToken=hunter22 >>.npmrc");
+    pair.sandbox("echo fund=false >>.npmrc");
+    assert_eq!(outline(&pair.review().await["left"]), [".npmrc changed conflict withheld"]);
+}
+
+#[tokio::test]
+async fn a_held_file_that_cannot_come_alone_is_not_offered() {
+    let mut pair = Pair::new("echo 0 >a").await;
+    pair.sandbox("rm a; mkdir a; echo x >a/.envrc");
+    let left = pair.review().await["left"].take();
+    assert_eq!(outline(&left), ["a/.envrc created held +x"]);
+    assert_eq!(left["shown"][0]["by_name"], Value::Null);
 }

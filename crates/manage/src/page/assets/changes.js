@@ -88,12 +88,13 @@ export function changes(subject, signal) {
     isReplaceable &&= !work || isEmpty(work.review);
   };
   // Each look at a service that does not run costs a container.
-  const isLive = () => subject.row.services.some((it) => it.running && it.name === service);
+  const isLive = () =>
+    subject.row.services.some((it) => it.running && (service ?? it.name) === it.name);
   const refresh = poll({
     ask: () => call("review", { of: subject.of, service }, signal),
     show,
     onOutcome: status.show,
-    pause: () => (isLive() ? PAUSE : Infinity),
+    pause: () => (isLive() && shown !== "null" ? PAUSE : Infinity),
     signal,
   });
   return { node: h("div", { class: "stack" }, status.node, result, body), refresh };
@@ -153,7 +154,8 @@ function review({ folder, service, services, review }, newer, choose, pull) {
     ...branches.map(branch),
     changed > 0 &&
       section("Not committed", "A pull writes these into your folder.", fileList(files)),
-    notes.length > 0 && section("Also", "", h("pre", { class: "card" }, notes.join("\n"))),
+    notes.length > 0 &&
+      section("Also left behind", "", h("pre", { class: "card" }, notes.join("\n"))),
   ];
 }
 

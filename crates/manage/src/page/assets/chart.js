@@ -80,7 +80,7 @@ export function chart(spanControl) {
     const older = untimed
       ? `. ${counted(untimed, "older event")} count only in the lists below`
       : "";
-    const all = layers.length ? `${duration(step)} a bar${older}` : "";
+    const all = layers.length ? `Each bar is ${duration(step)}${older}` : "";
     write(caption, picked === null ? all : `${time(picked)} to ${time(picked + 1)}`);
   };
 

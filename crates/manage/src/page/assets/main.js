@@ -19,9 +19,9 @@ const [view, lost] = [h("main"), h("p", { class: "box bad lost", role: "alert", 
 const [waiting, pulse] = [h("a", { class: "tag warn" }), h("small", { class: "pulse" })];
 const home = h(
   "a",
-  { class: "home", href: "#/" },
+  { class: "home", href: "#/", "aria-label": "Paddock" },
   h("img", { src: "/icon.svg", alt: "" }),
-  "Paddock",
+  h("span", {}, "Paddock"),
 );
 const place = h("span", { class: "place" });
 const all = list();
