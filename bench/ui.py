@@ -83,7 +83,8 @@ def cost_of_watching(client: int) -> float:
 
 def fill_audit(box: Instance) -> int:
     """Each refusal names another host, which is the worst case. Returns their number."""
-    lines, size, now = [], 0, int(time.time() * 1000)
+    lines: list[str] = []
+    size, now = 0, int(time.time() * 1000)
     while size < FULL_AUDIT:
         subject = {"host": f"h{len(lines)}.lab.example", "port": 443, "verdict": "denied"}
         record = {"v": 1, "time": now - size, "count": 1, "event": "decision", **subject}
