@@ -87,6 +87,9 @@ def test_from_an_empty_page_to_a_stop_by_keyboard_and_the_page_ends_with_the_com
     page.keyboard.press("Enter")
 
     tab_to(page, page.get_by_label("A host to allow"))
+    page.keyboard.type("*.lab.example\n")
+    expect(page.get_by_role("region", name="Allowed").get_by_role("alert")).to_be_visible()
+    page.keyboard.press("Control+A")
     page.keyboard.type(f"{LISTED}\n")
     tab_to(page, button(page, f"Revoke {LISTED}"))
     assert status(box)["egress"] == [LISTED]

@@ -61,7 +61,7 @@ impl Arrival {
                 // Nothing else runs on this thread during a comparison.
                 tokio::task::yield_now().await;
             }
-            FileList { shown, more }
+            FileList::new(shown, more)
         };
         let (files, mut commits) = (list(whole).await, Vec::new());
         for ([id, author, message], touches) in log.into_iter().zip(each) {

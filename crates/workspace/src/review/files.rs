@@ -65,7 +65,7 @@ impl Lister {
         let (told, mut changes) = (HashSet::<_>::from_iter(left), self.plan.forecast());
         changes.skipped.retain(|it| !told.contains(&it.path));
         changes.conflicts.retain(|path| !told.contains(path));
-        (lists.map(|(shown, more)| FileList { shown, more }), changes)
+        (lists.map(|(shown, more)| FileList::new(shown, more)), changes)
     }
 
     /// It is compared with what the host has now, since that is what it would replace.

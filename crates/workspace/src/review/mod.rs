@@ -4,6 +4,8 @@ mod digest;
 pub(crate) mod files;
 mod lines;
 
+use std::collections::HashMap;
+
 use report::text;
 use serde::Serialize;
 
@@ -48,16 +50,18 @@ pub(crate) struct CommitReview {
     pub(crate) files: FileList,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 pub(crate) struct FileList {
-    pub(crate) shown: Vec<FileReview>,
-    pub(crate) more: usize,
+    shown: Vec<FileReview>,
+    more: usize,
 }
 
 #[derive(Serialize)]
 pub(crate) struct FileReview {
     path: String,
     change: &'static str,
+    /// Where it was, if it has moved and is otherwise the same.
+    from: Option<String>,
     /// What it becomes, if that is more than new content.
     becomes: Option<&'static str>,
     pub(crate) caution: Option<Caution>,
@@ -104,6 +108,27 @@ impl Review {
     }
 }
 
+impl FileList {
+    /// A file that is deleted in one place and created in another becomes one that has moved.
+    pub(crate) fn new(mut shown: Vec<FileReview>, more: usize) -> Self {
+        let whole = |change| {
+            let files = shown.iter().enumerate();
+            let files = files.filter(move |(_, it)| it.change == change && it.caution.is_none());
+            files.filter_map(|(index, it)| Some((it.diff.only_hunk()?, index)))
+        };
+        let mut deleted = HashMap::<_, _>::from_iter(whole("deleted"));
+        let moves = whole("created").filter_map(|(text, to)| Some((deleted.remove(&text)?, to)));
+        let moves = HashMap::<_, _>::from_iter(moves);
+        for (from, to) in &moves {
+            let (from, file) = (shown[*from].path.clone(), &mut shown[*to]);
+            (file.change, file.from) = ("moved", Some(from));
+            file.diff = Diff::Lines { added: 0, removed: 0, hunks: Vec::new() };
+        }
+        let rest = shown.into_iter().enumerate().filter(|(index, _)| !moves.contains_key(index));
+        Self { shown: rest.map(|(_, file)| file).collect(), more }
+    }
+}
+
 impl FileReview {
     /// `modes` are git's, before and after.
     pub(crate) fn new(path: &str, modes: [Option<&str>; 2], diff: Diff) -> Self {
@@ -116,7 +141,7 @@ impl FileReview {
             _ => None,
         };
         let (path, change) = (text::printable(path), verb(modes.map(|it| it.is_some())));
-        Self { path, change, becomes, caution: None, diff, by_name: None }
+        Self { path, change, from: None, becomes, caution: None, diff, by_name: None }
     }
 }
 

@@ -38,7 +38,13 @@ fn outline(list: &Value) -> Vec<String> {
         let hunks = file["diff"]["hunks"].as_array().into_iter().flatten();
         let lines = hunks.flat_map(|hunk| hunk["lines"].as_array().unwrap());
         let kind = Some(&file["diff"]["kind"]).filter(|kind| *kind != "lines");
-        let about = [&file["path"], &file["change"], &file["becomes"], &file["caution"]["kind"]];
+        let about = [
+            &file["path"],
+            &file["change"],
+            &file["from"],
+            &file["becomes"],
+            &file["caution"]["kind"],
+        ];
         let words = about.into_iter().chain(kind).chain(lines).filter_map(Value::as_str);
         Vec::from_iter(words).join(" ")
     };
@@ -198,4 +204,16 @@ async fn a_held_file_that_cannot_come_alone_is_not_offered() {
     let left = pair.review().await["left"].take();
     assert_eq!(outline(&left), ["a/.envrc created held +x"]);
     assert_eq!(left["shown"][0]["by_name"], Value::Null);
+}
+
+#[tokio::test]
+async fn a_file_that_has_only_moved_is_shown_so_unless_its_new_place_is_flagged() {
+    let mut pair =
+        Pair::new(&format!("seq 2 >e; seq 3 >f; seq 4 >g; seq 5 >h; {REPOSITORY}")).await;
+    pair.sandbox("git mv e .envrc; git mv f ff; git commit -qm one; mv g gg; sed 1d h >hh; rm h");
+    let review = pair.review().await;
+    let committed = [".envrc created flagged +1 +2", "e deleted -1 -2", "ff moved f"];
+    assert_eq!(outline(&review["branches"][0]["files"]), committed);
+    let files = ["gg moved g", "h deleted -1 -2 -3 -4 -5", "hh created +2 +3 +4 +5"];
+    assert_eq!(outline(&review["files"]), files);
 }

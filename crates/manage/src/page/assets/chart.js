@@ -22,10 +22,7 @@ export function chart(spanControl) {
     tabindex: "0",
     "aria-label": "Traffic by host over time",
   });
-  const [top, none] = [
-    h("span", { class: "top" }),
-    h("span", { class: "none" }, "No traffic in this time"),
-  ];
+  const [top, none] = [h("span", { class: "top" }), h("span", { class: "none" }, "No traffic")];
   const [axis, legend, caption] = [
     h("div", { class: "axis" }),
     h("ul", { class: "legend" }),

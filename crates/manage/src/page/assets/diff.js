@@ -54,7 +54,7 @@ export function expandable(kind, summary, isOpen, content) {
  * @param {FileReview} file
  * @returns {Child[]}
  */
-function fileSummary({ path, change, becomes, caution, diff }) {
+function fileSummary({ path, change, from, becomes, caution, diff }) {
   const counts = diff.kind === "lines" && [
     h("span", { class: "plus" }, `+${diff.added}`),
     h("span", { class: "minus" }, `−${diff.removed}`),
@@ -62,7 +62,7 @@ function fileSummary({ path, change, becomes, caution, diff }) {
   return [
     caution &&
       h("span", { class: caution.kind === "conflict" ? "tag bad" : "tag warn" }, caution.kind),
-    h("span", { class: "path" }, path),
+    h("span", { class: "path" }, from === null ? path : `${from} → ${path}`),
     h("small", {}, becomes ? `${change}, now ${becomes}` : change),
     counts && h("span", { class: "counts" }, ...counts),
   ];

@@ -1,9 +1,9 @@
 // The tab of traffic: what waits, the chart, and the hosts.
 
 import { action } from "./actions.js";
-import { call, poll } from "./api.js";
+import { asCallError, call, poll } from "./api.js";
 import { chart } from "./chart.js";
-import { h, select, write } from "./dom.js";
+import { fill, h, select, withCode, write } from "./dom.js";
 import { reachedHosts, refusedHosts, waitingHosts } from "./hosts.js";
 import { outcome } from "./notices.js";
 import { counted } from "./words.js";
@@ -51,7 +51,7 @@ export function network(subject, signal) {
       "div",
       { class: "columns" },
       section("Refused", search, refused.node, cut),
-      section("Allowed", allowForm(name), reached.node),
+      section("Allowed", ...allowForm(name), reached.node),
     ),
   );
   const offline = h(
@@ -94,7 +94,10 @@ function section(title, control, ...content) {
   return h("section", { class: "card", "aria-label": title }, heading, ...content);
 }
 
-/** @param {string} name */
+/**
+ * @param {string} name
+ * @returns {[HTMLElement, HTMLElement]} The form, and what it has to say.
+ */
 function allowForm(name) {
   const field = h("input", {
     placeholder: "api.example.com",
@@ -102,11 +105,18 @@ function allowForm(name) {
     autocomplete: "off",
     spellcheck: "false",
   });
+  const complaint = h("p", { class: "box bad", role: "alert" });
+  field.oninput = () => fill(complaint);
   const add = action("Add", {}, async () => {
-    if (!field.value.trim()) return "Type a host first, such as api.example.com";
-    const said = await call("allow", { name, host: field.value });
-    field.value = "";
-    return said;
+    try {
+      const said = await call("allow", { name, host: field.value });
+      field.value = "";
+      fill(complaint);
+      return said;
+    } catch (error) {
+      fill(complaint, ...withCode(asCallError(error).message));
+      return undefined;
+    }
   });
-  return h("form", { class: "actions" }, field, add);
+  return [h("form", { class: "actions" }, field, add), complaint];
 }

@@ -67,6 +67,7 @@ type PullKey = { path?: string; digest: string };
 type FileReview = {
   path: string;
   change: string;
+  from: string | null;
   becomes: string | null;
   caution: { kind: "held" | "conflict" | "skipped" | "flagged"; reason: string } | null;
   diff: Diff;
