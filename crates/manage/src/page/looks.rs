@@ -30,6 +30,8 @@ pub(super) struct Seen {
 
 pub(super) struct Look {
     instance: Instance,
+    /// Cancelled when `stop` waits for the look to end.
+    pub(super) in_the_way: CancellationToken,
     _turn: Option<AbortOnDropHandle<()>>,
 }
 
@@ -55,7 +57,9 @@ impl Seen {
             ensure!(revision(&instance) == self.revision, Busy);
             let runs = service.map_or(instance.has_running_app(), |_| instance.is_running(service));
             if runs || turn.is_some() {
-                return Ok(Look { instance, _turn: turn.map(keep) });
+                let in_the_way = CancellationToken::new();
+                let _turn = turn.map(|lock| keep(lock, in_the_way.clone()));
+                return Ok(Look { instance, in_the_way, _turn });
             }
             turn = backend.try_lock(&self.name.project()).await?;
             if turn.is_none() {
@@ -74,10 +78,10 @@ impl Deref for Look {
     }
 }
 
-/// A look ends soon by itself. `stop` is told so, or it would leave its containers behind.
-fn keep(lock: Box<dyn Lock>) -> AbortOnDropHandle<()> {
+/// `stop` is told that the look ends soon, or it would leave its containers behind.
+fn keep(lock: Box<dyn Lock>, in_the_way: CancellationToken) -> AbortOnDropHandle<()> {
     AbortOnDropHandle::new(spawn_local(async move {
-        let _cannot_listen = lock.give_way_when_asked(&CancellationToken::new()).await;
+        let _cannot_listen = lock.give_way_when_asked(&in_the_way).await;
         std::future::pending().await
     }))
 }

@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use workspace::Review;
 
-use super::looks::Seen;
+use super::looks::{Busy, Seen};
 use crate::instance::Instance;
 
 /// The app can make its git wait without end, and other commands may be waiting for us.
@@ -73,6 +73,7 @@ pub(super) async fn of(
     let review = tokio::select! {
         review = review => review?,
         () = async { left.cancelled().await; sleep(grace).await } => bail!("the page has left"),
+        () = async { instance.in_the_way.cancelled().await; sleep(grace).await } => bail!(Busy),
         () = sleep(PATIENCE) => {
             let waits = format!("`manage pull {} --dry-run` waits longer", instance.name);
             return Err(anyhow!("the comparison took over {} s", PATIENCE.as_secs()).hint(waits));

@@ -23,8 +23,8 @@ const MAX_READ: usize = 64 << 20;
 type Texts = HashMap<String, Option<String>>;
 
 impl Arrival {
-    pub(super) async fn for_review(
-        &self,
+    pub(super) async fn for_review<'a>(
+        &'a self,
         survey: &Survey,
         budget: &mut Budget,
     ) -> Result<BranchReview> {
@@ -38,17 +38,18 @@ impl Arrival {
         let flagged = HashSet::<_>::from_iter(flags.map(|it| &*it.commit));
         let mut by_commit = HashMap::<&str, Vec<&Touch>>::new();
         self.touches.iter().for_each(|it| by_commit.entry(&it.commit).or_default().push(it));
-        let mut shown = |commit: &str| {
-            let (mut touches, mut seen) =
-                (by_commit.remove(commit).unwrap_or_default(), HashSet::new());
-            // A trial merge names most paths of the whole difference once more.
-            touches.retain(|it| seen.insert(&it.path));
+        let mut of = |commit: &str| by_commit.remove(commit).unwrap_or_default();
+        let (mut merged, whole): (Vec<_>, _) = of("").into_iter().partition(|it| it.is_of_merge);
+        let told = HashSet::<_>::from_iter(whole.iter().map(|it| (&it.path, it.versions())));
+        merged.retain(|it| !told.contains(&(&it.path, it.versions())));
+        let mut shown = |mut touches: Vec<&'a Touch>| {
             touches.sort_by_key(|it| !reasons.contains_key(&*it.path));
             let more = budget.cut(&mut touches);
             (touches, more)
         };
-        let (whole, each) = (shown(""), Vec::from_iter(log.iter().map(|[id, ..]| shown(id))));
-        let all = [&whole].into_iter().chain(&each).flat_map(|(touches, _)| touches).copied();
+        let [whole, merged] = [whole, merged].map(&mut shown);
+        let each = Vec::from_iter(log.iter().map(|[id, ..]| shown(of(id))));
+        let all = [&whole, &merged].into_iter().chain(&each).flat_map(|it| &it.0).copied();
         let texts = read(survey, all).await?;
 
         let mut list = async |(touches, more): (Vec<&Touch>, usize)| {
@@ -63,12 +64,12 @@ impl Arrival {
             }
             FileList::new(shown, more)
         };
-        let (files, mut commits) = (list(whole).await, Vec::new());
+        let (files, merged, mut commits) = (list(whole).await, list(merged).await, Vec::new());
         for ([id, author, message], touches) in log.into_iter().zip(each) {
             commits.push(CommitReview {
                 id: abbreviated(id).to_owned(),
-                author: text::printable(&format!("{author:.100}")),
-                message: text::printable_lines(&format!("{:.4000}", message.trim_end())),
+                author: text::printable(&beginning(author, 100)),
+                message: text::printable_lines(&beginning(message.trim_end(), 4000)),
                 is_flagged: flagged.contains(id),
                 files: list(touches).await,
             });
@@ -78,6 +79,7 @@ impl Arrival {
             repository: text::printable(&self.report.repository),
             older_commits: self.report.commits.len().saturating_sub(commits.len()),
             files,
+            merged,
             commits,
         })
     }
@@ -98,9 +100,13 @@ impl Touch {
             [Some(before), Some(after)] => budget.diff([before, after]),
             _ => Diff::TooLong,
         };
-        let modes = self.versions().map(|(mode, _)| Some(mode).filter(|it| *it != ABSENT));
-        FileReview::new(&self.path, modes, diff)
+        let versions = self.versions().map(|version| (version.0 != ABSENT).then_some(version));
+        FileReview::new(&self.path, versions, diff)
     }
+}
+
+fn beginning(text: &str, length: usize) -> String {
+    format!("{text:.length$}{}", if text.chars().nth(length).is_some() { "…" } else { "" })
 }
 
 async fn read<'a>(survey: &Survey, touches: impl Iterator<Item = &'a Touch>) -> Result<Texts> {

@@ -137,9 +137,10 @@ impl Arrival {
         };
         let prefix = survey.place.prefix();
         let mut touches = parse(&each, &prefix);
-        for [old, new] in [[since, self.tip.clone()]].iter().chain(merge) {
+        for (index, [old, new]) in [[since, self.tip.clone()]].iter().chain(merge).enumerate() {
             let whole = survey.git.text(&[&raw[..], options, &[old, new]].concat()).await?;
-            touches.extend(parse(&whole, &prefix));
+            let whole = parse(&whole, &prefix).into_iter();
+            touches.extend(whole.map(|it| Touch { is_of_merge: index > 0, ..it }));
             ensure_bounded(touches.iter().map(|it| &it.path))?;
         }
         Ok(touches)

@@ -53,7 +53,12 @@ impl Exchange<'_> {
         selection: Selection,
         reviewed: Option<&str>,
     ) -> Result<Changes> {
+        let is_for_a_held_file = reviewed.is_some() && !selection.0.is_empty();
         let (mut git, pending) = self.prepare_pull(selection).await?;
+        if is_for_a_held_file {
+            // Commits that have landed are no longer in a review, and these may not have been read yet.
+            git.repositories.clear();
+        }
         let before = {
             let baseline = &self.mirror.host().baseline;
             let admitted = pending.incoming.admitted.iter();
@@ -122,7 +127,7 @@ impl Exchange<'_> {
         let (plan, folder) = self.plan_only(&mut git, pending).await?;
         let files = tokio::task::spawn_blocking(move || {
             let (digest, mut budget) = (tips.digest_of_plan(&plan), Budget::new());
-            let files = Lister { plan, folder, guard, holds, tips }.list(&mut budget);
+            let files = Lister { plan, folder, guard, holds }.list(&mut budget);
             (digest, files, budget)
         });
         let (digest, (files, mut changes), mut budget) = files.await?;

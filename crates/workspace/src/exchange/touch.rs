@@ -6,6 +6,8 @@ pub(super) const ABSENT: &str = "000000";
 pub(super) struct Touch {
     /// Empty if it is part of a difference between two trees.
     pub(super) commit: String,
+    /// Whether that is the difference which a merge would make on the host.
+    pub(super) is_of_merge: bool,
     pub(super) path: String,
     pub(super) mode: String,
     pub(super) blob: String,
@@ -27,6 +29,7 @@ pub(super) fn parse(listed: &str, prefix: &str) -> Vec<Touch> {
         } else if let (Some(path), Some(blob)) = (words.next(), fields.get(2 * parents + 1)) {
             touches.push(Touch {
                 commit: commit.to_owned(),
+                is_of_merge: false,
                 path: format!("{prefix}{path}"),
                 mode: fields[parents].to_owned(),
                 blob: blob.to_string(),

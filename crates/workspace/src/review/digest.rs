@@ -19,8 +19,9 @@ pub(crate) struct Tips(String);
 
 impl Tips {
     /// Each repository's, with its folder.
-    pub(crate) fn of<'a>(moves: impl Iterator<Item = (&'a str, &'a [RefMove])>) -> Self {
-        Self(json!(Vec::from_iter(moves.filter(|(_, moves)| !moves.is_empty()))).to_string())
+    pub(crate) fn of<'a>(moves: impl IntoIterator<Item = (&'a str, &'a [RefMove])>) -> Self {
+        let moves = moves.into_iter().filter(|(_, moves)| !moves.is_empty());
+        Self(json!(Vec::from_iter(moves)).to_string())
     }
 
     pub(crate) fn digest_of_plan(&self, plan: &ApplyPlan) -> String {

@@ -18,7 +18,6 @@ pub(crate) struct Lister {
     pub(crate) folder: HostFolder,
     pub(crate) guard: Guard,
     pub(crate) holds: Holds,
-    pub(crate) tips: Tips,
 }
 
 /// Why paths stay behind, which a plan keeps only in the words of a command line.
@@ -54,7 +53,7 @@ impl Lister {
             let step = &plan.steps[path];
             let after = || text(versions[1], || step.read(path, &plan.buffer));
             let diff = self.compare(path, versions[0], after, budget);
-            let file = FileReview::new(path, versions.map(|it| it.map(git_mode)), diff);
+            let file = FileReview::new(path, versions.map(|it| it.map(version)), diff);
             FileReview {
                 change: if step.is_withdrawal { "withdrawn" } else { file.change },
                 ..file
@@ -87,11 +86,11 @@ impl Lister {
             && [old, new] == [on_host, entry.content()]
             && on_host == entry.instead.as_ref()
             && !parents(path).filter_map(|it| self.plan.steps.get(it)).any(|it| it.old.is_some());
-        let digest = || self.tips.digest(vec![(path, [old, new])]);
+        let digest = || Tips::of([]).digest(vec![(path, [old, new])]);
         FileReview {
             caution: Some(caution),
             by_name: is_offered.then(|| ByName { path: path.to_owned(), digest: digest() }),
-            ..FileReview::new(path, [old, new].map(|it| it.map(git_mode)), diff)
+            ..FileReview::new(path, [old, new].map(|it| it.map(version)), diff)
         }
     }
 
@@ -119,7 +118,7 @@ impl Lister {
         if budget.is_spent() {
             return Diff::TooLong;
         }
-        // The host's logins are for nobody's screen.
+        // A login that is kept from the sandbox is for nobody's screen.
         if self.guard.concealed(&self.folder, path).is_some() {
             return Diff::Withheld;
         }
@@ -128,4 +127,8 @@ impl Lister {
             _ => Diff::Withheld,
         }
     }
+}
+
+fn version(content: &Content) -> (&str, &str) {
+    (git_mode(content), if let Content::File { sha256, .. } = content { sha256 } else { "" })
 }

@@ -48,15 +48,6 @@ pub(crate) struct Budget {
     time: Duration,
 }
 
-impl Diff {
-    /// Its lines without their signs. Of a file that comes or goes, that is all of its text.
-    pub(super) fn only_hunk(&self) -> Option<Vec<&str>> {
-        let Self::Lines { hunks, .. } = self else { return None };
-        let [hunk] = &hunks[..] else { return None };
-        Some(hunk.lines.iter().map(|line| line.strip_prefix(['+', '-']).unwrap_or(line)).collect())
-    }
-}
-
 impl Budget {
     pub(crate) fn new() -> Self {
         Self { files: MAX_FILES, bytes: MAX_BYTES, time: PATIENCE_FOR_ALL }

@@ -34,8 +34,10 @@ pub struct Review {
 pub(crate) struct BranchReview {
     pub(crate) name: String,
     pub(crate) repository: String,
-    /// All that a merge would bring.
+    /// All that its commits change.
     pub(crate) files: FileList,
+    /// What a merge into the host's `HEAD` would do, where that is not just the same.
+    pub(crate) merged: FileList,
     /// The newest first.
     pub(crate) commits: Vec<CommitReview>,
     pub(crate) older_commits: usize,
@@ -68,6 +70,9 @@ pub(crate) struct FileReview {
     diff: Diff,
     /// Only a held file whose whole change is shown has this.
     by_name: Option<ByName>,
+    /// The mode and content of a plain file that comes or goes. A link's meaning depends on its place.
+    #[serde(skip)]
+    identity: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -114,14 +119,14 @@ impl FileList {
         let whole = |change| {
             let files = shown.iter().enumerate();
             let files = files.filter(move |(_, it)| it.change == change && it.caution.is_none());
-            files.filter_map(|(index, it)| Some((it.diff.only_hunk()?, index)))
+            files.filter_map(|(index, it)| Some((it.identity.as_ref()?, index)))
         };
         let mut deleted = HashMap::<_, _>::from_iter(whole("deleted"));
-        let moves = whole("created").filter_map(|(text, to)| Some((deleted.remove(&text)?, to)));
+        let moves = whole("created").filter_map(|(same, to)| Some((deleted.remove(same)?, to)));
         let moves = HashMap::<_, _>::from_iter(moves);
         for (from, to) in &moves {
             let (from, file) = (shown[*from].path.clone(), &mut shown[*to]);
-            (file.change, file.from) = ("moved", Some(from));
+            (file.change, file.from, file.becomes) = ("moved", Some(from), None);
             file.diff = Diff::Lines { added: 0, removed: 0, hunks: Vec::new() };
         }
         let rest = shown.into_iter().enumerate().filter(|(index, _)| !moves.contains_key(index));
@@ -130,8 +135,15 @@ impl FileList {
 }
 
 impl FileReview {
-    /// `modes` are git's, before and after.
-    pub(crate) fn new(path: &str, modes: [Option<&str>; 2], diff: Diff) -> Self {
+    /// `versions` are those before and after: git's mode, and a digest of the content.
+    pub(crate) fn new(path: &str, versions: [Option<(&str, &str)>; 2], diff: Diff) -> Self {
+        let identity = match versions {
+            [None, Some((mode, content))] | [Some((mode, content)), None] => {
+                mode.starts_with("100").then(|| format!("{mode} {content}"))
+            }
+            _ => None,
+        };
+        let modes = versions.map(|version| version.map(|(mode, _)| mode));
         let becomes = match modes {
             [old, new] if old == new => None,
             [_, Some("100755")] => Some("executable"),
@@ -141,7 +153,7 @@ impl FileReview {
             _ => None,
         };
         let (path, change) = (text::printable(path), verb(modes.map(|it| it.is_some())));
-        Self { path, change, from: None, becomes, caution: None, diff, by_name: None }
+        Self { path, change, from: None, becomes, caution: None, diff, by_name: None, identity }
     }
 }
 

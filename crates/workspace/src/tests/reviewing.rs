@@ -217,3 +217,60 @@ async fn a_file_that_has_only_moved_is_shown_so_unless_its_new_place_is_flagged(
     let files = ["gg moved g", "h deleted -1 -2 -3 -4 -5", "hh created +2 +3 +4 +5"];
     assert_eq!(outline(&review["files"]), files);
 }
+
+#[tokio::test]
+async fn only_a_plain_file_with_the_same_mode_and_bytes_has_moved() {
+    let host = r"echo 1 >e; seq 2 >f; chmod +x e f; ln -s a g; printf 3 >h; printf '\0' >i";
+    let work = r"mv e ee; mv f ff; chmod -x ff; mv g d/g; rm h; mv i ii
+        printf '3\n\\no line break at the end\n' >hh";
+    let mut pair = Pair::new(&format!("{host}; {REPOSITORY}")).await;
+    let moved = |list| Vec::from_iter(outline(list).into_iter().filter(|it| it.contains(" moved")));
+    pair.sandbox(work);
+    let uncommitted = pair.review().await;
+    pair.sandbox("git add .; git commit -qm one");
+    let committed = pair.review().await;
+    for list in [&uncommitted["files"], &committed["branches"][0]["files"]] {
+        assert_eq!(moved(list), ["ee moved e", "ii moved i"]);
+    }
+}
+
+#[tokio::test]
+async fn what_a_merge_would_do_is_shown_too_where_it_meets_another_version() {
+    let host = "seq 9 >a; git commit -qam old; echo fix >>a; git commit -qam fix";
+    let mut pair = Pair::new(&format!("{REPOSITORY}; {host}")).await;
+    pair.sandbox("echo 1 >b; git commit -qam one");
+    assert_eq!(outline(&pair.review().await["branches"][0]["merged"]), [""; 0]);
+
+    pair.sandbox("git checkout -q @~2 a; git commit -qam two");
+    pair.host("sed -i 1d a; git commit -qam mine");
+    let branch = pair.review().await["branches"][0].take();
+    assert_eq!(outline(&branch["files"]), ["a changed  7  8  9 -fix", "b changed -0 +1"]);
+    assert_eq!(outline(&branch["merged"]), ["a changed  7  8  9 -fix"]);
+}
+
+#[tokio::test]
+async fn committed_files_whose_names_look_the_same_are_both_shown() {
+    let mut pair = Pair::new(REPOSITORY).await;
+    pair.sandbox(
+        r#"echo fine >"$(printf 'x\376')"; echo evil >"$(printf 'x\377')"; git add .
+        git commit -qm "$(seq -s ' ' 2000)"; rm x*"#,
+    );
+    let branch = pair.review().await["branches"][0].take();
+    for list in [&branch["files"], &branch["commits"][0]["files"]] {
+        assert_eq!(outline(list), ["x\u{fffd} created +fine", "x\u{fffd} created +evil"]);
+    }
+    assert!(branch["commits"][0]["message"].as_str().unwrap().ends_with('…'));
+}
+
+#[tokio::test]
+async fn a_held_file_comes_without_the_commits_which_stay_to_be_reviewed() {
+    let mut pair = Pair::new(REPOSITORY).await;
+    pair.sandbox("echo 1 >a; git commit -qam one; echo x >.envrc");
+    let digest = pair.review().await["left"]["shown"][0]["by_name"]["digest"].take();
+    pair.sandbox("echo 2 >a; git commit -qam two");
+    assert_eq!(pair.pull_reviewed(&[".envrc"], &digest).await.unwrap(), ["created .envrc"]);
+    assert_eq!(pair.host("git for-each-ref --format='%(refname:short)'"), "main");
+    let review = pair.review().await;
+    assert_eq!(outline(&review["branches"][0]["files"]), ["a changed -0 +2"]);
+    assert_eq!(pair.pull_reviewed(&[], &review["digest"]).await.unwrap(), ["branch paddock/box"]);
+}

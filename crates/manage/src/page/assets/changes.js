@@ -124,7 +124,8 @@ function review({ folder, service, services, review }, newer, choose, pull) {
   chooser.value = service;
   const canPull = branches.length > 0 || changed > 0;
   const all = canPull && onceSettled(action("Pull", { class: "primary" }, () => pull({ digest })));
-  const unseen = files.more + files.shown.filter((file) => file.diff.kind !== "lines").length;
+  const lists = [files, ...branches.flatMap((it) => [it.files, it.merged])];
+  const unseen = lists.reduce((all, it) => all + unseenIn(it), 0);
   const place = `into ${folder}${unseen ? `. The lines of ${counted(unseen, "file")} are not shown.` : ""}`;
 
   /** @param {FileReview} file */
@@ -161,7 +162,7 @@ function review({ folder, service, services, review }, newer, choose, pull) {
 
 /** @param {BranchReview} branch */
 function branch(branch) {
-  const { name, repository, files, commits, older_commits } = branch;
+  const { name, repository, files, merged, commits, older_commits } = branch;
   const place = repository ? `${name} in ${repository}` : name;
   const items = commits.map(({ id, author, message, is_flagged, files }) => {
     const [subject, ...more] = message.split("\n");
@@ -184,6 +185,9 @@ function branch(branch) {
       h("p", { class: "quiet" }, `${counted(older_commits, "older commit")} not listed.`),
     h("h3", {}, "All that they change"),
     fileList(files),
+    ...(merged.shown.length + merged.more > 0
+      ? [h("h3", {}, "What a merge would do to your versions, which differ"), fileList(merged)]
+      : []),
   );
 }
 
@@ -208,6 +212,11 @@ function noWorkspace({ name, one_off }) {
 /** @param {BranchReview} branch */
 function commitsOf({ commits, older_commits }) {
   return commits.length + older_commits;
+}
+
+/** @param {ReviewedFiles} files */
+function unseenIn({ shown, more }) {
+  return more + shown.filter((file) => file.diff.kind !== "lines").length;
 }
 
 /** @param {Review} review */

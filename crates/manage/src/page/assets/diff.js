@@ -64,7 +64,7 @@ function fileSummary({ path, change, from, becomes, caution, diff }) {
       h("span", { class: caution.kind === "conflict" ? "tag bad" : "tag warn" }, caution.kind),
     h("span", { class: "path" }, from === null ? path : `${from} → ${path}`),
     h("small", {}, becomes ? `${change}, now ${becomes}` : change),
-    counts && h("span", { class: "counts" }, ...counts),
+    h("span", { class: "counts" }, ...(counts || ["not shown"])),
   ];
 }
 

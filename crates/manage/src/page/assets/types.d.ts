@@ -85,6 +85,7 @@ type BranchReview = {
   name: string;
   repository: string;
   files: ReviewedFiles;
+  merged: ReviewedFiles;
   commits: CommitReview[];
   older_commits: number;
 };
