@@ -163,7 +163,7 @@ def test_an_agent_is_answered_watched_and_reviewed_and_again_once_it_is_stopped(
     press(page, "Pull .envrc")
     expect(page.get_by_text("Nothing was pulled")).to_be_visible()
     expect(held.locator(".added code")).to_have_text("evil")
-    press(page, "Pull")
+    button(page, "Pull").click()
     expect(page.locator(".box.good")).to_contain_text(f"git merge paddock/{box}")
     state = f"git status --short; git log -1 --format=%s paddock/{box}"
     assert run("sh", "-ec", state, cwd=project).stdout == " M notes\nSpell\n"
