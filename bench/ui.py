@@ -66,7 +66,7 @@ def many_instances(manage: Manage, browser: Browser, count: int) -> None:
     with subprocess.Popen(["docker", "stats", *apps], stdout=subprocess.DEVNULL) as stats:
         time.sleep(5)
         peer = cost_of_watching(stats.pid)
-        stats.terminate()
+        stats.kill()  # It outlives SIGTERM.
     row(f"A refresh of {count}", "`docker ps`", refreshes, 1)
     row("CPU for each second of watching them", "`docker stats`", [(watching, peer)], 1)
     print(f"\nThe browser's thread for that page is busy {drawing:.1%} of the time.")
