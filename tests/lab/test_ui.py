@@ -8,7 +8,9 @@ from urllib.parse import urlsplit
 import pytest
 from harness import images, programs
 from harness.browser import chromium
+from harness.manage import BINARY, Instance
 from harness.shell import run, wait_for
+from paddock import Sandbox
 from paging import FLOOD, button, curl, opened, press, serving, show, with_repository, work
 from playwright.sync_api import expect
 
@@ -223,6 +225,17 @@ def test_each_service_has_its_meters_and_its_log(manage, ui, page):
     expect(page.get_by_role("log")).to_have_text("started")
     box.exec("killall", "yes", service="hog", code=None)
     expect(page.locator(".box.warn")).to_contain_text("hog exited with code 143")
+
+
+def test_a_programs_sandbox_is_shown_for_as_long_as_it_lasts(manage, page):
+    with Sandbox(image=images.busybox(), allow=[LISTED], manage=BINARY) as sandbox:
+        box = Instance(sandbox.name, manage)
+        signs = {"network": LISTED, "changes": "by itself", "logs": "keeps no log"}
+        for tab, sign in signs.items():
+            show(page, box, tab)
+            expect(page.locator("main")).to_contain_text(sign)
+        assert "keeps no log" in manage("logs", box, code=1).stderr
+    expect(page.get_by_text("There is no instance of that name")).to_be_visible()
 
 
 @pytest.mark.docker

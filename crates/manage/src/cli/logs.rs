@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use backend::LogQuery;
 use futures_util::TryStreamExt;
 use model::spec::ServiceName;
@@ -16,6 +16,10 @@ pub(super) async fn show(
     service: Option<&ServiceName>,
     follow: bool,
 ) -> Result<()> {
+    ensure!(
+        !instance.is_one_off(),
+        "a sandbox of `run`, `mcp` or Python keeps no log: its output goes to its caller"
+    );
     if instance.apps().next().is_none() {
         return show_saved(instance, service).await;
     }

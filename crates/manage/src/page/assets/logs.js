@@ -1,11 +1,12 @@
 // The tab of the apps' output. It follows the end, and holds still while the user reads further up.
 
 import { call, poll } from "./api.js";
-import { fill, h, select } from "./dom.js";
+import { fill, h, select, withCode } from "./dom.js";
 import { outcome } from "./notices.js";
 
 const MAX_LINES = 2000;
 const NEAR_THE_END = 24;
+const NO_LOG = "A sandbox of `run`, `mcp` or Python keeps no log. Its output goes to its caller.";
 
 /**
  * @param {Subject} subject
@@ -13,6 +14,9 @@ const NEAR_THE_END = 24;
  * @returns {View}
  */
 export function logs(subject, signal) {
+  if (subject.row.one_off) {
+    return { node: h("p", { class: "card quiet" }, ...withCode(NO_LOG)), refresh: () => {} };
+  }
   const status = outcome("Reading the log…");
   const screen = h("div", {
     class: "card log",
